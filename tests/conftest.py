@@ -1,0 +1,54 @@
+"""Chooses the GPU for the tests: a real one where there is one, otherwise the simulator."""
+
+import ctypes
+import importlib.util
+import os
+
+import pytest
+
+import gpusim
+
+
+def real_gpu_present():
+    """Asks the driver directly: the simulator must be installed before CuPy is imported."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return not driver.cuInit(0) and not driver.cuDeviceGetCount(ctypes.byref(count)) and count.value
+
+
+def set_up_gpu():
+    """Returns, for each marker that cannot be honoured here, the reason."""
+    if not importlib.util.find_spec("cupy"):
+        return dict.fromkeys(["gpu", "gpu_torch", "simulator", "nvrtc"], "CuPy is not installed")
+    if REAL_GPU:
+        import torch
+
+        missing = {"simulator": "a real GPU is in use"}
+        if not torch.cuda.is_available():
+            missing["gpu_torch"] = "this build of torch cannot use the GPU"
+        return missing
+    if reason := gpusim.why_unavailable():
+        return dict.fromkeys(["gpu", "gpu_torch", "simulator"], reason)
+    reason = gpusim.why_unavailable(torch=True)
+    gpusim.install(torch=not reason)
+    return {"gpu_torch": reason} if reason else {}
+
+
+REAL_GPU = real_gpu_present()
+MISSING = set_up_gpu()
+
+
+def pytest_report_header():
+    return f"GPU: {'real' if REAL_GPU else MISSING.get('gpu', 'simulated')}"
+
+
+def pytest_runtest_setup(item):
+    required = os.environ.get("CUINV_REQUIRE_SIM") == "1" and not REAL_GPU
+    for marker, reason in MISSING.items():
+        if item.get_closest_marker(marker):
+            if required:
+                pytest.fail(f"CUINV_REQUIRE_SIM=1, but {reason}", pytrace=False)
+            pytest.skip(reason)
