@@ -1,0 +1,41 @@
+"""Finds out whether the simulator can run here, without importing CuPy or torch."""
+
+import importlib.util
+import platform
+from pathlib import Path
+
+from . import toolchain
+
+
+def why_unavailable(torch: bool = False) -> str | None:
+    """Says why `install(torch)` cannot work here, or returns None if it can."""
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return "the simulator needs x86-64 Linux"
+    if "__FLT16_MAX__" not in toolchain.predefined_macros():  # _Float16 came with g++ 12
+        return "the simulator needs g++ 12 or later"
+    if not package_folder("cupy"):
+        return "CuPy is not installed"
+    if not _has_nvrtc():
+        return "NVRTC is not installed"
+    if torch:
+        folder = package_folder("torch")
+        if not folder:
+            return "torch is not installed"
+        if any((folder / "lib" / f"libtorch_{gpu}.so").exists() for gpu in ("cuda", "hip")):
+            return "the simulator needs a CPU-only build of torch"
+    return None
+
+
+def package_folder(name: str) -> Path | None:
+    spec = importlib.util.find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def _has_nvrtc() -> bool:
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib  # how CuPy itself finds it
+
+        load_nvidia_dynamic_lib("nvrtc")
+    except (ImportError, OSError, RuntimeError):
+        return False
+    return True
