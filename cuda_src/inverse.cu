@@ -1,0 +1,63 @@
+// The batched inverse. Each warp works alone: it loads Design::Count matrices into shared memory,
+// inverts them in registers, and stores them through shared memory again.
+#include "inverse_subwarp.cuh"
+#include "inverse_thread.cuh"
+#include "rescue.cuh"
+
+namespace cuinv {
+
+// `output` is dense and aligned to 16 bytes. `any_failed`, unless null, is set to 1 on a failure.
+template <class In, class Out, class Design, int Warps>
+__global__ void __launch_bounds__(Warps* WarpSize)
+    inverse(const char* input, const Layout layout, long long batch, Out* output, int* info,
+            int* any_failed) {
+  constexpr int N = Design::Size, Count = Design::Count;
+  using InTile = Tile<In, N, Count, Design::Rows>;
+  using OutTile = Tile<Out, N, Count, Design::Rows>;
+  __shared__ struct {
+    union alignas(16) {
+      char in[InTile::Bytes], out[OutTile::Bytes], rescue[Rescue<In, Out, N>::Bytes];
+    } tile;
+    typename Design::template Scratch<Working<In>> scratch;
+  } shared_by_warp[Warps];
+
+  const unsigned warp = Warps > 1 ? threadIdx.x / WarpSize : 0;
+  const long long first = (static_cast<long long>(blockIdx.x) * Warps + warp) * Count;
+  if (Warps > 1 && first >= batch) return;
+  const unsigned count = min(batch - first, static_cast<long long>(Count));
+  auto& shared = shared_by_warp[warp];
+  const In* const source = reinterpret_cast<const In*>(input) + first * N * N;
+  Out* const result = output + first * N * N;
+
+  const bool dense = layout.is_dense && InTile::can_copy(input);
+  const InTile from(&shared.tile, dense ? source : nullptr);
+  if (dense) {
+    from.copy_in(source, count);
+  } else {
+    from.gather(input, layout, first, count);
+  }
+  __syncwarp();
+  const OutTile to(&shared.tile, result);
+  Status status = Design::invert(from, to, shared.scratch);
+  __syncwarp();
+  to.copy_out(result, count);
+
+  // The first lane of each matrix speaks for it.
+  const unsigned matrix = lane_id() / Design::Lanes;
+  const bool speaks = lane_id() % Design::Lanes == 0 && matrix < count;
+  for (unsigned waiting = __ballot_sync(AllLanes, speaks && status == OutOfRange); waiting;
+       waiting &= waiting - 1) {
+    __syncwarp();
+    const unsigned speaker = __ffs(waiting) - 1, m = speaker / Design::Lanes;
+    const int outcome =
+        Rescue<In, Out, N>(&shared.tile)
+            .run(input + layout.matrix_offset(first + m), layout, result + m * N * N);
+    if (lane_id() == speaker) status = outcome;
+  }
+  if (speaks) {
+    info[first + matrix] = status;
+    if (status != 0 && any_failed) *any_failed = 1;
+  }
+}
+
+}  // namespace cuinv

@@ -1,0 +1,98 @@
+// A group of lanes per matrix. Lane l of the group holds rows [l Rows, (l + 1) Rows) in registers.
+//
+// Rows never move: the pivot row is shuffled to the group, and itself gets a zero multiplier. Each
+// update writes one register to the left, so the pivot column is always register 0, and the loop
+// stays rolled without indexing registers at run time. After N steps the columns are back in place.
+#pragma once
+
+#include "pivoting.cuh"
+#include "tile.cuh"
+
+namespace cuinv {
+
+template <int N, int GroupLanes>
+struct SubwarpPerMatrix {
+  static constexpr int Size = N, Lanes = GroupLanes, Rows = (N + Lanes - 1) / Lanes;
+  static constexpr int Count = WarpSize / Lanes;
+
+  // The record of each step, for the end. The matrix is the last index, to spread the banks.
+  template <class T>
+  struct Scratch {
+    T scales[N][Count];
+    unsigned char pivot_rows[N][Count];
+  };
+
+  template <class In, class Out, class T = Working<In>>
+  static DEVICE Status invert(Tile<In, N, Count, Rows> from, Tile<Out, N, Count, Rows> to,
+                              Scratch<T>& steps) {
+    const unsigned matrix = lane_id() / Lanes, top = lane_id() % Lanes * Rows;
+    const auto exists = [&](int i) { return Lanes * Rows == N || top + i < N; };
+    T a[Rows][N];
+    unsigned tags[Rows];  // once a row has been the pivot, the step at which it was
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
+      from.template take<N>(matrix, exists(i) ? top + i : N - 1, a[i]);
+      tags[i] = exists(i) ? candidate_tag(top + i) : 0;
+    }
+
+    Status status = Inverted;
+    ROLLED
+    for (int k = 0; k < N; k++) {
+      unsigned keys[Rows], best = 0;
+      UNROLL
+      for (int i = 0; i < Rows; i++) best = max(best, keys[i] = pivot_key(a[i][0], tags[i]));
+      best = group_max<Lanes>(best);
+      const auto from_pivot_row = [&](int j) {
+        T x = a[0][j];
+        UNROLL
+        for (int i = 1; i < Rows; i++) x = select(keys[i] == best, a[i][j], x);
+        return shuffle<Lanes>(x, row_of(best) / Rows);
+      };
+
+      const Pivot<T> pivot(from_pivot_row(0));
+      status = pivot.judge(status, k);
+      if (top == 0) {
+        steps.scales[k][matrix] = pivot.inverse;
+        steps.pivot_rows[k][matrix] = row_of(best);
+      }
+      T m[Rows];
+      UNROLL
+      for (int i = 0; i < Rows; i++) m[i] = select(keys[i] == best, T{}, pivot.multiplier(a[i][0]));
+      UNROLL
+      for (int j = 1; j < N; j++) {
+        const T x = from_pivot_row(j);
+        UNROLL
+        for (int i = 0; i < Rows; i++) a[i][j - 1] = multiply_add(m[i], x, a[i][j]);
+      }
+      UNROLL
+      for (int i = 0; i < Rows; i++) {
+        a[i][N - 1] = select(keys[i] == best, T{1}, m[i]);
+        tags[i] = keys[i] == best ? k : tags[i];
+      }
+    }
+
+    __syncwarp();  // the steps are on record, and the two tiles share their memory
+    T scales[Rows];
+    Out* results[Rows];
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
+      scales[i] = select(status == Inverted, steps.scales[tags[i]][matrix], not_a_number<T>());
+      results[i] = to.row(matrix, tags[i]);
+    }
+    bool all_fit = true;
+    UNROLL
+    for (int j = 0; j < N; j++) {
+      const unsigned column = steps.pivot_rows[j][matrix];
+      UNROLL
+      for (int i = 0; i < Rows; i++) {
+        const T x = a[i][j] * scales[i];
+        all_fit &= fits<Out>(x) | !exists(i);
+        if (exists(i)) results[i][column] = Format<Out>::narrow(x);
+      }
+    }
+    const bool any_misfit = group_max<Lanes>(!all_fit);
+    return status == Inverted && any_misfit ? OutOfRange : status;
+  }
+};
+
+}  // namespace cuinv

@@ -1,0 +1,133 @@
+// A warp's matrices in shared memory. Lanes want whole rows, while global memory wants neighbouring
+// lanes to touch neighbouring bytes: going through the tile gives both.
+#pragma once
+
+#include "formats.cuh"
+#include "layout.cuh"
+#include "warp.cuh"
+
+namespace cuinv {
+
+// The widest access, of at most 16 bytes, that divides `bytes`.
+__device__ constexpr int widest_access(int bytes) { return bytes % 16 ? bytes & -bytes : 16; }
+
+// Count matrices of N x N elements, of which each lane takes Rows consecutive rows. The tile is an
+// image of their dense run in global memory, so they move 16 bytes at a time whatever N is.
+template <class Stored, int N, int Count, int Rows>
+class Tile {
+  static constexpr int Size = sizeof(Stored), PerVector = 16 / Size, Elements = N * N;
+  static constexpr int Alignment = widest_access(Elements * Size);
+  // Runs that start anywhere are placed at their offset within a 32-byte sector.
+  static constexpr bool Skewed = Alignment < 16;
+  static constexpr int Vectors =
+      (Count * Elements * Size + (Skewed ? 32 - Alignment : 0) + 15) / 16;
+  static constexpr int Trips = (Vectors + WarpSize - 1) / WarpSize;
+  // Lanes an even number of vectors apart would share banks: a spare vector follows each one's
+  // rows.
+  static constexpr bool Padded = !Skewed && Rows * N * Size % 32 == 0;
+  static constexpr int VectorsPerLane = Padded ? Rows * N / PerVector : Vectors + 1;
+
+ public:
+  static constexpr int Bytes = 16 * (Vectors + Vectors / VectorsPerLane);
+
+  // `run` is where the matrices would lie in global memory if they were dense.
+  DEVICE Tile(void* shared, const void* run)
+      : vectors_(static_cast<uint4*>(shared)),
+        skew_(Skewed ? reinterpret_cast<size_t>(run) % 32 / Size : 0) {}
+
+  static DEVICE bool can_copy(const void* run) {
+    return reinterpret_cast<size_t>(run) % Alignment == 0;
+  }
+
+  DEVICE Stored* row(unsigned matrix, unsigned i) const {
+    const unsigned number = matrix * N + i;
+    const unsigned padding = !Padded ? 0 : N == Rows ? matrix : number / Rows;
+    return elements() + skew_ + number * N + padding * PerVector;
+  }
+
+  // Widens Length consecutive elements, from the start of a row on, into registers.
+  template <int Length>
+  DEVICE void take(unsigned matrix, unsigned i, Working<Stored>* to) const {
+    constexpr int Width = widest_access(Length * Size) / Size;
+    struct alignas(Width * Size) Pack {
+      Stored elements[Width];
+    };
+    const Pack* from = reinterpret_cast<const Pack*>(row(matrix, i));
+    UNROLL
+    for (int p = 0; p < Length / Width; p++) {
+      const Pack pack = from[p];
+      UNROLL
+      for (int e = 0; e < Width; e++) to[p * Width + e] = Format<Stored>::widen(pack.elements[e]);
+    }
+  }
+
+  DEVICE void copy_in(const Stored* run, unsigned count) const {
+    const Stored* start = run - skew_;
+    uint4 held[Trips];  // every load is in flight before the first is needed
+    for_each_vector(count, [&](int trip, unsigned v) {
+      held[trip] = reinterpret_cast<const uint4*>(start)[v];
+    });
+    for_each_loose_element(count, [&](unsigned e) { elements()[e] = start[e]; });
+    for_each_vector(count, [&](int trip, unsigned v) { vector(v) = held[trip]; });
+  }
+
+  DEVICE void copy_out(Stored* run, unsigned count) const {
+    Stored* start = run - skew_;
+    for_each_vector(count,
+                    [&](int, unsigned v) { reinterpret_cast<uint4*>(start)[v] = vector(v); });
+    for_each_loose_element(count, [&](unsigned e) { start[e] = elements()[e]; });
+  }
+
+  // Reads matrices [first, first + count) of a batch in any layout, an element at a time.
+  DEVICE void gather(const char* data, const Layout& layout, long long first,
+                     unsigned count) const {
+    const long long offset = layout.matrix_offset(first + min(lane_id(), count - 1));
+    const auto gather_with = [&](auto load) {
+      _Pragma("unroll 4") for (unsigned start = 0; start < count * Elements; start += WarpSize) {
+        // Lanes past the end repeat the last load, so that no branch keeps loads apart.
+        const unsigned e = min(start + lane_id(), count * Elements - 1);
+        const unsigned matrix = e / Elements, i = e % Elements / N, j = e % N;
+        const Stored x = load(data + shuffle(offset, matrix) + layout.element_offset(i, j));
+        if (e == start + lane_id()) row(matrix, i)[j] = x;
+      }
+    };
+    if (layout.strides_are_aligned && reinterpret_cast<size_t>(data) % Size == 0) {
+      gather_with([](const char* from) { return *reinterpret_cast<const Stored*>(from); });
+    } else {
+      gather_with([](const char* from) { return load_unaligned<Stored>(from); });
+    }
+  }
+
+ private:
+  DEVICE Stored* elements() const { return reinterpret_cast<Stored*>(vectors_); }
+  DEVICE uint4& vector(unsigned v) const { return vectors_[Padded ? v + v / VectorsPerLane : v]; }
+  DEVICE unsigned first_vector() const { return (skew_ + PerVector - 1) / PerVector; }
+  DEVICE unsigned end(unsigned count) const { return skew_ + count * Elements; }
+
+  // Calls f(trip, v) for this lane's share of the vectors that lie wholly within `count` matrices.
+  template <class F>
+  DEVICE void for_each_vector(unsigned count, F f) const {
+    UNROLL
+    for (int trip = 0; trip < Trips; trip++) {
+      const unsigned v = trip * WarpSize + lane_id();
+      if ((trip > 0 || v >= first_vector()) && v < end(count) / PerVector) f(trip, v);
+    }
+  }
+
+  // Calls f(e) for the elements before the first whole vector (lanes 0 to 15) and after the last.
+  template <class F>
+  DEVICE void for_each_loose_element(unsigned count, F f) const {
+    if constexpr (Skewed) {
+      const unsigned head_end = min(first_vector() * PerVector, end(count));
+      const unsigned tail = max(end(count) / PerVector * PerVector, head_end);
+      const bool in_head = lane_id() < 16;
+      const unsigned e = (in_head ? skew_ : tail) + lane_id() % 16;
+      if (e < (in_head ? head_end : end(count))) f(e);
+    }
+  }
+
+  uint4* const vectors_;
+  const unsigned skew_;  // in elements
+};
+
+}  // namespace cuinv

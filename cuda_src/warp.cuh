@@ -1,0 +1,29 @@
+// Exchanges between lanes. All 32 lanes must take part in each.
+#pragma once
+
+#include "numbers.cuh"
+
+namespace cuinv {
+
+constexpr int WarpSize = 32;
+constexpr unsigned AllLanes = ~0u;
+
+DEVICE unsigned lane_id() { return threadIdx.x % WarpSize; }
+
+// The x of lane `source` within the caller's group of Lanes.
+template <int Lanes = WarpSize, class T>
+DEVICE T shuffle(T x, int source) {
+  return map_parts(x, [=](auto part) { return __shfl_sync(AllLanes, part, source, Lanes); });
+}
+
+// The largest x within the caller's group of Lanes.
+template <int Lanes = WarpSize>
+DEVICE unsigned group_max(unsigned x) {
+  UNROLL
+  for (int distance = 1; distance < Lanes; distance *= 2) {
+    x = max(x, __shfl_xor_sync(AllLanes, x, distance));
+  }
+  return x;
+}
+
+}  // namespace cuinv

@@ -1,0 +1,1 @@
+"""Backends fill outputs from descriptions of memory. They know no array library."""

@@ -1,0 +1,1 @@
+"""The CPU: own SIMD kernels, and LAPACK."""

@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(cuinv LANGUAGES CXX)
+
+if(MSVC)
+  message(FATAL_ERROR "The CPU kernels use the vector extensions of GCC and Clang")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+nanobind_add_module(_kernels NB_STATIC module.cpp)
+target_link_libraries(_kernels PRIVATE Threads::Threads)
+
+# Compiles kernels.cpp into the namespace `name`; module.cpp chooses among them at run time.
+function(add_instruction_set name)
+  add_library(${name} OBJECT kernels.cpp)
+  target_compile_definitions(${name} PRIVATE CUINV_ISA=${name})
+  # Only the FMAs that the source spells out, so that results do not depend on the optimiser.
+  target_compile_options(${name} PRIVATE -O2 -Wall -Wextra -ffp-contract=off ${ARGN})
+  target_link_libraries(_kernels PRIVATE ${name})
+endfunction()
+
+add_instruction_set(baseline)
+
+# Ask the compiler, not the host: the two differ when cross-compiling.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ cstddef CUINV_X86)
+if(CUINV_X86)
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  target_compile_definitions(_kernels PRIVATE CUINV_X86)
+endif()
+
+install(TARGETS _kernels LIBRARY DESTINATION cuinv/backends/cpu)

@@ -1,0 +1,156 @@
+// SIMD vectors as wide as the instruction set being compiled allows. The few operations that the
+// compilers' vector extensions cannot express are here; the kernels know only Width.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(GCC unroll count)
+#define UNROLL UNROLL_BY(32)
+
+namespace cuinv::CUINV_ISA {
+
+#ifdef __AVX2__
+constexpr int VectorBytes = 32;
+#else
+constexpr int VectorBytes = 16;
+#endif
+
+template <class T, int Bytes>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(Bytes)));
+  typedef T Unaligned __attribute__((vector_size(Bytes), aligned(1), may_alias));
+};
+
+template <class T, int Bytes = VectorBytes>
+using Vector = typename VectorOf<T, Bytes>::Type;
+
+template <class Real>
+using Integer = std::conditional_t<sizeof(Real) == 4, std::int32_t, std::int64_t>;
+
+// An integer per lane of a Vector<Real>. Comparisons give one: -1 where true, 0 where false.
+template <class Real>
+using Integers = Vector<Integer<Real>>;
+
+template <class Real>
+constexpr int Width = VectorBytes / sizeof(Real);
+
+template <class V>
+using ElementOf = std::remove_cvref_t<decltype(V{}[0])>;
+
+template <class T, int Bytes = VectorBytes>
+INLINE Vector<T, Bytes> load(const void* from) {
+  return *static_cast<const typename VectorOf<T, Bytes>::Unaligned*>(from);
+}
+
+template <class V>
+INLINE void store(void* to, V v) {
+  *static_cast<typename VectorOf<ElementOf<V>, sizeof(V)>::Unaligned*>(to) = v;
+}
+
+// Calls f(0), ..., f(Count - 1) with each index as a compile-time constant.
+template <int Count, class F>
+INLINE void for_each_constant(F f) {
+  [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+    (f(std::integral_constant<int, I>{}), ...);
+  }(std::make_integer_sequence<int, Count>{});
+}
+
+template <class T>
+INLINE Vector<T> broadcast(T x) {
+  return x - Vector<T>{};  // a sum would turn -0 into +0, and so could not be optimised away
+}
+
+template <class Real>
+INLINE Integers<Real> lane_numbers() {
+  Integers<Real> numbers{};
+  UNROLL
+  for (int lane = 0; lane < Width<Real>; lane++) numbers[lane] = lane;
+  return numbers;
+}
+
+// Lane l of the result is lane source(l) of a followed by b. `source` must capture nothing.
+template <class V, class Source>
+INLINE V shuffle(V a, V b, Source) {
+  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, Source{}(Lane)...);
+#else
+    return __builtin_shuffle(a, b, Integers<ElementOf<V>>{Source{}(Lane)...});
+#endif
+  }(std::make_integer_sequence<int, Width<ElementOf<V>>>{});
+}
+
+// a * b + c, rounded once where the processor can.
+template <class V>
+INLINE V multiply_add(V a, V b, V c) {
+#if defined(__AVX2__)
+  if constexpr (sizeof(a[0]) == 4) {
+    return _mm256_fmadd_ps(a, b, c);
+  } else {
+    return _mm256_fmadd_pd(a, b, c);
+  }
+#else
+  return a * b + c;
+#endif
+}
+
+template <class Mask>
+INLINE bool any(Mask mask) {
+#if defined(__AVX2__)
+  return _mm256_movemask_epi8((__m256i)mask);
+#else
+  const auto halves = (Vector<std::int64_t>)mask;
+  return halves[0] | halves[1];
+#endif
+}
+
+template <class V>
+INLINE V maximum(V a, V b) {
+  return a > b ? a : b;
+}
+
+// The largest lane, in every lane.
+template <class V, int Distance = Width<ElementOf<V>> / 2>
+INLINE V maximum_of_lanes(V v) {
+  if constexpr (Distance == 0) {
+    return v;
+  } else {
+    const V partners = shuffle(v, v, [](int lane) { return lane ^ Distance; });
+    return maximum_of_lanes<V, Distance / 2>(maximum(v, partners));
+  }
+}
+
+// Shuffles are cheapest within 16-byte blocks, so transposes load and store a block at a time.
+template <class Real>
+constexpr int BlockWidth = 16 / sizeof(Real);
+
+// Block b of the vector comes from `from + b * stride`.
+template <class Real>
+INLINE Vector<Real> load_blocks(const Real* from, [[maybe_unused]] std::ptrdiff_t stride) {
+#if defined(__AVX2__)
+  const __m256 low = _mm256_castps128_ps256(load<float, 16>(from));
+  return (Vector<Real>)_mm256_insertf128_ps(low, load<float, 16>(from + stride), 1);
+#else
+  return load<Real>(from);
+#endif
+}
+
+template <class Real>
+INLINE void store_blocks(Real* to, [[maybe_unused]] std::ptrdiff_t stride, Vector<Real> v) {
+#if defined(__AVX2__)
+  store(to, (Vector<float, 16>)_mm256_castps256_ps128((__m256)v));
+  store(to + stride, (Vector<float, 16>)_mm256_extractf128_ps((__m256)v, 1));
+#else
+  store(to, v);
+#endif
+}
+
+}  // namespace cuinv::CUINV_ISA

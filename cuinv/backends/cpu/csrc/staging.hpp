@@ -1,0 +1,151 @@
+// Kernels take dense matrices in working precision. This brings any other layout or precision to
+// that form, and rounds results back, a cache-sized chunk at a time.
+#pragma once
+
+#include <cstring>
+
+#include "buffer.hpp"
+#include "half.hpp"
+#include "job.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+constexpr bool is_half(Format format) {
+  return format == Format::float16 || format == Format::bfloat16;
+}
+
+constexpr Index element_bytes(const Matrices& matrices) {
+  const Format format = matrices.format;
+  return (is_half(format) ? 2 : format == Format::float32 ? 4 : 8) * (matrices.is_complex ? 2 : 1);
+}
+
+constexpr bool is_dense(const Matrices& matrices) {
+  const Index element = element_bytes(matrices), n = matrices.n;
+  return matrices.batch_rank == 1 && matrices.batch_strides[0] == n * n * element &&
+         matrices.row_stride == n * element && matrices.column_stride == element;
+}
+
+inline const std::byte* locate(const Matrices& matrices, Index item) {
+  Index offset = 0;
+  for (int axis = matrices.batch_rank - 1; axis > 0; axis--) {
+    offset += item % matrices.batch_shape[axis] * matrices.batch_strides[axis];
+    item /= matrices.batch_shape[axis];
+  }
+  return matrices.data + offset + item * matrices.batch_strides[0];
+}
+
+template <int ElementBytes>
+void gather_elements(const Matrices matrices, Index first, Index count, std::byte* to) {
+  for (Index item = first; item < first + count; item++) {
+    const std::byte* row = locate(matrices, item);
+    for (int i = 0; i < matrices.n; i++, row += matrices.row_stride) {
+      for (int j = 0; j < matrices.n; j++, to += ElementBytes) {
+        std::memcpy(to, row + j * matrices.column_stride, ElementBytes);
+      }
+    }
+  }
+}
+
+// Copies matrices [first, first + count) to dense memory, in the format that they have.
+inline void gather(const Matrices& matrices, Index first, Index count, void* dense) {
+  const Index element = element_bytes(matrices);
+  auto* to = static_cast<std::byte*>(dense);
+  if (is_dense(matrices)) {
+    std::memcpy(to, locate(matrices, first), count * matrices.batch_strides[0]);
+    return;
+  }
+  for_each_constant<4>([&](auto power) {
+    if (element == 2 << power) gather_elements<(2 << power)>(matrices, first, count, to);
+  });
+}
+
+// Calls f with Float16 or BFloat16.
+template <class F>
+INLINE auto with_half(Format format, F f) {
+  return format == Format::float16 ? f(Float16{}) : f(BFloat16{});
+}
+
+// Both buffers must have room for `length` rounded up to whole vectors.
+inline void widen(Format format, const std::uint16_t* from, float* to, Index length) {
+  with_half(format, [=](auto half) {
+    for (Index i = 0; i < length; i += Width<float>) {
+      store(to + i, half.widen(load<std::uint16_t, sizeof(Halves)>(from + i)));
+    }
+  });
+}
+
+// Only `from` must have that room.
+inline void narrow(Format format, const float* from, std::uint16_t* to, Index length) {
+  with_half(format, [=](auto half) {
+    Index i = 0;
+    for (; i + Width<float> <= length; i += Width<float>) {
+      store(to + i, half.narrow(load<float>(from + i)));
+    }
+    if (i < length) {
+      const Halves last = half.narrow(load<float>(from + i));
+      std::memcpy(to + i, &last, (length - i) * sizeof *to);
+    }
+  });
+}
+
+// Whether every number is still finite once rounded to the half format.
+inline bool fits(Format format, const float* numbers, Index length) {
+  const float limit = with_half(format, [](auto half) { return half.Overflow; });
+  Integers<float> too_large{};
+  Index i = 0;
+  for (; i + Width<float> <= length; i += Width<float>) {
+    const auto x = load<float>(numbers + i);
+    too_large |= ~((x < limit) & (x > -limit));
+  }
+  for (; i < length; i++) too_large[0] |= -!(__builtin_fabsf(numbers[i]) < limit);
+  return !any(too_large);
+}
+
+// Stores `length` results in a dense output, from its real number `offset` on.
+template <class Real>
+void write(const Real* results, Format format, void* output, Index offset, Index length) {
+  if (!is_half(format)) {
+    std::memcpy(static_cast<Real*>(output) + offset, results, length * sizeof(Real));
+  } else if constexpr (std::is_same_v<Real, float>) {
+    narrow(format, results, static_cast<std::uint16_t*>(output) + offset, length);
+  }
+}
+
+// Hands out chunks of a batch, in place where they already suit the kernels.
+template <class Real>
+class Reader {
+ public:
+  Reader(const Matrices& matrices, Index capacity)
+      : matrices_(matrices),
+        length_(Index{matrices.n} * matrices.n * (matrices.is_complex ? 2 : 1)),
+        usable_in_place_(!is_half(matrices.format) && is_dense(matrices) &&
+                         reinterpret_cast<std::uintptr_t>(matrices.data) % alignof(Real) == 0),
+        staged_(round_up(capacity * length_, Width<Real>)),
+        halves_(is_half(matrices.format) ? round_up(capacity * length_, Width<Real>) : 0) {}
+
+  // `count` matrices from `first` on, then copies of the last, to make `padded` in all.
+  const Real* read(Index first, Index count, Index padded) {
+    if (usable_in_place_ && count == padded) {
+      return reinterpret_cast<const Real*>(locate(matrices_, first));
+    }
+    if (!is_half(matrices_.format)) {
+      gather(matrices_, first, count, staged_);
+    } else if constexpr (std::is_same_v<Real, float>) {
+      gather(matrices_, first, count, halves_);
+      widen(matrices_.format, halves_, staged_, count * length_);
+    }
+    for (Index i = count; i < padded; i++) {
+      std::memcpy(staged_ + i * length_, staged_ + (count - 1) * length_, length_ * sizeof(Real));
+    }
+    return staged_;
+  }
+
+ private:
+  const Matrices& matrices_;
+  const Index length_;
+  const bool usable_in_place_;
+  Buffer<Real> staged_;
+  Buffer<std::uint16_t> halves_;
+};
+
+}  // namespace cuinv::CUINV_ISA

@@ -1,0 +1,39 @@
+"""How many threads CPU work may use."""
+
+import operator
+import os
+
+_requested: int | None = None
+
+
+def set_num_threads(n: int) -> None:
+    """Let CPU work use up to `n` threads, for the whole process.
+
+    This replaces `OMP_NUM_THREADS`. A call still uses no more threads than the affinity mask has
+    CPUs, or for tensors than `torch.get_num_threads()`, and small work uses one.
+    """
+    global _requested
+    if isinstance(n, bool) or not hasattr(n, "__index__"):
+        raise TypeError(f"cuinv.set_num_threads: n must be an integer, got {n!r}")
+    if n < 1:
+        raise ValueError(f"cuinv.set_num_threads: n must be at least 1, got {n}")
+    _requested = operator.index(n)
+
+
+def get_num_threads() -> int:
+    """The limit from `set_num_threads`, or else from `OMP_NUM_THREADS` and the affinity mask."""
+    if _requested is not None:
+        return _requested
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limit = int(outermost) if outermost.isdecimal() else 0
+    return min(limit, _cpu_count()) if limit else _cpu_count()
+
+
+def allowed(library_limit: int | None) -> int:
+    """The most threads that a call may use."""
+    threads = min(get_num_threads(), _cpu_count())
+    return threads if library_limit is None else min(threads, library_limit)
+
+
+def _cpu_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,69 @@
+"""Compiles the templates in cuda_src with NVRTC. This needs no GPU.
+
+`cupy.RawModule(code=...)` cannot do it: CuPy appends -ftz=true, which would turn subnormal pivots
+into zeros, and its cache does not notice a changed header.
+"""
+
+import functools
+import hashlib
+from importlib import resources
+from typing import NamedTuple
+
+from cupy.cuda import nvrtc
+
+from cuinv.backends.cuda import cache
+from cuinv.errors import BackendError
+
+OLDEST_ARCHITECTURE = 75
+OPTIONS = ("-std=c++17", "--ftz=false", "--fmad=false", "--device-as-default-execution-space")
+
+
+class Binary(NamedTuple):
+    symbol: str
+    image: bytes  # a cubin, or PTX
+
+
+def target(capability: int) -> str:
+    """A GPU that NVRTC does not know gets the newest PTX below it, for the driver to finish."""
+    usable = [a for a in nvrtc.getSupportedArchs() if OLDEST_ARCHITECTURE <= a <= capability]
+    if not usable:
+        raise BackendError(
+            f"cuinv's kernels need sm_{OLDEST_ARCHITECTURE} or later, and this GPU is sm_{capability}"
+        )
+    return f"sm_{capability}" if capability in usable else f"compute_{max(usable)}"
+
+
+def build(file: str, kernel: str, architecture: str) -> Binary:
+    """The instance `kernel` of a template in `file`, from the disk cache if it is there."""
+    recipe = file, kernel, architecture, OPTIONS, nvrtc.getVersion(), sorted(sources().items())
+    key = hashlib.sha256(repr(recipe).encode()).hexdigest()
+    if entry := cache.read(key):
+        symbol, _, image = entry.partition(b"\0")
+        return Binary(symbol.decode(), image)
+    binary = compile_kernel(file, kernel, architecture)
+    cache.write(key, binary.symbol.encode() + b"\0" + binary.image)
+    return binary
+
+
+def compile_kernel(file: str, kernel: str, architecture: str) -> Binary:
+    headers = {name.encode(): text.encode() for name, text in sources().items() if name != file}
+    program = nvrtc.createProgram(sources()[file], file, list(headers.values()), list(headers))
+    try:
+        nvrtc.addNameExpression(program, kernel)
+        nvrtc.compileProgram(program, [*OPTIONS, f"-arch={architecture}"])
+        image = (nvrtc.getCUBIN if architecture.startswith("sm_") else nvrtc.getPTX)(program)
+        # CuPy drops the last byte, a zero, from both. A cubin in a file is cut short without it.
+        return Binary(nvrtc.getLoweredName(program, kernel), image + b"\0")
+    except nvrtc.NVRTCError as error:
+        log = nvrtc.getProgramLog(program)
+        raise BackendError(
+            f"NVRTC could not compile {kernel} for {architecture}:\n{log}"
+        ) from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@functools.cache
+def sources() -> dict[str, str]:
+    files = resources.files("cuinv").joinpath("cuda_src").iterdir()
+    return {f.name: f.read_text("utf-8") for f in files if f.name.endswith((".cu", ".cuh"))}

@@ -1,0 +1,53 @@
+"""Arrays of any other library with DLPack and an array-API namespace, such as JAX's.
+
+They may be immutable, so NumPy or CuPy borrows their memory and allocates the results, which are
+then handed to the other library.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from cuinv import dtypes
+from cuinv.bridges import dlpack
+from cuinv.bridges.base import type_name
+from cuinv.errors import BackendError, DTypeError
+from cuinv.views import as_numpy
+
+
+def borrow(label: str, array: Any) -> Any:
+    """A NumPy or CuPy array over the same memory."""
+    try:
+        if dlpack.DEVICE_KINDS.get(array.__dlpack_device__()[0]) != "cuda":
+            return _borrow_from_host(array)
+        import cupy
+
+        return cupy.from_dlpack(array)
+    except ImportError as error:
+        raise BackendError(f"{label} is on a GPU, which needs CuPy: {error}") from error
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise DTypeError(
+            f"{label} is a {type_name(array)} that cannot be read through DLPack "
+            f"(arrays being traced, as under jax.jit, have no memory): {error}"
+        ) from error
+
+
+def hand_back(result: Any, like: Any) -> Any:
+    """A NumPy or CuPy result, as an array of the same library as `like`."""
+    namespace = like.__array_namespace__()
+    if isinstance(result, np.ndarray) and result.dtype.name == "bfloat16":  # NumPy cannot export it
+        return namespace.asarray(result, device=like.device)
+    return namespace.from_dlpack(result, device=like.device)
+
+
+def _borrow_from_host(array: Any) -> Any:
+    try:
+        capsule = array.__dlpack__(max_version=(1, 0))
+    except TypeError:  # a producer from before DLPack 1
+        capsule = array.__dlpack__()
+    view = dlpack.read(capsule)
+    if view.dtype is dtypes.complex32:
+        raise BufferError("complex32 is supported for torch tensors alone")
+    if 0 in view.shape:  # its pointer may be null
+        return np.empty(view.shape, dtypes.to_numpy(view.dtype))
+    return as_numpy(view.address, view.shape, view.dtype, view.strides, owner=capsule)

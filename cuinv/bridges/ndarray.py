@@ -1,0 +1,57 @@
+"""What NumPy's and CuPy's arrays have in common."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from cuinv import dtypes
+from cuinv.bridges.base import Bridge
+from cuinv.dtypes import DType
+from cuinv.errors import DTypeError, ShapeError
+from cuinv.primitives import Output
+from cuinv.views import View
+
+
+class NdarrayBridge(Bridge):
+    def accept(self, label: str, argument: Any) -> Any:
+        promoted = _promote(argument.dtype)
+        if promoted is None:
+            raise DTypeError(
+                f"{label} must have dtype float16, bfloat16, float32, float64, complex64 or "
+                f"complex128, or be integer or bool, got {argument.dtype}"
+            )
+        return argument if promoted == argument.dtype else self.convert(argument, promoted)
+
+    def convert(self, array: Any, dtype: np.dtype[Any]) -> Any:
+        return array.astype(dtype)
+
+    def dtype(self, array: Any) -> DType:
+        return _from_numpy(array.dtype)
+
+    def library_dtype(self, dtype: DType) -> np.dtype[Any]:
+        return dtypes.to_numpy(dtype)
+
+    def describe(self, array: Any) -> View:
+        address, dtype = self.address(array), _from_numpy(array.dtype)
+        return View(address, array.shape, array.strides, dtype, self.device(array))
+
+    def check_out(self, label: str, target: Any, output: Output, array: Any) -> None:
+        self._check_out_layout(label, target, target.strides, output, array)
+        if target.shape != output.shape:
+            raise ShapeError(f"{label} must have shape {output.shape}, got {target.shape}")
+
+
+@cache
+def _from_numpy(dtype: np.dtype[Any]) -> DType:
+    return dtypes.BY_NAME[dtype.name]
+
+
+@cache
+def _promote(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """The dtype, in native byte order, in which an array of this one is inverted, if it can be."""
+    if dtype.kind in "biu":
+        return np.dtype(np.float64)
+    if dtype.name in dtypes.FLOATING and dtype.name != "complex32":
+        return dtypes.to_numpy(dtypes.FLOATING[dtype.name])
+    return None

@@ -1,0 +1,68 @@
+"""NumPy arrays, and lists."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cuinv import dtypes
+from cuinv.bridges.base import type_name
+from cuinv.bridges.ndarray import NdarrayBridge
+from cuinv.errors import DTypeError, ShapeError
+from cuinv.primitives import Output
+from cuinv.views import CPU, Context, Device
+
+
+class NumpyBridge(NdarrayBridge):
+    description = "a NumPy array"
+    array_type = np.ndarray
+    input_types = (np.ndarray, list, tuple, np.generic, int, float, complex)
+
+    def accept(self, label: str, argument: Any) -> Any:
+        if type(argument) is not np.ndarray:
+            _check_plain(label, argument)
+            try:
+                argument = np.asarray(argument)
+            except ValueError as error:
+                raise ShapeError(f"{label} must not be ragged: {error}") from None
+        return super().accept(label, argument)
+
+    def device(self, array: NDArray[Any]) -> Device:
+        return CPU
+
+    def address(self, array: NDArray[Any]) -> int:
+        return array.ctypes.data
+
+    def empty(self, output: Output, like: NDArray[Any]) -> NDArray[Any]:
+        return np.empty(output.shape, dtypes.to_numpy(output.dtype))
+
+    def context(self, device: Device, check: bool) -> Context:
+        return Context(0, None, check)
+
+    def to_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
+
+    def check_out(self, label: str, target: Any, output: Output, array: Any) -> None:
+        _check_plain(label, target)
+        super().check_out(label, target, output, array)
+        if not target.flags.writeable:
+            raise ShapeError(f"{label} must be writable, got a read-only array")
+
+
+def _check_plain(label: str, value: object) -> None:
+    """Refuses what `np.asarray` would silently strip of its mask, device or gradient."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            if not isinstance(item, int | float):
+                _check_plain(label, item)
+    elif "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+        raise DTypeError(f"{label} must not be masked, got a MaskedArray: use .filled() first")
+    elif hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        raise DTypeError(
+            f"{label} is a list, which counts as a NumPy array, but it holds a "
+            f"{type_name(value)}: stack the items with their own library first"
+        )
+
+
+NUMPY = NumpyBridge()

@@ -1,0 +1,92 @@
+"""Tensors as memory: this bridge serves below the dispatcher, and knows nothing of autograd."""
+
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+from cuinv import dtypes
+from cuinv.bridges import dlpack
+from cuinv.bridges.base import Bridge
+from cuinv.dtypes import DType
+from cuinv.errors import BackendError, DTypeError, LinAlgError
+from cuinv.primitives import Output
+from cuinv.views import Context, Device, View
+
+_TO_TORCH: dict[str, torch.dtype] = {name: getattr(torch, name) for name in dtypes.BY_NAME}
+_FLOATING = {_TO_TORCH[name]: dtype for name, dtype in dtypes.FLOATING.items()}
+
+
+class TensorLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc,name-defined]
+    """The LinAlgError for tensors."""
+
+
+class TensorMemory(Bridge):
+    description = "a torch tensor"
+    array_type = Tensor
+    input_types = (Tensor,)
+    error_type = TensorLinAlgError
+
+    def accept(self, label: str, argument: Tensor) -> Tensor:
+        _check_dense(label, argument)
+        if argument.dtype not in _FLOATING:
+            raise DTypeError(
+                f"{label} must have dtype float16, bfloat16, float32, float64, complex32, "
+                f"complex64 or complex128, got {argument.dtype}"
+            )
+        if not (
+            argument.is_cpu or argument.is_meta or (argument.is_cuda and not torch.version.hip)
+        ):
+            raise BackendError(
+                f"{label} must be on the CPU or an NVIDIA GPU, got {argument.device}"
+            )
+        return argument
+
+    def dtype(self, array: Tensor) -> DType:
+        return _FLOATING[array.dtype]
+
+    def library_dtype(self, dtype: DType) -> torch.dtype:
+        return _TO_TORCH[dtype.name]
+
+    def device(self, array: Tensor) -> Device:
+        return Device(array.device.type, array.device.index or 0)
+
+    def address(self, array: Tensor) -> int:
+        return array.data_ptr()
+
+    def describe(self, array: Tensor) -> View:
+        return dlpack.read(to_dlpack(array))
+
+    def empty(self, output: Output, like: Tensor) -> Tensor:
+        return like.new_empty(output.shape, dtype=_TO_TORCH[output.dtype.name])
+
+    def context(self, device: Device, check: bool) -> Context:
+        if device.kind == "cuda":
+            return Context(torch.cuda.current_stream(device.ordinal).cuda_stream, None, check)
+        return Context(0, torch.get_num_threads(), check)
+
+    def to_numpy(self, array: Tensor) -> NDArray[Any]:
+        return array.numpy(force=True)
+
+    def is_autocasting(self, array: Tensor) -> bool:
+        return not array.is_meta and torch.is_autocast_enabled(array.device.type)
+
+    def check_out(self, label: str, target: Tensor, output: Output, array: Tensor) -> None:
+        _check_dense(label, target)
+        self._check_out_layout(label, target, target.stride(), output, array)
+        if torch.is_grad_enabled() and (array.requires_grad or target.requires_grad):
+            culprit = "the input" if array.requires_grad else "it"
+            raise RuntimeError(f"{label} does not support autograd, but {culprit} requires grad")
+
+
+def _check_dense(label: str, tensor: Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        kind = "a nested tensor" if tensor.is_nested else f"layout {tensor.layout}"
+        raise DTypeError(f"{label} must be dense, got {kind}")
+    if isinstance(tensor, torch.masked.MaskedTensor):
+        raise DTypeError(f"{label} must not be masked, got a MaskedTensor: use .to_tensor() first")
+
+
+MEMORY = TensorMemory()

@@ -1,0 +1,52 @@
+"""The dtypes, apart from any array library. Each is named as NumPy and torch name it."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class DType:
+    name: str
+    itemsize: int
+    real: str  # the name of the dtype of its real part
+    is_complex: bool = False
+
+    @property
+    def is_half(self) -> bool:
+        return self.real in ("float16", "bfloat16")
+
+    @property
+    def working(self) -> "DType":
+        """The dtype in which it is computed."""
+        if self.is_half:
+            return complex64 if self.is_complex else float32
+        return self
+
+
+float16 = DType("float16", 2, "float16")
+bfloat16 = DType("bfloat16", 2, "bfloat16")
+float32 = DType("float32", 4, "float32")
+float64 = DType("float64", 8, "float64")
+complex32 = DType("complex32", 4, "float16", is_complex=True)
+complex64 = DType("complex64", 8, "float32", is_complex=True)
+complex128 = DType("complex128", 16, "float64", is_complex=True)
+int32 = DType("int32", 4, "int32")
+
+FLOATING = {
+    dtype.name: dtype
+    for dtype in (float16, bfloat16, float32, float64, complex32, complex64, complex128)
+}
+BY_NAME = FLOATING | {"int32": int32}
+
+
+@cache
+def to_numpy(dtype: DType) -> np.dtype[Any]:
+    """NumPy's dtype for the same bytes. It has no complex32, which becomes a trailing axis of 2."""
+    if dtype is bfloat16:
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype((np.float16, 2) if dtype is complex32 else dtype.name)

@@ -1,0 +1,66 @@
+"""The exceptions. All are RuntimeErrors, as torch's are."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class ShapeError(ValueError, RuntimeError):
+    """An argument has the wrong shape or layout."""
+
+
+class DTypeError(TypeError, RuntimeError):
+    """An argument has the wrong dtype, or is the wrong kind of array."""
+
+
+class BackendError(RuntimeError):
+    """No route can do the work as it was asked for."""
+
+
+class LinAlgError(RuntimeError):
+    """Some matrices could not be inverted.
+
+    The exception raised is also a `torch.linalg.LinAlgError` for tensors, and a
+    `numpy.linalg.LinAlgError` for arrays.
+
+    Attributes:
+        indices: The batch index of every failed matrix, one row each.
+        info: Their codes: k if pivot k was zero, or n + 1 if the inverse overflows half precision.
+    """
+
+    def __init__(self, *args: object) -> None:
+        # A DataLoader rebuilds a worker's exception from its message alone.
+        super().__init__(*args)
+        self.indices: NDArray[np.intp] = np.empty((0, 0), np.intp)
+        self.info: NDArray[np.int32] = np.empty(0, np.int32)
+
+    @classmethod
+    def _from_info(cls, function: str, info: NDArray[np.int32], n: int, dtype: str) -> Self:
+        indices = np.argwhere(info)
+        codes = info[info != 0]
+        subject = "the matrix"
+        if info.ndim:
+            first = tuple(indices[0].tolist())
+            subject = (
+                f"{len(codes)} of {info.size} matrices failed. "
+                f"The first, at batch index {first if info.ndim > 1 else first[0]},"
+            )
+        if codes[0] > n:
+            cause = f"has an inverse too large for {dtype}"
+            remedy = 'cuinv.precision.policy(half="float32") to get the result in single precision'
+        else:
+            cause = f"is singular: pivot {codes[0]} is exactly zero"
+            remedy = "a ridge (A + eps * I)"
+            if dtype not in ("float64", "complex128"):
+                remedy += f" or {'complex128' if 'complex' in dtype else 'float64'}"
+        error = cls(
+            f"cuinv.{function}: {subject} {cause}. "
+            f"Try {remedy}, or cuinv.inv_ex, which reports failures instead of raising."
+        )
+        error.indices, error.info = indices, codes
+        return error
+
+
+class ArrayLinAlgError(LinAlgError, np.linalg.LinAlgError):
+    """The LinAlgError for everything but tensors."""

@@ -1,0 +1,1 @@
+"""The public functions: argument rules and docstrings, a module per family."""

@@ -1,0 +1,74 @@
+"""The inverse."""
+
+from typing import Generic, NamedTuple, TypeVar, cast
+
+from cuinv.linalg import arguments
+from cuinv.primitives import INV
+
+Array = TypeVar("Array")
+
+
+class InvExResult(NamedTuple, Generic[Array]):
+    inverse: Array
+    info: Array
+
+
+def inv(A: Array, *, out: Array | None = None) -> Array:
+    """Invert each matrix of a batch.
+
+    On a GPU this waits for the device, to learn whether any matrix failed; `inv_ex` does not.
+
+    Args:
+        A: Square matrices of shape `(*, n, n)`, real or complex, in any layout: a CuPy array, a
+            torch tensor, a NumPy array or list, or any DLPack array with an array-API namespace.
+        out: Where to put the result. It may overlap `A`.
+
+    Returns:
+        The inverses, row-major, with the library, device, shape and dtype of `A`. Half precision
+        follows `cuinv.precision.policy`. NumPy's and CuPy's integers give float64. A matrix that
+        holds NaN or infinity gives NaN.
+
+    Raises:
+        LinAlgError: A matrix has an exactly zero pivot, or its inverse overflows half precision.
+        ShapeError: `A` is not square, or `out` does not fit.
+        DTypeError: `A` or `out` is of the wrong dtype or kind.
+        BackendError: No route can run it, or the stream is being captured in a CUDA graph.
+
+    Example:
+        >>> cuinv.inv(np.array([[2.0, 1.0], [1.0, 1.0]]))
+        array([[ 1., -1.],
+               [-1.,  2.]])
+    """
+    return cast(Array, arguments.call(INV, "inv", "A", A, True, () if out is None else (out,))[0])
+
+
+def inverse(input: Array, *, out: Array | None = None) -> Array:
+    """`inv`, under the name and argument name of `torch.inverse`."""
+    targets = () if out is None else (out,)
+    return cast(Array, arguments.call(INV, "inverse", "input", input, True, targets)[0])
+
+
+def inv_ex(
+    A: Array, *, check_errors: bool = False, out: tuple[Array, Array] | None = None
+) -> InvExResult[Array]:
+    """Invert each matrix of a batch, and report failures instead of raising.
+
+    This never waits for the device, and can be captured in a CUDA graph after a first call.
+
+    Args:
+        A: As for `inv`.
+        check_errors: Whether to wait and raise as `inv` does.
+        out: Where to put `(inverse, info)`.
+
+    Returns:
+        The named tuple `(inverse, info)`. `info` is int32, of the batch's shape: 0 for success,
+        k if pivot k is exactly zero, or n + 1 if the inverse overflows half precision. A failed
+        matrix's inverse is all NaN, and its gradient is zero.
+
+    Example:
+        >>> cuinv.inv_ex(np.array([[[2.0, 0.0], [0.0, 4.0]], [[1.0, 2.0], [3.0, 6.0]]])).info
+        array([0, 2], dtype=int32)
+    """
+    check = arguments.flag("cuinv.inv_ex: check_errors", check_errors)
+    targets = arguments.out_tuple("inv_ex", out, ("inverse", "info"))
+    return InvExResult(*arguments.call(INV, "inv_ex", "A", A, check, targets))

@@ -1,0 +1,5 @@
+"""What happens to half-precision operands."""
+
+from cuinv.precision.half import policy
+
+__all__ = ["policy"]

@@ -1,0 +1,117 @@
+"""How bridges describe memory to backends, with no copy and no array library."""
+
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cuinv import dtypes
+from cuinv.dtypes import DType
+
+Shape = tuple[int, ...]
+
+
+class Device(NamedTuple):
+    kind: str  # "cpu" or "cuda"
+    ordinal: int = 0
+
+    def __str__(self) -> str:
+        return "cpu" if self.kind == "cpu" else f"{self.kind}:{self.ordinal}"
+
+
+CPU = Device("cpu")
+
+
+class Dense(NamedTuple):
+    """An output: row-major, aligned to 16 bytes, and of the shape that its primitive gives."""
+
+    address: int
+    dtype: DType
+
+
+class Context(NamedTuple):
+    """How the caller wants the work done."""
+
+    stream: int  # the CUDA stream to queue it on
+    max_threads: int | None  # the array library's own limit on CPU threads
+    check: bool  # whether to find out, even at the price of a wait, if any matrix failed
+
+
+class View(NamedTuple):
+    """An array in any layout. Strides are in bytes."""
+
+    address: int
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    device: Device
+
+    @property
+    def is_dense(self) -> bool:
+        expected = self.dtype.itemsize
+        for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if size > 1 and stride != expected:
+                return False
+            expected *= size
+        return True
+
+    def overlaps(self, other: "View") -> bool:
+        """Whether the two spans of memory meet. Interleaved views count as overlapping."""
+        (low, high), (other_low, other_high) = self._span(), other._span()
+        return low < other_high and other_low < high
+
+    def _span(self) -> tuple[int, int]:
+        reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
+        return self.address + below, self.address + above + self.dtype.itemsize
+
+    def without_repeats(self) -> Self:
+        """The view with each broadcast batch axis cut to one matrix, or itself if it has none."""
+        if 0 not in self.strides or 0 in self.shape:
+            return self
+        batch = zip(self.shape[:-2], self.strides, strict=False)
+        shape = (*(size if stride else 1 for size, stride in batch), *self.shape[-2:])
+        return self if shape == self.shape else self._replace(shape=shape)
+
+    def merge_batch_axes(self) -> Self:
+        """The same matrices in the same order, with as few batch axes as can be, but one at least."""
+        n = self.shape[-1]
+        sizes: list[int] = []
+        strides: list[int] = []
+        for size, stride in zip(self.shape[:-2], self.strides, strict=False):
+            if size == 1:
+                continue
+            if sizes and strides[-1] == size * stride:
+                sizes[-1] *= size
+                strides[-1] = stride
+            else:
+                sizes.append(size)
+                strides.append(stride)
+        if not sizes:
+            sizes, strides = [1], [n * n * self.dtype.itemsize]
+        within = self.strides[-2:] if n > 1 else (self.dtype.itemsize,) * 2
+        return type(self)(self.address, (*sizes, n, n), (*strides, *within), *self[3:])
+
+
+def dense_strides(shape: Shape, itemsize: int) -> Shape:
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size
+    return tuple(reversed(strides))
+
+
+def as_numpy(
+    address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: object = None
+) -> NDArray[Any]:
+    """A NumPy array over host memory, which keeps `owner` alive."""
+    interface = {
+        "version": 3,
+        "data": (address, False),
+        "shape": shape,
+        "strides": strides,
+        "typestr": f"|V{dtype.itemsize}",
+    }
+    raw = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+    return raw.view(dtypes.to_numpy(dtype))
