@@ -4,6 +4,7 @@
 """
 
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from cupy_backends.cuda.api import driver, runtime
 from cupy_backends.cuda.libs import nvrtc
 
 from . import capsules, devices, kernels, memory, streams
+from .core import PINNED
 from .handles import HandleTable
 from .state import config
 from .streams import event_handles, stream_handles
@@ -58,6 +60,12 @@ def _calls(api: object) -> dict[str, Callable[..., Any]]:
 
 def _do_nothing(*args: object) -> None:
     pass
+
+
+def _finaliser(release: Callable[[int], None]) -> Callable[[object, int], None]:
+    """Makes a method for CuPy's destructors, which still run once modules have been emptied."""
+    is_finalizing = sys.is_finalizing
+    return lambda self, handle: None if is_finalizing() else release(handle)
 
 
 def _allocate(size: int, device: int) -> int:
@@ -156,12 +164,9 @@ class _Runtime:
 
     def hostAlloc(self, size: int, flags: int) -> int:
         streams.forbid_during_capture("cudaHostAlloc")
-        return _allocate(size, memory.PINNED)
+        return _allocate(size, PINNED)
 
-    def free(self, pointer: int) -> None:
-        memory.free(pointer)
-
-    freeHost = free
+    free = freeHost = _finaliser(memory.free)
 
     def memGetInfo(self) -> tuple[int, int]:
         return devices.MEMORY_BYTES, devices.MEMORY_BYTES
@@ -170,7 +175,7 @@ class _Runtime:
         allocation = memory.find(pointer)
         if not allocation:
             return runtime.PointerAttributes(_NO_DEVICE, 0, pointer, runtime.memoryTypeUnregistered)
-        if allocation.device == memory.PINNED:
+        if allocation.device == PINNED:
             return runtime.PointerAttributes(0, pointer, pointer, runtime.memoryTypeHost)
         return runtime.PointerAttributes(allocation.device, pointer, 0, runtime.memoryTypeDevice)
 
@@ -209,8 +214,7 @@ class _Runtime:
 
     streamCreate = streamCreateWithPriority = streamCreateWithFlags
 
-    def streamDestroy(self, stream: int) -> None:
-        stream_handles.remove(stream)
+    streamDestroy = _finaliser(stream_handles.remove)
 
     def streamGetFlags(self, stream: int) -> int:
         return 0 if streams.lookup(stream).blocking else int(runtime.streamNonBlocking)
@@ -234,8 +238,7 @@ class _Runtime:
 
     eventCreate = eventCreateWithFlags
 
-    def eventDestroy(self, event: int) -> None:
-        event_handles.remove(event)
+    eventDestroy = _finaliser(event_handles.remove)
 
     def eventRecord(self, event: int, stream: int) -> None:
         streams.lookup(stream).record(event_handles[event])
@@ -266,10 +269,7 @@ class _Runtime:
     def graphLaunch(self, graph: int, stream: int) -> None:
         _graphs[graph].launch(streams.lookup(stream))
 
-    def graphDestroy(self, graph: int) -> None:
-        _graphs.remove(graph)
-
-    graphExecDestroy = graphDestroy
+    graphDestroy = graphExecDestroy = _finaliser(_graphs.remove)
 
 
 class _Driver:
@@ -282,8 +282,7 @@ class _Driver:
     def moduleLoad(self, path: str) -> int:
         return self.moduleLoadData(Path(path).read_bytes())
 
-    def moduleUnload(self, module: int) -> None:
-        _modules.remove(module)
+    moduleUnload = _finaliser(_modules.remove)
 
     def moduleGetFunction(self, module: int, name: str) -> int:
         return _functions.add(_modules[module].function(name))

@@ -59,6 +59,8 @@ def _function(name: str, modifiers: list[str], types: list[str]) -> str:
         compare = _function(name, modifiers[:-1], types)
         combine = _function(modifiers[-1], [], ["pred"])
         return f"ptx::setp_combined<{compare}, {combine}, {types[0]}>"
+    if name == "set":
+        return f"ptx::set<{_function('setp', modifiers, types[1:])}, {', '.join(types)}>"
     if name in _BOOLEAN:
         name = f"bit_{name}"
     return f"ptx::{'_'.join([name, *modifiers])}<{', '.join(types)}>"

@@ -55,7 +55,7 @@ def _free(pointer: int) -> None:
 
 def _device_of(pointer: int) -> int:
     allocation = memory.find(pointer)
-    if not allocation or allocation.device == memory.PINNED:
+    if not allocation or allocation.device == core.PINNED:
         raise ValueError(f"{pointer:#x} is not device memory")
     return int(allocation.device)
 

@@ -189,6 +189,11 @@ template <auto compare, auto combine, class T> pred setp_combined(T a, T b, pred
   return combine(compare(a, b), c);
 }
 
+// `set` stores the outcome of a comparison as 1.0 in a float, and as all ones in an integer.
+template <auto compare, class To, class From> To set(From a, From b) {
+  return compare(a, b) ? To(kIsFloat<To> ? 1 : -1) : To(0);
+}
+
 template <class T> pred testp_finite(T a) { return __builtin_isfinite(a); }
 template <class T> pred testp_infinite(T a) { return __builtin_isinf(a); }
 template <class T> pred testp_number(T a) { return a == a; }
