@@ -49,4 +49,5 @@ def to_numpy(dtype: DType) -> np.dtype[Any]:
         import ml_dtypes
 
         return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype((np.float16, 2) if dtype is complex32 else dtype.name)
+    name: str = "(2,)float16" if dtype is complex32 else dtype.name
+    return np.dtype(name)

@@ -75,7 +75,7 @@ class View(NamedTuple):
         return self if shape == self.shape else self._replace(shape=shape)
 
     def merge_batch_axes(self) -> Self:
-        """The same matrices in the same order, with as few batch axes as can be, but one at least."""
+        """The same matrices in the same order, with the fewest batch axes, but at least one."""
         n = self.shape[-1]
         sizes: list[int] = []
         strides: list[int] = []

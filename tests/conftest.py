@@ -8,6 +8,8 @@ import pytest
 
 import gpusim
 
+pytest_plugins = ["support.fixtures"]
+
 
 def real_gpu_present():
     """Asks the driver directly: the simulator must be installed before CuPy is imported."""

@@ -1,4 +1,4 @@
-"""The argument rules that all functions share. A label, such as "cuinv.inv: A", starts each error."""
+"""Argument rules that all functions share. A label, such as "cuinv.inv: A", starts each error."""
 
 from typing import Any
 

@@ -6,8 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import gpusim
 import pytest
+
+import gpusim
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,9 @@
 """The log of launches, against cases worked out by hand."""
 
-import gpusim
 import numpy as np
 import pytest
+
+import gpusim
 
 cp = pytest.importorskip("cupy")
 pytestmark = pytest.mark.simulator

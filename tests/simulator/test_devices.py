@@ -1,7 +1,8 @@
 """Two devices, and the limits of a launch."""
 
-import gpusim
 import pytest
+
+import gpusim
 from gpusim import DeviceFault
 
 cp = pytest.importorskip("cupy")

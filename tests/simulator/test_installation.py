@@ -4,8 +4,9 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import gpusim
 import pytest
+
+import gpusim
 from gpusim import toolchain
 
 pytestmark = pytest.mark.simulator

@@ -2,9 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import gpusim
 import numpy as np
 import pytest
+
+import gpusim
 from gpusim import DeviceFault
 
 cp = pytest.importorskip("cupy")

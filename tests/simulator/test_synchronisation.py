@@ -1,8 +1,9 @@
 """Races in shared memory, and threads that do not meet where they should."""
 
-import gpusim
 import numpy as np
 import pytest
+
+import gpusim
 from gpusim import DeviceFault
 
 cp = pytest.importorskip("cupy")

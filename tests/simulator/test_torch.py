@@ -4,8 +4,9 @@ import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import gpusim
 import pytest
+
+import gpusim
 
 cp = pytest.importorskip("cupy")
 torch = pytest.importorskip("torch")

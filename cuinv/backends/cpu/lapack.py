@@ -75,7 +75,7 @@ def _invert(a: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
 
 
 def _invert_equilibrated(a: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """Scales by powers of two, which is exact, so that each row's and column's largest is near 1."""
+    """Scales by exact powers of two, so that each row's and column's largest entry is near 1."""
     sizes, lowest = np.maximum(abs(a.real), abs(a.imag)), -(1 << 20)
     exponents, nonzero = np.frexp(sizes)[1], sizes != 0
     rows = exponents.max(axis=2, keepdims=True, where=nonzero, initial=lowest)

@@ -28,7 +28,7 @@ def target(capability: int) -> str:
     usable = [a for a in nvrtc.getSupportedArchs() if OLDEST_ARCHITECTURE <= a <= capability]
     if not usable:
         raise BackendError(
-            f"cuinv's kernels need sm_{OLDEST_ARCHITECTURE} or later, and this GPU is sm_{capability}"
+            f"cuinv needs sm_{OLDEST_ARCHITECTURE} or later, and this GPU is sm_{capability}"
         )
     return f"sm_{capability}" if capability in usable else f"compute_{max(usable)}"
 

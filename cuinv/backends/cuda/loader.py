@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import cupy
+from cupy.cuda import runtime
 
 from cuinv.backends.cuda import compiler
 
@@ -15,12 +16,17 @@ _loaded: dict[tuple[str, int], Any] = {}
 
 def function(file: str, kernel: str) -> Any:
     """The kernel, loaded on the current device."""
-    device = cupy.cuda.Device()
+    device = runtime.getDevice()
     with _lock:
-        if (kernel, device.id) not in _loaded:
-            architecture = compiler.target(int(device.compute_capability))
-            _loaded[kernel, device.id] = _load(compiler.build(file, kernel, architecture))
-        return _loaded[kernel, device.id]
+        if (kernel, device) not in _loaded:
+            _loaded[kernel, device] = _load(compiler.build(file, kernel, architecture(device)))
+        return _loaded[kernel, device]
+
+
+def architecture(device: int) -> str:
+    """What to compile for."""
+    properties = runtime.getDeviceProperties(device)
+    return compiler.target(10 * properties["major"] + properties["minor"])
 
 
 def _load(binary: compiler.Binary) -> Any:

@@ -72,6 +72,6 @@ def autograd_kernel(op: Any, tensor_count: int, derivative: Derivative) -> Calla
     def kernel(keys: Any, *args: Any) -> Any:
         state = keys, torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
         with enable_single_level_autograd_function():
-            return Function.apply(state, *args)
+            return Function.apply(state, *args)  # type: ignore[attr-defined]
 
     return kernel

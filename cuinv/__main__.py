@@ -1,0 +1,5 @@
+import sys
+
+from cuinv.cli import main
+
+sys.exit(main())

@@ -1,0 +1,34 @@
+"""python -m cuinv info | bench"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuinv.cli import bench, info, workloads
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m cuinv", description="Batched matrix inverses.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="show versions, devices, threads and routes")
+    race = commands.add_parser("bench", help="time cuinv beside the installed peers")
+    race.add_argument(
+        "file",
+        nargs="?",
+        type=Path,
+        metavar="FILE.npy",
+        help="your own matrices, of shape (..., n, n); by default, three generated workloads",
+    )
+    options = parser.parse_args(argv)
+
+    if options.command == "info":
+        info.report()
+        return 0
+    try:
+        chosen = [workloads.load(options.file)] if options.file else workloads.generate()
+    except workloads.UnusableFileError as error:
+        print(f"cuinv bench: {error}", file=sys.stderr)
+        return 2
+    bench.report(chosen)
+    return 0

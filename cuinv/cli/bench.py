@@ -1,0 +1,119 @@
+"""Times cuinv beside the installed peers, after checking its answer."""
+
+import math
+import time
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import cuinv
+from cuinv.backends import selection
+from cuinv.cli import contenders
+from cuinv.cli.contenders import Call, Contender
+from cuinv.cli.workloads import Workload
+
+_REPEAT_SECONDS = 0.5  # a call is repeated for this long
+_LONGEST_CALL_SECONDS = 2.0  # a slower contender gets only part of the batch
+_PROBE_ELEMENTS = 1 << 15
+
+
+class Timing(NamedTuple):
+    seconds: float  # for the whole batch
+    timed: int  # the matrices that were timed, where all would have taken too long
+
+
+def report(workloads: Iterable[Workload]) -> None:
+    print(f"cuinv {cuinv.__version__}, with up to {cuinv.get_num_threads()} CPU threads")
+    for title, matrices in workloads:
+        print(f"\n{title}: {' x '.join(map(str, matrices.shape))}, {matrices.dtype}")
+        on_gpu = _runs_on_gpu(matrices)
+        _report_answer(matrices, on_gpu)
+        _report_times(matrices.reshape(-1, *matrices.shape[-2:]), on_gpu)
+
+
+def worst_residual(a: NDArray[Any], x: NDArray[Any]) -> float:
+    """The largest |XA - I| / (|A| |X|), in 1-norms and double precision."""
+
+    def norms(matrices: NDArray[Any]) -> Any:
+        return np.einsum("bij->jb", abs(matrices), order="C").max(axis=0)
+
+    n, wide = a.shape[-1], np.result_type(a, np.float64)
+    worst, step = 0.0, max(1, (1 << 18) // n**2)
+    for start in range(0, len(a), step):
+        left, right = x[start : start + step].astype(wide), a[start : start + step].astype(wide)
+        ratios = norms(left @ right - np.eye(n)) / (norms(left) * norms(right))
+        worst = np.maximum(worst, ratios.max())
+    return float(worst)
+
+
+def _runs_on_gpu(matrices: NDArray[Any]) -> bool:
+    if selection.missing("cuda"):
+        return False
+    try:
+        first = matrices[(0,) * (matrices.ndim - 2)]
+        cuinv.inv_ex(contenders.to_device(first, True))
+    except cuinv.BackendError as error:
+        _row("not on GPU", str(error))
+        return False
+    return True
+
+
+def _report_answer(matrices: NDArray[Any], on_gpu: bool) -> None:
+    a = contenders.to_device(matrices, on_gpu)
+    _row("route", f"{'GPU' if on_gpu else 'CPU'} {cuinv.explain(a)}")
+    x, info = (result.get() if on_gpu else result for result in cuinv.inv_ex(a))
+    finite = np.isfinite(x).all(axis=(-2, -1))
+    for name, which in (("failed", info != 0), ("not finite", ~finite & (info == 0))):
+        if which.any():
+            where = f", the first at {tuple(np.argwhere(which)[0].tolist())}" if which.ndim else ""
+            _row(name, f"{which.sum():,} of {which.size:,} matrices{where}")
+    if finite.any():
+        residual, eps = worst_residual(matrices[finite], x[finite]), float(np.finfo(x.dtype).eps)
+        _row("residual", f"{residual:.1e} at worst, as |XA - I| / (|A| |X|); epsilon is {eps:.1e}")
+
+
+def _report_times(batch: NDArray[Any], on_gpu: bool) -> None:
+    def describe(timing: Timing) -> str:
+        return "" if timing.timed == len(batch) else f" (scaled from the first {timing.timed:,})"
+
+    ours = _time(contenders.ours, batch, on_gpu)
+    each = f"{ours.seconds / len(batch) * 1e9:,.2f} ns a matrix"
+    _row("cuinv", f"{ours.seconds * 1e3:9.3f} ms  {each}{describe(ours)}")
+    casts = ", through float32" if batch.dtype == np.float16 else ""
+    for name, peer in contenders.installed_peers(on_gpu).items():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                theirs = _time(peer, batch, on_gpu)
+        except Exception as error:  # a peer's trouble is a finding, not a reason to stop
+            _row(
+                name, f"did not run: {type(error).__name__}: {str(error).partition(chr(10))[0]:.90}"
+            )
+        else:
+            ratio = f"{theirs.seconds / ours.seconds:.1f} times cuinv's{casts}"
+            _row(name, f"{theirs.seconds * 1e3:9.3f} ms  {ratio}{describe(theirs)}")
+
+
+def _time(contender: Contender, batch: NDArray[Any], on_gpu: bool) -> Timing:
+    probe = batch[: max(1, _PROBE_ELEMENTS // batch[0].size)]
+    call = contender(probe, on_gpu)
+    call()  # compiles and loads
+    seconds_each = _best_time(call, _REPEAT_SECONDS / 20) / len(probe)
+    count = min(len(batch), max(len(probe), int(_LONGEST_CALL_SECONDS / seconds_each)))
+    seconds = _best_time(contender(batch[:count], on_gpu), _REPEAT_SECONDS)
+    return Timing(seconds * len(batch) / count, count)
+
+
+def _best_time(call: Call, budget: float) -> float:
+    best, deadline = math.inf, time.perf_counter() + budget
+    while best == math.inf or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        best = min(best, time.perf_counter() - start)
+    return best
+
+
+def _row(name: str, text: str) -> None:
+    print(f"  {name:<12}{text}", flush=True)

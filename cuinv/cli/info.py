@@ -1,0 +1,72 @@
+"""What is installed, and what can run."""
+
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+
+import cuinv
+from cuinv.backends import routes, selection
+from cuinv.backends.cuda import cache, tiling
+from cuinv.errors import BackendError
+
+_PACKAGES = ("numpy", "scipy", "ml_dtypes", "torch", "cupy", "jax")
+_SIZES = {
+    ("cpu", "kernel"): f"n <= {routes.CPU_KERNEL_LIMIT}",
+    ("cpu", "lapack"): "every n",
+    ("cuda", "kernel"): f"n <= {tiling.LARGEST_N}",
+}
+
+Rows = Iterator[tuple[str, str]]
+
+
+def report() -> None:
+    sections = {"Versions": _versions(), "CPU": _cpu(), "GPU": _gpus(), "Routes": _routes()}
+    for title, rows in sections.items():
+        print(title)
+        for name, value in rows:
+            print(f"  {name:<17}{value}")
+
+
+def _versions() -> Rows:
+    yield "cuinv", cuinv.__version__
+    yield "python", f"{platform.python_version()} on {platform.platform()}"
+    distributions = metadata.packages_distributions()  # CuPy's is named after its CUDA release
+    for package in _PACKAGES:
+        found = [metadata.version(name) for name in dict.fromkeys(distributions.get(package, ()))]
+        yield package, ", ".join(found) or "not installed"
+
+
+def _cpu() -> Rows:
+    has_kernels = "kernel" not in selection.missing("cpu")
+    in_use = selection.load("cpu", "kernel").instruction_set if has_kernels else "none"
+    yield "instruction set", in_use
+    yield "threads", str(cuinv.get_num_threads())
+
+
+def _gpus() -> Rows:
+    if selection.missing("cuda"):
+        yield "devices", "none in use"
+        return
+    from cupy.cuda import nvrtc, runtime
+
+    from cuinv.backends.cuda import loader
+
+    for ordinal in range(runtime.getDeviceCount()):
+        name = runtime.getDeviceProperties(ordinal)["name"].decode()
+        try:
+            target = loader.architecture(ordinal)
+        except BackendError as error:
+            target = f"unusable: {error}"
+        yield f"cuda:{ordinal}", f"{name}, {target}"
+    driver = runtime.driverGetVersion()
+    yield "driver", f"CUDA {driver // 1000}.{driver % 1000 // 10}"
+    yield "NVRTC", "{}.{}".format(*nvrtc.getVersion())
+    yield "kernel cache", str(cache.folder())
+
+
+def _routes() -> Rows:
+    for kind, names in routes.BACKENDS.items():
+        for name in names:
+            why_not = selection.missing(kind).get(name)
+            state = f"unavailable: {why_not}" if why_not else f"available, {_SIZES[kind, name]}"
+            yield f"{kind} {name}", state

@@ -1,0 +1,15 @@
+import pytest
+
+
+@pytest.fixture
+def cold_process():
+    """A function that forgets every loaded kernel, as a new process would have."""
+    from cuinv.backends.cuda import kernels, loader
+
+    def forget():
+        kernels._plan.cache_clear()
+        loader._loaded.clear()
+
+    forget()
+    yield forget
+    forget()

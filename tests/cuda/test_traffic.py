@@ -1,0 +1,49 @@
+"""A contiguous batch takes one launch, which reads each matrix once and writes it once."""
+
+import pytest
+
+import cuinv
+import gpusim
+from support.matrices import DTYPES, FULL, assert_inverse, well_conditioned
+
+pytestmark = pytest.mark.simulator
+
+SECTOR = 32
+# Those whose warps start mid-sector come closest to the limit.
+CASES = [(n, dtype) for n in (1, 2, 3, 9, 17, 31) for dtype in ("float16", "float32")]
+CASES += [(4, "float64"), (8, "complex64"), (21, "float16"), (31, "complex128"), (32, "float32")]
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"), [(n, dtype) for n in range(1, 33) for dtype in DTYPES] if FULL else CASES
+)
+def test_global_traffic_is_within_5_percent_of_the_minimum(cuda, n, dtype):
+    a = well_conditioned((1024 if n < 9 else 64,), n, dtype)
+    given = cuda.library.put(a)
+    gpusim.launches.clear()
+    cuinv.inv(given)
+    (launch,) = gpusim.launches
+    assert 1 <= launch["load_sectors"] * SECTOR / a.nbytes <= 1.05
+    assert 1 <= launch["store_sectors"] * SECTOR / (a.nbytes + 4 * len(a)) <= 1.05
+
+
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: a.mT, lambda a: a[1:, ::2]])
+def test_any_layout_takes_one_launch(cuda, view):
+    given = cuda.library.put(view(well_conditioned((4, 9), 3, "float16")))
+    gpusim.launches.clear()
+    cuinv.inv_ex(given)
+    assert len(gpusim.launches) == 1
+
+
+@pytest.mark.parametrize("settings", [{"reverse": True}, {"capability": (7, 5)}])
+@pytest.mark.parametrize(("n", "dtype"), [(3, "bfloat16"), (9, "float32"), (31, "complex128")])
+def test_other_warp_orders_and_older_devices(cuda, cold_process, settings, n, dtype):
+    a = well_conditioned((131,), n, dtype)
+    a[5, 0, 0] = float("nan")
+    expected = cuda.inv(a)
+    cold_process()
+    with gpusim.configured(**settings):
+        x = cuda.inv(a)
+    assert x[6:].tobytes() == expected[6:].tobytes()
+    assert (x[5] != x[5]).all()
+    assert_inverse(x[:5], a[:5])

@@ -1,0 +1,160 @@
+"""Singular, non-finite and extreme matrices."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import cuinv
+from support.matrices import (
+    SINGLE_AND_DOUBLE,
+    assert_all_nan,
+    assert_inverse,
+    assert_same_bits,
+    epsilon,
+    gaussian,
+    well_conditioned,
+)
+
+SIZES = [1, 2, 3, 4, 8, 17, 32]
+
+
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+@pytest.mark.parametrize("n", SIZES)
+def test_info_is_the_first_zero_pivot(route, n, dtype):
+    good = well_conditioned((2 * n + 3,), n, dtype)
+    a, expected = good.copy(), np.zeros(len(good), np.int32)
+    for k in range(n):
+        a[2 * k + 1, :, [k, n - 1]], expected[2 * k + 1] = 0, k + 1
+    a[-1, 0], expected[-1] = 0, n
+    x, info = route.inv_ex(a)
+    assert_same_bits(info, expected)
+    assert_all_nan(x[info != 0])
+    assert_same_bits(x[info == 0], route.inv(good)[info == 0])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("n", SIZES)
+def test_nan_and_infinity_stay_in_their_matrix_and_show(route, n, dtype, value):
+    places = np.unique(np.linspace(0, n * n - 1, 16).astype(int))
+    good = well_conditioned((2 * len(places) + 1,), n, dtype)
+    good[::4] = np.eye(n)[::-1]  # zeros all around must not be taken for the pivot
+    good[1::4] = np.eye(n)[::-1]
+    a = good.copy()
+    for i, place in enumerate(places):
+        a[2 * i + 1].flat[place] = complex(0, value) if a.dtype.kind == "c" and i % 2 else value
+    x = route.inv(a)
+    assert_all_nan(x[1::2])
+    assert_same_bits(x[::2], route.inv(good)[::2])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [2, 3, 4, 5, 7, 8])
+def test_identical_rows_always_fail(own_kernel, n, dtype):
+    rng, count = np.random.default_rng(n), 300
+    scales = float(np.finfo(dtype).tiny) ** np.linspace(-0.98, 1.01, count)
+    a = (gaussian((count, n, n)) * scales[:, None, None]).astype(dtype)
+    first, second = rng.random((n, count)).argsort(axis=0)[:2]
+    a[np.arange(count), first] = a[np.arange(count), second]
+    assert own_kernel.inv_ex(a)[1].all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("a", [[[1, 2], [2, 4]], [[1, 2], [3, 6]], [[49, 98], [98, 196]]])
+def test_textbook_singular_matrices_fail(own_kernel, a, dtype):
+    assert own_kernel.inv_ex(np.array(a, dtype))[1] == 2
+
+
+def assert_entries_close(x, expected):
+    tolerance = 8 * epsilon(x.dtype)
+    smallest = float(np.finfo(x.dtype).smallest_subnormal)
+    np.testing.assert_allclose(x, expected, rtol=tolerance, atol=2 * smallest)
+
+
+def embedded(block, n, dtype):
+    a = np.eye(n, dtype=dtype)
+    a[-2:, -2:] = block
+    return a
+
+
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+@pytest.mark.parametrize("n", [2, 8, 17])
+class TestExtremes:
+    def test_subnormal_pivots_and_results_are_not_flushed(self, route, n, dtype):
+        tiny, huge = 0.7 * float(np.finfo(dtype).tiny), 0.6 * float(np.finfo(dtype).max)
+        a = embedded([[0, tiny], [huge, 0]], n, dtype)
+        assert_entries_close(route.inv(a), embedded([[0, 1 / huge], [1 / tiny, 0]], n, dtype))
+
+    def test_a_subnormal_pivot_with_rows_to_clear(self, route, n, dtype):
+        tiny = 0.75 * float(np.finfo(dtype).tiny)
+        a = embedded([[tiny, 1], [tiny / 2, 3]], n, dtype)
+        expected = embedded([[1.2 / tiny, -0.4 / tiny], [-0.2, 0.4]], n, dtype)
+        assert_entries_close(route.inv(a), expected)
+
+    def test_overflow_within_the_elimination(self, route, n, dtype):
+        huge = 0.9 * float(np.finfo(dtype).max)
+        a = embedded(np.array([[1, 1], [-1, 1]]) * huge, n, dtype)
+        expected = embedded(np.array([[0.5, -0.5], [0.5, 0.5]]) / huge, n, dtype)
+        assert_entries_close(route.inv(a), expected)
+
+    def test_rows_too_far_apart_for_a_multiplier(self, route, n, dtype):
+        large = float(np.finfo(dtype).max) ** 0.6
+        a = embedded([[large, large], [0, 1 / large]], n, dtype)
+        assert_entries_close(route.inv(a), embedded([[1 / large, -large], [0, large]], n, dtype))
+
+    def test_an_entry_that_overflows_spares_the_others(self, route, n, dtype):
+        a = embedded([[2, 0], [0, float(np.finfo(dtype).tiny) / 64]], n, dtype)
+        assert np.array_equal(route.inv(a), embedded([[0.5, 0], [0, np.inf]], n, dtype))
+
+    def test_rescued_matrices_among_good_ones(self, route, n, dtype):
+        good = well_conditioned((11,), n, dtype)
+        a, scale = good.copy(), 2.0 ** (np.finfo(dtype).maxexp - 3)
+        a[1::3] *= scale
+        x = route.inv(a.mT.copy().mT)
+        assert_same_bits(x[::3], route.inv(good)[::3])
+        rescaled = x[1::3].astype("complex128") * scale
+        np.testing.assert_allclose(rescaled, np.linalg.inv(good[1::3]), atol=20 * epsilon(dtype))
+
+
+def with_failures():
+    a = well_conditioned((2, 4), 3)
+    a[0, 3, :, 1] = a[1, 2] = 0
+    return a
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("inv", {}), ("inverse", {}), ("inv_ex", {"check_errors": True})]
+)
+def test_the_error_says_what_failed_and_what_to_try(library, name, options):
+    with pytest.raises(cuinv.LinAlgError) as caught:
+        getattr(cuinv, name)(library.put(with_failures()), **options)
+    for error in caught.value, pickle.loads(pickle.dumps(caught.value)):
+        assert isinstance(error, library.error)
+        assert isinstance(error, RuntimeError)
+        assert error.indices.tolist() == [[0, 3], [1, 2]]
+        assert error.info.tolist() == [2, 1]
+        for part in f"cuinv.{name}:", "2 of 8", "(0, 3)", "pivot 2", "inv_ex", "ridge", "float64":
+            assert part in str(error)
+
+
+def test_a_failure_does_not_carry_over_to_the_next_call(library):
+    with pytest.raises(cuinv.LinAlgError, match="the matrix is singular: pivot 1") as caught:
+        cuinv.inv(library.put(np.zeros((3, 3), np.float32)))
+    assert caught.value.indices.shape == (1, 0)
+    a = well_conditioned((), 3)
+    assert_inverse(library.get(cuinv.inv(library.put(a))), a)
+
+
+def test_a_broadcast_failure_names_every_index(library):
+    a = np.broadcast_to(with_failures()[:, 3:], (2, 3, 3, 3))
+    with pytest.raises(cuinv.LinAlgError, match="3 of 6") as caught:
+        cuinv.inv(library.put(a))
+    assert caught.value.indices.tolist() == [[0, 0], [0, 1], [0, 2]]
+
+
+def test_the_error_can_be_built_from_a_string(library):
+    with pytest.raises(cuinv.LinAlgError) as caught:
+        cuinv.inv(library.put(with_failures()))
+    rebuilt = type(caught.value)("from a worker")
+    assert (str(rebuilt), len(rebuilt.indices), len(rebuilt.info)) == ("from a worker", 0, 0)

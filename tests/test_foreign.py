@@ -1,0 +1,72 @@
+"""Other DLPack producers come back as their own kind of array."""
+
+import types
+
+import array_api_strict
+import numpy as np
+import pytest
+
+import cuinv
+from support.matrices import DTYPES, assert_inverse, well_conditioned
+
+
+@pytest.fixture
+def jax():
+    import jax
+
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        yield jax
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("batch", [(), (2, 5)])
+def test_jax(jax, batch, dtype):
+    a = well_conditioned(batch, 3, dtype)
+    x, info = cuinv.inv_ex(jax.numpy.asarray(a))
+    assert isinstance(x, jax.Array)
+    assert isinstance(info, jax.Array)
+    assert_inverse(np.asarray(x), a)
+    assert (info.shape, info.dtype, info.any()) == (batch, np.int32, False)
+
+
+def test_jax_edge_cases(jax):
+    assert cuinv.inv(jax.numpy.empty((0, 3, 3))).shape == (0, 3, 3)
+    assert cuinv.inv(jax.numpy.array([[2, 1], [1, 1]])).tolist() == [[1, -1], [-1, 2]]
+    with pytest.raises(cuinv.LinAlgError):
+        cuinv.inv(jax.numpy.zeros((2, 2)))
+
+
+def test_jax_refusals(jax):
+    a = jax.numpy.eye(2)
+    with pytest.raises(cuinv.DTypeError, match=r"cuinv\.inv: A .*jax\.jit"):
+        jax.jit(cuinv.inv)(a)
+    with pytest.raises(cuinv.DTypeError, match="out is not supported"):
+        cuinv.inv(a, out=a)
+    with pytest.raises(cuinv.DTypeError, match="DLPack dtype"):
+        cuinv.inv(a.astype("float8_e5m2"))
+
+
+def test_a_strided_read_only_array_of_the_reference_implementation():
+    a = well_conditioned((6,), 3)[::-2].mT
+    a.flags.writeable = False
+    given = array_api_strict.asarray(a)
+    x = cuinv.inv(given)
+    assert type(x) is type(given)
+    assert_inverse(np.from_dlpack(x), a)
+
+
+class Wrapper:
+    """The least that a producer can be."""
+
+    def __init__(self, inner):
+        self.inner, self.device = inner, inner.device
+        self.__dlpack__, self.__dlpack_device__ = inner.__dlpack__, inner.__dlpack_device__
+
+    def __array_namespace__(self):
+        return types.SimpleNamespace(from_dlpack=lambda x, device: Wrapper(x))
+
+
+def test_a_producer_on_the_gpu(cuda):
+    a = well_conditioned((6,), 3)
+    x = cuinv.inv(Wrapper(cuda.library.put(a)))
+    assert_inverse(cuda.library.get(x.inner), a)

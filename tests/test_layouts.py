@@ -1,0 +1,126 @@
+"""Any layout gives the bits that a dense copy gives."""
+
+import importlib
+
+import numpy as np
+import pytest
+
+import cuinv
+from cuinv.backends import selection
+from support.matrices import assert_inverse, assert_same_bits, well_conditioned
+
+
+def shifted(a, offset):
+    memory = np.zeros(a.nbytes + 64, np.uint8)
+    moved = memory[offset : offset + a.nbytes].view(a.dtype).reshape(a.shape)
+    moved[...] = a
+    return moved
+
+
+def in_records(a):
+    """As a field beside a byte, so that the batch stride is odd."""
+    records = np.zeros(a.shape[:-2], [("matrix", a.dtype, a.shape[-2:]), ("flag", np.uint8)])
+    records["matrix"] = a
+    return records["matrix"]
+
+
+def in_corners(a, step):
+    n = a.shape[-1]
+    larger = np.zeros((*a.shape[:-2], step * n + 1, step * n + 1), a.dtype)
+    corners = larger[..., 1::step, 1::step]
+    corners[...] = a
+    return corners
+
+
+# Each takes a dense batch of shape (5, 7, n, n).
+TORCH_LAYOUTS = {
+    "transposed": lambda a: a.mT,
+    "batch slice": lambda a: a.reshape(35, *a.shape[2:])[1:],
+    "every other matrix": lambda a: a[:, ::2],
+    "batch axes swapped": lambda a: a.swapaxes(0, 1),
+    "corners": lambda a: in_corners(a, 1),
+    "every other entry": lambda a: in_corners(a, 2),
+    "planes": lambda a: np.moveaxis(np.moveaxis(a, (2, 3), (0, 1)).copy(), (0, 1), (2, 3)),
+    "fortran": np.asfortranarray,
+    "one element off": lambda a: shifted(a, a.itemsize),
+    "broadcast": lambda a: np.broadcast_to(a[:, :1], a.shape),
+    "one matrix": lambda a: a[2, 3],
+    "axes of one": lambda a: a[:, None, 3, None],
+}
+LAYOUTS = TORCH_LAYOUTS | {
+    "reversed": lambda a: a[::-1, ::-1, ::-1, ::-1],
+    "half an element off": lambda a: shifted(a, a.itemsize // 2),
+    "one byte off": lambda a: shifted(a, 1),
+    "odd batch stride": in_records,
+}
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [
+        (1, "float32"),
+        (2, "float16"),
+        (3, "float32"),
+        (4, "complex128"),
+        (9, "complex64"),
+        (16, "float64"),
+        (17, "float16"),
+    ],
+)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layout(route, layout, n, dtype):
+    a = LAYOUTS[layout](well_conditioned((5, 7), n, dtype))
+    x = route.inv(a)
+    assert_inverse(x, a)
+    assert_same_bits(x, route.inv(a.copy()))
+    assert x.flags.c_contiguous
+
+
+@pytest.mark.parametrize("layout", TORCH_LAYOUTS)
+def test_every_library_describes_its_layouts(library, layout):
+    a = TORCH_LAYOUTS[layout](well_conditioned((5, 7), 3))
+    assert_inverse(library.get(cuinv.inv(library.put(a))), a)
+
+
+def test_many_batch_axes_that_cannot_be_merged(route):
+    a = well_conditioned((2,) * 10, 3).transpose(*range(9, -1, -1), 10, 11)
+    a[(1,) * 10] = 0
+    x, info = route.inv_ex(a)
+    assert np.argwhere(info).tolist() == [[1] * 10]
+    assert_inverse(x[info == 0], a[info == 0])
+
+
+def test_repeated_rows(route):
+    a = np.broadcast_to(np.float32([1, 2, 4]), (3, 3))
+    assert route.inv_ex(a)[1] == 2
+
+
+def test_a_broadcast_matrix_is_inverted_once(monkeypatch):
+    backend, shapes = selection.load("cpu", "kernel"), []
+    inv = backend.inv
+    monkeypatch.setattr(backend, "inv", lambda a, *rest: shapes.append(a.shape) or inv(a, *rest))
+    a = np.broadcast_to(well_conditioned((2, 1), 3), (2, 1000, 3, 3))
+    x = cuinv.inv(a)
+    assert shapes == [(2, 1, 3, 3)]
+    assert_inverse(x, a)
+    assert x.flags.c_contiguous
+
+
+@pytest.mark.parametrize("dtype", [">f2", ">f4", ">f8", ">c16"])
+def test_byte_swapped_and_read_only(dtype):
+    a = well_conditioned((4,), 3, np.dtype(dtype).name)
+    swapped = a.astype(dtype)
+    swapped.flags.writeable = a.flags.writeable = False
+    assert_same_bits(cuinv.inv(swapped), cuinv.inv(a))
+
+
+def test_offsets_past_32_bits(route):
+    xp = importlib.import_module("cupy") if route.name == "cuda" else np
+    a = well_conditioned((3,), 2)
+    step = 2**29 + 4  # float32s
+    memory = xp.empty(2 * step + 4, np.float32)  # only three pages of it are touched
+    far_apart = xp.lib.stride_tricks.as_strided(memory, (3, 2, 2), (4 * step, 8, 4))
+    for i in range(3):
+        memory[i * step : i * step + 4] = xp.asarray(a[i].ravel())
+    with cuinv.backend("lapack" if route.name == "lapack" else "kernel"):
+        assert_inverse(route.library.get(cuinv.inv(far_apart)), a)

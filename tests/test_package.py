@@ -1,0 +1,65 @@
+"""The package as a whole: what it imports, what it ships, and whether its docs are true."""
+
+import doctest
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cuinv
+from cuinv.backends import selection
+
+ROOT = Path(__file__).parent.parent
+PUBLIC = {name: getattr(cuinv, name) for name in cuinv.__all__ if name != "precision"}
+PUBLIC |= {f"precision.{name}": getattr(cuinv.precision, name) for name in cuinv.precision.__all__}
+
+
+def test_the_extension_was_built():
+    assert selection.missing("cpu") == {}
+
+
+def test_heavy_libraries_are_imported_only_when_needed(python):
+    script = """
+        import sys, cuinv
+        cuinv.inv([[2.0]])
+        print({"torch", "cupy", "scipy", "jax"} & set(sys.modules))
+    """
+    assert python(script) == "set()\n"
+
+
+def test_without_the_extension_lapack_serves_and_one_warning_says_so(python):
+    script = """
+        import sys, warnings
+        sys.modules["cuinv.backends.cpu._kernels"] = None
+        import cuinv
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            print(cuinv.inv([[2.0]]), cuinv.inv([[1, 0], [0, 4]])[1, 1], len(caught))
+        print(caught[0].message)
+    """
+    answers, warning = python(script).splitlines()
+    assert answers == "[[0.5]] 0.25 1"
+    assert "using LAPACK" in warning
+    assert "C++ extension is missing" in warning
+
+
+def assert_examples_hold(text):
+    test = doctest.DocTestParser().get_doctest(text, {"cuinv": cuinv, "np": np}, "docs", None, 0)
+    assert doctest.DocTestRunner().run(test) == (0, text.count(">>> "))
+
+
+@pytest.mark.parametrize("name", [name for name, f in PUBLIC.items() if ">>>" in f.__doc__])
+def test_docstring_examples(name):
+    assert_examples_hold(PUBLIC[name].__doc__)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/accuracy.md"])
+def test_manual_examples(page):
+    blocks = re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    assert_examples_hold("\n".join(blocks))
+
+
+def test_the_manual_lists_the_public_names():
+    listed = re.findall(r"^\| `cuinv\.([\w.]+)", (ROOT / "docs/usage.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(PUBLIC)

@@ -1,0 +1,150 @@
+"""CPU threads, and calls from many Python threads."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import threadpoolctl
+import torch
+
+import cuinv
+from cuinv.backends.cpu import lapack, simd, threads
+from support.matrices import assert_inverse, assert_same_bits, gaussian, well_conditioned
+
+LARGE = gaussian((20_001, 8, 8))
+
+
+@pytest.fixture(autouse=True)
+def eight_cpus(monkeypatch):
+    monkeypatch.setattr(threads, "_requested", None)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+
+@pytest.fixture
+def threads_used(monkeypatch):
+    counts, inverse = [], simd.inverse
+    monkeypatch.setattr(simd, "inverse", lambda *args: counts.append(args[-1]) or inverse(*args))
+
+    def run(a):
+        cuinv.inv_ex(a)
+        return counts.pop()
+
+    return run
+
+
+def test_only_large_work_gets_threads(threads_used):
+    assert threads_used(LARGE[:100]) == 1
+    assert threads_used(np.eye(200)) == 1
+    assert threads_used(LARGE) == cuinv.get_num_threads() == 8
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"), [("3", 3), ("2,4", 2), ("64", 8), ("0", 8), ("", 8), ("many", 8)]
+)
+def test_omp_num_threads(threads_used, monkeypatch, value, expected):
+    monkeypatch.setenv("OMP_NUM_THREADS", value)
+    assert threads_used(LARGE) == cuinv.get_num_threads() == expected
+
+
+def test_set_num_threads_overrides_the_variable_but_not_the_affinity(threads_used, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    cuinv.set_num_threads(np.int64(5))
+    assert threads_used(LARGE) == cuinv.get_num_threads() == 5
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 4, 5})
+    assert threads_used(LARGE) == 3
+
+
+def test_tensors_obey_torch_too(threads_used):
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        assert (threads_used(torch.from_numpy(LARGE)), threads_used(LARGE)) == (1, 8)
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(("n", "error"), [(0, ValueError), (1.5, TypeError), (True, TypeError)])
+def test_a_bad_count_is_refused(n, error):
+    with pytest.raises(error, match=f"set_num_threads: n must .* got {n}"):
+        cuinv.set_num_threads(n)
+    assert cuinv.get_num_threads() == 8
+
+
+@pytest.mark.parametrize("shape", [(200_003, 3, 3), (5_001, 9, 9), (23, 100, 100)])
+def test_any_number_of_threads_gives_the_same_bits(shape):
+    a = gaussian(shape)
+    a[-1] = a[len(a) // 2] = 0
+    cuinv.set_num_threads(1)
+    expected = cuinv.inv_ex(a)
+    for count in 2, 3, 8:
+        cuinv.set_num_threads(count)
+        for got, wanted in zip(cuinv.inv_ex(a), expected, strict=True):
+            assert_same_bits(got, wanted)
+        with pytest.raises(cuinv.LinAlgError, match="2 of "):
+            cuinv.inv(a)
+
+
+def test_lapack_is_limited_and_then_restored(monkeypatch):
+    def blas_threads():
+        return {
+            p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"
+        }
+
+    seen, invert = [], lapack._invert
+    monkeypatch.setattr(lapack, "_invert", lambda a: seen.append(blas_threads()) or invert(a))
+    cuinv.set_num_threads(1)
+    with threadpoolctl.threadpool_limits(2, "blas"), cuinv.backend("lapack"):
+        cuinv.inv(np.eye(3))
+        assert (seen, blas_threads()) == ([{1}], {2})
+
+
+def test_the_gil_is_released():
+    """With switching off, this thread can see a half-filled `info` only if the kernel lets go."""
+    cuinv.set_num_threads(1)
+    a = np.tile(np.eye(64), (2000, 1, 1))
+    out = np.empty_like(a), np.ones(len(a), np.int32)
+    worker = threading.Thread(target=cuinv.inv_ex, args=[a], kwargs={"out": out})
+    interval, half_filled = sys.getswitchinterval(), False
+    sys.setswitchinterval(60)
+    try:
+        worker.start()
+        while worker.is_alive():
+            half_filled |= bool(out[1][0] == 0 and out[1][-1] == 1)
+            worker.join(1e-4)
+    finally:
+        sys.setswitchinterval(interval)
+    assert half_filled
+
+
+def test_many_python_threads(library):
+    def invert(seed):
+        a = well_conditioned((50,), 2 + seed % 3, seed=seed)
+        if seed % 2:
+            a[seed] = 0
+            with pytest.raises(cuinv.LinAlgError, match=f"index {seed},"):
+                cuinv.inv(library.put(a))
+        else:
+            assert_inverse(library.get(cuinv.inv(library.put(a))), a)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(invert, range(32)))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
+def test_fork_after_use(python):
+    script = """
+        import os, numpy as np, cuinv
+        batches = np.tile(2 * np.eye(8), (20_000, 1, 1)), 2 * np.eye(400)[None]
+        def work():
+            return [float(cuinv.inv(a)[-1, 0, 0]) for a in batches]
+        work()
+        if not os.fork():
+            print(work(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert python(script, timeout=120) == "[0.5, 0.5]\n"

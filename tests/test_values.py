@@ -1,0 +1,116 @@
+"""The right answer at every size, dtype and batch length."""
+
+import numpy as np
+import pytest
+
+import cuinv
+from cuinv.backends import routes
+from support.families import families, lapack_ratio
+from support.matrices import (
+    DTYPES,
+    FULL,
+    LAPACK_THRESHOLD,
+    SINGLE_AND_DOUBLE,
+    assert_inverse,
+    assert_same_bits,
+    gaussian,
+    well_conditioned,
+)
+
+
+def rotating(sizes, dtypes):
+    """Each GPU kernel takes most of a second to compile, so each size gets one dtype."""
+    if FULL:
+        return [(n, dtype) for n in sizes for dtype in dtypes]
+    return [(n, dtypes[i % len(dtypes)]) for i, n in enumerate(sizes)]
+
+
+def assert_acceptable(route, n, dtype):
+    batches = families(n, np.dtype(dtype), count=64 if n <= 4 else 8 if n <= 17 else 2)
+    a = np.concatenate(list(batches.values())).astype(dtype)
+    x, info = route.inv_ex(a)
+    assert not info.any()
+    worst = lapack_ratio(a, x).reshape(len(batches), -1).max(axis=1)
+    assert {f: r for f, r in zip(batches, worst, strict=True) if not r < LAPACK_THRESHOLD} == {}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_size_on_the_cpu(cpu_route, dtype):
+    for n in [*range(1, 42), 63, 64, 65, 100, 127, 128, 129, routes.CPU_KERNEL_LIMIT]:
+        a = well_conditioned((19 if n <= 32 else 2,), n, dtype)
+        assert_inverse(cpu_route.inv(a), a)
+
+
+@pytest.mark.parametrize(("n", "dtype"), rotating(range(1, 33), DTYPES))
+def test_every_size_on_the_gpu(cuda, n, dtype):
+    a = well_conditioned((37,), n, dtype)
+    x = cuda.inv(a)
+    assert_inverse(x, a)
+    assert_same_bits(cuda.inv(a.mT.copy().mT), x)
+
+
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+def test_above_the_kernels(dtype):
+    a = well_conditioned((2,), routes.CPU_KERNEL_LIMIT + 1, dtype)
+    assert_inverse(cuinv.inv(a), a)
+
+
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 5, 8, 16, 17, 33])
+def test_lapack_acceptance_on_the_cpu(cpu_route, n, dtype):
+    assert_acceptable(cpu_route, n, dtype)
+
+
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+@pytest.mark.parametrize("n", range(1, 33) if FULL else [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32])
+def test_lapack_acceptance_on_the_gpu(cuda, n, dtype):
+    assert_acceptable(cuda, n, dtype)
+
+
+def test_the_acceptance_test_rejects_a_slightly_wrong_inverse():
+    a = well_conditioned((8,), 4)
+    assert (lapack_ratio(a, cuinv.inv(a) * np.float32(1.0001)) > LAPACK_THRESHOLD).all()
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [(1, "float32"), (3, "float16"), (4, "float64"), (9, "float32"), (17, "float16")],
+)
+def test_batches_around_every_edge_give_the_same_bits(own_kernel, n, dtype):
+    a = well_conditioned((257,), n, dtype)
+    whole = own_kernel.inv(a)
+    assert_inverse(whole, a)
+    for count in sorted({edge + step for edge in 2 ** np.arange(1, 9) for step in (-1, 0, 1)}):
+        assert_same_bits(own_kernel.inv(a[-count:].copy()), whole[-count:])
+
+
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+@pytest.mark.parametrize("n", [2, 4, 7, 17, 32])
+def test_the_same_bits_alone_and_in_a_batch(own_kernel, n, dtype):
+    a = gaussian((9, n, n), dtype)
+    a[4], a[6, 0, 0] = 0, np.nan  # troubled neighbours change nothing
+    whole, _ = own_kernel.inv_ex(a)
+    for i in 0, 1, 2, 3, 5, 7, 8:
+        assert_same_bits(own_kernel.inv(a[i].copy()), whole[i])
+
+
+def test_a_batch_far_longer_than_65535(own_kernel):
+    a = well_conditioned((262144,), 2)
+    assert_inverse(own_kernel.inv(a), a)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("function", [cuinv.inv, cuinv.inverse, lambda a: cuinv.inv_ex(a).inverse])
+def test_the_same_kind_comes_out(library, function, dtype):
+    a = well_conditioned((2, 3), 3, dtype)
+    given = library.put(a)
+    assert_inverse(library.get(function(given)), a)
+    assert_same_bits(library.get(given), a)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 3, 3), (0, 0), (2, 0, 0)])
+def test_empty_input(library, shape):
+    a = library.put(np.empty(shape, np.float32))
+    x, info = map(library.get, cuinv.inv_ex(a, check_errors=True))
+    assert (x.shape, x.dtype) == (shape, np.float32)
+    assert_same_bits(info, np.zeros(shape[:-2], np.int32))
