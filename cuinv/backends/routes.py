@@ -15,6 +15,8 @@ BACKENDS = {"cpu": ("kernel", "lapack"), "cuda": ("kernel",)}
 
 # LargestForLanes in kernels.cpp.
 CPU_LANES_LIMIT = 16
+# Measured on one Ice Lake core against OpenBLAS: at n = 256 the kernel is 1.4 (complex128) to 3.1
+# (float32) times as fast. By 384 complex128 has outgrown the L2 cache, and it is 0.7 times.
 CPU_KERNEL_LIMIT = 256
 
 

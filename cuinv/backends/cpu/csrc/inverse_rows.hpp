@@ -74,10 +74,10 @@ class RowInverter {
   static INLINE Z load_numbers(const Real* in) {
     if constexpr (Z::IsComplex) {
       const auto low = load<Real>(in), high = load<Real>(in + W);
-      return {{shuffle(low, high, [](int lane) { return 2 * lane; }),
-               shuffle(low, high, [](int lane) { return 2 * lane + 1; })}};
+      return Z(shuffle(low, high, [](int lane) { return 2 * lane; }),
+               shuffle(low, high, [](int lane) { return 2 * lane + 1; }));
     } else {
-      return {{load<Real>(in)}};
+      return Z(load<Real>(in));
     }
   }
 

@@ -17,17 +17,29 @@ struct Numbers {
 
   Reals part[Parts];  // the real parts, then any imaginary parts
 
+  Numbers() = default;
+  INLINE explicit Numbers(Reals re) : part{re} {}
+  INLINE Numbers(Reals re, Reals im) : part{re, im} {}
+
+  // Copies are spelled out: GCC's own go 16 bytes at a time, which stalls the next whole load.
+  INLINE Numbers(const Numbers& other) { *this = other; }
+  INLINE Numbers& operator=(const Numbers& other) {
+    part[0] = other.part[0];
+    if constexpr (IsComplex) part[1] = other.part[1];
+    return *this;
+  }
+
   // Builds the numbers from f(0), and f(1) if they are complex.
   template <class F>
   static INLINE Numbers from_parts(F f) {
     if constexpr (IsComplex) {
-      return {{f(0), f(1)}};
+      return Numbers(f(0), f(1));
     } else {
-      return {{f(0)}};
+      return Numbers(f(0));
     }
   }
 
-  static INLINE Numbers one() { return {{broadcast(Real{1})}}; }
+  static INLINE Numbers one() { return Numbers(broadcast(Real{1})); }
 
   INLINE Numbers broadcast_lane(int lane) const {
     return from_parts([&](int p) { return broadcast(part[p][lane]); });
@@ -71,10 +83,10 @@ struct Numbers {
 
   friend INLINE Numbers operator*(Numbers a, Numbers b) {
     if constexpr (IsComplex) {
-      return {{multiply_add(-a.part[1], b.part[1], a.part[0] * b.part[0]),
-               multiply_add(a.part[1], b.part[0], a.part[0] * b.part[1])}};
+      return Numbers(multiply_add(-a.part[1], b.part[1], a.part[0] * b.part[0]),
+                     multiply_add(a.part[1], b.part[0], a.part[0] * b.part[1]));
     } else {
-      return {{a.part[0] * b.part[0]}};
+      return Numbers(a.part[0] * b.part[0]);
     }
   }
 
@@ -93,9 +105,9 @@ struct Numbers {
       const Reals scale = inverse_power_of_two(maximum(exponent(part[0]), exponent(part[1])));
       const Reals re = part[0] * scale, im = part[1] * scale;  // their squares stay in range
       const Reals inverse_norm = 1 / multiply_add(re, re, im * im);
-      return {{re * inverse_norm * scale, -im * inverse_norm * scale}};
+      return Numbers(re * inverse_norm * scale, -im * inverse_norm * scale);
     } else {
-      return {{1 / part[0]}};
+      return Numbers(1 / part[0]);
     }
   }
 

@@ -27,7 +27,7 @@ struct Pivot {
       const auto equal = (entry.part[0] == -negated.part[0]) & (entry.part[1] == -negated.part[1]);
       return select(equal, -Z::one(), entry * -reciprocal);
     } else {
-      return {{entry.part[0] / negated.part[0]}};
+      return Z(entry.part[0] / negated.part[0]);
     }
   }
 };
