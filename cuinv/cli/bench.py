@@ -16,7 +16,7 @@ from cuinv.cli.contenders import Call, Contender
 from cuinv.cli.workloads import Workload
 
 _REPEAT_SECONDS = 0.5  # a call is repeated for this long
-_LONGEST_CALL_SECONDS = 2.0  # a slower contender gets only part of the batch
+_LONGEST_CALL_SECONDS = 1.5  # a slower contender gets only part of the batch
 _PROBE_ELEMENTS = 1 << 15
 
 
