@@ -144,8 +144,8 @@ constexpr int BlockWidth = 16 / sizeof(Real);
 template <class Real>
 INLINE Vector<Real> load_blocks(const Real* from, [[maybe_unused]] std::ptrdiff_t stride) {
 #if defined(__AVX2__)
-  const __m256 low = _mm256_castps128_ps256(load<float, 16>(from));
-  return (Vector<Real>)_mm256_insertf128_ps(low, load<float, 16>(from + stride), 1);
+  const __m128 low = load<float, 16>(from), high = load<float, 16>(from + stride);
+  return (Vector<Real>)_mm256_insertf128_ps(_mm256_castps128_ps256(low), high, 1);
 #else
   return load<Real>(from);
 #endif
