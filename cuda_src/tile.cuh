@@ -82,11 +82,14 @@ class Tile {
   DEVICE void gather(const char* data, const Layout& layout, long long first,
                      unsigned count) const {
     const long long offset = layout.matrix_offset(first + min(lane_id(), count - 1));
+    // Neighbouring lanes follow the shorter stride, so that transposed input is coalesced too.
+    const bool by_columns = llabs(layout.row_stride) < llabs(layout.column_stride);
     const auto gather_with = [&](auto load) {
       _Pragma("unroll 4") for (unsigned start = 0; start < count * Elements; start += WarpSize) {
         // Lanes past the end repeat the last load, so that no branch keeps loads apart.
         const unsigned e = min(start + lane_id(), count * Elements - 1);
-        const unsigned matrix = e / Elements, i = e % Elements / N, j = e % N;
+        const unsigned matrix = e / Elements, slow = e % Elements / N, fast = e % N;
+        const unsigned i = by_columns ? fast : slow, j = by_columns ? slow : fast;
         const Stored x = load(data + shuffle(offset, matrix) + layout.element_offset(i, j));
         if (e == start + lane_id()) row(matrix, i)[j] = x;
       }

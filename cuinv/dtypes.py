@@ -44,10 +44,6 @@ BY_NAME = FLOATING | {"int32": int32}
 
 @cache
 def to_numpy(dtype: DType) -> np.dtype[Any]:
-    """NumPy's dtype for the same bytes. It has no complex32, which becomes a trailing axis of 2."""
-    if dtype is bfloat16:
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    name: str = "(2,)float16" if dtype is complex32 else dtype.name
-    return np.dtype(name)
+    if dtype is bfloat16 or dtype is complex32:
+        import ml_dtypes  # noqa: F401 (teaches NumPy these two names)
+    return np.dtype(dtype.name)

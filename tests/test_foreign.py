@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import cuinv
+import gpusim
 from support.matrices import DTYPES, assert_inverse, well_conditioned
 
 
@@ -70,3 +71,18 @@ def test_a_producer_on_the_gpu(cuda):
     a = well_conditioned((6,), 3)
     x = cuinv.inv(Wrapper(cuda.library.put(a)))
     assert_inverse(cuda.library.get(x.inner), a)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("ordinal", [0, 1])
+def test_a_producer_on_the_gpu_may_reuse_its_memory_at_once(cuda, ordinal):
+    import cupy
+
+    a = well_conditioned((6,), 3)
+    with cupy.cuda.Device(ordinal):
+        given, its_stream = cupy.asarray(a), cupy.cuda.Stream(non_blocking=True)
+    with gpusim.configured(deferred=True):
+        x, _ = cuinv.inv_ex(Wrapper(given))
+        with given.device, its_stream:
+            given.fill(0)
+            assert_inverse(x.inner.get(), a)

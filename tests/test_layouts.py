@@ -118,9 +118,12 @@ def test_offsets_past_32_bits(route):
     xp = importlib.import_module("cupy") if route.name == "cuda" else np
     a = well_conditioned((3,), 2)
     step = 2**29 + 4  # float32s
-    memory = xp.empty(2 * step + 4, np.float32)  # only three pages of it are touched
+    memory = xp.empty(2 * step + 4, np.float32)  # 4 GiB, but the host commits only three pages
     far_apart = xp.lib.stride_tricks.as_strided(memory, (3, 2, 2), (4 * step, 8, 4))
     for i in range(3):
         memory[i * step : i * step + 4] = xp.asarray(a[i].ravel())
     with cuinv.backend("lapack" if route.name == "lapack" else "kernel"):
         assert_inverse(route.library.get(cuinv.inv(far_apart)), a)
+    if xp is not np:
+        del memory, far_apart
+        xp.get_default_memory_pool().free_all_blocks()

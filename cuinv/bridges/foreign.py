@@ -35,7 +35,14 @@ def borrow(label: str, array: Any) -> Any:
 def hand_back(result: Any, like: Any) -> Any:
     """A NumPy or CuPy result, as an array of the same library as `like`."""
     namespace = like.__array_namespace__()
-    if isinstance(result, np.ndarray) and result.dtype.name == "bfloat16":  # NumPy cannot export it
+    if not isinstance(result, np.ndarray):
+        import cupy
+
+        # The other library knows nothing of our stream, and may reuse the input once we return.
+        with result.device:
+            cupy.cuda.get_current_stream().synchronize()
+            return namespace.from_dlpack(result, device=like.device)
+    if result.dtype.name in ("bfloat16", "complex32"):  # NumPy cannot export these
         return namespace.asarray(result, device=like.device)
     return namespace.from_dlpack(result, device=like.device)
 
@@ -46,8 +53,6 @@ def _borrow_from_host(array: Any) -> Any:
     except TypeError:  # a producer from before DLPack 1
         capsule = array.__dlpack__()
     view = dlpack.read(capsule)
-    if view.dtype is dtypes.complex32:
-        raise BufferError("complex32 is supported for torch tensors alone")
     if 0 in view.shape:  # its pointer may be null
         return np.empty(view.shape, dtypes.to_numpy(view.dtype))
     return as_numpy(view.address, view.shape, view.dtype, view.strides, owner=capsule)

@@ -18,8 +18,8 @@ class NdarrayBridge(Bridge):
         promoted = _promote(argument.dtype)
         if promoted is None:
             raise DTypeError(
-                f"{label} must have dtype float16, bfloat16, float32, float64, complex64 or "
-                f"complex128, or be integer or bool, got {argument.dtype}"
+                f"{label} must have dtype float16, bfloat16, float32, float64, complex32, "
+                f"complex64 or complex128, or be integer or bool, got {argument.dtype}"
             )
         return argument if promoted == argument.dtype else self.convert(argument, promoted)
 
@@ -52,6 +52,6 @@ def _promote(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     """The dtype, in native byte order, in which an array of this one is inverted, if it can be."""
     if dtype.kind in "biu":
         return np.dtype(np.float64)
-    if dtype.name in dtypes.FLOATING and dtype.name != "complex32":
+    if dtype.name in dtypes.FLOATING:
         return dtypes.to_numpy(dtypes.FLOATING[dtype.name])
     return None

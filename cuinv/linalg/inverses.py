@@ -53,7 +53,8 @@ def inv_ex(
 ) -> InvExResult[Array]:
     """Invert each matrix of a batch, and report failures instead of raising.
 
-    This never waits for the device, and can be captured in a CUDA graph after a first call.
+    For CuPy arrays and tensors this never waits for the device, and can be captured in a CUDA graph
+    after a first call.
 
     Args:
         A: As for `inv`.

@@ -4,12 +4,8 @@ import pytest
 @pytest.fixture
 def cold_process():
     """A function that forgets every loaded kernel, as a new process would have."""
-    from cuinv.backends.cuda import kernels, loader
+    from cuinv.backends.cuda import kernels
 
-    def forget():
-        kernels._plan.cache_clear()
-        loader._loaded.clear()
-
-    forget()
-    yield forget
-    forget()
+    kernels._plan.cache_clear()
+    yield kernels._plan.cache_clear
+    kernels._plan.cache_clear()

@@ -92,6 +92,19 @@ class TestSecondDevice:
             assert_inverse(x.cpu().numpy(), A)
 
 
+def test_a_cupy_graph_with_a_pool_of_its_own(cupy):
+    a, pool = cupy.asarray(A), cupy.cuda.MemoryPool()
+    with cupy.cuda.Stream() as stream:
+        with cupy.cuda.using_allocator(pool.malloc):
+            cuinv.inv_ex(a)  # compiles, and leaves the pool the blocks that the capture needs
+            stream.begin_capture()
+            x = cuinv.inv_ex(a).inverse
+            graph = stream.end_capture()
+        a *= 2
+        graph.launch(stream)
+        assert_inverse(x.get(), 2 * A)
+
+
 @pytest.mark.gpu_torch
 def test_inv_ex_is_captured_and_inv_refuses_without_harm():
     a, graph = torch.tensor(A).cuda(), torch.cuda.CUDAGraph()

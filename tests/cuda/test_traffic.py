@@ -27,6 +27,12 @@ def test_global_traffic_is_within_5_percent_of_the_minimum(cuda, n, dtype):
     assert 1 <= launch["store_sectors"] * SECTOR / (a.nbytes + 4 * len(a)) <= 1.05
 
 
+def test_transposed_input_is_coalesced(cuda):
+    a = well_conditioned((8,), 32).mT
+    cuda.inv(a)
+    assert gpusim.launches[-1]["load_sectors"] * SECTOR == a.nbytes
+
+
 @pytest.mark.parametrize("view", [lambda a: a, lambda a: a.mT, lambda a: a[1:, ::2]])
 def test_any_layout_takes_one_launch(cuda, view):
     given = cuda.library.put(view(well_conditioned((4, 9), 3, "float16")))

@@ -29,9 +29,8 @@ def inv(a: View, result: Dense, info: Dense, context: Context) -> bool:
         for start in range(0, count, step):
             chunk = slice(start, min(start + step, count))
             items = chunk if len(batch) == 1 else np.unravel_index(np.r_[chunk], batch)
-            _invert_chunk(
-                _widen(source[items], a.dtype), inverses[chunk], codes[chunk], result.dtype
-            )
+            matrices = source[items].astype(dtypes.to_numpy(a.dtype.working), copy=False)
+            _invert_chunk(matrices, inverses[chunk], codes[chunk], result.dtype)
     return bool(codes.any())
 
 
@@ -44,11 +43,10 @@ def _invert_chunk(a: NDArray[Any], out: NDArray[Any], info: NDArray[Any], dtype:
         x[retry], codes = _invert_equilibrated(a[retry])
         info[retry] = np.maximum(codes, 0)
 
-    out[...] = _parts(np.ascontiguousarray(x)) if dtype is dtypes.complex32 else x
+    out[...] = x
     if dtype.is_half:
         info[finite & (info == 0) & ~_all_finite(out)] = a.shape[-1] + 1
-    both_parts = dtype.is_complex and not dtype.is_half
-    out[~finite | (info != 0)] = complex(np.nan, np.nan) if both_parts else np.nan
+    out[~finite | (info != 0)] = complex(np.nan, np.nan) if dtype.is_complex else np.nan
 
 
 def _invert(a: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
@@ -86,20 +84,10 @@ def _invert_equilibrated(a: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int3
 
 def _scale(a: NDArray[Any], exponents: NDArray[Any]) -> NDArray[Any]:
     scaled = np.array(a, order="C")
-    np.ldexp(_parts(scaled), exponents[..., None], out=_parts(scaled))
+    parts = scaled[..., None].view(a.real.dtype)  # ldexp takes only real numbers
+    np.ldexp(parts, exponents[..., None], out=parts)
     return scaled
 
 
-def _parts(a: NDArray[Any]) -> NDArray[Any]:
-    """A view with a last axis for the real and any imaginary part."""
-    return a[..., None].view(a.real.dtype)
-
-
-def _widen(a: NDArray[Any], dtype: DType) -> NDArray[Any]:
-    if dtype is dtypes.complex32:
-        return a.astype(np.float32, order="C").view(np.complex64)[..., 0]
-    return a.astype(dtypes.to_numpy(dtype.working), copy=False)
-
-
 def _all_finite(a: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.asarray(np.isfinite(a).all(axis=tuple(range(1, a.ndim))))
+    return np.asarray(np.isfinite(a).all(axis=(1, 2)))

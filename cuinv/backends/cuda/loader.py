@@ -10,17 +10,13 @@ from cupy.cuda import runtime
 
 from cuinv.backends.cuda import compiler
 
-_lock = threading.Lock()  # threads that start cold together compile each kernel once
-_loaded: dict[tuple[str, int], Any] = {}
+_lock = threading.Lock()  # of threads that start cold together, all but one find the cache filled
 
 
 def function(file: str, kernel: str) -> Any:
     """The kernel, loaded on the current device."""
-    device = runtime.getDevice()
     with _lock:
-        if (kernel, device) not in _loaded:
-            _loaded[kernel, device] = _load(compiler.build(file, kernel, architecture(device)))
-        return _loaded[kernel, device]
+        return _load(compiler.build(file, kernel, architecture(runtime.getDevice())))
 
 
 def architecture(device: int) -> str:
