@@ -11,11 +11,20 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from . import toolchain
+from . import headers, toolchain, vendors
 from .availability import why_unavailable
 from .state import DeviceFault, config, launches
 
-__all__ = ["DeviceFault", "config", "configured", "install", "launches", "why_unavailable"]
+__all__ = [
+    "DeviceFault",
+    "config",
+    "configured",
+    "headers",
+    "install",
+    "launches",
+    "vendors",
+    "why_unavailable",
+]
 
 
 def install(torch: bool = False) -> None:
@@ -29,6 +38,8 @@ def install(torch: bool = False) -> None:
     # Simulated and real binaries must never meet in a cache, whatever the user has chosen.
     os.environ["CUPY_CACHE_DIR"] = str(toolchain.cache_folder("cupy"))
     os.environ["CUINV_CACHE_DIR"] = str(toolchain.cache_folder("cuinv"))
+
+    vendors.install()
 
     from . import cupy_backend
 

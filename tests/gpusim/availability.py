@@ -4,7 +4,16 @@ import importlib.util
 import platform
 from pathlib import Path
 
-from . import toolchain
+from . import headers, toolchain
+
+# What the stand-ins for cuBLAS and cuSOLVER include, and the wheel that has it.
+_HEADERS = {
+    "cublas_v2.h": "nvidia-cublas",
+    "cusolverDn.h": "nvidia-cusolver",
+    "driver_types.h": "nvidia-cuda-runtime",
+    "crt/host_defines.h": "nvidia-cuda-crt",
+    "nv/target": "nvidia-cuda-cccl",
+}
 
 
 def why_unavailable(torch: bool = False) -> str | None:
@@ -17,6 +26,9 @@ def why_unavailable(torch: bool = False) -> str | None:
         return "CuPy is not installed"
     if not _has_nvrtc():
         return "NVRTC is not installed"
+    for header, wheel in _HEADERS.items():
+        if not headers.find(header):
+            return f"NVIDIA's header {header} is missing: install {wheel}"
     if torch:
         folder = package_folder("torch")
         if not folder:

@@ -26,6 +26,12 @@ class HandleTable(Generic[T]):
     def remove(self, handle: int) -> None:
         self._objects.pop(handle, None)
 
+    def get(self, handle: int) -> T | None:
+        return self._objects.get(handle)
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
     def __getitem__(self, handle: int) -> T:
         try:
             return self._objects[handle]

@@ -18,6 +18,7 @@ class Config:
     reverse: bool = False  # run blocks and warps from the last to the first
     check_races: bool = True
     deferred: bool = False  # run work only when the host waits for it
+    early_memset: bool = False  # MAGMA's memset of `info` overtakes deferred work, not trails it
     budget: int = 10**9  # warp instructions per launch, so that an endless loop is a fault
 
     def update(self, **settings: Any) -> None:

@@ -53,16 +53,25 @@ def build(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
     return ctypes.CDLL(str(library))
 
 
+def preprocess(source: str, flags: Sequence[str] = ()) -> str:
+    """Returns `source` with its includes and macros expanded, and the macros' definitions kept."""
+    return _run_compiler(source, ["-E", "-P", "-dD", *flags])
+
+
 def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _compile(source: str, flags: Sequence[str], output: Path) -> None:
-    command = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-Wl,--as-needed", f"-I{SOURCES}"]
-    command += ["-xc++", "-", "-o", str(output), *flags]
+    _run_compiler(source, ["-shared", "-fPIC", "-Wl,--as-needed", "-o", str(output), *flags])
+
+
+def _run_compiler(source: str, flags: Sequence[str]) -> str:
+    command = ["g++", "-std=c++17", "-pipe", f"-I{SOURCES}", "-xc++", "-", *flags]
     result = subprocess.run(command, input=source, capture_output=True, text=True)
     if result.returncode:
         raise CompileError(result.stderr)
+    return result.stdout
 
 
 def _with_includes(source: str) -> str:

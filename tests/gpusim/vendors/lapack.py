@@ -1,0 +1,42 @@
+"""The arithmetic of all the stand-ins, in place and with pivots that count from 1."""
+
+import numpy as np
+import scipy  # which imports `linalg` on first use, and so keeps `install` quick
+
+from ..state import DeviceFault
+from .operands import Array
+
+
+def getrf(a: Array, pivots: Array) -> int:
+    """Factorises `a`, and returns `info`."""
+    a[:], swaps, info = scipy.linalg.get_lapack_funcs("getrf", [a])(_without_nan(a))
+    pivots[:] = swaps + 1
+    return int(info)
+
+
+def getrs(lu: Array, pivots: Array, b: Array, trans: int = 0) -> None:
+    """`trans` is 0, 1 or 2 for N, T or C. A zero on the diagonal gives infinities and NaNs."""
+    if pivots.min() < 1 or pivots.max() > len(lu):
+        raise DeviceFault(f"pivots from {pivots.min()} to {pivots.max()} for n = {len(lu)}")
+    b[:], _ = scipy.linalg.get_lapack_funcs("getrs", [lu])(lu, pivots - 1, b, trans=trans)
+
+
+def getri(lu: Array, pivots: Array, inverse: Array) -> int:
+    """Solves against the identity, as the batched routines do and LAPACK's getri does not."""
+    inverse[:] = np.eye(len(lu))
+    getrs(lu, pivots, inverse)
+    zeros = np.flatnonzero(lu.diagonal() == 0)
+    return int(zeros[0]) + 1 if zeros.size else 0
+
+
+def _without_nan(a: Array) -> Array:
+    """LU on a GPU has been seen to lose a NaN (pytorch#173638). Here it always does.
+
+    Only the NaN of uninitialised memory stays, so that stale data still shows.
+    """
+    copy = np.array(a, order="F")
+    parts = copy.T.view(copy.real.dtype)
+    lost = np.isnan(parts) & (parts.view(f"i{parts.itemsize}") != -1)
+    if count := np.count_nonzero(lost):  # values that differ, or the result could be singular
+        parts[lost] = np.random.default_rng(0).uniform(1, 2, count)
+    return copy
