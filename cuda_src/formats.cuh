@@ -73,6 +73,9 @@ struct Format<Complex<Real>> {
 template <class Stored>
 using Working = typename Format<Stored>::Working;
 
+template <class Stored>
+constexpr bool IsHalf = sizeof(Stored) < sizeof(Working<Stored>);
+
 // Whether x is still finite once stored.
 template <class Stored>
 DEVICE bool fits(Working<Stored> x) {

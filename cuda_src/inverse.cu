@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(Warps* WarpSize)
     typename Design::template Scratch<Working<In>> scratch;
   } shared_by_warp[Warps];
 
-  const unsigned warp = Warps > 1 ? threadIdx.x / WarpSize : 0;
+  const unsigned warp = Warps > 1 ? warp_id() : 0;
   const long long first = (static_cast<long long>(blockIdx.x) * Warps + warp) * Count;
   if (Warps > 1 && first >= batch) return;
   const unsigned count = min(batch - first, static_cast<long long>(Count));

@@ -1,7 +1,7 @@
 // Where the elements of an input batch lie.
 #pragma once
 
-#include "numbers.cuh"
+#include "formats.cuh"
 
 namespace cuinv {
 
@@ -29,6 +29,14 @@ struct Layout {
   DEVICE long long element_offset(int row, int column) const {
     return row * row_stride + column * column_stride;
   }
+
+  // Whether neighbouring lanes should go down a column, to follow the shorter stride.
+  DEVICE bool by_columns() const { return llabs(row_stride) < llabs(column_stride); }
+
+  template <class Stored>
+  DEVICE bool is_aligned(const char* data) const {
+    return strides_are_aligned && reinterpret_cast<size_t>(data) % sizeof(Stored) == 0;
+  }
 };
 
 template <class T>
@@ -37,5 +45,24 @@ DEVICE T load_unaligned(const char* from) {
   memcpy(&x, from, sizeof x);
   return x;
 }
+
+// One matrix of the input, whose entries are widened as they are read.
+template <class Stored>
+struct Source {
+  const char* data;
+  const Layout& layout;
+
+  DEVICE bool is_dense(int n) const {
+    return layout.column_stride == sizeof(Stored) && layout.row_stride == n * sizeof(Stored) &&
+           layout.is_aligned<Stored>(data);
+  }
+
+  DEVICE Working<Stored> operator()(int row, int column) const {
+    const char* from = data + layout.element_offset(row, column);
+    return Format<Stored>::widen(layout.is_aligned<Stored>(data)
+                                     ? *reinterpret_cast<const Stored*>(from)
+                                     : load_unaligned<Stored>(from));
+  }
+};
 
 }  // namespace cuinv

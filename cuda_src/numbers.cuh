@@ -9,6 +9,8 @@
 
 namespace cuinv {
 
+__device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
 template <class Real>
 struct alignas(2 * sizeof(Real)) Complex {
   Real re, im;
@@ -142,6 +144,11 @@ DEVICE Complex<Real> select(bool condition, Complex<Real> yes, Complex<Real> no)
 // Both kinds.
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000); }
+
+template <class T>
+DEVICE T times_power_of_two(T x, int exponent) {
+  return map_parts(x, [=](auto part) { return scalbn(part, exponent); });
+}
 
 template <class T>
 DEVICE T not_a_number() {

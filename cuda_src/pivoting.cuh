@@ -7,6 +7,7 @@
 #pragma once
 
 #include "numbers.cuh"
+#include "warp.cuh"
 
 namespace cuinv {
 
@@ -37,15 +38,37 @@ struct Pivot {
   }
 };
 
-// Finds a pivot and its row with one integer maximum, over keys of [1 | magnitude | ~row]. The row
-// takes the magnitude's last five bits, and ties go to the first. The key of a row that may not be
-// chosen is its tag, which must be below 32.
-DEVICE unsigned candidate_tag(unsigned row) { return ~row; }
-DEVICE unsigned row_of(unsigned key) { return ~key & 31; }
-
+// All that is asked of a pivot once its matrix has been equilibrated.
 template <class T>
+DEVICE bool is_usable(T pivot) {
+  return !is_zero(pivot) && is_below(pivot, infinity());
+}
+
+// The verdict on n pivots, which a whole warp looks at. `trusted` is false for zero.
+template <class PivotAt, class Trusted>
+DEVICE Status judge_pivots(int n, PivotAt pivot_at, Trusted trusted) {
+  unsigned remaining = 0;  // the steps from the first trouble on
+  ROLLED
+  for (int k = lane_id(); k < n && !remaining; k += WarpSize) {
+    if (!trusted(pivot_at(k))) remaining = n - k;
+  }
+  const int first = n - group_max(remaining);
+  return first == n ? Inverted : is_zero(pivot_at(first)) ? first + 1 : OutOfRange;
+}
+
+// Finds a pivot and its row with one integer maximum, over keys of [1 | magnitude | ~row]. The row
+// takes the magnitude's last log2(MostRows) bits, and ties go to the first. The key of a row that
+// may not be chosen is its tag, which must be below MostRows.
+DEVICE unsigned candidate_tag(unsigned row) { return ~row; }
+
+template <unsigned MostRows = 32>
+DEVICE unsigned row_of(unsigned key) {
+  return ~key % MostRows;
+}
+
+template <unsigned MostRows = 32, class T>
 DEVICE unsigned pivot_key(T entry, unsigned tag) {
-  return (magnitude_bits(entry) | 0x80000000 | 31) & tag;
+  return (magnitude_bits(entry) | 0x80000000 | (MostRows - 1)) & tag;
 }
 
 }  // namespace cuinv

@@ -29,8 +29,7 @@ class Rescue {
       equilibrate();
       info = eliminate();
       if (info == 0) {
-        constexpr bool RoundsToHalf = sizeof(Out) < sizeof(T);
-        if (write(result) || !RoundsToHalf) return 0;
+        if (write(result) || !IsHalf<Out>) return 0;
         info = N + 1;
       }
     }
@@ -43,10 +42,6 @@ class Rescue {
 
  private:
   DEVICE T& at(int i, int j) const { return a_[i * N + j]; }
-
-  static DEVICE T times_power_of_two(T x, int exponent) {
-    return map_parts(x, [=](auto part) { return scalbn(part, exponent); });
-  }
 
   // Returns whether the matrix is finite.
   DEVICE bool read(const char* matrix, const Layout& layout) const {

@@ -82,8 +82,7 @@ class Tile {
   DEVICE void gather(const char* data, const Layout& layout, long long first,
                      unsigned count) const {
     const long long offset = layout.matrix_offset(first + min(lane_id(), count - 1));
-    // Neighbouring lanes follow the shorter stride, so that transposed input is coalesced too.
-    const bool by_columns = llabs(layout.row_stride) < llabs(layout.column_stride);
+    const bool by_columns = layout.by_columns();
     const auto gather_with = [&](auto load) {
       _Pragma("unroll 4") for (unsigned start = 0; start < count * Elements; start += WarpSize) {
         // Lanes past the end repeat the last load, so that no branch keeps loads apart.
@@ -94,7 +93,7 @@ class Tile {
         if (e == start + lane_id()) row(matrix, i)[j] = x;
       }
     };
-    if (layout.strides_are_aligned && reinterpret_cast<size_t>(data) % Size == 0) {
+    if (layout.is_aligned<Stored>(data)) {
       gather_with([](const char* from) { return *reinterpret_cast<const Stored*>(from); });
     } else {
       gather_with([](const char* from) { return load_unaligned<Stored>(from); });

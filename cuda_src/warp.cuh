@@ -9,6 +9,7 @@ constexpr int WarpSize = 32;
 constexpr unsigned AllLanes = ~0u;
 
 DEVICE unsigned lane_id() { return threadIdx.x % WarpSize; }
+DEVICE unsigned warp_id() { return threadIdx.x / WarpSize; }
 
 // The x of lane `source` within the caller's group of Lanes.
 template <int Lanes = WarpSize, class T>
@@ -25,5 +26,12 @@ DEVICE unsigned group_max(unsigned x) {
   }
   return x;
 }
+
+#if __CUDA_ARCH__ >= 800
+template <>
+DEVICE unsigned group_max<WarpSize>(unsigned x) {
+  return __reduce_max_sync(AllLanes, x);
+}
+#endif
 
 }  // namespace cuinv

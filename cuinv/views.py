@@ -1,5 +1,7 @@
 """How bridges describe memory to backends, with no copy and no array library."""
 
+import math
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
@@ -29,6 +31,9 @@ class Dense(NamedTuple):
     address: int
     dtype: DType
 
+    def advanced(self, elements: int) -> "Dense":
+        return Dense(self.address + elements * self.dtype.itemsize, self.dtype)
+
 
 class Context(NamedTuple):
     """How the caller wants the work done."""
@@ -36,6 +41,8 @@ class Context(NamedTuple):
     stream: int  # the CUDA stream to queue it on
     max_threads: int | None  # the array library's own limit on CPU threads
     check: bool  # whether to find out, even at the price of a wait, if any matrix failed
+    # Workspace from the array library: its address, and an object that keeps it alive.
+    allocate: Callable[[int, Device], tuple[int, object]]
 
 
 class View(NamedTuple):
@@ -92,6 +99,11 @@ class View(NamedTuple):
             sizes, strides = [1], [n * n * self.dtype.itemsize]
         within = self.strides[-2:] if n > 1 else (self.dtype.itemsize,) * 2
         return type(self)(self.address, (*sizes, n, n), (*strides, *within), *self[3:])
+
+
+def distinct_count(shape: Shape, strides: Shape) -> int:
+    """The number of matrices, with a broadcast one counted once."""
+    return math.prod([size for size, stride in zip(shape[:-2], strides, strict=False) if stride])
 
 
 def dense_strides(shape: Shape, itemsize: int) -> Shape:

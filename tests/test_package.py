@@ -16,7 +16,7 @@ PUBLIC |= {f"precision.{name}": getattr(cuinv.precision, name) for name in cuinv
 
 
 def test_the_extension_was_built():
-    assert selection.missing("cpu") == {}
+    assert selection.why_missing("cpu", "kernel") is None
 
 
 def test_heavy_libraries_are_imported_only_when_needed(python):

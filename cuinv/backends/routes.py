@@ -1,23 +1,61 @@
 """Which backend serves a call: a pure function, and the evidence for its thresholds.
 
-The batch size plays no part, so that a matrix gives the same bits alone and in any batch.
+Among own kernels the batch plays no part, so a matrix gives the same bits alone and in any batch.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cuinv.backends.cuda import tiling
+from cuinv.backends.cuda.tiling import Resources
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError
+from cuinv.views import Device
 
 # The backends of each kind of device.
-BACKENDS = {"cpu": ("kernel", "lapack"), "cuda": ("kernel",)}
+BACKENDS = {"cpu": ("kernel", "lapack"), "cuda": ("kernel", "cusolver", "cublas", "magma")}
 
 # LargestForLanes in kernels.cpp.
 CPU_LANES_LIMIT = 16
 # Measured on one Ice Lake core against OpenBLAS: at n = 256 the kernel is 1.4 (complex128) to 3.1
 # (float32) times as fast. By 384 complex128 has outgrown the L2 cache, and it is 0.7 times.
 CPU_KERNEL_LIMIT = 256
+
+# cuBLAS's batched routines have no 64-bit form, so n^2 must stay well inside an int.
+CUBLAS_LIMIT = 1 << 15
+# Above this MAGMA's batched LU prints a warning on every call, that it is the wrong tool.
+MAGMA_LIMIT = 2048
+# Published times for float32 LU on an H100, cuBLAS/cuSOLVER against MAGMA, in ms
+# (nikitaved/custom_lu_batched_kernel_bench):
+#
+#   batch x n    64 x 256    1024 x 256    64 x 1024    1024 x 512
+#   batch n^3    2^30        2^34          2^36         2^37
+#   times        1.3, 2.0    10.6, 6.8     81.7, 17.5   72.3, 26.9
+#
+# The threshold lies halfway between MAGMA's loss and its least win. No figure is for a batch under
+# 64, or for another dtype; the least batch is a judgement.
+MAGMA_LEAST_WORK = 1 << 32
+MAGMA_LEAST_BATCH = 16
+
+_METHODS = {
+    "lapack": "getrf and getri, a matrix at a time",
+    "cusolver": "getrf and getrs, a matrix at a time",
+    "cublas": "getrfBatched and getriBatched",
+    "magma": "getrf_batched and getri_outofplace_batched",
+}
+
+
+class Work(NamedTuple):
+    device: Device
+    dtype: DType
+    n: int
+    batch: int
+
+
+class Machine(NamedTuple):
+    why_missing: Callable[[str], str | None]  # of a backend; asking may load its library
+    resources: Callable[[], Resources]  # of the GPU
 
 
 class Route(NamedTuple):
@@ -28,10 +66,8 @@ class Route(NamedTuple):
         return f"{self.backend}: {self.reason}"
 
 
-def choose(
-    kind: str, dtype: DType, n: int, forced: str | None, missing: Mapping[str, str]
-) -> Route:
-    """The route for n x n matrices. `missing` says why each absent backend of the device is."""
+def choose(work: Work, forced: str | None, machine: Machine) -> Route:
+    kind = work.device.kind
     if kind not in BACKENDS:
         raise BackendError(f"nothing runs on a {kind} device")
     if forced is not None and forced not in BACKENDS[kind]:
@@ -39,32 +75,79 @@ def choose(
             f"backend {forced!r} does not run on {kind} arrays, and nothing is moved between "
             f"devices; theirs are {', '.join(map(repr, BACKENDS[kind]))}"
         )
-    route = _on_cuda(dtype, n) if kind == "cuda" else _on_cpu(n, forced, missing)
-    if route.backend in missing:
-        raise BackendError(f"backend {route.backend!r} is unavailable: {missing[route.backend]}")
-    return route._replace(reason=f"{route.reason} (forced by cuinv.backend)") if forced else route
+    if kind == "cuda" and (reason := machine.why_missing("kernel")):  # vendors' routes use some too
+        raise BackendError(f"the GPU cannot be used: {reason}")
+
+    obstacles: list[str] = []
+    for name, occasion in [(forced, "forced by cuinv.backend")] if forced else _preferences(work):
+        if obstacle := _obstacle(name, work, machine):
+            obstacles.append(f"backend {name!r} {obstacle}")
+        else:
+            reason = ", ".join(filter(None, [_method(name, work), occasion]))
+            return Route(name, "; ".join([reason, *obstacles]))
+    raise BackendError("; ".join(obstacles))
 
 
-def _on_cuda(dtype: DType, n: int) -> Route:
-    if n > tiling.LARGEST_N:
-        raise BackendError(
-            f"the CUDA kernels take matrices up to {tiling.LARGEST_N} x {tiling.LARGEST_N}, "
-            f"got {n} x {n}; larger ones run on the CPU"
-        )
-    lanes = tiling.lanes_per_matrix(dtype, n)
-    design = "a thread" if lanes == 1 else f"{lanes} lanes"
-    return Route("kernel", f"{design} per matrix, which holds {dtype.name} {n} x {n} in registers")
+def largest_n(kind: str, name: str, dtype: DType) -> int | None:
+    if name == "kernel":
+        return CPU_KERNEL_LIMIT if kind == "cpu" else tiling.largest_n(dtype)
+    return {"cublas": CUBLAS_LIMIT, "magma": MAGMA_LIMIT}.get(name)
 
 
-def _on_cpu(n: int, forced: str | None, missing: Mapping[str, str]) -> Route:
-    if forced == "lapack":
-        return Route("lapack", "getrf and getri, a matrix at a time")
-    if forced is None and n > CPU_KERNEL_LIMIT:
-        return Route("lapack", f"getrf and getri, for n > {CPU_KERNEL_LIMIT}")
-    if forced is None and "kernel" in missing:
-        return Route("lapack", f"getrf and getri, because {missing['kernel']}")
+def _preferences(work: Work) -> Iterator[tuple[str, str]]:
+    """The backends from best to worst, each with the occasion on which it is."""
+    device, dtype, n, batch = work
+    yield "kernel", ""
+    if device.kind == "cpu":
+        yield "lapack", ""
+        return
+    if batch >= MAGMA_LEAST_BATCH and batch * n**3 >= MAGMA_LEAST_WORK:
+        yield "magma", "for a large batch"
+    if _is_few(dtype, n, batch):
+        yield "cusolver", "for few matrices"
+        yield "cublas", ""
+    else:
+        yield "cublas", "for many matrices"
+        yield "cusolver", ""
+
+
+def _is_few(dtype: DType, n: int, batch: int) -> bool:
+    """Whether looped cuSOLVER beats cuBLAS.
+
+    The crossovers are those that torch fitted for LU on an A100, H100, L40 and RTX 5090 (pytorch
+    pull request 185344).
+    """
+    single = dtype.working.real == "float32"
+    if batch <= 1:
+        return True
+    if batch == 2:
+        return n * n > batch * (8400 if single else 2200)
+    if single:
+        return n * n > batch * 18600
+    return n * n > batch * math.isqrt(batch) * (5200 if dtype.is_complex else 16600)
+
+
+def _obstacle(name: str, work: Work, machine: Machine) -> str | None:
+    device, dtype, n, _ = work
+    limit = largest_n(device.kind, name, dtype)
+    if limit is not None and n > limit:
+        return f"takes {dtype.name} up to n = {limit}, got {n}"
+    if reason := machine.why_missing(name):
+        return f"is unavailable: {reason}"
+    if (device.kind, name) == ("cuda", "kernel") and n:
+        needed, offered = tiling.choose(dtype, n).resources, machine.resources()
+        if not offered.covers(needed):
+            return f"needs {needed} for a block, and {device} has {offered}"
+    return None
+
+
+def _method(name: str, work: Work) -> str:
+    device, dtype, n, _ = work
+    if name != "kernel":
+        return _METHODS[name]
+    if device.kind == "cuda":
+        holder = tiling.choose(dtype, max(n, 1)).summary
+        return f"{holder} per matrix, which holds {dtype.name} {n} x {n} in registers"
     if n <= CPU_LANES_LIMIT:
-        return Route("kernel", f"a matrix per SIMD lane, for n <= {CPU_LANES_LIMIT}")
-    if n <= CPU_KERNEL_LIMIT:
-        return Route("kernel", f"SIMD vectors along rows, for n <= {CPU_KERNEL_LIMIT}")
-    raise BackendError(f"the CPU kernels take n <= {CPU_KERNEL_LIMIT}, got {n}; use 'lapack'")
+        return f"a matrix per SIMD lane, for n <= {CPU_LANES_LIMIT}"
+    return f"SIMD vectors along rows, for n <= {CPU_KERNEL_LIMIT}"

@@ -2,33 +2,47 @@
 
 import importlib
 import warnings
-from contextlib import _GeneratorContextManager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from types import ModuleType
+from typing import NamedTuple
 
 from cuinv.backends import routes
-from cuinv.backends.routes import Route
-from cuinv.dtypes import DType
+from cuinv.backends.cuda.tiling import Resources
+from cuinv.backends.routes import Machine, Route, Work
 from cuinv.errors import BackendError
-from cuinv.settings import ThreadSetting
+from cuinv.settings import Override, ThreadSetting
 from cuinv.views import Device
 
+# Each has a function for every primitive, and `start`, which describes it or says what it lacks.
 _MODULES = {
     ("cpu", "kernel"): "cuinv.backends.cpu.simd",
     ("cpu", "lapack"): "cuinv.backends.cpu.lapack",
     ("cuda", "kernel"): "cuinv.backends.cuda.kernels",
+    ("cuda", "cusolver"): "cuinv.backends.cuda.vendors.cusolver",
+    ("cuda", "cublas"): "cuinv.backends.cuda.vendors.cublas",
+    ("cuda", "magma"): "cuinv.backends.cuda.vendors.magma",
+}
+_IF_NOT_IMPORTED = {
+    ("cpu", "kernel"): "the C++ extension is missing; reinstall with GCC or Clang at hand",
+    ("cuda", "kernel"): "CuPy cannot be imported; install cuinv's cuda12 or cuda13 extra",
 }
 
 forced = ThreadSetting[str | None](None)
 
 
-def backend(name: str) -> _GeneratorContextManager[None]:
+class State(NamedTuple):
+    available: bool
+    detail: str  # what it is, or why it is not
+
+
+def backend(name: str) -> Override[str | None]:
     """Force a route in this thread: a context manager and decorator.
 
     A call that the route cannot serve raises `BackendError`, and says why.
 
     Args:
-        name: `"kernel"` for cuinv's own kernels on either device, or `"lapack"` on the CPU.
+        name: `"kernel"` for cuinv's own kernels on either device, `"lapack"` on the CPU, or
+            `"cublas"`, `"cusolver"` or `"magma"` on a GPU.
 
     Example:
         >>> with cuinv.backend("lapack"):
@@ -39,18 +53,18 @@ def backend(name: str) -> _GeneratorContextManager[None]:
     if name not in names:
         known = ", ".join(map(repr, names))
         raise BackendError(f"cuinv.backend: name must be one of {known}, got {name!r}")
-    return forced.override(name)
+    return Override(forced, name)
 
 
 @lru_cache(maxsize=1024)
-def route(function: str, device: Device, dtype: DType, n: int, forced: str | None) -> Route:
-    absent = missing(device.kind)
+def route(function: str, work: Work, forced: str | None) -> Route:
+    machine = Machine(partial(why_missing, work.device.kind), partial(_resources, work.device))
     try:
-        chosen = routes.choose(device.kind, dtype, n, forced, absent)
+        chosen = routes.choose(work, forced, machine)
     except BackendError as error:
         raise BackendError(f"cuinv.{function}: {error}") from None
-    if "kernel" in absent and not forced:
-        _warn_once(f"cuinv is using LAPACK, which is far slower, because {absent['kernel']}")
+    if not forced and (reason := machine.why_missing("kernel")):
+        _warn_once(f"cuinv is using LAPACK, which is far slower, because {reason}")
     return chosen
 
 
@@ -59,27 +73,28 @@ def load(kind: str, name: str) -> ModuleType:
     return importlib.import_module(_MODULES[kind, name])
 
 
+def why_missing(kind: str, name: str) -> str | None:
+    available, detail = state(kind, name)
+    return None if available else detail
+
+
 @cache
-def missing(kind: str) -> dict[str, str]:
-    """The backends of this kind of device that cannot run here, each with the reason."""
-    reason = _why_no_cuda() if kind == "cuda" else _why_no_simd()
-    return {"kernel": reason} if reason else {}
-
-
-def _why_no_simd() -> str | None:
+def state(kind: str, name: str) -> State:
+    if kind == "cuda" and name != "kernel" and not state(kind, "kernel").available:
+        return state(kind, "kernel")
     try:
-        load("cpu", "kernel")
+        return State(True, load(kind, name).start())
     except ImportError as error:
-        return f"the C++ extension is missing; reinstall with GCC or Clang at hand ({error})"
-    return None
+        return State(False, f"{_IF_NOT_IMPORTED.get((kind, name), 'an import failed')} ({error})")
+    except BackendError as error:
+        return State(False, str(error).removeprefix("cuinv: "))
 
 
-def _why_no_cuda() -> str | None:
-    try:
-        reason: str | None = load("cuda", "kernel").why_unavailable()
-    except ImportError as error:
-        return f"CuPy cannot be imported; install cuinv's cuda12 or cuda13 extra ({error})"
-    return reason
+@cache
+def _resources(device: Device) -> Resources:
+    from cuinv.backends.cuda import devices
+
+    return devices.resources(device.ordinal)
 
 
 @cache

@@ -1,5 +1,6 @@
 """What cuinv needs from an array library, and how a primitive runs on top of that."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from cuinv.backends import selection
+from cuinv.backends.routes import Work
 from cuinv.dtypes import DType
 from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError
 from cuinv.primitives import Output, Primitive, Request
@@ -36,11 +38,19 @@ class Bridge(ABC):
     def address(self, array: Any) -> int: ...
 
     @abstractmethod
+    def strides(self, array: Any) -> Shape:
+        """In the library's own unit."""
+
+    @abstractmethod
     def describe(self, array: Any) -> View: ...
 
     @abstractmethod
     def empty(self, output: Output, like: Any) -> Any:
         """A fresh row-major array on the device of `like`, from the library's own allocator."""
+
+    @abstractmethod
+    def allocate(self, size: int, device: Device) -> tuple[int, object]:
+        """Workspace for work on the current stream: its address, and its owner."""
 
     @abstractmethod
     def context(self, device: Device, check: bool) -> Context: ...
@@ -61,8 +71,9 @@ class Bridge(ABC):
         """The primitive's outputs, of which the first are the arrays in `out`."""
         view = self.describe(array)
         n = view.shape[-1]
-        route = selection.route(request.function, view.device, view.dtype, n, request.backend)
         distinct = view.without_repeats()
+        work = Work(view.device, view.dtype, n, math.prod(distinct.shape[:-2]))
+        route = selection.route(request.function, work, request.backend)
         outputs = primitive.outputs(distinct.shape, view.dtype, request)
         results = list(out) if out and distinct is view and self._can_fill(out, view) else []
         results += [self.empty(output, array) for output in outputs[len(results) :]]
@@ -92,9 +103,8 @@ class Bridge(ABC):
             for view in map(self.describe, out)
         )
 
-    def _check_out_layout(
-        self, label: str, target: Any, strides: Shape, output: Output, array: Any
-    ) -> None:
+    def _check_out_layout(self, label: str, target: Any, output: Output, array: Any) -> None:
+        strides = self.strides(target)
         if target.device != array.device:
             raise DTypeError(f"{label} must be on {array.device}, got {target.device}")
         if target.dtype != self.library_dtype(output.dtype):

@@ -31,8 +31,12 @@ class CupyBridge(NdarrayBridge):
     def empty(self, output: Output, like: Any) -> Any:
         return cupy.empty(output.shape, dtypes.to_numpy(output.dtype))
 
+    def allocate(self, size: int, device: Device) -> tuple[int, object]:
+        memory = cupy.cuda.alloc(size)
+        return memory.ptr, memory
+
     def context(self, device: Device, check: bool) -> Context:
-        return Context(cupy.cuda.get_current_stream(device.ordinal).ptr, None, check)
+        return Context(cupy.cuda.get_current_stream(device.ordinal).ptr, None, check, self.allocate)
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         return np.asarray(array.get())

@@ -10,7 +10,7 @@ from cuinv.bridges.base import Bridge
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.primitives import Output
-from cuinv.views import View
+from cuinv.views import Shape, View
 
 
 class NdarrayBridge(Bridge):
@@ -32,12 +32,15 @@ class NdarrayBridge(Bridge):
     def library_dtype(self, dtype: DType) -> np.dtype[Any]:
         return dtypes.to_numpy(dtype)
 
+    def strides(self, array: Any) -> Shape:
+        return tuple(array.strides)
+
     def describe(self, array: Any) -> View:
         address, dtype = self.address(array), _from_numpy(array.dtype)
         return View(address, array.shape, array.strides, dtype, self.device(array))
 
     def check_out(self, label: str, target: Any, output: Output, array: Any) -> None:
-        self._check_out_layout(label, target, target.strides, output, array)
+        self._check_out_layout(label, target, output, array)
         if target.shape != output.shape:
             raise ShapeError(f"{label} must have shape {output.shape}, got {target.shape}")
 

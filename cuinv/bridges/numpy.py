@@ -37,8 +37,12 @@ class NumpyBridge(NdarrayBridge):
     def empty(self, output: Output, like: NDArray[Any]) -> NDArray[Any]:
         return np.empty(output.shape, dtypes.to_numpy(output.dtype))
 
+    def allocate(self, size: int, device: Device) -> tuple[int, object]:
+        memory = np.empty(size, np.uint8)
+        return self.address(memory), memory
+
     def context(self, device: Device, check: bool) -> Context:
-        return Context(0, None, check)
+        return Context(0, None, check, self.allocate)
 
     def to_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
         return array

@@ -50,7 +50,7 @@ def worst_residual(a: NDArray[Any], x: NDArray[Any]) -> float:
 
 
 def _runs_on_gpu(matrices: NDArray[Any]) -> bool:
-    if selection.missing("cuda"):
+    if selection.why_missing("cuda", "kernel"):
         return False
     try:
         first = matrices[(0,) * (matrices.ndim - 2)]

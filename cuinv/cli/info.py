@@ -5,16 +5,12 @@ from collections.abc import Iterator
 from importlib import metadata
 
 import cuinv
+from cuinv import dtypes
 from cuinv.backends import routes, selection
-from cuinv.backends.cuda import cache, tiling
+from cuinv.backends.cuda import cache
 from cuinv.errors import BackendError
 
 _PACKAGES = ("numpy", "scipy", "ml_dtypes", "torch", "cupy", "jax")
-_SIZES = {
-    ("cpu", "kernel"): f"n <= {routes.CPU_KERNEL_LIMIT}",
-    ("cpu", "lapack"): "every n",
-    ("cuda", "kernel"): f"n <= {tiling.LARGEST_N}",
-}
 
 Rows = Iterator[tuple[str, str]]
 
@@ -37,36 +33,42 @@ def _versions() -> Rows:
 
 
 def _cpu() -> Rows:
-    has_kernels = "kernel" not in selection.missing("cpu")
+    has_kernels = selection.state("cpu", "kernel").available
     in_use = selection.load("cpu", "kernel").instruction_set if has_kernels else "none"
     yield "instruction set", in_use
     yield "threads", str(cuinv.get_num_threads())
 
 
 def _gpus() -> Rows:
-    if selection.missing("cuda"):
+    if selection.why_missing("cuda", "kernel"):
         yield "devices", "none in use"
         return
-    from cupy.cuda import nvrtc, runtime
+    from cupy.cuda import runtime
 
-    from cuinv.backends.cuda import loader
+    from cuinv.backends.cuda import devices
 
     for ordinal in range(runtime.getDeviceCount()):
         name = runtime.getDeviceProperties(ordinal)["name"].decode()
         try:
-            target = loader.architecture(ordinal)
+            target = devices.architecture(ordinal)
         except BackendError as error:
             target = f"unusable: {error}"
         yield f"cuda:{ordinal}", f"{name}, {target}"
     driver = runtime.driverGetVersion()
     yield "driver", f"CUDA {driver // 1000}.{driver % 1000 // 10}"
-    yield "NVRTC", "{}.{}".format(*nvrtc.getVersion())
     yield "kernel cache", str(cache.folder())
 
 
 def _routes() -> Rows:
     for kind, names in routes.BACKENDS.items():
         for name in names:
-            why_not = selection.missing(kind).get(name)
-            state = f"unavailable: {why_not}" if why_not else f"available, {_SIZES[kind, name]}"
-            yield f"{kind} {name}", state
+            available, detail = selection.state(kind, name)
+            state = f"available, {_sizes(kind, name)}" if available else "unavailable"
+            yield f"{kind} {name}", f"{state}: {detail}"
+
+
+def _sizes(kind: str, name: str) -> str:
+    usual, widest = (routes.largest_n(kind, name, d) for d in (dtypes.float32, dtypes.complex128))
+    if usual is None:
+        return "every n"
+    return f"n <= {usual}" + (f" ({widest} for complex128)" if widest != usual else "")

@@ -2,8 +2,9 @@
 
 from cuinv import primitives
 from cuinv.backends import selection
-from cuinv.backends.routes import Route
+from cuinv.backends.routes import Route, Work
 from cuinv.linalg import arguments
+from cuinv.views import distinct_count
 
 
 def explain(A: object, op: str = "inv") -> Route:
@@ -24,5 +25,6 @@ def explain(A: object, op: str = "inv") -> Route:
         known = ", ".join(map(repr, primitives.BY_NAME))
         raise ValueError(f"cuinv.explain: op must be one of {known}, got {op!r}")
     bridge, array = arguments.square_matrices("cuinv.explain: A", A)
-    device, dtype, n = bridge.device(array), bridge.dtype(array), array.shape[-1]
-    return selection.route("explain", device, dtype, n, selection.forced.value)
+    batch = distinct_count(array.shape, bridge.strides(array))
+    work = Work(bridge.device(array), bridge.dtype(array), array.shape[-1], batch)
+    return selection.route("explain", work, selection.forced.value)

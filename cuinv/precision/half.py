@@ -1,18 +1,17 @@
 """The dtype of a result whose operand is half precision. The arithmetic is single either way."""
 
-from contextlib import _GeneratorContextManager
 from typing import Any, Literal, get_args
 
 from cuinv.bridges.base import Bridge
 from cuinv.errors import DTypeError
-from cuinv.settings import ThreadSetting
+from cuinv.settings import Override, ThreadSetting
 
 HalfPolicy = Literal["auto", "float32", "error"]
 
 _policy = ThreadSetting[HalfPolicy]("auto")
 
 
-def policy(*, half: HalfPolicy) -> _GeneratorContextManager[None]:
+def policy(*, half: HalfPolicy) -> Override[HalfPolicy]:
     """Choose the result for half-precision input, in this thread: a context manager and decorator.
 
     Args:
@@ -29,7 +28,7 @@ def policy(*, half: HalfPolicy) -> _GeneratorContextManager[None]:
         raise ValueError(
             f"cuinv.precision.policy: half must be 'auto', 'float32' or 'error', got {half!r}"
         )
-    return _policy.override(half)
+    return Override(_policy, half)
 
 
 def widens(label: str, bridge: Bridge, array: Any) -> bool:

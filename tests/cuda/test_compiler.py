@@ -35,10 +35,12 @@ def instance(dtype, n):
         (dtypes.complex128, 3, "ThreadPerMatrix"),
         (dtypes.float16, 17, "SubwarpPerMatrix"),
         (dtypes.complex128, 32, "SubwarpPerMatrix"),
+        (dtypes.bfloat16, 33, "BlockPerMatrix"),
+        (dtypes.float64, 128, "BlockPerMatrix"),
     ],
 )
 def test_each_design_compiles_to_a_whole_cubin(compiler, architecture, dtype, n, design):
-    symbol, image = compiler.compile_kernel("inverse.cu", instance(dtype, n), architecture)
+    symbol, image = compiler.compile_kernel(*instance(dtype, n), architecture)
     assert design in symbol
     assert image.startswith(b"\x7fELF")
     assert symbol.encode() in image
@@ -50,16 +52,16 @@ def test_the_cubin_is_not_cut_short(python):
         from cuinv import dtypes
         from cuinv.backends.cuda import compiler, kernels
         name = kernels.instance(dtypes.float32, dtypes.float32, 1)
-        print(compiler.compile_kernel("inverse.cu", name, "sm_90").image.hex())
+        print(compiler.compile_kernel(*name, "sm_90").image.hex())
     """
     image = bytes.fromhex(python(script))
     segments, sections, _, _, *tables = struct.unpack_from("<QQIHHHHH", image, 32)
     assert len(image) >= max(segments + tables[0] * tables[1], sections + tables[2] * tables[3])
 
 
-@pytest.mark.parametrize(("dtype", "n"), [(dtypes.float32, 3), (dtypes.complex64, 9)])
+@pytest.mark.parametrize(("dtype", "n"), [(dtypes.float32, 3), (dtypes.complex64, 9), (dtypes.float32, 33)])
 def test_nothing_is_flushed_to_zero_or_approximate(compiler, dtype, n):
-    ptx = compiler.compile_kernel("inverse.cu", instance(dtype, n), "compute_90").image.decode()
+    ptx = compiler.compile_kernel(*instance(dtype, n), "compute_90").image.decode()
     assert "fma.rn.f32" in ptx
     # CUDA 12's scalbn makes its power of two with ex2, which is exact for integers.
     assert set(re.findall(r"\S*\.(?:ftz|approx)\S*", ptx)) <= {"ex2.approx.ftz.f32"}
@@ -79,11 +81,11 @@ def test_targets(compiler):
 
 @pytest.mark.simulator
 def test_a_gpu_newer_than_the_compiler_runs_ptx(cuda, cold_process):
-    from cuinv.backends.cuda import loader
+    from cuinv.backends.cuda import devices
 
     a = well_conditioned((5,), 2)
     with gpusim.configured(capability=(99, 0)):
-        assert loader.architecture(0).startswith("compute_")
+        assert devices.architecture(0).startswith("compute_")
         assert_inverse(cuda.inv(a), a)
 
 
@@ -100,7 +102,7 @@ class TestCache:
 
     @pytest.fixture
     def build(self, compiler):
-        return lambda n=1, to="sm_90": compiler.build("inverse.cu", instance(dtypes.float32, n), to)
+        return lambda n=1, to="sm_90": compiler.build(*instance(dtypes.float32, n), to)
 
     def test_a_second_build_is_read_from_disk(self, build, compiles, tmp_path):
         assert build() == build()

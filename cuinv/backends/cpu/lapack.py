@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy.linalg import get_lapack_funcs
 
@@ -14,6 +15,10 @@ from cuinv.views import Context, Dense, View, as_numpy
 
 _CHUNK_BYTES = 1 << 20
 _OUT_OF_RANGE = -1
+
+
+def start() -> str:
+    return f"SciPy {scipy.__version__}"
 
 
 def inv(a: View, result: Dense, info: Dense, context: Context) -> bool:

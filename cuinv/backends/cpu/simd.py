@@ -13,6 +13,10 @@ instruction_set = instruction_sets()[0]
 _WORK_PER_THREAD = 10_000_000
 
 
+def start() -> str:
+    return f"{instruction_set} instructions"
+
+
 def inv(a: View, result: Dense, info: Dense, context: Context) -> bool:
     a = a.merge_batch_axes()
     failures = inverse(

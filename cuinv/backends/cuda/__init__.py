@@ -1,1 +1,1 @@
-"""NVIDIA GPUs: own kernels, compiled by NVRTC on first use and launched through CuPy."""
+"""NVIDIA GPUs: own kernels, compiled by NVRTC on first use, and the vendors' libraries."""

@@ -2,32 +2,36 @@
 
 import tempfile
 import threading
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
-from cupy.cuda import runtime
 
-from cuinv.backends.cuda import compiler
+from cuinv.backends.cuda import compiler, devices
 
 _lock = threading.Lock()  # of threads that start cold together, all but one find the cache filled
 
 
-def function(file: str, kernel: str) -> Any:
-    """The kernel, loaded on the current device."""
+class _Stream(NamedTuple):
+    ptr: int  # all that a launch asks of a stream
+
+
+class Kernel(NamedTuple):
+    function: Any
+
+    def launch(self, blocks: int, threads: int, stream: int, *arguments: object) -> None:
+        """Every Python int among the arguments is passed as 64 bits."""
+        self.function((blocks,), (threads,), arguments, stream=_Stream(stream))
+
+
+@cache
+def load(file: str, instance: str, device: int) -> Kernel:
+    """`device` must be the current one."""
     with _lock:
-        return _load(compiler.build(file, kernel, architecture(runtime.getDevice())))
-
-
-def architecture(device: int) -> str:
-    """What to compile for."""
-    properties = runtime.getDeviceProperties(device)
-    return compiler.target(10 * properties["major"] + properties["minor"])
-
-
-def _load(binary: compiler.Binary) -> Any:
+        binary = compiler.build(file, instance, devices.architecture(device))
     # RawModule wants a path. A private one cannot be changed or cleaned away as it is being read.
     with tempfile.TemporaryDirectory(prefix="cuinv-") as scratch:
         path = Path(scratch, "kernel.cubin")
         path.write_bytes(binary.image)
-        return cupy.RawModule(path=str(path)).get_function(binary.symbol).kernel
+        return Kernel(cupy.RawModule(path=str(path)).get_function(binary.symbol).kernel)

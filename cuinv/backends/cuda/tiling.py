@@ -8,7 +8,6 @@ from typing import NamedTuple
 from cuinv.dtypes import DType
 
 WARP = 32
-LARGEST_N = 32
 
 # Above this the unrolled kernel's code and registers outgrow their use: 8 x 8 in float32.
 _THREAD_BYTES = 288
@@ -19,26 +18,70 @@ _LANE_BYTES = 576
 # An SM holds only 16 to 32 blocks, so warps with small tiles must share one to fill it.
 _BLOCK_BYTES = 16 << 10
 _MOST_WARPS = 4
+# Half of a lane's registers hold its part of a block's matrix; a step needs many of the rest.
+_BLOCK_LANE_BYTES = 512
+_LANE_REGISTERS = 256
+
+
+class Resources(NamedTuple):
+    """What a block needs at most, or what a device can give it."""
+
+    registers: int
+    shared_bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.registers} registers and {self.shared_bytes} bytes of shared memory"
+
+    def covers(self, needed: "Resources") -> bool:
+        return self.registers >= needed.registers and self.shared_bytes >= needed.shared_bytes
 
 
 class Tiling(NamedTuple):
-    design: str  # the template in cuda_src
+    kernel: str  # the template in cuda_src, and the name of its file
+    design: str  # its arguments after the two dtypes
     warps: int
     matrices_per_block: int
+    summary: str
+    shared_bytes: int  # at most
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.warps * WARP * _LANE_REGISTERS, self.shared_bytes)
 
 
-def lanes_per_matrix(dtype: DType, n: int) -> int:
-    row_bytes = n * dtype.working.itemsize
-    if n * row_bytes <= _THREAD_BYTES:
-        return 1
-    rows = min(_MOST_ROWS, _LANE_BYTES // row_bytes)
-    return next(lanes for lanes in (2, 4, 8, 16, 32) if lanes * rows >= n)
+def largest_n(dtype: DType) -> int:
+    """A complex128 matrix of 128 x 128 would take every register of an SM."""
+    return 64 if dtype.working.itemsize == 16 else 128
 
 
 def choose(dtype: DType, n: int) -> Tiling:
-    lanes = lanes_per_matrix(dtype, n)
-    design = f"ThreadPerMatrix<{n}>" if lanes == 1 else f"SubwarpPerMatrix<{n}, {lanes}>"
+    size = dtype.working.itemsize
+    return _within_warps(size, n) if n <= WARP else _across_a_block(size, n)
+
+
+def _within_warps(size: int, n: int) -> Tiling:
+    if n * n * size <= _THREAD_BYTES:
+        lanes, design, summary = 1, f"ThreadPerMatrix<{n}>", "a thread"
+    else:
+        rows = min(_MOST_ROWS, _LANE_BYTES // (n * size))
+        lanes = next(lanes for lanes in (2, 4, 8, 16, 32) if lanes * rows >= n)
+        design, summary = f"SubwarpPerMatrix<{n}, {lanes}>", f"{lanes} lanes"
     per_warp = WARP // lanes
-    tile_bytes = per_warp * n * n * dtype.working.itemsize
+    tile_bytes = per_warp * n * n * size
     warps = max(1, min(_MOST_WARPS, _BLOCK_BYTES // tile_bytes))
-    return Tiling(design, warps, warps * per_warp)
+    shared_bytes = warps * (tile_bytes * 5 // 4 + 1024)  # with padding, and the record of the steps
+    return Tiling("inverse", f"{design}, {warps}", warps, warps * per_warp, summary, shared_bytes)
+
+
+def _across_a_block(size: int, n: int) -> Tiling:
+    row_lanes = 8 if n <= 64 and size < 16 else 16
+    columns = _BLOCK_LANE_BYTES // (ceil_div(n, row_lanes) * size)
+    warps = ceil_div(n, WARP // row_lanes * columns)
+    summary = f"a block of {warps * WARP} threads"
+    shared_bytes = (row_lanes + 6) * (n + WARP) * size + 2048  # a strip, and the record
+    design = f"BlockPerMatrix<{n}, {row_lanes}, {warps}>"
+    return Tiling("inverse_block", design, warps, 1, summary, shared_bytes)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)

@@ -13,7 +13,7 @@ from cuinv.bridges.base import Bridge
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError, DTypeError, LinAlgError
 from cuinv.primitives import Output
-from cuinv.views import Context, Device, View
+from cuinv.views import Context, Device, Shape, View
 
 _TO_TORCH: dict[str, torch.dtype] = {name: getattr(torch, name) for name in dtypes.BY_NAME}
 _FLOATING = {_TO_TORCH[name]: dtype for name, dtype in dtypes.FLOATING.items()}
@@ -56,16 +56,24 @@ class TensorMemory(Bridge):
     def address(self, array: Tensor) -> int:
         return array.data_ptr()
 
+    def strides(self, array: Tensor) -> Shape:
+        return array.stride()
+
     def describe(self, array: Tensor) -> View:
         return dlpack.read(to_dlpack(array))
 
     def empty(self, output: Output, like: Tensor) -> Tensor:
         return like.new_empty(output.shape, dtype=_TO_TORCH[output.dtype.name])
 
+    def allocate(self, size: int, device: Device) -> tuple[int, object]:
+        memory = torch.empty(size, dtype=torch.uint8, device=str(device))
+        return memory.data_ptr(), memory
+
     def context(self, device: Device, check: bool) -> Context:
         if device.kind == "cuda":
-            return Context(torch.cuda.current_stream(device.ordinal).cuda_stream, None, check)
-        return Context(0, torch.get_num_threads(), check)
+            stream = torch.cuda.current_stream(device.ordinal).cuda_stream
+            return Context(stream, None, check, self.allocate)
+        return Context(0, torch.get_num_threads(), check, self.allocate)
 
     def to_numpy(self, array: Tensor) -> NDArray[Any]:
         return array.numpy(force=True)
@@ -75,7 +83,7 @@ class TensorMemory(Bridge):
 
     def check_out(self, label: str, target: Tensor, output: Output, array: Tensor) -> None:
         _check_dense(label, target)
-        self._check_out_layout(label, target, target.stride(), output, array)
+        self._check_out_layout(label, target, output, array)
         if torch.is_grad_enabled() and (array.requires_grad or target.requires_grad):
             culprit = "the input" if array.requires_grad else "it"
             raise RuntimeError(f"{label} does not support autograd, but {culprit} requires grad")

@@ -123,7 +123,7 @@ INLINE bool invert_by_picks(const typename Z::Real* in, typename Z::Real* out, S
       const Mask is_pivot = tags[i] == chosen;
       const Z m = select(is_pivot, Z{}, pivot.multiplier(row[k]));
       UNROLL
-      for (int j = 0; j < N; j++) row[j].add_product(m, pivot_row[j]);
+      for (int j = 0; j < N; j++) row[j] = row[j] + m * pivot_row[j];  // no FMA, as above
       row[k] = select(is_pivot, Z::one(), m);
       scales[i] = select(is_pivot, pivot.reciprocal, scales[i]);
       tags[i] &= ~is_pivot;

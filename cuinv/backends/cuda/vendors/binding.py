@@ -1,0 +1,76 @@
+"""Loads a library, binds its table of prototypes, and turns its statuses into exceptions."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cupy.cuda import runtime
+
+from cuda import pathfinder
+from cuinv.errors import BackendError
+
+# Each symbol's result type and argument types. A result is always a status.
+Prototypes = Mapping[str, tuple[Any, Sequence[Any]]]
+
+# How routines name the dtypes.
+LETTERS = {"float32": "S", "float64": "D", "complex64": "C", "complex128": "Z"}
+
+
+def expand(table: Prototypes, letters: str = "SDCZ") -> Prototypes:
+    """Gives each symbol with a ? an entry for every dtype."""
+    return {name.replace("?", letter): entry for name, entry in table.items() for letter in letters}
+
+
+class Library:
+    def __init__(
+        self, name: str, dll: ctypes.CDLL, prototypes: Prototypes, statuses: Mapping[int, str]
+    ) -> None:
+        self.name, self.path = name, dll._name
+        self._statuses = statuses
+        self._functions = {}
+        for symbol, (result, arguments) in prototypes.items():
+            try:
+                self._functions[symbol] = ctypes.CFUNCTYPE(result, *arguments)((symbol, dll))
+            except AttributeError:
+                raise BackendError(f"{self.path} has no {symbol}") from None
+
+    def call(self, symbol: str, *arguments: object) -> None:
+        if status := self._functions[symbol](*arguments):
+            meaning = f" ({self._statuses[status]})" if status in self._statuses else ""
+            raise BackendError(f"cuinv: {self.name}'s {symbol} returned {status}{meaning}")
+
+    def create(self, symbol: str) -> int:
+        """Calls a function whose one argument receives a new handle."""
+        handle = ctypes.c_void_p()
+        self.call(symbol, ctypes.byref(handle))
+        return handle.value or 0
+
+    def version(self, symbol: str) -> tuple[int, ...]:
+        """From one of NVIDIA's GetProperty functions."""
+        parts = [ctypes.c_int() for _ in range(3)]
+        for which, part in enumerate(parts):
+            self.call(symbol, which, ctypes.byref(part))
+        return tuple(part.value for part in parts)
+
+    def describe(self, version: tuple[int, ...]) -> str:
+        return f"{self.name} {'.'.join(map(str, version))} at {self.path}"
+
+
+def open_nvidia(name: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
+    except (OSError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise BackendError(
+            f"it cannot be loaded; install cuinv's cuda12 or cuda13 extra ({cause})"
+        ) from None
+
+
+def require_driver(library: Library, cuda_major: int) -> None:
+    """cuda-pathfinder takes a library of any CUDA release, even one too new to start."""
+    driver = runtime.driverGetVersion() // 1000
+    if cuda_major > driver:
+        raise BackendError(
+            f"{library.path} is for CUDA {cuda_major}, and the driver only for CUDA {driver}; "
+            f"update the driver, or install cuinv's cuda{driver} extra instead"
+        )

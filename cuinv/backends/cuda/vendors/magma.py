@@ -1,0 +1,168 @@
+"""MAGMA, which is optional: batched LU, and the inverse from it. Both wait for the device."""
+
+import contextlib
+import ctypes
+import os
+import sys
+from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_void_p
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cupy.cuda import runtime
+
+from cuinv.backends.cuda import jobs
+from cuinv.backends.cuda.jobs import Job
+from cuinv.backends.cuda.vendors import binding, staging
+from cuinv.backends.cuda.vendors.binding import LETTERS, Library, Prototypes
+from cuinv.backends.cuda.vendors.handles import Handles
+from cuinv.backends.cuda.vendors.staging import Chunk
+from cuinv.errors import BackendError
+
+STATUSES = {-113: "MAGMA_ERR_DEVICE_ALLOC", -116: "MAGMA_ERR_UNKNOWN"}
+
+_CALLER = b"cuinv", b"magma.py", 0  # the function, file and line for its messages
+_LEGACY_STREAM = 1
+
+
+def prototypes(integer: Any) -> Prototypes:
+    """The table for a build whose magma_int_t is `integer`."""
+    queue = stream = handle = array = c_void_p
+    matrices, caller = (array, integer), (c_char_p, c_char_p, c_int)
+    table: Prototypes = {
+        "magma_init": (integer, ()),
+        "magma_version": (None, (POINTER(integer),) * 3),
+        "magma_queue_create_from_cuda_internal": (
+            None,
+            (integer, stream, handle, handle, POINTER(queue), *caller),
+        ),
+        "magma_queue_destroy_internal": (None, (queue, *caller)),
+        "magma_?getrf_batched": (
+            integer,
+            (integer, integer, *matrices, array, array, integer, queue),
+        ),
+        "magma_?getri_outofplace_batched": (
+            integer,
+            (integer, *matrices, array, *matrices, array, integer, queue),
+        ),
+    }
+    return binding.expand(table, "sdcz")
+
+
+@cache
+def library() -> Library:
+    dll = _open()
+    _, integer = _probe(dll)
+    return Library("MAGMA", dll, prototypes(integer), STATUSES)
+
+
+def start() -> str:
+    library().call("magma_init")  # after a failure a second call reports success, so never retry
+    version, integer = _probe(ctypes.CDLL(library().path))
+    return f"{library().describe(version)}, with {8 * ctypes.sizeof(integer)}-bit integers"
+
+
+def _open() -> ctypes.CDLL:
+    path = _find()
+    try:
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(path)
+        if Path(path).is_file():  # it may need libraries that only cuda-pathfinder can find
+            for name in "cudart", "cublas", "cusparse":
+                with contextlib.suppress(BackendError):
+                    binding.open_nvidia(name)
+        return ctypes.CDLL(path)
+    except OSError as error:
+        raise BackendError(
+            "it cannot be loaded; run `conda install -c conda-forge libmagma`, or set "
+            f"CUINV_MAGMA_LIBRARY to the library's path ({error})"
+        ) from None
+
+
+def _find() -> str:
+    if chosen := os.environ.get("CUINV_MAGMA_LIBRARY"):
+        return str(Path(chosen).expanduser())
+    relative = Path("Library/bin/magma.dll" if os.name == "nt" else "lib/libmagma.so")
+    # The interpreter's own environment comes first, since it need not be the activated one.
+    for prefix in sys.prefix, os.environ.get("CONDA_PREFIX"):
+        if prefix and (prefix / relative).is_file():
+            return str(prefix / relative)
+    return relative.name
+
+
+def _probe(dll: ctypes.CDLL) -> tuple[tuple[int, ...], Any]:
+    """The version, and the type of magma_int_t: a 32-bit build fills only half of each slot."""
+    if not hasattr(dll, "magma_version"):
+        raise BackendError(f"{dll._name} is not MAGMA: it has no magma_version")
+    slots = [c_int64(-1) for _ in range(3)]
+    dll.magma_version(*map(byref, slots))
+    version = tuple(c_int32(slot.value).value for slot in slots)
+    return version, c_int32 if slots[0].value < 0 else c_int64
+
+
+def _create_queue(stream: int) -> int:
+    queue = c_void_p()
+    arguments = runtime.getDevice(), stream, None, None, byref(queue), *_CALLER
+    library().call("magma_queue_create_from_cuda_internal", *arguments)
+    if not queue.value:
+        raise BackendError("cuinv: MAGMA could not create a queue")
+    return queue.value
+
+
+_queues = Handles(
+    create=_create_queue,
+    destroy=lambda queue: library().call("magma_queue_destroy_internal", queue, *_CALLER),
+    per_stream=True,
+)
+_proven_devices: set[int] = set()
+
+
+def _invert(job: Job) -> None:
+    stream = job.context.stream
+    jobs.refuse_capture(stream, "MAGMA", 'Warm up and capture under cuinv.backend("cublas")')
+    queue = _queues.get(stream)
+    if job.a.device.ordinal not in _proven_devices:
+        _prove(queue, job)
+        _proven_devices.add(job.a.device.ordinal)
+    staging.invert(job, partial(_invert_chunk, queue))
+
+
+def _invert_chunk(queue: int, chunk: Chunk) -> None:
+    n, prefix, call = chunk.n, f"magma_{LETTERS[chunk.dtype.name].lower()}", library().call
+    lu, x, pivots = chunk.pointers(
+        (chunk.factors, chunk.matrix_bytes),
+        (chunk.inverses, chunk.matrix_bytes),
+        (chunk.pivots, chunk.pivot_bytes),
+    )
+    rest = chunk.info, chunk.count, queue
+    # getrf clears info on the legacy stream, whatever the queue. The caller's allocator lends that
+    # memory in the order of our stream alone, so the write must come neither early nor late.
+    runtime.streamSynchronize(chunk.stream)
+    try:
+        call(f"{prefix}getrf_batched", n, n, lu, n, pivots, *rest)
+    finally:
+        runtime.streamSynchronize(_LEGACY_STREAM)
+    call(f"{prefix}getri_outofplace_batched", n, lu, n, pivots, x, n, *rest)
+
+
+def _prove(queue: int, job: Job) -> None:
+    """Inverts [[2]], because a build with no code for this GPU does nothing and reports success."""
+    words = np.zeros(7, np.int64)
+    start, _memory = job.context.allocate(words.nbytes, job.a.device)
+    lu, pivots, x, info = (start + i * words.itemsize for i in range(4))
+    words[:3] = start + words.itemsize * np.arange(4, 7)  # pointers to the last three
+    words.view(np.float64)[4], words[5] = 2, 1
+    stream, host = job.context.stream, words.ctypes.data
+    runtime.memcpyAsync(start, host, words.nbytes, runtime.memcpyHostToDevice, stream)
+    library().call("magma_dgetri_outofplace_batched", 1, lu, 1, pivots, x, 1, info, 1, queue)
+    runtime.memcpyAsync(host, start, words.nbytes, runtime.memcpyDeviceToHost, stream)
+    runtime.streamSynchronize(stream)
+    if words.view(np.float64)[6] != 0.5:
+        raise BackendError(
+            f"cuinv: {library().path} computes nothing on {job.a.device}, so it was probably built "
+            'for another GPU. Replace it, or use cuinv.backend("cublas").'
+        )
+
+
+inv = partial(jobs.run, _invert)
