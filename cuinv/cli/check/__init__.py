@@ -1,0 +1,86 @@
+"""python -m cuinv check: proves every available route on this machine's own devices."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+import cuinv
+from cuinv.backends import routes, selection
+from cuinv.cli import info
+from cuinv.cli.check import streams, tensors, values
+from cuinv.cli.check.subject import Check, Mismatch, NotApplicable, Subject
+from cuinv.views import CPU, Device
+
+# Captures come last, since a broken one can spoil all that follows.
+CHECKS = values.CHECKS | tensors.CHECKS | streams.CHECKS
+
+
+class Outcome(NamedTuple):
+    cell: str
+    failure: str | None = None
+
+
+def report(quick: bool) -> bool:
+    """Prints the report, and returns whether everything passed."""
+    info.report()
+    subjects = list(_subjects(quick))
+    outcomes = {}
+    pairs = [(name, subject) for name in CHECKS for subject in subjects]
+    with tqdm(pairs, leave=False, file=sys.stderr, disable=None) as progress:
+        for name, subject in progress:
+            progress.set_description(f"{subject}: {name}")  # which also shows where a crash came
+            outcomes[name, subject] = _run(CHECKS[name], subject)
+
+    for device in dict.fromkeys(subject.device for subject in subjects):
+        columns = [subject for subject in subjects if subject.device == device]
+        print()
+        _row(f"Checks on {device}", [subject.route for subject in columns])
+        for name in CHECKS:
+            cells = [outcomes[name, subject].cell for subject in columns]
+            if set(cells) != {"-"}:
+                _row(f"  {name}", cells)
+    print("\nA number after ok is the worst error, as a fraction of that allowed; - was not run.")
+
+    failures = {pair: outcome.failure for pair, outcome in outcomes.items() if outcome.failure}
+    for (name, subject), failure in failures.items():
+        print(f"FAILED {subject}, {name}: {failure}")
+    ran = sum(outcome.cell != "-" for outcome in outcomes.values())
+    print(f"{len(failures)} of {ran} checks failed." if failures else f"All {ran} checks passed.")
+    return not failures
+
+
+def _subjects(quick: bool) -> Iterator[Subject]:
+    for device, is_twin in _devices():
+        for route in routes.BACKENDS[device.kind]:
+            if selection.state(device.kind, route).available:
+                yield Subject(device, route, quick or is_twin)
+
+
+def _devices() -> Iterator[tuple[Device, bool]]:
+    """Each device, and whether an earlier one is of the same model."""
+    yield CPU, False
+    if selection.state("cuda", "kernel").available:
+        from cupy.cuda import runtime
+
+        models = [runtime.getDeviceProperties(i)["name"] for i in range(runtime.getDeviceCount())]
+        for ordinal, model in enumerate(models):
+            yield Device("cuda", ordinal), model in models[:ordinal]
+
+
+def _run(check: Check, subject: Subject) -> Outcome:
+    try:
+        with cuinv.backend(subject.route), subject.made_current():
+            result = check(subject)
+    except NotApplicable:
+        return Outcome("-")
+    except Exception as error:  # whatever went wrong is a finding
+        text = "".join(traceback.format_exception_only(error)).strip()
+        return Outcome("FAILED", str(error) if isinstance(error, Mismatch) else text)
+    return Outcome(result if isinstance(result, str) else f"ok {result:.2f}")
+
+
+def _row(name: str, cells: list[str]) -> None:
+    print(f"{name:<30}{''.join(f'{cell:<13}' for cell in cells)}".rstrip())

@@ -1,0 +1,64 @@
+"""Checks of torch's derivatives and transforms, and of the time that a call costs the host."""
+
+import time
+import warnings
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+import cuinv
+from cuinv.cli.check.reference import Array, gaussian, verify, well_conditioned
+from cuinv.cli.check.subject import Check, NotApplicable, Subject, expect
+
+
+def import_torch(subject: Subject) -> Any:
+    if not find_spec("torch"):
+        raise NotApplicable
+    import torch
+
+    if subject.on_gpu and not torch.cuda.is_available():
+        raise NotApplicable
+    return torch
+
+
+def verify_derivative(name: str, found: Any, x: Array, change: Array) -> None:
+    """`found` must be -x change x."""
+    expected = -x @ change @ x
+    error = abs(found.numpy(force=True) - expected).max() / abs(expected).max()
+    expect(error < 1e-13, f"the {name} has a relative error of {error:.2g}")
+
+
+def derivatives(subject: Subject) -> float:
+    torch = import_torch(subject)
+    a, change = well_conditioned(5, 4, "complex128"), gaussian(5, 4, "complex128")
+    given, direction = (torch.from_numpy(m).to(str(subject.device)) for m in (a, change))
+    exact = np.linalg.inv(a)
+    functions = {"eager": cuinv.inv, "vmap": torch.vmap(cuinv.inv)}
+    worst = 0.0
+    with warnings.catch_warnings(action="ignore"):  # torch's, about its own internals
+        if not subject.quick:
+            functions["compiled"] = torch.compile(cuinv.inv, backend="aot_eager", fullgraph=True)
+        for name, function in functions.items():
+            leaf = given.clone().requires_grad_()
+            x = function(leaf)
+            x.backward(direction)
+            worst = max(worst, verify(a, x.numpy(force=True)))
+            verify_derivative(f"{name} gradient", leaf.grad, exact.conj().mT, change)
+        _, tangent = torch.func.jvp(cuinv.inv, (given,), (direction,))
+    verify_derivative("tangent", tangent, exact, change)
+    return worst
+
+
+def call_time(subject: Subject) -> str:
+    """Not a check, but worth having in a report: the least time of a call for one 3 x 3."""
+    a, best = subject.put(well_conditioned(1, 3, "float32")), float("inf")
+    for _ in range(30):
+        start = time.perf_counter()
+        x, _ = cuinv.inv_ex(a)
+        best = min(best, time.perf_counter() - start)
+    verify(subject.get(a), subject.get(x))
+    return f"{best * 1e6:.0f} us"
+
+
+CHECKS: dict[str, Check] = {"torch derivatives": derivatives, "host time of a call": call_time}

@@ -1,0 +1,117 @@
+"""python -m cuinv check passes on what is right, and fails on what is not."""
+
+import re
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import gpusim
+from cuinv.backends.cpu import simd
+from cuinv.cli import check, main
+from cuinv.cli.check import reference
+from cuinv.cli.check.subject import Subject
+from cuinv.views import CPU, Device, as_numpy
+from support.matrices import FULL
+
+
+def test_it_passes_on_the_cpu(python):
+    script = """
+        import runpy, sys
+        sys.modules["cupy"], sys.argv = None, ["cuinv", "check"]
+        runpy.run_module("cuinv", run_name="__main__")
+    """
+    text = python(script)
+    assert re.search(r"Checks on cpu +kernel +lapack", text)
+    assert re.search(r"long batches +ok [\d.]+ +ok", text)
+    assert re.search(r"All \d+ checks passed", text)
+
+
+@pytest.mark.gpu_torch
+def test_it_passes_on_the_gpu(capsys):
+    assert main(["check"] if FULL else ["check", "--quick"]) == 0
+    text = capsys.readouterr().out
+    assert re.search(r"Checks on cuda:0 +kernel +cusolver +cublas", text)
+    assert re.search(r"torch graph, cold and warm +ok [\d.]+ +ok, refuses +ok [\d.]+", text)
+
+
+@pytest.fixture
+def failures(monkeypatch, capsys):
+    """Runs the named checks on one route, and returns the names of those that failed."""
+
+    def run(device, route, *names):
+        monkeypatch.setattr(check, "_subjects", lambda quick: [Subject(device, route, quick)])
+        monkeypatch.setattr(check, "CHECKS", {name: check.CHECKS[name] for name in names})
+        status = main(["check", "--quick"])
+        failed = re.findall(rf"^FAILED {device} {route}, (.*?):", capsys.readouterr().out, re.M)
+        assert status == bool(failed)
+        return failed
+
+    return run
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("route", "file", "right", "wrong", "caught_by"),
+    [
+        ("kernel", "block_strip.cuh", "steps.pivot_row(j) : j", "j : j", "float64 sizes"),
+        ("kernel", "numbers.cuh", "return 1 / x;", "return 1.00001f / x;", "float32 sizes"),
+        ("kernel", "pivoting.cuh", "? k + 1 :", "? k :", "singular items"),
+        ("cublas", "staging.cu", "? status : OutOfRange", "? status : 0", "NaN and infinity"),
+    ],
+)
+def test_a_broken_cuda_kernel_fails_it(failures, monkeypatch, route, file, right, wrong, caught_by):
+    from cuinv.backends.cuda import compiler, kernels, loader
+
+    sources = compiler.sources()
+    assert right in sources[file]
+    monkeypatch.setattr(
+        compiler, "sources", lambda: sources | {file: sources[file].replace(right, wrong)}
+    )
+    monkeypatch.setattr(loader, "load", loader.load.__wrapped__)
+    monkeypatch.setattr(kernels, "_plan", kernels._plan.__wrapped__)
+    assert failures(Device("cuda"), route, caught_by) == [caught_by]
+
+
+@pytest.mark.gpu
+def test_flushing_to_zero_fails_it(failures, monkeypatch):
+    from cuinv.backends.cuda import compiler, kernels, loader
+
+    options = tuple(option.replace("ftz=false", "ftz=true") for option in compiler.OPTIONS)
+    monkeypatch.setattr(compiler, "OPTIONS", options)
+    monkeypatch.setattr(loader, "load", loader.load.__wrapped__)
+    monkeypatch.setattr(kernels, "_plan", kernels._plan.__wrapped__)
+    assert failures(Device("cuda"), "kernel", "float32 sizes", "extreme values") == [
+        "extreme values"
+    ]
+
+
+@pytest.mark.simulator
+@pytest.mark.gpu_torch
+@pytest.mark.parametrize("name", ["CuPy side stream", "torch side stream", "CuPy graph"])
+def test_the_wrong_stream_fails_it(failures, monkeypatch, name):
+    from cuinv.backends.cuda.loader import Kernel
+
+    launch = Kernel.launch
+    with gpusim.configured(deferred=True):
+        assert failures(Device("cuda"), "kernel", name) == []
+        monkeypatch.setattr(Kernel, "launch", lambda k, b, t, _, *rest: launch(k, b, t, 0, *rest))
+        assert failures(Device("cuda"), "kernel", name) == [name]
+
+
+def test_a_broken_cpu_kernel_fails_it(failures, monkeypatch):
+    def inv(a, result, info, context, inv=simd.inv):
+        failed = inv(a, result, info, context)
+        as_numpy(result.address, a.shape, result.dtype)[..., -1, :] *= 1 + 1e-13
+        return failed
+
+    monkeypatch.setattr(simd, "inv", inv)
+    assert failures(CPU, "kernel", "float32 sizes", "float64 sizes") == ["float64 sizes"]
+
+
+def test_the_reference_is_more_precise_than_float64():
+    a = reference.well_conditioned(1, 6, "float64")
+    exact = np.vectorize(Fraction, otypes=[object])
+    inverse, correction = reference._precise_inverse(a)
+    residual = (exact(inverse[0]) + exact(correction[0])) @ exact(a[0]) - np.eye(6, dtype=int)
+    assert abs(residual).max() < 1e-20
