@@ -41,12 +41,28 @@ def test_every_size_on_the_cpu(cpu_route, dtype):
         assert_inverse(cpu_route.inv(a), a)
 
 
-@pytest.mark.parametrize(("n", "dtype"), rotating(range(1, 33), DTYPES))
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    rotating(range(1, 65), DTYPES)
+    + rotating(range(65, 129, 1 if FULL else 3), [d for d in DTYPES if d != "complex128"]),
+)
 def test_every_size_on_the_gpu(cuda, n, dtype):
-    a = well_conditioned((37,), n, dtype)
+    a = well_conditioned((37 if n <= 32 else 3,), n, dtype)
     x = cuda.inv(a)
     assert_inverse(x, a)
     assert_same_bits(cuda.inv(a.mT.copy().mT), x)
+
+
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+@pytest.mark.parametrize("n", [33, 64, 65, 128, 129, 256, 700])
+def test_large_matrices_on_every_gpu_route(gpu_route, n, dtype):
+    a = well_conditioned((3,), n, dtype)
+    if gpu_route.backend == "kernel" and n > (64 if dtype == "complex128" else 128):
+        with pytest.raises(cuinv.BackendError, match=f"takes {dtype} up to n = .*, got {n}"):
+            gpu_route.inv(a)
+    else:
+        assert_inverse(gpu_route.inv(a), a)
+        assert_inverse(gpu_route.inv(a[1]), a[1])
 
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
@@ -62,9 +78,17 @@ def test_lapack_acceptance_on_the_cpu(cpu_route, n, dtype):
 
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
-@pytest.mark.parametrize("n", range(1, 33) if FULL else [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32])
+@pytest.mark.parametrize(
+    "n", range(1, 33) if FULL else [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 33]
+)
 def test_lapack_acceptance_on_the_gpu(cuda, n, dtype):
     assert_acceptable(cuda, n, dtype)
+
+
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+@pytest.mark.parametrize("n", [4, 33])
+def test_lapack_acceptance_on_the_vendors_routes(vendor, n, dtype):
+    assert_acceptable(vendor, n, dtype)
 
 
 def test_the_acceptance_test_rejects_a_slightly_wrong_inverse():
@@ -85,7 +109,7 @@ def test_batches_around_every_edge_give_the_same_bits(own_kernel, n, dtype):
 
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
-@pytest.mark.parametrize("n", [2, 4, 7, 17, 32])
+@pytest.mark.parametrize("n", [2, 4, 7, 17, 32, 33])
 def test_the_same_bits_alone_and_in_a_batch(own_kernel, n, dtype):
     a = gaussian((9, n, n), dtype)
     a[4], a[6, 0, 0] = 0, np.nan  # troubled neighbours change nothing

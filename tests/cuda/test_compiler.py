@@ -59,7 +59,9 @@ def test_the_cubin_is_not_cut_short(python):
     assert len(image) >= max(segments + tables[0] * tables[1], sections + tables[2] * tables[3])
 
 
-@pytest.mark.parametrize(("dtype", "n"), [(dtypes.float32, 3), (dtypes.complex64, 9), (dtypes.float32, 33)])
+@pytest.mark.parametrize(
+    ("dtype", "n"), [(dtypes.float32, 3), (dtypes.complex64, 9), (dtypes.float32, 33)]
+)
 def test_nothing_is_flushed_to_zero_or_approximate(compiler, dtype, n):
     ptx = compiler.compile_kernel(*instance(dtype, n), "compute_90").image.decode()
     assert "fma.rn.f32" in ptx

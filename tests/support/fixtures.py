@@ -1,5 +1,6 @@
 """Fixtures that run a test on every array library, or on every route."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,7 @@ import textwrap
 import pytest
 
 import cuinv
+from cuinv.backends import selection
 from cuinv.backends.cpu import simd
 from support import libraries
 
@@ -29,6 +31,7 @@ def library(request):
 
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+VENDORS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cublas", "cusolver", "magma")]
 
 
 class Route:
@@ -36,10 +39,12 @@ class Route:
 
     def __init__(self, name):
         self.name = name
-        self.library = libraries.CuPy() if name == "cuda" else libraries.NumPy()
+        self.on_gpu = name not in (*simd.instruction_sets(), "lapack")
+        self.backend = "kernel" if name in (*simd.instruction_sets(), "cuda") else name
+        self.library = libraries.CuPy() if self.on_gpu else libraries.NumPy()
 
     def inv_ex(self, a):
-        with cuinv.backend("lapack" if self.name == "lapack" else "kernel"):
+        with cuinv.backend(self.backend):
             return tuple(map(self.library.get, cuinv.inv_ex(self.library.put(a))))
 
     def inv(self, a):
@@ -53,15 +58,20 @@ def _route_fixture(*names):
     def fixture(request, monkeypatch):
         if request.param in simd.instruction_sets():
             monkeypatch.setattr(simd, "instruction_set", request.param)
+        optional = request.param == "magma" and "CUINV_MAGMA_LIBRARY" not in os.environ
+        if optional and (why := selection.why_missing("cuda", "magma")):
+            pytest.skip(f"MAGMA is optional, and {why}")
         return Route(request.param)
 
     return fixture
 
 
-route = _route_fixture(*simd.instruction_sets(), "lapack", CUDA)
+route = _route_fixture(*simd.instruction_sets(), "lapack", CUDA, *VENDORS)
 own_kernel = _route_fixture(*simd.instruction_sets(), CUDA)
 cpu_route = _route_fixture(*simd.instruction_sets(), "lapack")
 cuda = _route_fixture(CUDA)
+vendor = _route_fixture(*VENDORS)
+gpu_route = _route_fixture(CUDA, *VENDORS)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu_torch)])

@@ -1,0 +1,280 @@
+"""What the vendors' routes need beyond the rules that all routes share."""
+
+import gc
+import os
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import cuinv
+import gpusim
+from cuinv import dtypes
+from cuinv.views import Context, Dense, Device, View, dense_strides
+from gpusim import vendors
+from support.matrices import (
+    SINGLE_AND_DOUBLE,
+    assert_all_nan,
+    assert_inverse,
+    assert_same_bits,
+    well_conditioned,
+)
+
+pytestmark = pytest.mark.gpu
+
+A = well_conditioned((4,), 40)
+HANDLES = {"cublas": "cublas", "cusolver": "cusolver", "magma": "magma queue"}
+FACTOR = {
+    "cublas": "cublasSgetrfBatched",
+    "cusolver": "cusolverDnSgetrf",
+    "magma": "magma_sgetrf_batched",
+}
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def staging():
+    from cuinv.backends.cuda.vendors import staging
+
+    return staging
+
+
+def calls(symbol):
+    return [call for call in vendors.calls if call["symbol"] == symbol]
+
+
+def in_a_thread(function):
+    """Its result, once the thread and its handles are gone."""
+    results = []
+    thread = threading.Thread(target=lambda: results.append(function()))
+    thread.start()
+    thread.join()
+    return results.pop()
+
+
+class TestChunks:
+    @pytest.mark.parametrize("dtype", ["float32", "float16"])
+    def test_they_change_nothing(self, vendor, staging, monkeypatch, dtype):
+        a = well_conditioned((11, 2), 9, dtype).swapaxes(0, 1)
+        a[0, 3], a[1, 7, 0, 0], a[1, 10, :, 4] = 0, np.nan, 0
+        whole, expected = vendor.inv_ex(a)
+        monkeypatch.setattr(staging, "MOST_MATRICES", 5)
+        x, info = vendor.inv_ex(a)
+        assert_same_bits(info, expected)
+        assert np.argwhere(info).tolist() == [[0, 3], [1, 10]]
+        assert_all_nan(x[1, 7])
+        assert_inverse(x[:, :3], a[:, :3])
+        assert np.array_equal(np.isnan(x), np.isnan(whole))
+        assert_inverse(x[:, 8:10], a[:, 8:10])
+
+    @pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+    @pytest.mark.parametrize(("n", "batch"), [(2, 10**9), (129, 10**6), (4000, 99), (30_000, 3)])
+    def test_their_workspace_is_bounded(self, staging, n, batch, dtype):
+        from cuinv.backends.cuda.jobs import Job
+
+        stored, shape, sizes = dtypes.FLOATING[dtype], (batch, n, n), []
+        a = View(0, shape, dense_strides(shape, stored.itemsize), stored, Device("cuda"))
+        context = Context(0, None, False, lambda size, device: (0, sizes.append(size)))
+        chunk = staging.Chunk(Job(a, Dense(0, stored), Dense(0, dtypes.int32), 0, context), 0)
+        # Half precision needs two whole matrices in single, and so the pivots are beyond them.
+        two_matrices = 2 * chunk.matrix_bytes + (20 * n if stored.is_half else 0)
+        assert sum(sizes) <= max(512 << 20, two_matrices)
+        assert 1 <= chunk.capacity <= 65535
+
+    def test_workspace_comes_from_the_callers_allocator(self, vendor, cupy):
+        vendor.inv(A)
+        given, pool = cupy.asarray(A), cupy.cuda.MemoryPool()
+        with cuinv.backend(vendor.backend), cupy.cuda.using_allocator(pool.malloc):
+            x = cuinv.inv(given)
+        assert pool.used_bytes() < 1.1 * x.nbytes
+        assert 2 * x.nbytes < pool.total_bytes()
+
+    @pytest.mark.gpu_torch
+    def test_tensors_take_nothing_from_cupy(self, vendor, cupy):
+        pool = cupy.cuda.MemoryPool()
+        with cuinv.backend(vendor.backend), cupy.cuda.using_allocator(pool.malloc):
+            assert_inverse(cuinv.inv(torch.tensor(A).cuda()).cpu().numpy(), A)
+        assert pool.total_bytes() == 0
+
+
+@pytest.mark.parametrize("dtype", [*SINGLE_AND_DOUBLE, "float16"])
+@pytest.mark.parametrize("vendor", ["cusolver"], indirect=True)
+@pytest.mark.parametrize("deferred", [False, pytest.param(True, marks=pytest.mark.simulator)])
+def test_cusolvers_64_bit_routines(vendor, monkeypatch, dtype, deferred):
+    from cuinv.backends.cuda.vendors import cusolver
+
+    monkeypatch.setattr(cusolver, "LARGEST_32_BIT_N", 39)
+    monkeypatch.setattr(cusolver, "_Routines32", None)
+    a = well_conditioned((3,), 40, dtype)
+    a[1, :, 5] = 0
+    with gpusim.configured(deferred=deferred):
+        x, info = vendor.inv_ex(a)
+    assert info.tolist() == [0, 6, 0]
+    assert_inverse(x[::2], a[::2])
+
+
+class TestStreams:
+    @pytest.mark.simulator
+    @pytest.mark.parametrize("early_memset", [False, True])
+    def test_a_side_stream_whose_memory_is_reused(self, vendor, cupy, early_memset):
+        """MAGMA's stray memset would hit the arrays that have its workspace before and after."""
+        a, pool = A.copy(), cupy.cuda.MemoryPool()
+        a[2, :, 7] = 0
+        with (
+            cuinv.backend(vendor.backend),
+            cupy.cuda.Stream(non_blocking=True),
+            cupy.cuda.using_allocator(pool.malloc),
+        ):
+            given, out = cupy.asarray(a), (cupy.empty(a.shape, a.dtype), cupy.empty(4, np.int32))
+            cuinv.inv_ex(given, out=out)
+            size, copy = 1 << 16, cupy.empty(1 << 16, np.uint8)
+            pool.free_all_blocks()
+            with gpusim.configured(deferred=True, early_memset=early_memset):
+                before = cupy.ones(size, np.uint8)
+                cupy.cuda.get_current_stream().synchronize()
+                copy[...] = before
+                del before
+                x, info = cuinv.inv_ex(given, out=out)
+                after = cupy.ones(size, np.uint8)
+                assert info.get().tolist() == [0, 0, 8, 0]
+            assert pool.n_free_blocks() == 0  # so all three did share one block
+            assert copy.get().all()
+            assert after.get().all()
+            assert_inverse(x.get()[:2], a[:2])
+
+    @pytest.mark.simulator
+    @pytest.mark.parametrize("vendor", ["cublas", "cusolver"], indirect=True)
+    def test_inv_ex_does_not_wait(self, vendor, cupy):
+        given = cupy.asarray(A)
+        with cuinv.backend(vendor.backend), gpusim.configured(deferred=True):
+            gpusim.launches.clear()
+            x, _ = cuinv.inv_ex(given)
+            assert not gpusim.launches
+            assert_inverse(x.get(), A)
+
+    @pytest.mark.simulator
+    def test_a_second_device(self, vendor, cupy):
+        with cupy.cuda.Device(1):
+            given = cupy.asarray(A)
+        with cuinv.backend(vendor.backend):
+            assert_inverse(cuinv.inv(given).get(), A)
+        assert (calls(FACTOR[vendor.name])[-1]["device"], cupy.cuda.Device().id) == (1, 0)
+
+    @pytest.mark.gpu_torch
+    def test_a_graph_works_or_is_refused_unspoilt(self, vendor):
+        given, graph = torch.tensor(A).cuda(), torch.cuda.CUDAGraph()
+        with cuinv.backend(vendor.backend):
+            cuinv.inv_ex(given)
+        with cuinv.backend("cublas"):
+            cuinv.inv_ex(given)
+            with torch.cuda.graph(graph):
+                if vendor.name != "cublas":
+                    refusal = pytest.raises(cuinv.BackendError, match=r'graph.*backend\("cublas"\)')
+                    with cuinv.backend(vendor.backend), refusal:
+                        cuinv.inv_ex(given)
+                x, _ = cuinv.inv_ex(given)
+        given *= 2
+        graph.replay()
+        assert_inverse(x.cpu().numpy(), 2 * A)
+
+    @pytest.mark.gpu_torch
+    def test_a_cold_capture_is_refused(self):
+        def capture():
+            given = torch.tensor(A).cuda()
+            with cuinv.backend("cublas"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+                given *= 2
+                with pytest.raises(cuinv.BackendError) as caught:
+                    cuinv.inv_ex(given)
+            return str(caught.value)
+
+        assert "once before the capture" in in_a_thread(capture)
+
+
+@pytest.mark.simulator
+class TestHandles:
+    def test_one_for_each_thread_and_device_and_gone_with_the_thread(self, vendor, cupy):
+        kind, before = HANDLES[vendor.name], vendors.live_handles()
+
+        def work():
+            for ordinal in 0, 1, 0, 1:
+                with cupy.cuda.Device(ordinal):
+                    vendor.inv(A)
+            on_two_devices = (vendors.live_handles() - before)[kind]
+            with cupy.cuda.Stream() as stream:
+                vendor.inv(A)
+            assert calls(FACTOR[vendor.name])[-1]["stream"] == stream.ptr
+            return on_two_devices, (vendors.live_handles() - before)[kind]
+
+        gc.disable()
+        try:
+            assert in_a_thread(work) == (2, 3 if vendor.name == "magma" else 2)
+            assert vendors.live_handles() == before
+        finally:
+            gc.enable()
+
+    @pytest.mark.parametrize("vendor", ["magma"], indirect=True)
+    def test_queues_do_not_pile_up(self, vendor, cupy):
+        before = vendors.live_handles()
+
+        def work():
+            for _ in range(70):
+                with cupy.cuda.Stream():
+                    vendor.inv(A[0, :1, :1])
+            return (vendors.live_handles() - before)["magma queue"]
+
+        assert in_a_thread(work) == 64
+
+    def test_a_forked_child_releases_nothing(self, monkeypatch):
+        from cuinv.backends.cuda.vendors import handles
+
+        released = []
+        mine, inherited = (handles.Handles(lambda stream: 7, released.append) for _ in range(2))
+        mine.get(0), inherited.get(0)
+        del mine
+        monkeypatch.setattr(handles, "os", SimpleNamespace(getpid=lambda: os.getpid() + 1))
+        del inherited
+        assert released == [7]
+
+    @pytest.mark.parametrize(
+        ("vendor", "symbol", "message"),
+        [
+            ("cublas", "cublasCreate_v2", "returned 1 .CUBLAS_STATUS_NOT_INITIALIZED"),
+            ("cusolver", "cusolverDnCreate", "returned 1 .CUSOLVER_STATUS_NOT_INITIALIZED"),
+            ("magma", "magma_queue_create_from_cuda_internal", "could not create a queue"),
+        ],
+        indirect=["vendor"],
+    )
+    def test_a_failed_creation_is_reported_and_not_kept(self, vendor, symbol, message):
+        def work():
+            with vendors.failing(symbol, 1), pytest.raises(cuinv.BackendError, match=message):
+                vendor.inv(A)
+            return vendor.inv(A)
+
+        assert_inverse(in_a_thread(work), A)
+
+
+@pytest.mark.simulator
+def test_a_routines_failure_is_reported(vendor):
+    symbol, status = FACTOR[vendor.name], {"cublas": 3, "cusolver": 2, "magma": -113}[vendor.name]
+    refusal = pytest.raises(cuinv.BackendError, match=f"{symbol} returned {status} .*ALLOC")
+    with vendors.failing(symbol, status), refusal:
+        vendor.inv(A)
+
+
+def test_large_matrices_are_differentiable(vendor):
+    if not torch.cuda.is_available():
+        pytest.skip("this build of torch cannot use the GPU")
+    host = torch.tensor(well_conditioned((2,), 130, "float64"), requires_grad=True)
+    given = host.detach().cuda().requires_grad_()
+    with cuinv.backend(vendor.backend):
+        cuinv.inv(given).sum().backward()
+    torch.linalg.inv(host).sum().backward()
+    torch.testing.assert_close(given.grad.cpu(), host.grad)
