@@ -54,9 +54,10 @@ class LinAlgError(RuntimeError):
             remedy = "a ridge (A + eps * I)"
             if dtype not in ("float64", "complex128"):
                 remedy += f" or {'complex128' if 'complex' in dtype else 'float64'}"
+        quiet = "check_errors=False" if function.endswith("_ex") else "cuinv.inv_ex"
         error = cls(
             f"cuinv.{function}: {subject} {cause}. "
-            f"Try {remedy}, or cuinv.inv_ex, which reports failures instead of raising."
+            f"Try {remedy}, or {quiet}, which reports failures instead of raising."
         )
         error.indices, error.info = indices, codes
         return error

@@ -65,6 +65,8 @@ class View(NamedTuple):
 
     def overlaps(self, other: "View") -> bool:
         """Whether the two spans of memory meet. Interleaved views count as overlapping."""
+        if 0 in self.shape or 0 in other.shape:
+            return False
         (low, high), (other_low, other_high) = self._span(), other._span()
         return low < other_high and other_low < high
 
@@ -104,6 +106,19 @@ class View(NamedTuple):
 def distinct_count(shape: Shape, strides: Shape) -> int:
     """The number of matrices, with a broadcast one counted once."""
     return math.prod([size for size, stride in zip(shape[:-2], strides, strict=False) if stride])
+
+
+def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """False if each axis steps over all that the axes with shorter strides span."""
+    if 0 in shape:
+        return False
+    axes = [(abs(stride), size) for size, stride in zip(shape, strides, strict=True) if size > 1]
+    span = itemsize
+    for stride, size in sorted(axes):
+        if stride < span:
+            return True
+        span += (size - 1) * stride
+    return False
 
 
 def dense_strides(shape: Shape, itemsize: int) -> Shape:

@@ -79,7 +79,13 @@ def test_integers_give_float64(route, dtype):
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-@pytest.mark.parametrize("wrap", [list, tuple, np.matrix])
+def test_a_numpy_matrix_stays_one():
+    a = np.matrix([[2, 1], [1, 1]])
+    assert (cuinv.inv(a) * a).tolist() == [[1, 0], [0, 1]]
+    assert type(cuinv.inv(a)) is np.matrix
+
+
+@pytest.mark.parametrize("wrap", [list, tuple, lambda a: np.array(a).view(np.recarray)])
 def test_lists_and_subclasses_give_plain_arrays(wrap):
     x = cuinv.inv(wrap([[2, 1], [1, 1]]))
     assert type(x) is np.ndarray

@@ -20,9 +20,7 @@ def no_repeats(monkeypatch):
 
 @pytest.fixture
 def no_gpu(monkeypatch):
-    monkeypatch.setattr(
-        selection, "missing", lambda kind: {"kernel": "no"} if kind == "cuda" else {}
-    )
+    monkeypatch.setattr(selection, "why_missing", lambda kind, _: "no" if kind == "cuda" else None)
 
 
 @pytest.fixture
@@ -54,7 +52,8 @@ def test_info_lists_the_gpus(capsys):
     assert main(["info"]) == 0
     text = capsys.readouterr().out
     assert re.search(r"cuda:0 +.+, (sm|compute)_\d+", text)
-    assert re.search(r"cuda kernel +available", text)
+    assert re.search(r"cuda kernel +available, n <= 128 \(64 for complex128\): NVRTC", text)
+    assert re.search(r"cuda cusolver +available, every n: cuSOLVER \d+\.\d+\.\d+ at /", text)
 
 
 def test_bench_races_every_installed_peer(python, tmp_path):
@@ -102,12 +101,11 @@ def test_bench_reports_bad_matrices(run_bench):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("n", "where"), [(3, "GPU"), (33, "CPU")])
-def test_bench_uses_the_gpu_where_it_can(run_bench, monkeypatch, n, where):
+@pytest.mark.parametrize(("n", "route"), [(3, "kernel"), (129, "cublas")])
+def test_bench_uses_the_gpu(run_bench, monkeypatch, n, route):
     monkeypatch.setattr(contenders, "installed_peers", lambda on_gpu: {})
     rows = run_bench(well_conditioned((10,), n))
-    assert rows["route"].startswith(f"{where} kernel")
-    assert ("not on GPU" in rows) == (where == "CPU")
+    assert rows["route"].startswith(f"GPU {route}")
     assert float(rows["residual"].split()[0]) < 1e-6
 
 
@@ -116,6 +114,7 @@ def test_bench_uses_the_gpu_where_it_can(run_bench, monkeypatch, n, where):
     [
         (lambda file: file.write(b""), "not a usable .npy"),
         (lambda file: file.write(b"1, 2\n3, 4\n5, 6\n"), "not a usable .npy"),
+        (lambda file: file.write(b"\x93NUMPY\1\0\x09\0{'a': (1\n"), "not a usable .npy"),
         (lambda file: np.savez(file, np.eye(2)), "not a usable .npy"),
         (lambda file: np.save(file, np.eye(2, dtype=object)), "Object arrays"),
         (lambda file: np.save(file, np.ones((2, 3))), "must be square"),

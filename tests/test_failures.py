@@ -16,7 +16,7 @@ from support.matrices import (
     well_conditioned,
 )
 
-SIZES = [1, 2, 3, 4, 8, 17, 32]
+SIZES = [1, 2, 3, 4, 8, 17, 32, 33, 64]
 
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
@@ -63,7 +63,16 @@ def test_identical_rows_always_fail(own_kernel, n, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("a", [[[1, 2], [2, 4]], [[1, 2], [3, 6]], [[49, 98], [98, 196]]])
 def test_textbook_singular_matrices_fail(own_kernel, a, dtype):
-    assert own_kernel.inv_ex(np.array(a, dtype))[1] == 2
+    for n in (2, 5) if own_kernel.name == "cuda" else (2, 5, 8, 17, 32):
+        assert own_kernel.inv_ex(embedded(a, n, dtype))[1] == n
+
+
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+@pytest.mark.parametrize("n", [4, 5, 16, 32])
+def test_most_proportional_rows_fail_on_the_cpu(n, dtype):
+    a = np.random.default_rng(n).integers(-9, 10, (200, n, n)).astype(dtype)
+    a[:, 1] = 3 * a[:, 0]
+    assert np.count_nonzero(cuinv.inv_ex(a).info) > 100
 
 
 def assert_entries_close(x, expected):
@@ -79,7 +88,7 @@ def embedded(block, n, dtype):
 
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
-@pytest.mark.parametrize("n", [2, 8, 17])
+@pytest.mark.parametrize("n", [2, 8, 17, 33])
 class TestExtremes:
     def test_subnormal_pivots_and_results_are_not_flushed(self, route, n, dtype):
         tiny, huge = 0.7 * float(np.finfo(dtype).tiny), 0.6 * float(np.finfo(dtype).max)
@@ -102,6 +111,12 @@ class TestExtremes:
         large = float(np.finfo(dtype).max) ** 0.6
         a = embedded([[large, large], [0, 1 / large]], n, dtype)
         assert_entries_close(route.inv(a), embedded([[1 / large, -large], [0, large]], n, dtype))
+
+    def test_columns_too_far_apart_for_their_ratio(self, route, n, dtype):
+        large = 2.0 ** (np.finfo(dtype).maxexp * 2 // 3)
+        a = embedded([[large, 1 / large], [large, 2 / large]], n, dtype)
+        expected = embedded([[2 / large, -1 / large], [-large, large]], n, dtype)
+        assert_entries_close(route.inv(a), expected)
 
     def test_an_entry_that_overflows_spares_the_others(self, route, n, dtype):
         a = embedded([[2, 0], [0, float(np.finfo(dtype).tiny) / 64]], n, dtype)
@@ -129,12 +144,13 @@ def with_failures():
 def test_the_error_says_what_failed_and_what_to_try(library, name, options):
     with pytest.raises(cuinv.LinAlgError) as caught:
         getattr(cuinv, name)(library.put(with_failures()), **options)
+    quiet = "check_errors=False" if options else "cuinv.inv_ex"
     for error in caught.value, pickle.loads(pickle.dumps(caught.value)):
         assert isinstance(error, library.error)
         assert isinstance(error, RuntimeError)
         assert error.indices.tolist() == [[0, 3], [1, 2]]
         assert error.info.tolist() == [2, 1]
-        for part in f"cuinv.{name}:", "2 of 8", "(0, 3)", "pivot 2", "inv_ex", "ridge", "float64":
+        for part in f"cuinv.{name}:", "2 of 8", "(0, 3)", "pivot 2", quiet, "ridge", "float64":
             assert part in str(error)
 
 

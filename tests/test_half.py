@@ -18,7 +18,7 @@ from support.matrices import (
 
 
 @pytest.mark.parametrize("dtype", HALVES)
-@pytest.mark.parametrize("n", [3, 17])
+@pytest.mark.parametrize("n", [3, 17, 33])
 def test_the_result_is_the_single_precision_one(route, n, dtype):
     a = well_conditioned((41,), n, dtype)
     single = route.inv(a.astype(np.float32))
@@ -29,7 +29,7 @@ def test_the_result_is_the_single_precision_one(route, n, dtype):
 
 @pytest.mark.parametrize("dtype", HALVES)
 def test_the_reciprocal_of_every_half(route, dtype):
-    a = np.arange(0, 1 << 16, 13 if route.name == "lapack" else 1, np.uint16).view(dtype)
+    a = np.arange(0, 1 << 16, 1 if route.backend == "kernel" else 13, np.uint16).view(dtype)
     with np.errstate(all="ignore"):
         wide = a.astype(np.float32)
         expected = (1 / wide).astype(dtype)
@@ -40,7 +40,7 @@ def test_the_reciprocal_of_every_half(route, dtype):
     assert np.array_equal(info, np.select([wide == 0, np.isfinite(wide) & ~usable], [1, 2]))
 
 
-@pytest.mark.parametrize("n", [2, 3, 17])
+@pytest.mark.parametrize("n", [2, 3, 17, 33])
 def test_an_inverse_that_overflows_half_fails(route, n):
     a = well_conditioned((5,), n, "float16")
     a[3] = np.diag([2.0**-17] + [1] * (n - 1))
@@ -80,6 +80,14 @@ def test_the_policy_nests_decorates_and_stays_in_its_thread():
     assert seen == [np.float16, np.float32, np.float16, np.float16]
 
 
+def test_one_policy_object_can_be_entered_again():
+    a, wide = np.eye(2, dtype=np.float16), policy(half="float32")
+    for _ in range(2):
+        with wide, wide:
+            assert cuinv.inv(a).dtype == np.float32
+        assert cuinv.inv(a).dtype == np.float16
+
+
 def test_an_unknown_policy_is_refused():
     with pytest.raises(ValueError, match="got 'double'"):
         policy(half="double")
@@ -95,15 +103,15 @@ def test_autocast_gives_single_precision(device, dtype):
 
 
 @pytest.mark.filterwarnings("ignore:ComplexHalf support is experimental")
-@pytest.mark.parametrize("n", [3, 9])
+@pytest.mark.parametrize("n", [3, 9, 34])
 def test_complex32(route, n):
-    if route.name == "cuda" and not torch.cuda.is_available():
+    if route.on_gpu and not torch.cuda.is_available():
         pytest.skip("this build of torch cannot use the GPU")
-    device = "cuda" if route.name == "cuda" else "cpu"
+    device = "cuda" if route.on_gpu else "cpu"
     a = torch.tensor(well_conditioned((5,), n, "complex64"))
     a[2], a[3] = 0, a[3] * 2.0**-19
     a = a.to(torch.complex32).to(device).mT
-    with cuinv.backend("lapack" if route.name == "lapack" else "kernel"):
+    with cuinv.backend(route.backend):
         (x, info), single = cuinv.inv_ex(a), cuinv.inv_ex(a.to(torch.complex64)).inverse
     assert x.dtype == torch.complex32
     assert info.tolist() == [0, 0, 1, n + 1, 0]

@@ -65,6 +65,7 @@ LAYOUTS = TORCH_LAYOUTS | {
         (9, "complex64"),
         (16, "float64"),
         (17, "float16"),
+        (33, "float32"),
     ],
 )
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -95,14 +96,15 @@ def test_repeated_rows(route):
     assert route.inv_ex(a)[1] == 2
 
 
-def test_a_broadcast_matrix_is_inverted_once(monkeypatch):
+@pytest.mark.parametrize("dtype", ["float32", ">f8", "int64"])
+def test_a_broadcast_matrix_is_inverted_once(monkeypatch, dtype):
     backend, shapes = selection.load("cpu", "kernel"), []
     inv = backend.inv
     monkeypatch.setattr(backend, "inv", lambda a, *rest: shapes.append(a.shape) or inv(a, *rest))
-    a = np.broadcast_to(well_conditioned((2, 1), 3), (2, 1000, 3, 3))
+    a = np.broadcast_to((10 * well_conditioned((2, 1), 3)).astype(dtype), (2, 1000, 3, 3))
     x = cuinv.inv(a)
     assert shapes == [(2, 1, 3, 3)]
-    assert_inverse(x, a)
+    assert_inverse(x, a, "float32" if dtype == "float32" else "float64")
     assert x.flags.c_contiguous
 
 
@@ -114,15 +116,16 @@ def test_byte_swapped_and_read_only(dtype):
     assert_same_bits(cuinv.inv(swapped), cuinv.inv(a))
 
 
-def test_offsets_past_32_bits(route):
-    xp = importlib.import_module("cupy") if route.name == "cuda" else np
-    a = well_conditioned((3,), 2)
+@pytest.mark.parametrize("n", [2, 33])
+def test_offsets_past_32_bits(route, n):
+    xp = importlib.import_module("cupy") if route.on_gpu else np
+    a = well_conditioned((3,), n)
     step = 2**29 + 4  # float32s
-    memory = xp.empty(2 * step + 4, np.float32)  # 4 GiB, but the host commits only three pages
-    far_apart = xp.lib.stride_tricks.as_strided(memory, (3, 2, 2), (4 * step, 8, 4))
+    memory = xp.empty(2 * step + n * n, np.float32)  # 4 GiB, but the host commits only a few pages
+    far_apart = xp.lib.stride_tricks.as_strided(memory, (3, n, n), (4 * step, 4 * n, 4))
     for i in range(3):
-        memory[i * step : i * step + 4] = xp.asarray(a[i].ravel())
-    with cuinv.backend("lapack" if route.name == "lapack" else "kernel"):
+        memory[i * step : i * step + n * n] = xp.asarray(a[i].ravel())
+    with cuinv.backend(route.backend):
         assert_inverse(route.library.get(cuinv.inv(far_apart)), a)
     if xp is not np:
         del memory, far_apart

@@ -88,6 +88,11 @@ def test_a_dense_out_needs_no_temporary():
     [
         (sevens(6, 3, 3, dtype="d"), cuinv.DTypeError, "must have dtype float32, got .*float64"),
         (np.broadcast_to(sevens(3, 3), (6, 3, 3)), cuinv.ShapeError, "must not be broadcast"),
+        (
+            np.ndarray((6, 3, 3), np.float32, sevens(8, 3), strides=(12, 12, 4)),
+            cuinv.ShapeError,
+            "must not .* overlap itself",
+        ),
     ],
 )
 def test_a_wrong_out_is_refused_and_unchanged(library, target, error, message):
@@ -102,6 +107,14 @@ def test_a_wrong_info_leaves_the_inverse_unchanged(library):
     with pytest.raises(cuinv.DTypeError, match=r"inv_ex: out\[1\] \(info\) .* int32, got .*int64"):
         cuinv.inv_ex(library.put(A), out=out)
     assert (library.get(out[0]) == 7).all()
+
+
+def test_outputs_that_overlap_are_refused(library):
+    x = library.put(sevens(6, 3, 3))
+    info = x.reshape(-1)[:6].view(torch.int32 if isinstance(x, torch.Tensor) else np.int32)
+    with pytest.raises(cuinv.ShapeError, match="out must not overlap each other"):
+        cuinv.inv_ex(library.put(A), out=(x, info))
+    assert (library.get(x) == 7).all()
 
 
 def test_out_of_another_library_is_refused(library):
@@ -151,6 +164,19 @@ class TestTensors:
         with pytest.raises(cuinv.LinAlgError):
             cuinv.inv(torch.zeros(3, 3), out=out)
         assert out.tolist() == [1, 1]
+
+    def test_one_that_cannot_be_resized_is_refused_before_any_is_written(self):
+        a = torch.tensor(A)
+        with pytest.raises(cuinv.ShapeError, match=r"out\[1\] .* cannot be resized"):
+            cuinv.inv_ex(a, out=(a, torch.from_numpy(sevens(1, dtype="i"))))
+        assert_same_bits(a.numpy(), A)
+
+    def test_an_inference_tensor_is_refused_outside_that_mode(self):
+        with torch.inference_mode():
+            a = torch.tensor(A)
+        with pytest.raises(RuntimeError, match=r"cuinv\.inv: out is an inference tensor"):
+            cuinv.inv(a, out=a)
+        assert_same_bits(a.numpy(), A)
 
     def test_a_conjugate_view(self):
         a = well_conditioned((2,), 3, "complex64")

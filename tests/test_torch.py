@@ -102,6 +102,15 @@ def test_compile_has_no_graph_break_and_still_raises():
         compiled(torch.zeros_like(a, requires_grad=True))
 
 
+def test_compile_keeps_a_check_whose_result_is_unused():
+    def validate(a):
+        cuinv.inv(a)
+        return a + 1
+
+    with pytest.raises(torch.linalg.LinAlgError):
+        torch.compile(validate, backend="aot_eager", fullgraph=True)(torch.zeros(2, 2))
+
+
 def test_inference_mode():
     with torch.inference_mode():
         a = tensor((2,), 3)

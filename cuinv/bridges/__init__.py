@@ -19,9 +19,9 @@ def accept(label: str, argument: object) -> tuple[Bridge, Any]:
         bridge = NUMPY
     elif _is_instance(argument, "cupy", "ndarray"):
         from cuinv.bridges.cupy import CUPY as bridge
-    elif hasattr(argument, "todense"):
+    elif hasattr(type(argument), "todense"):
         raise DTypeError(f"{label} must be dense, got a sparse {type_name(argument)}")
-    elif hasattr(argument, "__dlpack__") and hasattr(argument, "__array_namespace__"):
+    elif hasattr(argument, "__dlpack__") and hasattr(type(argument), "__array_namespace__"):
         return accept(label, foreign.borrow(label, argument))
     else:
         raise DTypeError(

@@ -12,7 +12,7 @@ from cuinv.backends.routes import Work
 from cuinv.dtypes import DType
 from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError
 from cuinv.primitives import Output, Primitive, Request
-from cuinv.views import Context, Dense, Device, Shape, View
+from cuinv.views import Context, Dense, Device, Shape, View, may_overlap_itself
 
 
 class Bridge(ABC):
@@ -39,7 +39,7 @@ class Bridge(ABC):
 
     @abstractmethod
     def strides(self, array: Any) -> Shape:
-        """In the library's own unit."""
+        """In bytes."""
 
     @abstractmethod
     def describe(self, array: Any) -> View: ...
@@ -103,17 +103,21 @@ class Bridge(ABC):
             for view in map(self.describe, out)
         )
 
+    def share_memory(self, first: Any, second: Any) -> bool:
+        """Whether two arrays surely do. Interleaved ones are given the benefit of the doubt."""
+        one, other = self.describe(first), self.describe(second)
+        return one.is_dense and other.is_dense and one.overlaps(other)
+
     def _check_out_layout(self, label: str, target: Any, output: Output, array: Any) -> None:
         strides = self.strides(target)
         if target.device != array.device:
             raise DTypeError(f"{label} must be on {array.device}, got {target.device}")
         if target.dtype != self.library_dtype(output.dtype):
             raise DTypeError(f"{label} must have dtype {output.dtype.name}, got {target.dtype}")
-        repeats = (size > 1 and not step for size, step in zip(target.shape, strides, strict=True))
-        if 0 not in target.shape and any(repeats):
+        if may_overlap_itself(target.shape, strides, output.dtype.itemsize):
             raise ShapeError(
-                f"{label} must not be broadcast or expanded, "
-                f"got shape {tuple(target.shape)} with strides {strides}"
+                f"{label} must not be broadcast or overlap itself, "
+                f"got shape {tuple(target.shape)} with strides of {strides} bytes"
             )
 
 

@@ -20,7 +20,7 @@ class CupyBridge(NdarrayBridge):
 
     def convert(self, array: Any, dtype: np.dtype[Any]) -> Any:
         with array.device:
-            return array.astype(dtype)
+            return super().convert(array, dtype)
 
     def device(self, array: Any) -> Device:
         return Device("cuda", array.data.device_id)

@@ -26,9 +26,10 @@ def borrow(label: str, array: Any) -> Any:
     except ImportError as error:
         raise BackendError(f"{label} is on a GPU, which needs CuPy: {error}") from error
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        traced = "Tracer" in type(array).__name__
+        cause = "arrays being traced, as under jax.jit, have no memory" if traced else error
         raise DTypeError(
-            f"{label} is a {type_name(array)} that cannot be read through DLPack "
-            f"(arrays being traced, as under jax.jit, have no memory): {error}"
+            f"{label} is a {type_name(array)} that cannot be read through DLPack: {cause}"
         ) from error
 
 

@@ -24,7 +24,12 @@ class NdarrayBridge(Bridge):
         return argument if promoted == argument.dtype else self.convert(argument, promoted)
 
     def convert(self, array: Any, dtype: np.dtype[Any]) -> Any:
-        return array.astype(dtype)
+        """What was broadcast stays so."""
+        distinct = array[(..., *[slice(None if stride else 1) for stride in array.strides])]
+        converted = distinct.astype(dtype)
+        return (
+            converted if distinct.shape == array.shape else np.broadcast_to(converted, array.shape)
+        )
 
     def dtype(self, array: Any) -> DType:
         return _from_numpy(array.dtype)

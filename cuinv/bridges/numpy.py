@@ -20,7 +20,7 @@ class NumpyBridge(NdarrayBridge):
     input_types = (np.ndarray, list, tuple, np.generic, int, float, complex)
 
     def accept(self, label: str, argument: Any) -> Any:
-        if type(argument) is not np.ndarray:
+        if type(argument) is not np.ndarray and type(argument) is not np.matrix:
             _check_plain(label, argument)
             try:
                 argument = np.asarray(argument)
@@ -35,7 +35,9 @@ class NumpyBridge(NdarrayBridge):
         return array.ctypes.data
 
     def empty(self, output: Output, like: NDArray[Any]) -> NDArray[Any]:
-        return np.empty(output.shape, dtypes.to_numpy(output.dtype))
+        result = np.empty(output.shape, dtypes.to_numpy(output.dtype))
+        # np.matrix is kept, as NumPy's own inverse keeps it: `*` would change its meaning.
+        return result.view(np.matrix) if type(like) is np.matrix and result.ndim == 2 else result
 
     def allocate(self, size: int, device: Device) -> tuple[int, object]:
         memory = np.empty(size, np.uint8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ def load(path: Path) -> Workload:
             stored = np.lib.format.read_array(file, allow_pickle=False)
     except OSError as error:
         raise UnusableFileError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, MemoryError) as error:
+    except (ValueError, MemoryError, SyntaxError, TokenError) as error:
         raise UnusableFileError(f"{path} is not a usable .npy file of numbers: {error}") from None
     try:
         _, matrices = arguments.square_matrices(f"the array in {path}", stored)

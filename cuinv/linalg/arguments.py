@@ -1,5 +1,6 @@
 """Argument rules that all functions share. A label, such as "cuinv.inv: A", starts each error."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,8 @@ def call(
         for position, (target, output) in enumerate(zip(out, wanted, strict=False)):
             where = f"out[{position}] ({output.name})" if len(out) > 1 else "out"
             _check_out(f"cuinv.{function}: {where}", target, output, bridge, array)
+        if any(bridge.share_memory(*pair) for pair in itertools.combinations(out, 2)):
+            raise ShapeError(f"cuinv.{function}: the arrays in out must not overlap each other")
     return bridge.run(primitive, array, request, out)
 
 

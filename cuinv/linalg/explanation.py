@@ -1,10 +1,11 @@
 """Tells users what a call would do."""
 
-from cuinv import primitives
 from cuinv.backends import selection
 from cuinv.backends.routes import Route, Work
 from cuinv.linalg import arguments
 from cuinv.views import distinct_count
+
+_OPERATIONS = "inv", "inv_ex", "inverse"
 
 
 def explain(A: object, op: str = "inv") -> Route:
@@ -21,8 +22,8 @@ def explain(A: object, op: str = "inv") -> Route:
         >>> print(cuinv.explain(np.eye(3)))
         kernel: a matrix per SIMD lane, for n <= 16
     """
-    if op not in primitives.BY_NAME:
-        known = ", ".join(map(repr, primitives.BY_NAME))
+    if op not in _OPERATIONS:
+        known = ", ".join(map(repr, _OPERATIONS))
         raise ValueError(f"cuinv.explain: op must be one of {known}, got {op!r}")
     bridge, array = arguments.square_matrices("cuinv.explain: A", A)
     batch = distinct_count(array.shape, bridge.strides(array))

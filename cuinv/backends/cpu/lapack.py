@@ -73,7 +73,9 @@ def _invert(a: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
     odd = ~((sizes >= tiny) & (sizes <= 1 / tiny))
     first = odd.argmax(axis=1)
     singular = sizes[np.arange(len(a)), first] == 0
-    trouble = np.where(odd.any(axis=1) | ~_all_finite(x), _OUT_OF_RANGE, 0)
+    # getri multiplies by ratios of columns' scales, and silently loses those that underflow.
+    far_apart = sizes.min(axis=1) < sizes.max(axis=1) * np.sqrt(tiny)
+    trouble = np.where(odd.any(axis=1) | far_apart | ~_all_finite(x), _OUT_OF_RANGE, 0)
     return x, np.where(singular, first + 1, trouble).astype(np.int32)
 
 

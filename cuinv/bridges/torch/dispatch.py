@@ -9,14 +9,32 @@ from torch import Tensor
 
 from cuinv.bridges.torch import internals, ops
 from cuinv.bridges.torch.memory import MEMORY, TensorMemory
-from cuinv.primitives import Primitive, Request
+from cuinv.errors import ShapeError
+from cuinv.primitives import Output, Primitive, Request
 
 
 class TorchBridge(TensorMemory):
+    def check_out(self, label: str, target: Tensor, output: Output, array: Tensor) -> None:
+        super().check_out(label, target, output, array)
+        if not _has_memory(target):
+            return
+        if target.is_inference() and not torch.is_inference_mode_enabled():
+            raise RuntimeError(
+                f"{label} is an inference tensor, which is read-only outside that mode"
+            )
+        if target.shape != output.shape and not target.untyped_storage().resizable():
+            raise ShapeError(
+                f"{label} must have shape {output.shape}, since its memory is borrowed and cannot "
+                f"be resized, got {tuple(target.shape)}"
+            )
+
+    def share_memory(self, first: Tensor, second: Tensor) -> bool:
+        return _has_memory(first) and _has_memory(second) and super().share_memory(first, second)
+
     def run(
         self, primitive: Primitive, array: Tensor, request: Request, out: Sequence[Any] = ()
     ) -> tuple[Any, ...]:
-        if not torch.compiler.is_compiling() and internals.is_plain(array):
+        if _has_memory(array):
             if not out:
                 return MEMORY.run(primitive, array, request)
             outputs = primitive.outputs(array.shape, self.dtype(array), request)
@@ -31,9 +49,12 @@ class TorchBridge(TensorMemory):
         return (*out, *results[len(out) :])
 
 
+def _has_memory(tensor: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and internals.is_plain(tensor)
+
+
 def _is_ready(target: Tensor, shape: Sequence[int]) -> bool:
-    writable = torch.is_inference_mode_enabled() or not target.is_inference()
-    return writable and target.shape == shape and internals.is_plain(target)
+    return target.shape == shape and internals.is_plain(target)
 
 
 def _resize(function: str, target: Tensor, shape: torch.Size) -> None:

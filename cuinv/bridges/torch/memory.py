@@ -57,7 +57,7 @@ class TensorMemory(Bridge):
         return array.data_ptr()
 
     def strides(self, array: Tensor) -> Shape:
-        return array.stride()
+        return tuple([stride * array.element_size() for stride in array.stride()])
 
     def describe(self, array: Tensor) -> View:
         return dlpack.read(to_dlpack(array))

@@ -56,7 +56,9 @@ def _register_primitive(primitive: Primitive, derivative: internals.Derivative) 
         outputs = primitive.outputs(a.shape, MEMORY.dtype(a), Request(*request))
         return tuple(MEMORY.empty(output, a) for output in outputs)
 
-    return _register(primitive.name, signature, kernel, fake, derivative)
+    op = _register(primitive.name, signature, kernel, fake, derivative)
+    torch.fx.node.has_side_effect(op)  # it may raise, even if its result is not used
+    return op
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:

@@ -2,19 +2,22 @@
 #pragma once
 
 #include "pivoting.hpp"
+#include "singularity.hpp"
 #include "transpose.hpp"
 
 namespace cuinv::CUINV_ISA {
 
-// Reports on the lanes whose pivots or results, the latter summed in `poison`, are not finite.
-// Returns whether there is none.
+// Reports on the lanes that are `doubtful`, or whose pivots or results, the latter summed in
+// `poison`, are not finite. Returns whether there is none.
 template <class Z, int N>
-INLINE bool report_lanes(const Z (&pivots)[N], typename Z::Reals poison, Status* status) {
+INLINE bool report_lanes(const Z (&pivots)[N], typename Z::Reals poison, typename Z::Mask doubtful,
+                         Status* status) {
   UNROLL
   for (int k = 0; k < N; k++) pivots[k].poison(poison);
-  if (!any(poison != poison)) [[likely]]
+  if (!any((poison != poison) | doubtful)) [[likely]]
     return true;
   for (int lane = 0; lane < Z::Lanes; lane++) {
+    if (doubtful[lane]) status[lane] = Doubtful;
     if (poison[lane] != poison[lane]) status[lane] = diagnose(pivots, N, lane);
   }
   return false;
@@ -48,7 +51,7 @@ INLINE bool invert_by_swaps(const typename Z::Real* in, typename Z::Real* out, S
         if (j == k) {
           a[i * N + j] = m;
         } else if (i > k && j > k) {
-          // Rounding the product lets 2 - (1/3) 6 be zero; an FMA would miss that it is singular.
+          // Without an FMA here, these sizes need no second opinion: see singularity.hpp.
           a[i * N + j] = a[i * N + j] + m * a[k * N + j];
         } else {
           a[i * N + j].add_product(m, a[k * N + j]);
@@ -71,7 +74,7 @@ INLINE bool invert_by_swaps(const typename Z::Real* in, typename Z::Real* out, S
     }
   }
   lanes_to_runs<Length>(vectors_of(a), out, Length);
-  return report_lanes(pivots, poison, status);
+  return report_lanes(pivots, poison, typename Z::Mask{}, status);
 }
 
 // Lane l of the result is lane l of rows[l][column].
@@ -123,7 +126,7 @@ INLINE bool invert_by_picks(const typename Z::Real* in, typename Z::Real* out, S
       const Mask is_pivot = tags[i] == chosen;
       const Z m = select(is_pivot, Z{}, pivot.multiplier(row[k]));
       UNROLL
-      for (int j = 0; j < N; j++) row[j] = row[j] + m * pivot_row[j];  // no FMA, as above
+      for (int j = 0; j < N; j++) row[j].add_product(m, pivot_row[j]);
       row[k] = select(is_pivot, Z::one(), m);
       scales[i] = select(is_pivot, pivot.reciprocal, scales[i]);
       tags[i] &= ~is_pivot;
@@ -153,7 +156,7 @@ INLINE bool invert_by_picks(const typename Z::Real* in, typename Z::Real* out, S
       }
     }
   }
-  return report_lanes(pivots, poison, status);
+  return report_lanes(pivots, poison, has_tiny_pivot(pivots, N), status);
 }
 
 // Asks for the cache lines of a later group. Loads and stores come in bursts between long stretches

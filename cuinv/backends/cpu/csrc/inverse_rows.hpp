@@ -7,6 +7,7 @@
 
 #include "buffer.hpp"
 #include "pivoting.hpp"
+#include "singularity.hpp"
 #include "transpose.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -49,7 +50,8 @@ class RowInverter {
       apply_panel(first, columns);
       return_panel(first / W);
     }
-    return write(out) ? Inverted : diagnose<Z>(pivots_, n_, 0);
+    if (!write(out)) return diagnose<Z>(pivots_, n_, 0);
+    return n_ <= LargestDoubted && any(has_tiny_pivot<Z>(pivots_, n_)) ? Doubtful : Inverted;
   }
 
  private:

@@ -68,6 +68,7 @@ Status settle(const InverseJob& job, Status status, const Real* in, Real* out) {
     for (int e = 0; e < length; e++) out[e] = __builtin_nan("");
     return info;
   };
+  if (status == Doubtful) status = first_zero_pivot<Z>(in, n);
   if (status == NotFinite) {
     for (int e = 0; e < length; e++) {
       if (!__builtin_isfinite(in[e])) return fill_nan(0);

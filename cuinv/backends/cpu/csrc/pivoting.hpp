@@ -11,9 +11,9 @@
 
 namespace cuinv::CUINV_ISA {
 
-// A kernel's verdict on a matrix: Inverted, NotFinite, or k > 0 where step k had a zero pivot.
+// A kernel's verdict on a matrix: one of these, or k > 0 where step k had a zero pivot.
 using Status = std::int32_t;
-constexpr Status Inverted = 0, NotFinite = -1;
+constexpr Status Inverted = 0, NotFinite = -1, Doubtful = -2;
 
 template <class Z>
 struct Pivot {
