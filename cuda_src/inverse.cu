@@ -9,7 +9,7 @@ namespace cuinv {
 // `output` is dense and aligned to 16 bytes. `any_failed`, unless null, is set to 1 on a failure.
 template <class In, class Out, class Design, int Warps>
 __global__ void __launch_bounds__(Warps* WarpSize)
-    inverse(const char* input, const Layout layout, long long batch, Out* output, int* info,
+    inverse(const Layout layout, long long batch, const char* input, Out* output, int* info,
             int* any_failed) {
   constexpr int N = Design::Size, Count = Design::Count;
   using InTile = Tile<In, N, Count, Design::Rows>;
@@ -21,21 +21,11 @@ __global__ void __launch_bounds__(Warps* WarpSize)
     typename Design::template Scratch<Working<In>> scratch;
   } shared_by_warp[Warps];
 
-  const unsigned warp = Warps > 1 ? warp_id() : 0;
-  const long long first = (static_cast<long long>(blockIdx.x) * Warps + warp) * Count;
-  if (Warps > 1 && first >= batch) return;
-  const unsigned count = min(batch - first, static_cast<long long>(Count));
-  auto& shared = shared_by_warp[warp];
-  const In* const source = reinterpret_cast<const In*>(input) + first * N * N;
+  const auto [first, count] = share_of_warp<Count, Warps>(batch);
+  if (Warps > 1 && count <= 0) return;
+  auto& shared = shared_by_warp[Warps > 1 ? warp_id() : 0];
   Out* const result = output + first * N * N;
-
-  const bool dense = layout.is_dense && InTile::can_copy(input);
-  const InTile from(&shared.tile, dense ? source : nullptr);
-  if (dense) {
-    from.copy_in(source, count);
-  } else {
-    from.gather(input, layout, first, count);
-  }
+  const InTile from = InTile::load(&shared.tile, input, layout, first, count);
   __syncwarp();
   const OutTile to(&shared.tile, result);
   Status status = Design::invert(from, to, shared.scratch);

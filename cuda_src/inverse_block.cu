@@ -106,7 +106,7 @@ class BlockInverse {
 // The arguments are those of `inverse`.
 template <class In, class Out, class Block>
 __global__ void __launch_bounds__(Block::Threads)
-    inverse_block(const char* input, const Layout layout, long long, Out* output, int* info,
+    inverse_block(const Layout layout, long long, const char* input, Out* output, int* info,
                   int* any_failed) {
   __shared__ BlockInverse<In, Out, Block> shared;
   const long long item = blockIdx.x;

@@ -50,6 +50,11 @@ DEVICE Real reciprocal(Real x) {
 }
 
 template <class Real>
+DEVICE Real conjugate(Real x) {
+  return x;
+}
+
+template <class Real>
 DEVICE bool is_zero(Real x) {
   return x == 0;
 }
@@ -86,6 +91,11 @@ DEVICE auto map_parts(Complex<Real> z, F f) {
 template <class Real>
 DEVICE Complex<Real> operator-(Complex<Real> z) {
   return {-z.re, -z.im};
+}
+
+template <class Real>
+DEVICE Complex<Real> conjugate(Complex<Real> z) {
+  return {z.re, -z.im};
 }
 
 template <class Real>

@@ -35,8 +35,18 @@ class Tile {
       : vectors_(static_cast<uint4*>(shared)),
         skew_(Skewed ? reinterpret_cast<size_t>(run) % 32 / Size : 0) {}
 
-  static DEVICE bool can_copy(const void* run) {
-    return reinterpret_cast<size_t>(run) % Alignment == 0;
+  // A tile of matrices [first, first + count) of a batch in any layout.
+  static DEVICE Tile load(void* shared, const char* data, const Layout& layout, long long first,
+                          unsigned count) {
+    const Stored* const run = reinterpret_cast<const Stored*>(data) + first * Elements;
+    const bool dense = layout.is_dense && reinterpret_cast<size_t>(data) % Alignment == 0;
+    const Tile tile(shared, dense ? run : nullptr);
+    if (dense) {
+      tile.copy_in(run, count);
+    } else {
+      tile.gather(data, layout, first, count);
+    }
+    return tile;
   }
 
   DEVICE Stored* row(unsigned matrix, unsigned i) const {
@@ -61,6 +71,14 @@ class Tile {
     }
   }
 
+  DEVICE void copy_out(Stored* run, unsigned count) const {
+    Stored* start = run - skew_;
+    for_each_vector(count,
+                    [&](int, unsigned v) { reinterpret_cast<uint4*>(start)[v] = vector(v); });
+    for_each_loose_element(count, [&](unsigned e) { start[e] = elements()[e]; });
+  }
+
+ private:
   DEVICE void copy_in(const Stored* run, unsigned count) const {
     const Stored* start = run - skew_;
     uint4 held[Trips];  // every load is in flight before the first is needed
@@ -71,14 +89,7 @@ class Tile {
     for_each_vector(count, [&](int trip, unsigned v) { vector(v) = held[trip]; });
   }
 
-  DEVICE void copy_out(Stored* run, unsigned count) const {
-    Stored* start = run - skew_;
-    for_each_vector(count,
-                    [&](int, unsigned v) { reinterpret_cast<uint4*>(start)[v] = vector(v); });
-    for_each_loose_element(count, [&](unsigned e) { start[e] = elements()[e]; });
-  }
-
-  // Reads matrices [first, first + count) of a batch in any layout, an element at a time.
+  // An element at a time.
   DEVICE void gather(const char* data, const Layout& layout, long long first,
                      unsigned count) const {
     const long long offset = layout.matrix_offset(first + min(lane_id(), count - 1));
@@ -100,7 +111,6 @@ class Tile {
     }
   }
 
- private:
   DEVICE Stored* elements() const { return reinterpret_cast<Stored*>(vectors_); }
   DEVICE uint4& vector(unsigned v) const { return vectors_[Padded ? v + v / VectorsPerLane : v]; }
   DEVICE unsigned first_vector() const { return (skew_ + PerVector - 1) / PerVector; }

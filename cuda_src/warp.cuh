@@ -11,6 +11,19 @@ constexpr unsigned AllLanes = ~0u;
 DEVICE unsigned lane_id() { return threadIdx.x % WarpSize; }
 DEVICE unsigned warp_id() { return threadIdx.x / WarpSize; }
 
+// Items [first, first + count) of a batch.
+struct Share {
+  long long first;
+  int count;  // not positive for a warp past the end
+};
+
+template <int Count, int Warps>
+DEVICE Share share_of_warp(long long batch) {
+  const unsigned warp = Warps > 1 ? warp_id() : 0;
+  const long long first = (static_cast<long long>(blockIdx.x) * Warps + warp) * Count;
+  return {first, static_cast<int>(min(batch - first, static_cast<long long>(Count)))};
+}
+
 // The x of lane `source` within the caller's group of Lanes.
 template <int Lanes = WarpSize, class T>
 DEVICE T shuffle(T x, int source) {

@@ -18,6 +18,10 @@ class BackendError(RuntimeError):
     """No route can do the work as it was asked for."""
 
 
+class UnfitRouteError(BackendError):
+    """Holds a backend's name, and why it has found, before any work, that it cannot serve."""
+
+
 class LinAlgError(RuntimeError):
     """Some matrices could not be inverted.
 

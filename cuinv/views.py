@@ -1,7 +1,6 @@
 """How bridges describe memory to backends, with no copy and no array library."""
 
 import math
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
@@ -23,26 +22,6 @@ class Device(NamedTuple):
 
 
 CPU = Device("cpu")
-
-
-class Dense(NamedTuple):
-    """An output: row-major, aligned to 16 bytes, and of the shape that its primitive gives."""
-
-    address: int
-    dtype: DType
-
-    def advanced(self, elements: int) -> "Dense":
-        return Dense(self.address + elements * self.dtype.itemsize, self.dtype)
-
-
-class Context(NamedTuple):
-    """How the caller wants the work done."""
-
-    stream: int  # the CUDA stream to queue it on
-    max_threads: int | None  # the array library's own limit on CPU threads
-    check: bool  # whether to find out, even at the price of a wait, if any matrix failed
-    # Workspace from the array library: its address, and an object that keeps it alive.
-    allocate: Callable[[int, Device], tuple[int, object]]
 
 
 class View(NamedTuple):
@@ -75,17 +54,9 @@ class View(NamedTuple):
         below, above = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
         return self.address + below, self.address + above + self.dtype.itemsize
 
-    def without_repeats(self) -> Self:
-        """The view with each broadcast batch axis cut to one matrix, or itself if it has none."""
-        if 0 not in self.strides or 0 in self.shape:
-            return self
-        batch = zip(self.shape[:-2], self.strides, strict=False)
-        shape = (*(size if stride else 1 for size, stride in batch), *self.shape[-2:])
-        return self if shape == self.shape else self._replace(shape=shape)
-
     def merge_batch_axes(self) -> Self:
         """The same matrices in the same order, with the fewest batch axes, but at least one."""
-        n = self.shape[-1]
+        (rows, columns), itemsize = self.shape[-2:], self.dtype.itemsize
         sizes: list[int] = []
         strides: list[int] = []
         for size, stride in zip(self.shape[:-2], self.strides, strict=False):
@@ -98,9 +69,11 @@ class View(NamedTuple):
                 sizes.append(size)
                 strides.append(stride)
         if not sizes:
-            sizes, strides = [1], [n * n * self.dtype.itemsize]
-        within = self.strides[-2:] if n > 1 else (self.dtype.itemsize,) * 2
-        return type(self)(self.address, (*sizes, n, n), (*strides, *within), *self[3:])
+            sizes, strides = [1], [rows * columns * itemsize]
+        # An axis of one element may have any stride: give it that of a dense matrix.
+        strides.append(self.strides[-2] if rows > 1 else columns * itemsize)
+        strides.append(self.strides[-1] if columns > 1 else itemsize)
+        return type(self)(self.address, (*sizes, rows, columns), tuple(strides), *self[3:])
 
 
 def distinct_count(shape: Shape, strides: Shape) -> int:

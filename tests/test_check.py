@@ -24,7 +24,7 @@ def test_it_passes_on_the_cpu(python):
     text = python(script)
     assert re.search(r"Checks on cpu +kernel +lapack", text)
     assert re.search(r"long batches +ok [\d.]+ +ok", text)
-    assert re.search(r"All \d+ checks passed", text)
+    assert re.search(r"unavailable: cuda magma\nAll \d+ checks passed, on the CPU alone", text)
 
 
 @pytest.mark.gpu_torch
@@ -61,7 +61,7 @@ def failures(monkeypatch, capsys):
     ],
 )
 def test_a_broken_cuda_kernel_fails_it(failures, monkeypatch, route, file, right, wrong, caught_by):
-    from cuinv.backends.cuda import compiler, kernels, loader
+    from cuinv.backends.cuda import compiler, loader
 
     sources = compiler.sources()
     assert right in sources[file]
@@ -69,18 +69,16 @@ def test_a_broken_cuda_kernel_fails_it(failures, monkeypatch, route, file, right
         compiler, "sources", lambda: sources | {file: sources[file].replace(right, wrong)}
     )
     monkeypatch.setattr(loader, "load", loader.load.__wrapped__)
-    monkeypatch.setattr(kernels, "_plan", kernels._plan.__wrapped__)
     assert failures(Device("cuda"), route, caught_by) == [caught_by]
 
 
 @pytest.mark.gpu
 def test_flushing_to_zero_fails_it(failures, monkeypatch):
-    from cuinv.backends.cuda import compiler, kernels, loader
+    from cuinv.backends.cuda import compiler, loader
 
     options = tuple(option.replace("ftz=false", "ftz=true") for option in compiler.OPTIONS)
     monkeypatch.setattr(compiler, "OPTIONS", options)
     monkeypatch.setattr(loader, "load", loader.load.__wrapped__)
-    monkeypatch.setattr(kernels, "_plan", kernels._plan.__wrapped__)
     assert failures(Device("cuda"), "kernel", "float32 sizes", "extreme values") == [
         "extreme values"
     ]
@@ -100,13 +98,27 @@ def test_the_wrong_stream_fails_it(failures, monkeypatch, name):
 
 
 def test_a_broken_cpu_kernel_fails_it(failures, monkeypatch):
-    def inv(a, result, info, context, inv=simd.inv):
-        failed = inv(a, result, info, context)
-        as_numpy(result.address, a.shape, result.dtype)[..., -1, :] *= 1 + 1e-13
-        return failed
+    def plan(task, plan=simd.plan):
+        def launch(addresses, context):
+            failed = plan(task)(addresses, context)
+            _, result, _ = task.views_at(addresses)
+            as_numpy(result.address, result.shape, result.dtype)[..., -1, :] *= 1 + 1e-13
+            return failed
 
-    monkeypatch.setattr(simd, "inv", inv)
+        return launch
+
+    monkeypatch.setattr(simd, "plan", plan)
     assert failures(CPU, "kernel", "float32 sizes", "float64 sizes") == ["float64 sizes"]
+
+
+@pytest.mark.gpu
+def test_a_gpu_without_cusolver_fails_it(monkeypatch, capsys):
+    monkeypatch.setattr(check, "CHECKS", {})
+    monkeypatch.setattr(
+        check.selection, "why_missing", lambda _, name: "it is absent" * (name == "cusolver")
+    )
+    assert main(["check"]) == 1
+    assert "FAILED cuda cusolver, loading: it is absent" in capsys.readouterr().out
 
 
 def test_the_reference_is_more_precise_than_float64():

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import cuinv
-from cuinv.backends import selection
 from support.matrices import assert_inverse, assert_same_bits, well_conditioned
 
 
@@ -97,13 +96,10 @@ def test_repeated_rows(route):
 
 
 @pytest.mark.parametrize("dtype", ["float32", ">f8", "int64"])
-def test_a_broadcast_matrix_is_inverted_once(monkeypatch, dtype):
-    backend, shapes = selection.load("cpu", "kernel"), []
-    inv = backend.inv
-    monkeypatch.setattr(backend, "inv", lambda a, *rest: shapes.append(a.shape) or inv(a, *rest))
+def test_a_broadcast_matrix_is_inverted_once(launches, dtype):
     a = np.broadcast_to((10 * well_conditioned((2, 1), 3)).astype(dtype), (2, 1000, 3, 3))
     x = cuinv.inv(a)
-    assert shapes == [(2, 1, 3, 3)]
+    assert [launch.task.batch for launch in launches] == [2]
     assert_inverse(x, a, "float32" if dtype == "float32" else "float64")
     assert x.flags.c_contiguous
 

@@ -8,7 +8,6 @@ import pytest
 import cuinv
 from cuinv import dtypes
 from cuinv.backends import routes
-from cuinv.backends.cpu import lapack
 from cuinv.backends.cuda.tiling import Resources
 from cuinv.views import Device
 
@@ -38,9 +37,7 @@ def test_explain_on_the_gpu(cuda, n, design):
     assert design in reason
 
 
-def test_backend_forces_the_route_in_its_own_thread_only(monkeypatch):
-    calls, inv = [], lapack.inv
-    monkeypatch.setattr(lapack, "inv", lambda a, *rest: calls.append(a.shape) or inv(a, *rest))
+def test_backend_forces_the_route_in_its_own_thread_only(launches):
     with cuinv.backend("lapack"):
         assert "forced" in cuinv.explain(np.eye(2)).reason
         cuinv.inv(np.eye(2))
@@ -51,7 +48,7 @@ def test_backend_forces_the_route_in_its_own_thread_only(monkeypatch):
             cuinv.inv(np.eye(4))
         cuinv.inv(np.eye(5))
     cuinv.inv(np.eye(6))
-    assert calls == [(2, 2), (5, 5)]
+    assert [launch.task.n for launch in launches if launch.backend == "lapack"] == [2, 5]
 
 
 def test_unknown_names_are_refused():
@@ -110,6 +107,8 @@ def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), sh
         (1024, 64, "float32", "magma", "cublas"),
         (2048, 64, "float32", "magma", "cusolver"),
         (2048, 15, "float32", "cusolver", "cusolver"),
+        (2048, 1000, "float64", "cusolver", "cusolver"),  # a chunk holds only 15
+        (4096, 1000, "float32", "cusolver", "cusolver"),
         (2049, 64, "float32", "cusolver", "cusolver"),
         (40_000, 10**6, "float32", "cusolver", "cusolver"),
     ],

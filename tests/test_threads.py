@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,8 +27,13 @@ def eight_cpus(monkeypatch):
 
 @pytest.fixture
 def threads_used(monkeypatch):
-    counts, inverse = [], simd.inverse
-    monkeypatch.setattr(simd, "inverse", lambda *args: counts.append(args[-1]) or inverse(*args))
+    counts, plan = [], simd.Plan
+
+    def spy(*args):
+        run = plan(*args).run
+        return SimpleNamespace(run=lambda *args: counts.append(max(1, args[1])) or run(*args))
+
+    monkeypatch.setattr(simd, "Plan", spy)
 
     def run(a):
         cuinv.inv_ex(a)

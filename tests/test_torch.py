@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import cuinv
-from cuinv.backends import selection
 from support.matrices import assert_inverse, gaussian, well_conditioned
 
 # torch's forward mode scripts some decompositions as it starts, and warns about that itself.
@@ -17,13 +16,10 @@ def tensor(batch, n, dtype="float64", device="cpu"):
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])
-def test_the_kernel_gets_torchs_own_memory(device, monkeypatch, requires_grad):
-    backend, seen = selection.load(device, "kernel"), []
-    inv = backend.inv
-    monkeypatch.setattr(backend, "inv", lambda *args: seen.extend(args[:3]) or inv(*args))
+def test_the_kernel_gets_torchs_own_memory(device, launches, requires_grad):
     a = tensor((5,), 3, device=device).requires_grad_(requires_grad)[1::2].mT
     x, info = cuinv.inv_ex(a)
-    assert [part.address for part in seen] == [a.data_ptr(), x.data_ptr(), info.data_ptr()]
+    assert launches[0].addresses == [a.data_ptr(), x.data_ptr(), info.data_ptr()]
     assert x.is_contiguous()
     assert x.untyped_storage().resizable()  # so it is from torch's allocator, not borrowed
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from cuinv.backends.cuda import tiling
+from cuinv.backends.cuda import tiling, workspace
 from cuinv.backends.cuda.tiling import Resources
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError
@@ -16,11 +16,13 @@ from cuinv.views import Device
 # The backends of each kind of device.
 BACKENDS = {"cpu": ("kernel", "lapack"), "cuda": ("kernel", "cusolver", "cublas", "magma")}
 
-# LargestForLanes in kernels.cpp.
+# LargestForLanes in inverse.cpp.
 CPU_LANES_LIMIT = 16
 # Measured on one Ice Lake core against OpenBLAS: at n = 256 the kernel is 1.4 (complex128) to 3.1
 # (float32) times as fast. By 384 complex128 has outgrown the L2 cache, and it is 0.7 times.
 CPU_KERNEL_LIMIT = 256
+# Beyond this a group of matrices outgrows the L1 cache, and the caller's BLAS is as fast.
+CPU_BACKWARD_LIMIT = 16
 
 # cuBLAS's batched routines have no 64-bit form, so n^2 must stay well inside an int.
 CUBLAS_LIMIT = 1 << 15
@@ -51,6 +53,7 @@ class Work(NamedTuple):
     dtype: DType
     n: int
     batch: int
+    primitive: str = "inv"
 
 
 class Machine(NamedTuple):
@@ -88,19 +91,26 @@ def choose(work: Work, forced: str | None, machine: Machine) -> Route:
     raise BackendError("; ".join(obstacles))
 
 
-def largest_n(kind: str, name: str, dtype: DType) -> int | None:
+def largest_n(kind: str, name: str, dtype: DType, primitive: str = "inv") -> int | None:
     if name == "kernel":
-        return CPU_KERNEL_LIMIT if kind == "cpu" else tiling.largest_n(dtype)
+        return largest_for_kernel(kind, dtype, primitive)
     return {"cublas": CUBLAS_LIMIT, "magma": MAGMA_LIMIT}.get(name)
+
+
+def largest_for_kernel(kind: str, dtype: DType, primitive: str) -> int:
+    if kind == "cuda":
+        return tiling.largest_n(dtype, primitive)
+    return CPU_BACKWARD_LIMIT if primitive == "inv_backward" else CPU_KERNEL_LIMIT
 
 
 def _preferences(work: Work) -> Iterator[tuple[str, str]]:
     """The backends from best to worst, each with the occasion on which it is."""
-    device, dtype, n, batch = work
+    device, dtype, n, batch, _ = work
     yield "kernel", ""
     if device.kind == "cpu":
         yield "lapack", ""
         return
+    batch = workspace.capacity(batch, n, dtype.working.itemsize, dtype.is_half)  # all that they see
     if batch >= MAGMA_LEAST_BATCH and batch * n**3 >= MAGMA_LEAST_WORK:
         yield "magma", "for a large batch"
     if _is_few(dtype, n, batch):
@@ -128,25 +138,25 @@ def _is_few(dtype: DType, n: int, batch: int) -> bool:
 
 
 def _obstacle(name: str, work: Work, machine: Machine) -> str | None:
-    device, dtype, n, _ = work
-    limit = largest_n(device.kind, name, dtype)
+    device, dtype, n, _, primitive = work
+    limit = largest_n(device.kind, name, dtype, primitive)
     if limit is not None and n > limit:
         return f"takes {dtype.name} up to n = {limit}, got {n}"
     if reason := machine.why_missing(name):
         return f"is unavailable: {reason}"
     if (device.kind, name) == ("cuda", "kernel") and n:
-        needed, offered = tiling.choose(dtype, n).resources, machine.resources()
+        needed, offered = tiling.choose(dtype, n, primitive).resources, machine.resources()
         if not offered.covers(needed):
             return f"needs {needed} for a block, and {device} has {offered}"
     return None
 
 
 def _method(name: str, work: Work) -> str:
-    device, dtype, n, _ = work
+    device, dtype, n, _, primitive = work
     if name != "kernel":
         return _METHODS[name]
     if device.kind == "cuda":
-        holder = tiling.choose(dtype, max(n, 1)).summary
+        holder = tiling.choose(dtype, max(n, 1), primitive).summary
         return f"{holder} per matrix, which holds {dtype.name} {n} x {n} in registers"
     if n <= CPU_LANES_LIMIT:
         return f"a matrix per SIMD lane, for n <= {CPU_LANES_LIMIT}"

@@ -2,18 +2,19 @@
 
 import importlib
 import warnings
-from functools import cache, lru_cache, partial
+from functools import cache
 from types import ModuleType
 from typing import NamedTuple
 
 from cuinv.backends import routes
 from cuinv.backends.cuda.tiling import Resources
 from cuinv.backends.routes import Machine, Route, Work
+from cuinv.dtypes import DType
 from cuinv.errors import BackendError
 from cuinv.settings import Override, ThreadSetting
 from cuinv.views import Device
 
-# Each has a function for every primitive, and `start`, which describes it or says what it lacks.
+# Each has `plan`, which prepares a Task, and `start`, which describes it or says what it lacks.
 _MODULES = {
     ("cpu", "kernel"): "cuinv.backends.cpu.simd",
     ("cpu", "lapack"): "cuinv.backends.cpu.lapack",
@@ -28,6 +29,7 @@ _IF_NOT_IMPORTED = {
 }
 
 forced = ThreadSetting[str | None](None)
+unfit: dict[tuple[Device, str], str] = {}  # why a backend that started cannot serve a device
 
 
 class State(NamedTuple):
@@ -56,9 +58,12 @@ def backend(name: str) -> Override[str | None]:
     return Override(forced, name)
 
 
-@lru_cache(maxsize=1024)
 def route(function: str, work: Work, forced: str | None) -> Route:
-    machine = Machine(partial(why_missing, work.device.kind), partial(_resources, work.device))
+    device = work.device
+    machine = Machine(
+        lambda name: unfit.get((device, name)) or why_missing(device.kind, name),
+        lambda: _resources(device),
+    )
     try:
         chosen = routes.choose(work, forced, machine)
     except BackendError as error:
@@ -66,6 +71,13 @@ def route(function: str, work: Work, forced: str | None) -> Route:
     if not forced and (reason := machine.why_missing("kernel")):
         _warn_once(f"cuinv is using LAPACK, which is far slower, because {reason}")
     return chosen
+
+
+def has_kernel(primitive: str, device: Device, dtype: DType, n: int) -> bool:
+    """Whether an own kernel takes such matrices."""
+    if device.kind not in routes.BACKENDS or why_missing(device.kind, "kernel"):
+        return False
+    return n <= routes.largest_for_kernel(device.kind, dtype, primitive)
 
 
 @cache

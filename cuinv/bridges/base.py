@@ -1,18 +1,17 @@
 """What cuinv needs from an array library, and how a primitive runs on top of that."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
-from cuinv.backends import selection
-from cuinv.backends.routes import Work
+from cuinv import plans
+from cuinv.backends.tasks import Context
 from cuinv.dtypes import DType
-from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError
-from cuinv.primitives import Output, Primitive, Request
-from cuinv.views import Context, Dense, Device, Shape, View, may_overlap_itself
+from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError, UnfitRouteError
+from cuinv.primitives import Primitive, Request
+from cuinv.views import Device, Shape, View, may_overlap_itself
 
 
 class Bridge(ABC):
@@ -27,6 +26,13 @@ class Bridge(ABC):
 
     @abstractmethod
     def dtype(self, array: Any) -> DType: ...
+
+    @abstractmethod
+    def floating_dtype(self, array: Any) -> DType | None:
+        """None unless it is a real or complex dtype that cuinv knows."""
+
+    @abstractmethod
+    def cast(self, array: Any, dtype: DType) -> Any: ...
 
     @abstractmethod
     def library_dtype(self, dtype: DType) -> Any: ...
@@ -45,61 +51,61 @@ class Bridge(ABC):
     def describe(self, array: Any) -> View: ...
 
     @abstractmethod
-    def empty(self, output: Output, like: Any) -> Any:
+    def signature(self, array: Any) -> Hashable:
+        """Cheap to get, and equal only for arrays whose views differ at most in address."""
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
         """A fresh row-major array on the device of `like`, from the library's own allocator."""
 
     @abstractmethod
-    def allocate(self, size: int, device: Device) -> tuple[int, object]:
-        """Workspace for work on the current stream: its address, and its owner."""
-
-    @abstractmethod
-    def context(self, device: Device, check: bool) -> Context: ...
+    def context(self, device: Device) -> Context: ...
 
     @abstractmethod
     def to_numpy(self, array: Any) -> NDArray[Any]: ...
 
     @abstractmethod
-    def check_out(self, label: str, target: Any, output: Output, array: Any) -> None:
-        """Raises unless `target`, an array of this library, can receive this output of `array`."""
+    def check_out(self, label: str, target: Any, shape: Shape, dtype: DType, array: Any) -> None:
+        """Raises unless `target`, an array of this library, can take such a result of `array`."""
 
     def is_autocasting(self, array: Any) -> bool:
         return False
 
     def run(
-        self, primitive: Primitive, array: Any, request: Request, out: Sequence[Any] = ()
-    ) -> tuple[Any, ...]:
+        self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
+    ) -> Sequence[Any]:
         """The primitive's outputs, of which the first are the arrays in `out`."""
-        view = self.describe(array)
-        n = view.shape[-1]
-        distinct = view.without_repeats()
-        work = Work(view.device, view.dtype, n, math.prod(distinct.shape[:-2]))
-        route = selection.route(request.function, work, request.backend)
-        outputs = primitive.outputs(distinct.shape, view.dtype, request)
-        results = list(out) if out and distinct is view and self._can_fill(out, view) else []
-        results += [self.empty(output, array) for output in outputs[len(results) :]]
+        key = primitive, request, *map(self.signature, arrays)
+        device, batch, distinct, outputs, launch = plans.cache.get(key) or plans.make(
+            key, primitive, [self.describe(array) for array in arrays], request
+        )
+        like = arrays[0]
+        results = list(out) if out and distinct == batch and self._can_fill(out, arrays) else []
+        for _, core, dtype in outputs[len(results) :]:
+            results.append(self.empty(distinct + core, dtype, like))
 
         failed = False
-        if 0 in view.shape:
+        if launch is None:
             results[-1][...] = 0
         else:
-            kernel = getattr(selection.load(view.device.kind, route.backend), primitive.name)
-            memory = [
-                Dense(self.address(r), o.dtype) for r, o in zip(results, outputs, strict=True)
-            ]
-            failed = kernel(distinct, *memory, self.context(view.device, request.check_errors))
+            try:
+                failed = launch([*map(self.address, (*arrays, *results))], self.context(device))
+            except UnfitRouteError as error:
+                plans.avoid(device, *error.args)
+                return self.run(primitive, arrays, request, out)
 
-        if distinct is not view:
-            full = primitive.outputs(view.shape, view.dtype, request)
-            results = _deliver(results, [self.empty(output, array) for output in full])
+        if distinct != batch:
+            results = _deliver(results, [self.empty(batch + c, d, like) for _, c, d in outputs])
         if failed and request.check_errors:
-            info = self.to_numpy(results[-1])
-            raise self.error_type._from_info(request.function, info, n, view.dtype.name)
-        return tuple(_deliver(results, out) if out else results)
+            info, dtype = self.to_numpy(results[-1]), self.dtype(like)
+            raise self.error_type._from_info(request.function, info, like.shape[-1], dtype.name)
+        return _deliver(results, out) if out else results
 
-    def _can_fill(self, out: Sequence[Any], source: View) -> bool:
+    def _can_fill(self, out: Sequence[Any], arrays: Sequence[Any]) -> bool:
         """Whether a backend can write straight into these arrays."""
+        sources = [self.describe(array) for array in arrays]
         return all(
-            view.is_dense and view.address % 16 == 0 and not view.overlaps(source)
+            view.is_dense and view.address % 16 == 0 and not any(map(view.overlaps, sources))
             for view in map(self.describe, out)
         )
 
@@ -108,13 +114,13 @@ class Bridge(ABC):
         one, other = self.describe(first), self.describe(second)
         return one.is_dense and other.is_dense and one.overlaps(other)
 
-    def _check_out_layout(self, label: str, target: Any, output: Output, array: Any) -> None:
+    def _check_out_layout(self, label: str, target: Any, dtype: DType, array: Any) -> None:
         strides = self.strides(target)
         if target.device != array.device:
             raise DTypeError(f"{label} must be on {array.device}, got {target.device}")
-        if target.dtype != self.library_dtype(output.dtype):
-            raise DTypeError(f"{label} must have dtype {output.dtype.name}, got {target.dtype}")
-        if may_overlap_itself(target.shape, strides, output.dtype.itemsize):
+        if target.dtype != self.library_dtype(dtype):
+            raise DTypeError(f"{label} must have dtype {dtype.name}, got {target.dtype}")
+        if may_overlap_itself(target.shape, strides, dtype.itemsize):
             raise ShapeError(
                 f"{label} must not be broadcast or overlap itself, "
                 f"got shape {tuple(target.shape)} with strides of {strides} bytes"

@@ -1,6 +1,7 @@
 """CuPy arrays. Work goes to the array's own device, on CuPy's current stream there."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import cupy
@@ -8,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuinv import dtypes
+from cuinv.backends.tasks import Context
 from cuinv.bridges.ndarray import NdarrayBridge
-from cuinv.primitives import Output, Primitive, Request
-from cuinv.views import Context, Device
+from cuinv.dtypes import DType
+from cuinv.primitives import Primitive, Request
+from cuinv.views import Device, Shape
 
 
 class CupyBridge(NdarrayBridge):
@@ -22,30 +25,50 @@ class CupyBridge(NdarrayBridge):
         with array.device:
             return super().convert(array, dtype)
 
+    def cast(self, array: Any, dtype: DType) -> Any:
+        with array.device:
+            return super().cast(array, dtype)
+
     def device(self, array: Any) -> Device:
         return Device("cuda", array.data.device_id)
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
 
-    def empty(self, output: Output, like: Any) -> Any:
-        return cupy.empty(output.shape, dtypes.to_numpy(output.dtype))
+    def signature(self, array: Any) -> Hashable:
+        return array.dtype, array.shape, array.strides, array.data.device_id
 
-    def allocate(self, size: int, device: Device) -> tuple[int, object]:
-        memory = cupy.cuda.alloc(size)
-        return memory.ptr, memory
+    def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
+        return cupy.empty(shape, dtypes.to_numpy(dtype))
 
-    def context(self, device: Device, check: bool) -> Context:
-        return Context(cupy.cuda.get_current_stream(device.ordinal).ptr, None, check, self.allocate)
+    def context(self, device: Device) -> Context:
+        return Context(cupy.cuda.get_current_stream(device.ordinal).ptr, None, _allocate)
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         return np.asarray(array.get())
 
     def run(
-        self, primitive: Primitive, array: Any, request: Request, out: Sequence[Any] = ()
-    ) -> tuple[Any, ...]:
-        with array.device:
-            return super().run(primitive, array, request, out)
+        self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
+    ) -> Sequence[Any]:
+        with arrays[0].device:
+            if not cupy.cuda.runtime.streamIsCapturing(cupy.cuda.get_current_stream().ptr):
+                return super().run(primitive, arrays, request, out)
+            # CuPy would lend a graph's workspace to other arrays, for a replay to overwrite.
+            allocate, kept = cupy.cuda.get_allocator(), []
+
+            def allocate_and_keep(size: int) -> Any:
+                kept.append(allocate(size))
+                return kept[-1]
+
+            with cupy.cuda.using_allocator(allocate_and_keep):
+                results = super().run(primitive, arrays, request, out)
+            weakref.finalize(results[0] if results[0].base is None else results[0].base, kept.clear)
+            return results
+
+
+def _allocate(size: int, device: Device) -> tuple[int, object]:
+    memory = cupy.cuda.alloc(size)
+    return memory.ptr, memory
 
 
 CUPY = CupyBridge()

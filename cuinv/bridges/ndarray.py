@@ -1,5 +1,6 @@
 """What NumPy's and CuPy's arrays have in common."""
 
+from collections.abc import Hashable
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,6 @@ from cuinv import dtypes
 from cuinv.bridges.base import Bridge
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
-from cuinv.primitives import Output
 from cuinv.views import Shape, View
 
 
@@ -34,6 +34,12 @@ class NdarrayBridge(Bridge):
     def dtype(self, array: Any) -> DType:
         return _from_numpy(array.dtype)
 
+    def floating_dtype(self, array: Any) -> DType | None:
+        return dtypes.FLOATING.get(array.dtype.name)
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        return array.astype(dtypes.to_numpy(dtype))
+
     def library_dtype(self, dtype: DType) -> np.dtype[Any]:
         return dtypes.to_numpy(dtype)
 
@@ -44,10 +50,13 @@ class NdarrayBridge(Bridge):
         address, dtype = self.address(array), _from_numpy(array.dtype)
         return View(address, array.shape, array.strides, dtype, self.device(array))
 
-    def check_out(self, label: str, target: Any, output: Output, array: Any) -> None:
-        self._check_out_layout(label, target, output, array)
-        if target.shape != output.shape:
-            raise ShapeError(f"{label} must have shape {output.shape}, got {target.shape}")
+    def signature(self, array: Any) -> Hashable:
+        return array.dtype, array.shape, array.strides
+
+    def check_out(self, label: str, target: Any, shape: Shape, dtype: DType, array: Any) -> None:
+        self._check_out_layout(label, target, dtype, array)
+        if target.shape != shape:
+            raise ShapeError(f"{label} must have shape {shape}, got {target.shape}")
 
 
 @cache

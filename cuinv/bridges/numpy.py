@@ -7,17 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuinv import dtypes
+from cuinv.backends.tasks import Context
 from cuinv.bridges.base import type_name
 from cuinv.bridges.ndarray import NdarrayBridge
+from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
-from cuinv.primitives import Output
-from cuinv.views import CPU, Context, Device
+from cuinv.views import CPU, Device, Shape
+
+try:
+    from cuinv.backends.cpu._kernels import address as _address
+except ImportError:
+
+    def _address(array: Any, /) -> int:
+        return int(array.ctypes.data)
 
 
 class NumpyBridge(NdarrayBridge):
     description = "a NumPy array"
     array_type = np.ndarray
     input_types = (np.ndarray, list, tuple, np.generic, int, float, complex)
+    address = staticmethod(_address)  # type: ignore[assignment]
 
     def accept(self, label: str, argument: Any) -> Any:
         if type(argument) is not np.ndarray and type(argument) is not np.matrix:
@@ -31,27 +40,20 @@ class NumpyBridge(NdarrayBridge):
     def device(self, array: NDArray[Any]) -> Device:
         return CPU
 
-    def address(self, array: NDArray[Any]) -> int:
-        return array.ctypes.data
-
-    def empty(self, output: Output, like: NDArray[Any]) -> NDArray[Any]:
-        result = np.empty(output.shape, dtypes.to_numpy(output.dtype))
+    def empty(self, shape: Shape, dtype: DType, like: NDArray[Any]) -> NDArray[Any]:
+        result = np.empty(shape, dtypes.to_numpy(dtype))
         # np.matrix is kept, as NumPy's own inverse keeps it: `*` would change its meaning.
         return result.view(np.matrix) if type(like) is np.matrix and result.ndim == 2 else result
 
-    def allocate(self, size: int, device: Device) -> tuple[int, object]:
-        memory = np.empty(size, np.uint8)
-        return self.address(memory), memory
-
-    def context(self, device: Device, check: bool) -> Context:
-        return Context(0, None, check, self.allocate)
+    def context(self, device: Device) -> Context:
+        return _CONTEXT
 
     def to_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
-    def check_out(self, label: str, target: Any, output: Output, array: Any) -> None:
+    def check_out(self, label: str, target: Any, shape: Shape, dtype: DType, array: Any) -> None:
         _check_plain(label, target)
-        super().check_out(label, target, output, array)
+        super().check_out(label, target, shape, dtype, array)
         if not target.flags.writeable:
             raise ShapeError(f"{label} must be writable, got a read-only array")
 
@@ -71,4 +73,10 @@ def _check_plain(label: str, value: object) -> None:
         )
 
 
+def _allocate(size: int, device: Device) -> tuple[int, object]:
+    memory = np.empty(size, np.uint8)
+    return _address(memory), memory
+
+
+_CONTEXT = Context(0, None, _allocate)
 NUMPY = NumpyBridge()

@@ -1,6 +1,7 @@
 """Argument rules that all functions share. A label, such as "cuinv.inv: A", starts each error."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from cuinv.bridges import foreign
 from cuinv.bridges.base import Bridge, type_name
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.precision import half
-from cuinv.primitives import Output, Primitive, Request
+from cuinv.primitives import Primitive, Request
 
 
 def square_matrices(label: str, argument: object) -> tuple[Bridge, Any]:
@@ -41,7 +42,7 @@ def call(
     argument: object,
     check_errors: bool,
     out: tuple[object, ...],
-) -> tuple[Any, ...]:
+) -> Sequence[Any]:
     """Checks everything, then runs the primitive. `out` receives its first outputs."""
     label = f"cuinv.{function}: {name}"
     bridge, array = square_matrices(label, argument)
@@ -50,15 +51,21 @@ def call(
     if not isinstance(argument, bridge.input_types):
         if out:
             raise DTypeError(f"cuinv.{function}: out is not supported for a {type_name(argument)}")
-        return tuple(foreign.hand_back(x, argument) for x in bridge.run(primitive, array, request))
+        return [foreign.hand_back(x, argument) for x in bridge.run(primitive, (array,), request)]
     if out:
-        wanted = primitive.outputs(tuple(array.shape), bridge.dtype(array), request)
-        for position, (target, output) in enumerate(zip(out, wanted, strict=False)):
-            where = f"out[{position}] ({output.name})" if len(out) > 1 else "out"
-            _check_out(f"cuinv.{function}: {where}", target, output, bridge, array)
+        batch, outputs = primitive.outputs(request, [array.shape], [bridge.dtype(array)])
+        for position, (target, (field, core, dtype)) in enumerate(zip(out, outputs, strict=False)):
+            label = f"cuinv.{function}: " + (
+                f"out[{position}] ({field})" if len(out) > 1 else "out"
+            )
+            if not isinstance(target, bridge.array_type):
+                raise DTypeError(
+                    f"{label} must be {bridge.description}, like the input, got {type_name(target)}"
+                )
+            bridge.check_out(label, target, batch + core, dtype, array)
         if any(bridge.share_memory(*pair) for pair in itertools.combinations(out, 2)):
             raise ShapeError(f"cuinv.{function}: the arrays in out must not overlap each other")
-    return bridge.run(primitive, array, request, out)
+    return bridge.run(primitive, (array,), request, out)
 
 
 def out_tuple(function: str, out: object, fields: tuple[str, ...]) -> tuple[object, ...]:
@@ -69,11 +76,3 @@ def out_tuple(function: str, out: object, fields: tuple[str, ...]) -> tuple[obje
         got = f"{len(out)} items" if isinstance(out, tuple | list) else type_name(out)
         raise DTypeError(f"cuinv.{function}: out must be a tuple ({', '.join(fields)}), got {got}")
     return tuple(out)
-
-
-def _check_out(label: str, target: Any, output: Output, bridge: Bridge, array: Any) -> None:
-    if not isinstance(target, bridge.array_type):
-        raise DTypeError(
-            f"{label} must be {bridge.description}, like the input, got {type_name(target)}"
-        )
-    bridge.check_out(label, target, output, array)

@@ -1,13 +1,15 @@
 import pytest
 
+from cuinv import plans
+
 
 @pytest.fixture
 def cold_process():
     """A function that forgets every loaded kernel, as a new process would have."""
-    from cuinv.backends.cuda import kernels, loader
+    from cuinv.backends.cuda import loader
 
     def forget():
-        kernels._plan.cache_clear()
+        plans.cache.clear()
         loader.load.cache_clear()
 
     forget()

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import cuinv
-from cuinv.backends import selection
+from cuinv import plans
+from cuinv.backends import routes, selection
 from gpusim import headers, vendors
 from support.matrices import assert_inverse, well_conditioned
 
@@ -87,7 +88,7 @@ class TestStarting:
             for name in "cublas", "cusolver", "magma":
                 module(name).library.cache_clear()
             selection.state.cache_clear()
-            selection.route.cache_clear()
+            plans.cache.clear()
 
         forget()
         queues = handles.Handles(magma._create_queue, lambda queue: None, per_stream=True)
@@ -151,9 +152,14 @@ class TestStarting:
                 with pytest.raises(cuinv.BackendError, match=r"unavailable: .* returned -116"):
                     invert("magma")
 
-    def test_a_magma_that_computes_nothing_is_caught(self, invert):
-        idle = vendors.failing("magma_dgetri_outofplace_batched", 0)
-        with idle, pytest.raises(cuinv.BackendError, match="built for another GPU"):
+    def test_a_magma_that_computes_nothing_gives_way(self, invert, cuda, monkeypatch, launches):
+        monkeypatch.setattr(selection, "unfit", {})
+        monkeypatch.setattr(routes, "MAGMA_LEAST_WORK", 0)
+        a = well_conditioned((16,), 129)
+        with vendors.failing("magma_dgetri_outofplace_batched", 0):
+            assert_inverse(cuinv.inv(cuda.library.put(a)).get(), a)
+        assert [launch.backend for launch in launches] == ["magma", "cublas"]
+        with pytest.raises(cuinv.BackendError, match="built for another GPU"):
             invert("magma")
 
     @pytest.mark.parametrize("name", ["cublas", "cusolver"])

@@ -12,7 +12,9 @@ import torch
 import cuinv
 import gpusim
 from cuinv import dtypes
-from cuinv.views import Context, Dense, Device, View, dense_strides
+from cuinv.backends.cuda import workspace
+from cuinv.backends.tasks import Context
+from cuinv.views import Device, View, dense_strides
 from gpusim import vendors
 from support.matrices import (
     SINGLE_AND_DOUBLE,
@@ -62,28 +64,27 @@ def in_a_thread(function):
 
 class TestChunks:
     @pytest.mark.parametrize("dtype", ["float32", "float16"])
-    def test_they_change_nothing(self, vendor, staging, monkeypatch, dtype):
+    def test_they_change_nothing(self, vendor, monkeypatch, dtype):
         a = well_conditioned((11, 2), 9, dtype).swapaxes(0, 1)
         a[0, 3], a[1, 7, 0, 0], a[1, 10, :, 4] = 0, np.nan, 0
         whole, expected = vendor.inv_ex(a)
-        monkeypatch.setattr(staging, "MOST_MATRICES", 5)
+        monkeypatch.setattr(workspace, "MOST_MATRICES", 5)
         x, info = vendor.inv_ex(a)
         assert_same_bits(info, expected)
         assert np.argwhere(info).tolist() == [[0, 3], [1, 10]]
         assert_all_nan(x[1, 7])
-        assert_inverse(x[:, :3], a[:, :3])
         assert np.array_equal(np.isnan(x), np.isnan(whole))
-        assert_inverse(x[:, 8:10], a[:, 8:10])
+        good = ~np.isnan(x[..., 0, 0])
+        assert good.sum() == 19
+        assert_inverse(x[good], a[good])
 
     @pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
     @pytest.mark.parametrize(("n", "batch"), [(2, 10**9), (129, 10**6), (4000, 99), (30_000, 3)])
     def test_their_workspace_is_bounded(self, staging, n, batch, dtype):
-        from cuinv.backends.cuda.jobs import Job
-
         stored, shape, sizes = dtypes.FLOATING[dtype], (batch, n, n), []
         a = View(0, shape, dense_strides(shape, stored.itemsize), stored, Device("cuda"))
-        context = Context(0, None, False, lambda size, device: (0, sizes.append(size)))
-        chunk = staging.Chunk(Job(a, Dense(0, stored), Dense(0, dtypes.int32), 0, context), 0)
+        context = Context(0, None, lambda size, device: (0, sizes.append(size)))
+        chunk = staging.Chunk(staging.Job(a, a, None, 0, context), 0)
         # Half precision needs two whole matrices in single, and so the pivots are beyond them.
         two_matrices = 2 * chunk.matrix_bytes + (20 * n if stored.is_half else 0)
         assert sum(sizes) <= max(512 << 20, two_matrices)
@@ -185,6 +186,26 @@ class TestStreams:
         graph.replay()
         assert_inverse(x.cpu().numpy(), 2 * A)
 
+    def test_a_cupy_graph_keeps_its_workspace_as_long_as_its_result(self, cupy):
+        pool = cupy.cuda.MemoryPool()
+        with (
+            cuinv.backend("cublas"),
+            cupy.cuda.Stream(non_blocking=True) as stream,
+            cupy.cuda.using_allocator(pool.malloc),
+        ):
+            given = cupy.asarray(A)
+            cuinv.inv_ex(given)
+            before = pool.used_bytes()
+            stream.begin_capture()
+            x = cuinv.inv_ex(given).inverse
+            graph = stream.end_capture()
+            mine = [cupy.ones(size, np.uint8) for size in (16, A.nbytes)]
+            graph.launch(stream)
+            assert all(array.get().all() for array in mine)
+            assert_inverse(x.get(), A)
+            del x, mine
+            assert pool.used_bytes() == before
+
     @pytest.mark.gpu_torch
     def test_a_cold_capture_is_refused(self):
         def capture():
@@ -225,12 +246,12 @@ class TestHandles:
         before = vendors.live_handles()
 
         def work():
-            for _ in range(70):
+            for _ in range(12):
                 with cupy.cuda.Stream():
                     vendor.inv(A[0, :1, :1])
             return (vendors.live_handles() - before)["magma queue"]
 
-        assert in_a_thread(work) == 64
+        assert in_a_thread(work) == 8
 
     def test_a_forked_child_releases_nothing(self, monkeypatch):
         from cuinv.backends.cuda.vendors import handles
@@ -249,6 +270,7 @@ class TestHandles:
             ("cublas", "cublasCreate_v2", "returned 1 .CUBLAS_STATUS_NOT_INITIALIZED"),
             ("cusolver", "cusolverDnCreate", "returned 1 .CUSOLVER_STATUS_NOT_INITIALIZED"),
             ("magma", "magma_queue_create_from_cuda_internal", "could not create a queue"),
+            ("magma", "magma_queue_get_cublas_handle", "could not create a queue"),
         ],
         indirect=["vendor"],
     )
@@ -267,6 +289,14 @@ def test_a_routines_failure_is_reported(vendor):
     refusal = pytest.raises(cuinv.BackendError, match=f"{symbol} returned {status} .*ALLOC")
     with vendors.failing(symbol, status), refusal:
         vendor.inv(A)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("vendor", ["magma"], indirect=True)
+def test_magmas_failed_launches_are_not_left_for_torch(vendor):
+    vendor.inv(A)
+    assert calls(FACTOR["magma"])
+    assert threading.get_ident() not in vendors.magma.last_errors
 
 
 def test_large_matrices_are_differentiable(vendor):

@@ -4,13 +4,40 @@ import os
 import subprocess
 import sys
 import textwrap
+from collections import namedtuple
+from types import SimpleNamespace
 
 import pytest
 
 import cuinv
+from cuinv import plans
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
 from support import libraries
+
+Launched = namedtuple("Launched", "backend task addresses")
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_plans():
+    """A plan would outlive whatever a test has patched."""
+    plans.cache.clear()
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The backend, the task and the addresses of each launch from now on."""
+    seen, load = [], selection.load
+
+    def spy_on(kind, name):
+        def plan(task):
+            launch = load(kind, name).plan(task)
+            return lambda *args: seen.append(Launched(name, task, args[0])) or launch(*args)
+
+        return SimpleNamespace(plan=plan, start=load(kind, name).start)
+
+    monkeypatch.setattr(selection, "load", spy_on)
+    return seen
 
 
 @pytest.fixture(

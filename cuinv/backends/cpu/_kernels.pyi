@@ -1,16 +1,18 @@
 from collections.abc import Sequence
+from typing import Any
 
+def address(array: Any, /) -> int: ...
 def instruction_sets() -> list[str]: ...
-def inverse(
-    instruction_set: str,
-    input: int,
-    input_format: str,
-    is_complex: bool,
-    shape: Sequence[int],
-    strides: Sequence[int],
-    output: int,
-    output_format: str,
-    info: int,
-    threads: int,
-    /,
-) -> int: ...
+
+class Plan:
+    def __init__(
+        self,
+        instruction_set: str,
+        primitive: str,
+        operands: Sequence[tuple[str, bool, Sequence[int], Sequence[int]]],
+        results: Sequence[str],
+        count: int,
+        slice: int,
+        /,
+    ) -> None: ...
+    def run(self, addresses: list[int], threads: int, /) -> bool: ...

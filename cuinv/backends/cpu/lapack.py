@@ -10,8 +10,9 @@ from scipy.linalg import get_lapack_funcs
 
 from cuinv import dtypes
 from cuinv.backends.cpu import blas_threads, threads
+from cuinv.backends.tasks import Context, Launch, Task
 from cuinv.dtypes import DType
-from cuinv.views import Context, Dense, View, as_numpy
+from cuinv.views import View, as_numpy
 
 _CHUNK_BYTES = 1 << 20
 _OUT_OF_RANGE = -1
@@ -21,8 +22,12 @@ def start() -> str:
     return f"SciPy {scipy.__version__}"
 
 
-def inv(a: View, result: Dense, info: Dense, context: Context) -> bool:
-    a = a.merge_batch_axes()
+def plan(task: Task) -> Launch:
+    task = task.map_views(View.merge_batch_axes)
+    return lambda addresses, context: inv(context, *task.views_at(addresses))
+
+
+def inv(context: Context, a: View, result: View, info: View) -> bool:
     batch, n = a.shape[:-2], a.shape[-1]
     count = math.prod(batch)
     source = as_numpy(a.address, a.shape, a.dtype, a.strides)

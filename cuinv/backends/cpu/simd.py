@@ -1,40 +1,44 @@
 """Calls the C++ kernels in csrc/."""
 
-import math
-
 from cuinv.backends.cpu import threads
-from cuinv.backends.cpu._kernels import instruction_sets, inverse
-from cuinv.views import Context, Dense, View
+from cuinv.backends.cpu._kernels import Plan, instruction_sets
+from cuinv.backends.tasks import Launch, Task
+from cuinv.views import View
 
 instruction_set = instruction_sets()[0]
 
-# A thread takes tens of microseconds to start, so each must get a few hundred of work. A matrix
-# costs about itemsize * n^2 * (n + 16) units, and a core does some 40,000 in a microsecond.
+# An item costs about itemsize * n^2 * (n + 16) units, and a core does some 40,000 in a microsecond.
+# A thread takes tens of microseconds to start, so each must get a few hundred of work.
 _WORK_PER_THREAD = 10_000_000
+_WORK_PER_SLICE = 8_000_000
+# Winning the GIL back from another thread can take milliseconds, so a brief call keeps it.
+_WORK_UNDER_THE_GIL = 200_000
+_KEEP_THE_GIL = 0
+_MOST_LANES = 32
 
 
 def start() -> str:
     return f"{instruction_set} instructions"
 
 
-def inv(a: View, result: Dense, info: Dense, context: Context) -> bool:
-    a = a.merge_batch_axes()
-    failures = inverse(
-        instruction_set,
-        a.address,
-        a.dtype.real,
-        a.dtype.is_complex,
-        a.shape,
-        a.strides,
-        result.address,
-        result.dtype.real,
-        info.address,
-        _thread_count(a, context),
+def plan(task: Task) -> Launch:
+    task = task.map_views(View.merge_batch_axes)
+    cost = task.operands[0].dtype.working.itemsize * task.n**2 * (task.n + 16)
+    operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in task.operands]
+    results = [result.dtype.real for result in task.results]
+    run = Plan(instruction_set, task.primitive, operands, results, task.batch, _slice(cost)).run
+
+    work = task.batch * cost
+    worthwhile = min(task.batch, work // _WORK_PER_THREAD)
+    if worthwhile < 2:
+        count = _KEEP_THE_GIL if work < _WORK_UNDER_THE_GIL else 1
+        return lambda addresses, context: run(addresses, count)
+    return lambda addresses, context: run(
+        addresses, min(worthwhile, threads.allowed(context.max_threads))
     )
-    return failures > 0
 
 
-def _thread_count(a: View, context: Context) -> int:
-    n, count = a.shape[-1], math.prod(a.shape[:-2])
-    worthwhile = min(count, count * a.dtype.working.itemsize * n * n * (n + 16) // _WORK_PER_THREAD)
-    return 1 if worthwhile < 2 else min(worthwhile, threads.allowed(context.max_threads))
+def _slice(cost: int) -> int:
+    """The items that a thread takes at a time: at small n, enough to keep every lane busy."""
+    items = max(1, _WORK_PER_SLICE // cost)
+    return items if items < _MOST_LANES else items - items % _MOST_LANES

@@ -1,48 +1,39 @@
 """What every route does around its launches: choosing the device, and learning of failures."""
 
 import ctypes
-import math
 import threading
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
 import cupy
 from cupy.cuda import runtime
 
 from cuinv.backends.cuda import layout
+from cuinv.backends.tasks import Context, Launch, Task
 from cuinv.errors import BackendError
-from cuinv.views import Context, Dense, View
+from cuinv.views import View
+
+# Puts work on the stream. After the arrays' addresses comes that of an int to set on a failure,
+# or null.
+Queue = Callable[[list[int], int, Context], None]
 
 
-class Job(NamedTuple):
-    a: View  # with its batch axes merged, and few enough for a Layout
-    result: Dense
-    info: Dense
-    any_failed: int  # the address of an int to set on a failure, or null
-    context: Context
+def plan(prepare: Callable[[Task], Queue], task: Task) -> Launch:
+    """`prepare` gets a task whose batch axes are merged, and few enough for a Layout."""
+    ordinal, check = task.device.ordinal, task.check
+    with cupy.cuda.Device(ordinal):
+        queue = _split(prepare, task)
 
-    @property
-    def n(self) -> int:
-        return self.a.shape[-1]
+    def launch(addresses: list[int], context: Context) -> bool:
+        with cupy.cuda.Device(ordinal):
+            if not check:
+                queue(addresses, 0, context)
+                return False
+            flag = _cleared_flag(context.stream)
+            queue(addresses, ctypes.addressof(flag), context)
+            runtime.streamSynchronize(context.stream)
+            return bool(flag.value)
 
-    @property
-    def batch(self) -> int:
-        return math.prod(self.a.shape[:-2])
-
-
-def run(
-    queue: Callable[[Job], None], a: View, result: Dense, info: Dense, context: Context
-) -> bool:
-    """Has `queue` put the work on the stream. Returns whether any matrix failed, if asked to."""
-    with cupy.cuda.Device(a.device.ordinal):
-        flag = _cleared_flag(context.stream) if context.check else None
-        address = 0 if flag is None else ctypes.addressof(flag)
-        for job in _split(Job(a.merge_batch_axes(), result, info, address, context)):
-            queue(job)
-        if flag is None:
-            return False
-        runtime.streamSynchronize(context.stream)
-        return bool(flag.value)
+    return launch
 
 
 def refuse_capture(stream: int, what: str, remedy: str) -> None:
@@ -50,20 +41,22 @@ def refuse_capture(stream: int, what: str, remedy: str) -> None:
         raise BackendError(f"cuinv: a CUDA graph cannot capture {what}. {remedy}.")
 
 
-def _split(job: Job) -> Iterator[Job]:
-    a = job.a
-    if len(a.shape) - 2 <= layout.MAX_BATCH_RANK:
-        yield job
-        return
-    for i in range(a.shape[0]):
-        first = i * job.batch // a.shape[0]
-        yield from _split(
-            job._replace(
-                a=View(a.address + i * a.strides[0], a.shape[1:], a.strides[1:], *a[3:]),
-                result=job.result.advanced(first * job.n**2),
-                info=job.info.advanced(first),
-            )
-        )
+def _split(prepare: Callable[[Task], Queue], task: Task) -> Queue:
+    merged = task.map_views(View.merge_batch_axes)
+    if all(len(view.shape) - 2 <= layout.MAX_BATCH_RANK for view in merged.operands):
+        return prepare(merged)
+    part = task.map_views(
+        lambda view: view._replace(shape=view.shape[1:], strides=view.strides[1:])
+    )
+    queue_part = _split(prepare, part)
+    steps = [view.strides[0] for view in (*task.operands, *task.results)]
+
+    def queue(addresses: list[int], any_failed: int, context: Context) -> None:
+        for i in range(task.operands[0].shape[0]):
+            moved = [address + i * step for address, step in zip(addresses, steps, strict=True)]
+            queue_part(moved, any_failed, context)
+
+    return queue
 
 
 _per_thread = threading.local()

@@ -1,13 +1,12 @@
 """Launches cuinv's own kernels."""
 
-from functools import cache, partial
+from functools import partial
 
 from cupy.cuda import nvrtc, runtime
 
 from cuinv.backends.cuda import jobs, layout, loader, tiling
-from cuinv.backends.cuda.jobs import Job
-from cuinv.backends.cuda.loader import Kernel
-from cuinv.backends.cuda.tiling import Tiling
+from cuinv.backends.cuda.jobs import Queue
+from cuinv.backends.tasks import Context, Task
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError
 
@@ -25,25 +24,26 @@ def start() -> str:
         ) from None
 
 
-def instance(source: DType, result: DType, n: int) -> tuple[str, str]:
-    """The file and the template instance for these matrices."""
-    shape = tiling.choose(source, n)
-    arguments = ", ".join(f"cuinv::{name}" for name in (source.name, result.name, shape.design))
+def instance(source: DType, result: DType, n: int, primitive: str = "inv") -> tuple[str, str]:
+    """The file and the template instance, given the dtypes of the first operand and result."""
+    shape = tiling.choose(source, n, primitive)
+    arguments = f"cuinv::{source.name}, cuinv::{result.name}, cuinv::{shape.design}"
     return f"{shape.kernel}.cu", f"cuinv::{shape.kernel}<{arguments}>"
 
 
-def _invert(job: Job) -> None:
-    a, result, info, any_failed, context = job
-    kernel, shape = _plan(a.dtype, result.dtype, job.n, a.device.ordinal)
+def _prepare(task: Task) -> Queue:
+    """Every kernel takes its operands' Layouts, the batch, the addresses, and `any_failed`."""
+    source, result = task.operands[0].dtype, task.results[0].dtype
+    kernel = loader.load(*instance(source, result, task.n, task.primitive), task.device.ordinal)
+    shape = tiling.choose(source, task.n, task.primitive)
     # The grid's limit is out of reach: 2^31 blocks would write more than a terabyte.
-    blocks = tiling.ceil_div(job.batch, shape.matrices_per_block)
-    arguments = a.address, layout.pack(a), job.batch, result.address, info.address, any_failed
-    kernel.launch(blocks, shape.warps * tiling.WARP, context.stream, *arguments)
+    blocks = tiling.ceil_div(task.batch, shape.matrices_per_block)
+    threads, fixed = shape.warps * tiling.WARP, (*map(layout.pack, task.operands), task.batch)
+
+    def queue(addresses: list[int], any_failed: int, context: Context) -> None:
+        kernel.launch(blocks, threads, context.stream, *fixed, *addresses, any_failed)
+
+    return queue
 
 
-@cache
-def _plan(source: DType, result: DType, n: int, device: int) -> tuple[Kernel, Tiling]:
-    return loader.load(*instance(source, result, n), device), tiling.choose(source, n)
-
-
-inv = partial(jobs.run, _invert)
+plan = partial(jobs.plan, _prepare)

@@ -21,6 +21,8 @@ _MOST_WARPS = 4
 # Half of a lane's registers hold its part of a block's matrix; a step needs many of the rest.
 _BLOCK_LANE_BYTES = 512
 _LANE_REGISTERS = 256
+# A product reads its operands from shared memory, so small tiles, for many warps, matter most.
+_PRODUCT_LANE_BYTES = 128
 
 
 class Resources(NamedTuple):
@@ -49,13 +51,17 @@ class Tiling(NamedTuple):
         return Resources(self.warps * WARP * _LANE_REGISTERS, self.shared_bytes)
 
 
-def largest_n(dtype: DType) -> int:
-    """A complex128 matrix of 128 x 128 would take every register of an SM."""
+def largest_n(dtype: DType, primitive: str = "inv") -> int:
+    if primitive != "inv":
+        return WARP
+    # A complex128 matrix of 128 x 128 would take every register of an SM.
     return 64 if dtype.working.itemsize == 16 else 128
 
 
-def choose(dtype: DType, n: int) -> Tiling:
+def choose(dtype: DType, n: int, primitive: str = "inv") -> Tiling:
     size = dtype.working.itemsize
+    if primitive == "inv_backward":
+        return _for_products(size, n)
     return _within_warps(size, n) if n <= WARP else _across_a_block(size, n)
 
 
@@ -64,7 +70,7 @@ def _within_warps(size: int, n: int) -> Tiling:
         lanes, design, summary = 1, f"ThreadPerMatrix<{n}>", "a thread"
     else:
         rows = min(_MOST_ROWS, _LANE_BYTES // (n * size))
-        lanes = next(lanes for lanes in (2, 4, 8, 16, 32) if lanes * rows >= n)
+        lanes = max(2, _lanes_for(n, rows))
         design, summary = f"SubwarpPerMatrix<{n}, {lanes}>", f"{lanes} lanes"
     per_warp = WARP // lanes
     tile_bytes = per_warp * n * n * size
@@ -81,6 +87,21 @@ def _across_a_block(size: int, n: int) -> Tiling:
     shared_bytes = (row_lanes + 6) * (n + WARP) * size + 2048  # a strip, and the record
     design = f"BlockPerMatrix<{n}, {row_lanes}, {warps}>"
     return Tiling("inverse_block", design, warps, 1, summary, shared_bytes)
+
+
+def _for_products(size: int, n: int) -> Tiling:
+    lanes = _lanes_for(n, max(1, _PRODUCT_LANE_BYTES // (n * size)))
+    per_warp = WARP // lanes
+    tiles_bytes = 2 * per_warp * n * n * size
+    warps = max(1, min(_MOST_WARPS, _BLOCK_BYTES // tiles_bytes))
+    design, summary = f"RowsPerLane<{n}, {lanes}>, {warps}", f"{lanes} lanes"
+    shared_bytes = warps * (tiles_bytes * 5 // 4 + 1024)
+    return Tiling("inverse_backward", design, warps, warps * per_warp, summary, shared_bytes)
+
+
+def _lanes_for(n: int, rows: int) -> int:
+    """The least power of two that holds n rows, at so many each."""
+    return 1 << (ceil_div(n, rows) - 1).bit_length()
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -1,57 +1,101 @@
-"""The derivatives, written with cuinv's own ops so that they can be differentiated in turn."""
+"""The derivatives. They are written with cuinv's own ops, which autocast does not reach."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import reduce
 
 import torch
 from torch import Tensor
 
+from cuinv.backends import selection
+from cuinv.bridges.torch import calls
+from cuinv.bridges.torch.differentiation import Call, Change, Derivative
 from cuinv.bridges.torch.memory import MEMORY
-from cuinv.primitives import Request
+from cuinv.primitives import INV, INV_BACKWARD, Request
+
+_INTERNAL = Request("backward")
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b, out of autocast's reach."""
-    result: Tensor = torch.ops.cuinv.matmul(a, b)
-    return result
+class Matmul(Derivative):
+    """C = A B"""
+
+    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
+        return operands
+
+    def backward(self, call: Call, g: Tensor) -> Sequence[Change]:
+        (a, b), needs = call.saved, call.needs
+        return product(g, b.mH) if needs[0] else None, product(a.mH, g) if needs[1] else None
+
+    def tangent(self, call: Call, da: Change, db: Change) -> Sequence[Change]:
+        a, b = call.saved
+        return [sum_of_products((da, b), (a, db))]
 
 
-class Matmul:
-    def save(self, inputs: Sequence[Tensor], outputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(inputs)
+class Inverse(Derivative):
+    """X = A^-1, whose tangent is -X dA X, and gradient -X^H G X^H."""
 
-    def backward(self, saved: Any, options: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
-        (a, b), (g,) = saved, gradients
-        return _product(g, b.mH), _product(a.mH, g)
-
-    def tangent(self, saved: Any, options: Any, *tangents: Tensor) -> Tensor:
-        (a, b), (da, db) = saved, tangents
-        return _product(da, b) + _product(a, db)
-
-
-class Inverse:
-    """For X = inv(A), the gradient is -X^H G X^H and the tangent is -X dA X."""
-
-    def save(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        x, info = outputs
+    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
+        x, info = results
         # A rounded inverse is too coarse to differentiate with: it is computed again from A.
-        return inputs[0] if MEMORY.dtype(x).is_half else x, info
+        return operands[0] if MEMORY.dtype(x).is_half else x, info
 
-    def backward(self, saved: Any, options: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
-        x, g = self._operands(saved, options, gradients[0])
-        return (-_product(_product(x.mH, g), x.mH),)  # autograd rounds it to A's dtype
+    def backward(self, call: Call, g: Tensor, _: None) -> Sequence[Change]:
+        x, info = self._precise(call)
+        return [inverse_backward(x, g, info)]
 
-    def tangent(self, saved: Any, options: Any, *tangents: Tensor) -> tuple[Tensor, None]:
-        x, da = self._operands(saved, options, tangents[0])
-        return -_product(_product(x, da), x).to(saved[0].dtype), None
+    def tangent(self, call: Call, da: Tensor) -> Sequence[Change]:
+        x, info = self._precise(call)
+        return inverse_backward(x.mH, da.to(call.saved[0].dtype), info), None
 
-    def _operands(self, saved: Any, options: Any, change: Tensor) -> tuple[Tensor, Tensor]:
-        """X and the gradient or tangent, in working precision, and zero where a matrix failed."""
-        (x, info), request = saved, Request(*options)
+    def _precise(self, call: Call) -> tuple[Tensor, Tensor]:
+        x, info = call.saved
         if MEMORY.dtype(x).is_half:
-            x, _ = torch.ops.cuinv.inv(x, *request._replace(check_errors=False, widen=True))
-        change = change.to(x.dtype)
-        if request.check_errors:  # then none failed
-            return x, change
-        succeeded = (info == 0)[..., None, None]
-        return x.where(succeeded, 0), change.where(succeeded, 0)
+            x, _ = calls.call(INV, [x], call.request._replace(check_errors=False, widen=True))
+        return x, info
+
+
+class InverseBackward(Derivative):
+    """Y = -X^H G X^H"""
+
+    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
+        return operands
+
+    def backward(self, call: Call, gy: Tensor) -> Sequence[Change]:
+        x, g, info = call.saved
+        gx = gg = None
+        if call.needs[1]:
+            gg = inverse_backward(x.mH, gy, info)
+        if call.needs[0]:
+            x, g, gy = (unless_failed(m.to(x.dtype), info) for m in (x, g, gy))
+            gx = -sum_of_products((g, x.mH, gy.mH), (gy.mH, x.mH, g))
+        return gx, gg
+
+    def tangent(self, call: Call, dx: Change, dg: Change, _: None) -> Sequence[Change]:
+        x, g, info = call.saved
+        xh, wide, dxh, dg = (
+            None if m is None else unless_failed(m.to(x.dtype), info)
+            for m in (x.mH, g, None if dx is None else dx.mH, dg)
+        )
+        return [-sum_of_products((dxh, wide, xh), (xh, dg, xh), (xh, wide, dxh)).to(g.dtype)]
+
+
+def inverse_backward(x: Tensor, g: Tensor, info: Tensor) -> Tensor:
+    """-X^H G X^H in G's dtype, and zero where the matrix failed."""
+    if selection.has_kernel(INV_BACKWARD.name, MEMORY.device(x), MEMORY.dtype(x), x.shape[-1]):
+        return calls.call(INV_BACKWARD, (x, g, info), _INTERNAL)[0]
+    xh, wide = unless_failed(x, info).mH, unless_failed(g.to(x.dtype), info)
+    return -product(xh, wide, xh).to(g.dtype)
+
+
+def unless_failed(matrices: Tensor, info: Tensor) -> Tensor:
+    return matrices.where((info == 0)[..., None, None], 0)
+
+
+def product(*factors: Tensor) -> Tensor:
+    return reduce(lambda a, b: calls.OPS["matmul", False](a, b, *_INTERNAL), factors)
+
+
+def sum_of_products(*terms: Sequence[Change]) -> Tensor:
+    """A term with a factor of None is left out."""
+    present = ([factor for factor in term if factor is not None] for term in terms)
+    whole = (found for found, term in zip(present, terms, strict=True) if len(found) == len(term))
+    return reduce(torch.add, [product(*factors) for factors in whole])

@@ -1,4 +1,4 @@
-"""Chooses between the dispatcher and the shortcut past it, and applies torch's rules for `out=`."""
+"""The bridge for any tensor, with torch's rules for `out=`."""
 
 import warnings
 from collections.abc import Sequence
@@ -7,54 +7,53 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuinv.bridges.torch import internals, ops
+import cuinv.bridges.torch.ops  # noqa: F401 (fills calls.OPS)
+from cuinv.bridges.torch import calls
+from cuinv.bridges.torch.calls import has_memory
 from cuinv.bridges.torch.memory import MEMORY, TensorMemory
+from cuinv.dtypes import DType
 from cuinv.errors import ShapeError
-from cuinv.primitives import Output, Primitive, Request
+from cuinv.primitives import Primitive, Request
+from cuinv.views import Shape
 
 
 class TorchBridge(TensorMemory):
-    def check_out(self, label: str, target: Tensor, output: Output, array: Tensor) -> None:
-        super().check_out(label, target, output, array)
-        if not _has_memory(target):
+    def check_out(
+        self, label: str, target: Tensor, shape: Shape, dtype: DType, array: Tensor
+    ) -> None:
+        super().check_out(label, target, shape, dtype, array)
+        if not has_memory(target):
             return
         if target.is_inference() and not torch.is_inference_mode_enabled():
             raise RuntimeError(
                 f"{label} is an inference tensor, which is read-only outside that mode"
             )
-        if target.shape != output.shape and not target.untyped_storage().resizable():
+        if target.shape != shape and not target.untyped_storage().resizable():
             raise ShapeError(
-                f"{label} must have shape {output.shape}, since its memory is borrowed and cannot "
+                f"{label} must have shape {shape}, since its memory is borrowed and cannot "
                 f"be resized, got {tuple(target.shape)}"
             )
 
     def share_memory(self, first: Tensor, second: Tensor) -> bool:
-        return _has_memory(first) and _has_memory(second) and super().share_memory(first, second)
+        return has_memory(first) and has_memory(second) and super().share_memory(first, second)
 
     def run(
-        self, primitive: Primitive, array: Tensor, request: Request, out: Sequence[Any] = ()
-    ) -> tuple[Any, ...]:
-        if _has_memory(array):
-            if not out:
-                return MEMORY.run(primitive, array, request)
-            outputs = primitive.outputs(array.shape, self.dtype(array), request)
-            if all(_is_ready(t, output.shape) for t, output in zip(out, outputs, strict=False)):
+        self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
+    ) -> Sequence[Any]:
+        if not out:
+            return calls.call(primitive, arrays, request)
+        if all(has_memory(tensor) for tensor in (*arrays, *out)):
+            shapes, types = [a.shape for a in arrays], [self.dtype(a) for a in arrays]
+            batch, outputs = primitive.outputs(request, shapes, types)
+            if all(t.shape == batch + o.core for t, o in zip(out, outputs, strict=False)):
                 torch.autograd.graph.increment_version(out)
-                return MEMORY.run(primitive, array, request, out)
+                return MEMORY.run(primitive, arrays, request, out)
 
-        results = ops.BY_NAME[primitive.name](array, *request)
+        results = calls.call(primitive, arrays, request)
         for target, result in zip(out, results, strict=False):
             _resize(request.function, target, result.shape)
             target.copy_(result)
         return (*out, *results[len(out) :])
-
-
-def _has_memory(tensor: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and internals.is_plain(tensor)
-
-
-def _is_ready(target: Tensor, shape: Sequence[int]) -> bool:
-    return target.shape == shape and internals.is_plain(target)
 
 
 def _resize(function: str, target: Tensor, shape: torch.Size) -> None:

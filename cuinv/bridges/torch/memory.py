@@ -1,5 +1,7 @@
 """Tensors as memory: this bridge serves below the dispatcher, and knows nothing of autograd."""
 
+from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,14 +10,16 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from cuinv import dtypes
+from cuinv.backends.tasks import Context
 from cuinv.bridges import dlpack
 from cuinv.bridges.base import Bridge
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError, DTypeError, LinAlgError
-from cuinv.primitives import Output
-from cuinv.views import Context, Device, Shape, View
+from cuinv.primitives import Primitive, Request
+from cuinv.views import Device, Shape, View
 
 _TO_TORCH: dict[str, torch.dtype] = {name: getattr(torch, name) for name in dtypes.BY_NAME}
+_FROM_TORCH = {_TO_TORCH[name]: dtype for name, dtype in dtypes.BY_NAME.items()}
 _FLOATING = {_TO_TORCH[name]: dtype for name, dtype in dtypes.FLOATING.items()}
 
 
@@ -45,7 +49,13 @@ class TensorMemory(Bridge):
         return argument
 
     def dtype(self, array: Tensor) -> DType:
-        return _FLOATING[array.dtype]
+        return _FROM_TORCH[array.dtype]
+
+    def floating_dtype(self, array: Tensor) -> DType | None:
+        return _FLOATING.get(array.dtype)
+
+    def cast(self, array: Tensor, dtype: DType) -> Tensor:
+        return array.to(_TO_TORCH[dtype.name])
 
     def library_dtype(self, dtype: DType) -> torch.dtype:
         return _TO_TORCH[dtype.name]
@@ -62,18 +72,17 @@ class TensorMemory(Bridge):
     def describe(self, array: Tensor) -> View:
         return dlpack.read(to_dlpack(array))
 
-    def empty(self, output: Output, like: Tensor) -> Tensor:
-        return like.new_empty(output.shape, dtype=_TO_TORCH[output.dtype.name])
+    def signature(self, array: Tensor) -> Hashable:
+        return array.dtype, array.shape, array.stride(), array.get_device()
 
-    def allocate(self, size: int, device: Device) -> tuple[int, object]:
-        memory = torch.empty(size, dtype=torch.uint8, device=str(device))
-        return memory.data_ptr(), memory
+    def empty(self, shape: Shape, dtype: DType, like: Tensor) -> Tensor:
+        # torch parses separate sizes a microsecond faster than a tuple.
+        return like.new_empty(*(shape or [()]), dtype=_TO_TORCH[dtype.name])
 
-    def context(self, device: Device, check: bool) -> Context:
+    def context(self, device: Device) -> Context:
         if device.kind == "cuda":
-            stream = torch.cuda.current_stream(device.ordinal).cuda_stream
-            return Context(stream, None, check, self.allocate)
-        return Context(0, torch.get_num_threads(), check, self.allocate)
+            return Context(torch.cuda.current_stream(device.ordinal).cuda_stream, None, _allocate)
+        return _host_context(torch.get_num_threads())
 
     def to_numpy(self, array: Tensor) -> NDArray[Any]:
         return array.numpy(force=True)
@@ -81,12 +90,33 @@ class TensorMemory(Bridge):
     def is_autocasting(self, array: Tensor) -> bool:
         return not array.is_meta and torch.is_autocast_enabled(array.device.type)
 
-    def check_out(self, label: str, target: Tensor, output: Output, array: Tensor) -> None:
+    def run(
+        self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
+    ) -> Sequence[Any]:
+        if arrays[0].is_cpu:
+            return super().run(primitive, arrays, request, out)
+        # CuPy's guard alone would, on leaving, start a context on a device that is not in use.
+        with torch.cuda.device(arrays[0].get_device()):
+            return super().run(primitive, arrays, request, out)
+
+    def check_out(
+        self, label: str, target: Tensor, shape: Shape, dtype: DType, array: Tensor
+    ) -> None:
         _check_dense(label, target)
-        self._check_out_layout(label, target, output, array)
+        self._check_out_layout(label, target, dtype, array)
         if torch.is_grad_enabled() and (array.requires_grad or target.requires_grad):
             culprit = "the input" if array.requires_grad else "it"
             raise RuntimeError(f"{label} does not support autograd, but {culprit} requires grad")
+
+
+def _allocate(size: int, device: Device) -> tuple[int, object]:
+    memory = torch.empty(size, dtype=torch.uint8, device=str(device))
+    return memory.data_ptr(), memory
+
+
+@cache
+def _host_context(threads: int) -> Context:
+    return Context(0, threads, _allocate)
 
 
 def _check_dense(label: str, tensor: Tensor) -> None:

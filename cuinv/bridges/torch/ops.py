@@ -1,74 +1,75 @@
-"""Registers the primitives with torch's dispatcher, as `torch.ops.cuinv`."""
+"""Registers the primitives with torch's dispatcher, as `torch.ops.cuinv`.
 
-from collections.abc import Callable
+Exported programs refer to these ops, so a released schema must keep its meaning.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cuinv.bridges.torch import derivatives, internals
+from cuinv import primitives
+from cuinv.bridges.torch import calls, derivatives
+from cuinv.bridges.torch.differentiation import Derivative, from_tuple
 from cuinv.bridges.torch.memory import MEMORY
-from cuinv.primitives import INV, Primitive, Request
+from cuinv.primitives import Primitive, Request
+
+_Kernel = Callable[[Primitive, Sequence[Tensor], Request], Sequence[Tensor]]
 
 _library = torch.library.Library("cuinv", "FRAGMENT")  # registrations last as long as it does
+_REQUEST = "str function, bool check_errors, bool widen, str? backend"
 
 
-def _register(
-    name: str,
-    signature: str,
-    kernel: Callable[..., Any],
-    fake: Callable[..., Any],
-    derivative: internals.Derivative,
-) -> Any:
-    """Defines an op whose leading arguments are batches of matrices, all of one batch shape."""
-    tensor_count = signature.partition("->")[0].count("Tensor")
-    _library.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
-    op = getattr(torch.ops.cuinv, name).default
+def _register(primitive: Primitive, derivative: Derivative, run: _Kernel = MEMORY.run) -> None:
+    for checked in (False, True) if primitive.can_fail else (False,):
+        op = _define(primitive, checked)
+        _implement(op, primitive, run)
+        calls.OPS[primitive.name, checked] = calls.support.differentiate(_library, op, derivative)
+
+
+def _define(primitive: Primitive, checked: bool) -> Any:
+    """The overload that raises must be kept even if its results are unused, and it waits."""
+    operands = ", ".join(f"Tensor {name}" for name in primitive.ranks)
+    results = ", ".join(["Tensor"] * primitive.output_count)
+    name = f"{primitive.name}.checked" if checked else primitive.name
+    tags = [torch.Tag.pt2_compliant_tag, *[torch.Tag.cudagraph_unsafe] * checked]
+    _library.define(f"{name}({operands}, {_REQUEST}) -> ({results})", tags=tags)
+    overloads = getattr(torch.ops.cuinv, primitive.name)
+    return torch.fx.node.has_side_effect(overloads.checked) if checked else overloads.default
+
+
+def _implement(op: Any, primitive: Primitive, run: _Kernel) -> None:
+    count = len(primitive.ranks)
+
+    def kernel(*args: Any) -> Any:
+        return from_tuple(run(primitive, args[:count], Request(*args[count:])))
+
+    def fake(*args: Any) -> Any:
+        tensors, request = args[:count], Request(*args[count:])
+        shapes, types = [t.shape for t in tensors], [MEMORY.dtype(t) for t in tensors]
+        batch, outputs = primitive.outputs(request, shapes, types)
+        return from_tuple([MEMORY.empty(batch + o.core, o.dtype, args[0]) for o in outputs])
 
     def vmap(info: Any, axes: Any, *args: Any) -> Any:
         batches = [
-            tensor.expand(info.batch_size, *tensor.shape)
-            if axis is None
-            else tensor.movedim(axis, 0)
-            for tensor, axis in zip(args[:tensor_count], axes, strict=False)
+            t.expand(info.batch_size, *t.shape) if axis is None else t.movedim(axis, 0)
+            for t, axis in zip(args[:count], axes, strict=False)
         ]
-        return op(*batches, *args[tensor_count:]), 0
+        return op(*batches, *args[count:]), 0
 
     for device in ("CPU", "CUDA"):
-        _library.impl(name, kernel, device)
-    autograd = internals.autograd_kernel(op, tensor_count, derivative)
-    _library.impl(name, autograd, "Autograd", with_keyset=True)
+        _library.impl(op, kernel, device)
     torch.library.register_fake(op, fake, lib=_library)
     torch.library.register_vmap(op, vmap, lib=_library)
-    return op
 
 
-def _register_primitive(primitive: Primitive, derivative: internals.Derivative) -> Any:
-    # check_errors is an argument because torch.compile would drop a separate check as dead code.
-    signature = (
-        "(Tensor A, str function, bool check_errors, bool widen, str? backend) -> (Tensor, Tensor)"
-    )
-
-    def kernel(a: Tensor, *request: Any) -> tuple[Tensor, ...]:
-        return MEMORY.run(primitive, a, Request(*request))
-
-    def fake(a: Tensor, *request: Any) -> tuple[Tensor, ...]:
-        outputs = primitive.outputs(a.shape, MEMORY.dtype(a), Request(*request))
-        return tuple(MEMORY.empty(output, a) for output in outputs)
-
-    op = _register(primitive.name, signature, kernel, fake, derivative)
-    torch.fx.node.has_side_effect(op)  # it may raise, even if its result is not used
-    return op
-
-
-def _matmul(a: Tensor, b: Tensor) -> Tensor:
+def _torchs_matmul(primitive: Primitive, tensors: Sequence[Tensor], _: Request) -> list[Tensor]:
+    a, b = tensors
     with torch.autocast(a.device.type, enabled=False):
-        return (a @ b).contiguous()
+        return [(a @ b).contiguous()]
 
 
-def _fake_matmul(a: Tensor, b: Tensor) -> Tensor:
-    return a.new_empty((*a.shape[:-1], b.shape[-1]))
-
-
-_register("matmul", "(Tensor a, Tensor b) -> Tensor", _matmul, _fake_matmul, derivatives.Matmul())
-BY_NAME = {INV.name: _register_primitive(INV, derivatives.Inverse())}
+_register(primitives.INV, derivatives.Inverse())
+_register(primitives.INV_BACKWARD, derivatives.InverseBackward())
+_register(primitives.MATMUL, derivatives.Matmul(), _torchs_matmul)

@@ -1,5 +1,6 @@
 """python -m cuinv check: proves every available route on this machine's own devices."""
 
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -44,12 +45,36 @@ def report(quick: bool) -> bool:
                 _row(f"  {name}", cells)
     print("\nA number after ok is the worst error, as a fraction of that allowed; - was not run.")
 
-    failures = {pair: outcome.failure for pair, outcome in outcomes.items() if outcome.failure}
-    for (name, subject), failure in failures.items():
-        print(f"FAILED {subject}, {name}: {failure}")
+    failures = [
+        f"{subject}, {name}: {o.failure}" for (name, subject), o in outcomes.items() if o.failure
+    ]
     ran = sum(outcome.cell != "-" for outcome in outcomes.values())
-    print(f"{len(failures)} of {ran} checks failed." if failures else f"All {ran} checks passed.")
+    for kind, route, reason in _missing_routes():
+        if _is_expected(kind, route):
+            failures.append(f"{kind} {route}, loading: {reason}")
+            ran += 1
+        else:
+            print(f"Not checked, since it is unavailable: {kind} {route}")
+    for failure in failures:
+        print(f"FAILED {failure}")
+    where = "" if any(subject.on_gpu for subject in subjects) else ", on the CPU alone"
+    summary = f"{len(failures)} of {ran} checks failed" if failures else f"All {ran} checks passed"
+    print(f"{summary}{where}.")
     return not failures
+
+
+def _missing_routes() -> Iterator[tuple[str, str, str]]:
+    for kind, names in routes.BACKENDS.items():
+        for route in names:
+            if reason := selection.why_missing(kind, route):
+                yield kind, route, reason
+
+
+def _is_expected(kind: str, route: str) -> bool:
+    """Whether the route's absence shows a broken installation."""
+    if kind != "cuda" or selection.why_missing("cuda", "kernel"):
+        return False
+    return route != "magma" or bool(os.environ.get("CUINV_MAGMA_LIBRARY"))
 
 
 def _subjects(quick: bool) -> Iterator[Subject]:

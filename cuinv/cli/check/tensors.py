@@ -50,6 +50,15 @@ def derivatives(subject: Subject) -> float:
     return worst
 
 
+def leaves_no_error(subject: Subject) -> float:
+    """At this size MAGMA tries launches that fail, and torch's next kernel would report them."""
+    if subject.quick or subject.route != "magma":
+        raise NotApplicable
+    torch, a = import_torch(subject), well_conditioned(2, 1100, "float64")
+    x = cuinv.inv(torch.from_numpy(a).to(str(subject.device)))
+    return verify(a, (x + 0).numpy(force=True))
+
+
 def call_time(subject: Subject) -> str:
     """Not a check, but worth having in a report: the least time of a call for one 3 x 3."""
     a, best = subject.put(well_conditioned(1, 3, "float32")), float("inf")
@@ -61,4 +70,8 @@ def call_time(subject: Subject) -> str:
     return f"{best * 1e6:.0f} us"
 
 
-CHECKS: dict[str, Check] = {"torch derivatives": derivatives, "host time of a call": call_time}
+CHECKS: dict[str, Check] = {
+    "torch derivatives": derivatives,
+    "torch after a large matrix": leaves_no_error,
+    "host time of a call": call_time,
+}

@@ -16,7 +16,7 @@ from . import records
 from .call import Call, DeadHandle, InvalidValue
 
 # Takes a `Call` and the C arguments, all as integers. It fails by raising.
-Function = TypeVar("Function", bound=Callable[..., None])
+Function = TypeVar("Function", bound=Callable[..., int | None])
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64))
 _ELEMENTS = {
@@ -35,7 +35,7 @@ class Statuses(NamedTuple):
 
 
 class _Export(NamedTuple):
-    function: Callable[..., None]
+    function: Callable[..., int | None]
     result: str
     parameters: dict[str, str]  # the C type of each
     dtype: np.dtype[Any] | None
@@ -108,11 +108,10 @@ class Library:
                 failure.count += 1
                 quirk = export.when_failing
                 return quirk(failure, call, **arguments) if quirk else failure.status
-            export.function(call, **arguments)
+            return export.function(call, **arguments) or 0
         except BaseException as error:  # no exception can cross the C frames
             records.errors.append(call.named(error))
             return self._status(error, list(arguments))
-        return 0
 
     def _status(self, error: BaseException, parameters: list[str]) -> int:
         if isinstance(error, InvalidValue):

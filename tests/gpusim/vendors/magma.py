@@ -7,6 +7,7 @@ import collections
 import dataclasses
 import functools
 import os
+import threading
 
 import numpy as np
 
@@ -22,6 +23,7 @@ VERSION = (2, 9, 0)
 
 _LARGEST_SINGLE_KERNEL = 32
 _LARGEST_WITHOUT_BANNER = 2048
+_LAUNCH_OUT_OF_RESOURCES = 701
 _BANNER = b"==== MAGMA stand-in: WARNING, these matrices are large for a batched routine ====\n"
 
 # MAGMA's packages come without headers, so its types are declared here.
@@ -45,6 +47,7 @@ library = Library(
 export = library.export
 _cublas_handles = records.handles["cublas"]
 _initialisations: collections.Counter[int] = collections.Counter()  # for each build
+last_errors: dict[int, int] = {}  # for each thread
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -125,6 +128,22 @@ def destroy_queue(call: Call, handle: int, function: int, file: int, line: int) 
 
 
 @export(
+    "magma_queue_get_cublas_handle",
+    "magma_queue_t",
+    result="cublasHandle_t",
+    when_failing=lambda *_, **__: 0,
+)
+def cublas_of_queue(call: Call, handle: int) -> int:
+    return _queue(call, handle).borrowed_cublas or handle
+
+
+@export("cudaGetLastError", result="int")
+def take_last_error(call: Call) -> int:
+    """That of the runtime which MAGMA links, and shares with torch."""
+    return last_errors.pop(threading.get_ident(), 0)
+
+
+@export(
     "magma_?getrf_batched",
     "magma_int_t, magma_int_t, T**, magma_int_t, magma_int_t**, magma_int_t*, magma_int_t, "
     "magma_queue_t",
@@ -154,6 +173,7 @@ def getrf_batched(
     if batch * m > np.iinfo(call.integer).max:
         raise DeviceFault("batch * m overflows magma_int_t")
 
+    last_errors[threading.get_ident()] = _LAUNCH_OUT_OF_RESOURCES  # it tries panels until one fits
     legacy = streams.lookup(0)  # whatever the queue's stream is
     call.enqueue(legacy, clear_info)
     if config.early_memset:

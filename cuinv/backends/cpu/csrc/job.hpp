@@ -10,35 +10,44 @@ namespace cuinv {
 using Index = std::ptrdiff_t;
 
 // How each real number is stored. A complex number is two of them, the real part first.
-enum class Format { float16, bfloat16, float32, float64 };
+enum class Format { float16, bfloat16, float32, float64, int32 };
 
-// A batch of n x n matrices in any layout. Strides are in bytes, and nothing need be aligned.
+// A batch in any layout. Strides are in bytes, and nothing need be aligned. A vector is a matrix of
+// one column, and a number a vector of one row.
 struct Matrices {
   const std::byte* data;
   Format format;
   bool is_complex;
-  int n;
+  Index rows, columns;
   Index row_stride, column_stride;
   int batch_rank;  // at least 1
   const Index* batch_shape;
   const Index* batch_strides;
 };
 
-struct InverseJob {
-  Matrices input;
-  void* output;  // dense and aligned to its elements
-  Format output_format;
-  std::int32_t* info;
+// Dense, and aligned to its elements.
+struct Result {
+  void* data;
+  Format format;
 };
 
-// Inverts the matrices numbered [first, last) in row-major order. Returns how many failed.
-using InverseFunction = Index(const InverseJob& job, Index first, Index last);
+constexpr int MostArrays = 3;
 
+// In the order of the primitive's entry in primitives.py.
+struct Job {
+  Matrices operands[MostArrays];
+  Result results[MostArrays];
+};
+
+// Does the items numbered [first, last) in row-major order. Returns how many failed.
+using Kernel = Index(const Job& job, Index first, Index last);
+
+// The kernel of a primitive, or null.
 namespace baseline {
-InverseFunction invert;
+Kernel* find_kernel(const char* primitive);
 }
 namespace avx2 {
-InverseFunction invert;
+Kernel* find_kernel(const char* primitive);
 }
 
 }  // namespace cuinv

@@ -1,11 +1,13 @@
 // The Python face of the CPU kernels. Its one caller, simd.py, has checked the arguments.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "job.hpp"
@@ -18,7 +20,7 @@ namespace {
 
 struct InstructionSet {
   std::string_view name;
-  InverseFunction* invert;
+  Kernel* (*find_kernel)(const char*);
 };
 
 // Those that this processor runs, the fastest first.
@@ -28,10 +30,10 @@ const std::vector<InstructionSet> supported = [] {
   __builtin_cpu_init();
   // Every processor with these two has F16C, which older compilers cannot ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    sets.push_back({"avx2", avx2::invert});
+    sets.push_back({"avx2", avx2::find_kernel});
   }
 #endif
-  sets.push_back({"baseline", baseline::invert});
+  sets.push_back({"baseline", baseline::find_kernel});
   return sets;
 }();
 
@@ -41,11 +43,12 @@ std::vector<std::string_view> instruction_sets() {
   return names;
 }
 
-const InstructionSet& find_instruction_set(std::string_view name) {
+Kernel* find_kernel(std::string_view instruction_set, const char* primitive) {
   for (const auto& set : supported) {
-    if (set.name == name) return set;
+    if (set.name != instruction_set) continue;
+    if (Kernel* kernel = set.find_kernel(primitive)) return kernel;
   }
-  throw std::invalid_argument("this processor lacks the instruction set");
+  throw std::invalid_argument("there is no such kernel for this processor");
 }
 
 Format find_format(std::string_view name) {
@@ -53,48 +56,94 @@ Format find_format(std::string_view name) {
   if (name == "float64") return Format::float64;
   if (name == "float16") return Format::float16;
   if (name == "bfloat16") return Format::bfloat16;
+  if (name == "int32") return Format::int32;
   throw std::invalid_argument("unknown number format");
 }
 
-// Matrices per slice of parallel work. A multiple of 32 keeps every SIMD lane busy at small n.
-Index slice_length(Index n) {
-  const Index matrices = std::max<Index>(1, (1 << 20) / (n * n * (n + 8)));
-  return matrices < 32 ? matrices : matrices / 32 * 32;
-}
+// A job that lacks only its addresses.
+class Plan {
+ public:
+  // The format, whether it is complex, the shape and the strides.
+  using Operand = std::tuple<std::string_view, bool, std::vector<Index>, std::vector<Index>>;
 
-Index inverse(std::string_view instruction_set, std::uintptr_t input, std::string_view input_format,
-              bool is_complex, const std::vector<Index>& shape, const std::vector<Index>& strides,
-              std::uintptr_t output, std::string_view output_format, std::uintptr_t info,
-              int threads) {
-  const int batch_rank = static_cast<int>(shape.size()) - 2;
-  if (batch_rank < 1 || strides.size() != shape.size() || shape.back() < 1) {
-    throw std::invalid_argument("expected a batch of matrices");
+  Plan(std::string_view instruction_set, const char* primitive, std::vector<Operand> operands,
+       const std::vector<std::string_view>& results, Index count, Index slice)
+      : kernel_(find_kernel(instruction_set, primitive)),
+        operands_(std::move(operands)),
+        result_count_(results.size()),
+        count_(count),
+        slice_(slice) {
+    if (operands_.size() > MostArrays || results.size() > MostArrays) {
+      throw std::invalid_argument("too many arrays");
+    }
+    for (size_t i = 0; i < operands_.size(); i++) job_.operands[i] = describe(operands_[i]);
+    for (size_t i = 0; i < results.size(); i++) job_.results[i].format = find_format(results[i]);
   }
-  const InverseJob job = {.input = {.data = reinterpret_cast<const std::byte*>(input),
-                                    .format = find_format(input_format),
-                                    .is_complex = is_complex,
-                                    .n = static_cast<int>(shape.back()),
-                                    .row_stride = strides[batch_rank],
-                                    .column_stride = strides[batch_rank + 1],
-                                    .batch_rank = batch_rank,
-                                    .batch_shape = shape.data(),
-                                    .batch_strides = strides.data()},
-                          .output = reinterpret_cast<void*>(output),
-                          .output_format = find_format(output_format),
-                          .info = reinterpret_cast<std::int32_t*>(info)};
-  Index count = 1;
-  for (int axis = 0; axis < batch_rank; axis++) count *= shape[axis];
+  Plan(const Plan&) = delete;  // the job points into the operands
 
-  InverseFunction* invert = find_instruction_set(instruction_set).invert;
-  nb::gil_scoped_release unlocked;
-  return parallel_sum(count, slice_length(job.input.n), threads,
-                      [&](Index first, Index last) { return invert(job, first, last); });
+  // Takes the addresses of the operands, then of the results. Returns whether any item failed.
+  // With no threads it runs on the caller's, and keeps the GIL.
+  bool run(const nb::list& addresses, int threads) const {
+    if (addresses.size() != operands_.size() + result_count_) {
+      throw std::invalid_argument("expected an address for each array");
+    }
+    Job job = job_;
+    auto address = addresses.begin();
+    const auto next = [&] { return reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(*address++)); };
+    for (size_t i = 0; i < operands_.size(); i++) job.operands[i].data = next();
+    for (size_t i = 0; i < result_count_; i++) job.results[i].data = next();
+
+    std::optional<nb::gil_scoped_release> unlocked;
+    if (threads > 0) unlocked.emplace();
+    return parallel_sum(count_, slice_, threads,
+                        [&](Index first, Index last) { return kernel_(job, first, last); });
+  }
+
+ private:
+  static Matrices describe(const Operand& operand) {
+    const auto& [format, is_complex, shape, strides] = operand;
+    const int batch_rank = static_cast<int>(shape.size()) - 2;
+    if (batch_rank < 1 || strides.size() != shape.size()) {
+      throw std::invalid_argument("expected a batch of matrices");
+    }
+    return {.data = nullptr,
+            .format = find_format(format),
+            .is_complex = is_complex,
+            .rows = shape[batch_rank],
+            .columns = shape[batch_rank + 1],
+            .row_stride = strides[batch_rank],
+            .column_stride = strides[batch_rank + 1],
+            .batch_rank = batch_rank,
+            .batch_shape = shape.data(),
+            .batch_strides = strides.data()};
+  }
+
+  Kernel* const kernel_;
+  const std::vector<Operand> operands_;
+  const size_t result_count_;
+  const Index count_, slice_;
+  Job job_ = {};
+};
+
+// Several times as fast as `array.ctypes.data`. Asking for no format lets bfloat16 through.
+std::uintptr_t address(nb::handle array) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES)) throw nb::python_error();
+  const auto first = reinterpret_cast<std::uintptr_t>(buffer.buf);
+  PyBuffer_Release(&buffer);
+  return first;
 }
 
 }  // namespace
 }  // namespace cuinv
 
 NB_MODULE(_kernels, module) {
-  module.def("instruction_sets", cuinv::instruction_sets);
-  module.def("inverse", cuinv::inverse);
+  using namespace cuinv;
+  nb::set_leak_warnings(false);  // cached plans may outlive the module
+  module.def("address", address);
+  module.def("instruction_sets", instruction_sets);
+  nb::class_<Plan>(module, "Plan")
+      .def(nb::init<std::string_view, const char*, std::vector<Plan::Operand>,
+                    const std::vector<std::string_view>&, Index, Index>())
+      .def("run", &Plan::run);
 }

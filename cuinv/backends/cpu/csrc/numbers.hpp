@@ -45,6 +45,10 @@ struct Numbers {
     return from_parts([&](int p) { return broadcast(part[p][lane]); });
   }
 
+  INLINE Numbers conjugate() const {
+    return from_parts([&](int p) { return p ? -part[p] : part[p]; });
+  }
+
   // |re| + |im| as integers, which order as the magnitudes do, with NaN above infinity.
   INLINE Mask magnitude() const {
     if constexpr (IsComplex) {

@@ -13,6 +13,7 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#define INLINE_LAMBDA __attribute__((always_inline))
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA(GCC unroll count)
 #define UNROLL UNROLL_BY(32)
@@ -60,7 +61,7 @@ INLINE void store(void* to, V v) {
 // Calls f(0), ..., f(Count - 1) with each index as a compile-time constant.
 template <int Count, class F>
 INLINE void for_each_constant(F f) {
-  [&]<int... I>(std::integer_sequence<int, I...>) __attribute__((always_inline)) {
+  [&]<int... I>(std::integer_sequence<int, I...>) INLINE_LAMBDA {
     (f(std::integral_constant<int, I>{}), ...);
   }(std::make_integer_sequence<int, Count>{});
 }
@@ -81,7 +82,7 @@ INLINE Integers<Real> lane_numbers() {
 // Lane l of the result is lane source(l) of a followed by b. `source` must capture nothing.
 template <class V, class Source>
 INLINE V shuffle(V a, V b, Source) {
-  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
+  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) INLINE_LAMBDA {
 #ifdef __clang__
     return __builtin_shufflevector(a, b, Source{}(Lane)...);
 #else

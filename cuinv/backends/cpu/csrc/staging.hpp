@@ -7,6 +7,7 @@
 #include "buffer.hpp"
 #include "half.hpp"
 #include "job.hpp"
+#include "numbers.hpp"
 
 namespace cuinv::CUINV_ISA {
 
@@ -16,13 +17,43 @@ constexpr bool is_half(Format format) {
 
 constexpr Index element_bytes(const Matrices& matrices) {
   const Format format = matrices.format;
-  return (is_half(format) ? 2 : format == Format::float32 ? 4 : 8) * (matrices.is_complex ? 2 : 1);
+  return (is_half(format) ? 2 : format == Format::float64 ? 8 : 4) * (matrices.is_complex ? 2 : 1);
 }
 
 constexpr bool is_dense(const Matrices& matrices) {
-  const Index element = element_bytes(matrices), n = matrices.n;
-  return matrices.batch_rank == 1 && matrices.batch_strides[0] == n * n * element &&
-         matrices.row_stride == n * element && matrices.column_stride == element;
+  const Index element = element_bytes(matrices), row = matrices.columns * element;
+  return matrices.batch_rank == 1 && matrices.batch_strides[0] == matrices.rows * row &&
+         matrices.row_stride == row && matrices.column_stride == element;
+}
+
+// Calls f.operator()<Z>() with the Numbers in which these matrices are computed.
+template <class F>
+auto with_numbers(const Matrices& matrices, F f) {
+  const auto in = [&]<class Real>(Real) {
+    return matrices.is_complex ? f.template operator()<Numbers<Real, 2>>()
+                               : f.template operator()<Numbers<Real, 1>>();
+  };
+  return matrices.format == Format::float64 ? in(double{}) : in(float{});
+}
+
+// Items [first, first + count) of a batch, and copies of the last to make `padded` in all.
+struct Chunk {
+  Index first, count, padded;
+};
+
+// So many items of `length` numbers, in whole groups, that they and their results stay in the L1
+// cache; but no more than are needed.
+template <class Real>
+constexpr Index chunk_capacity(Index length, Index needed, int group) {
+  return round_up(smaller(divide_up(8 << 10, length * sizeof(Real)), needed), group);
+}
+
+template <class F>
+INLINE void for_each_chunk(Index first, Index last, Index capacity, int group, F f) {
+  for (; first < last; first += capacity) {
+    const Index count = smaller(capacity, last - first);
+    f(Chunk{first, count, round_up(count, group)});
+  }
 }
 
 inline const std::byte* locate(const Matrices& matrices, Index item) {
@@ -38,8 +69,8 @@ template <int ElementBytes>
 void gather_elements(const Matrices matrices, Index first, Index count, std::byte* to) {
   for (Index item = first; item < first + count; item++) {
     const std::byte* row = locate(matrices, item);
-    for (int i = 0; i < matrices.n; i++, row += matrices.row_stride) {
-      for (int j = 0; j < matrices.n; j++, to += ElementBytes) {
+    for (Index i = 0; i < matrices.rows; i++, row += matrices.row_stride) {
+      for (Index j = 0; j < matrices.columns; j++, to += ElementBytes) {
         std::memcpy(to, row + j * matrices.column_stride, ElementBytes);
       }
     }
@@ -101,33 +132,25 @@ inline bool fits(Format format, const float* numbers, Index length) {
   return !any(too_large);
 }
 
-// Stores `length` results in a dense output, from its real number `offset` on.
-template <class Real>
-void write(const Real* results, Format format, void* output, Index offset, Index length) {
-  if (!is_half(format)) {
-    std::memcpy(static_cast<Real*>(output) + offset, results, length * sizeof(Real));
-  } else if constexpr (std::is_same_v<Real, float>) {
-    narrow(format, results, static_cast<std::uint16_t*>(output) + offset, length);
-  }
-}
-
 // Hands out chunks of a batch, in place where they already suit the kernels.
 template <class Real>
 class Reader {
  public:
   Reader(const Matrices& matrices, Index capacity)
       : matrices_(matrices),
-        length_(Index{matrices.n} * matrices.n * (matrices.is_complex ? 2 : 1)),
+        length_(matrices.rows * matrices.columns * (matrices.is_complex ? 2 : 1)),
         usable_in_place_(!is_half(matrices.format) && is_dense(matrices) &&
                          reinterpret_cast<std::uintptr_t>(matrices.data) % alignof(Real) == 0),
+        is_one_repeated_(matrices.batch_rank == 1 && matrices.batch_strides[0] == 0),
         staged_(round_up(capacity * length_, Width<Real>)),
         halves_(is_half(matrices.format) ? round_up(capacity * length_, Width<Real>) : 0) {}
 
-  // `count` matrices from `first` on, then copies of the last, to make `padded` in all.
-  const Real* read(Index first, Index count, Index padded) {
+  const Real* read(Chunk chunk) {
+    const auto [first, count, padded] = chunk;
     if (usable_in_place_ && count == padded) {
       return reinterpret_cast<const Real*>(locate(matrices_, first));
     }
+    if (is_one_repeated_ && padded <= staged_count_) return staged_;
     if (!is_half(matrices_.format)) {
       gather(matrices_, first, count, staged_);
     } else if constexpr (std::is_same_v<Real, float>) {
@@ -137,15 +160,49 @@ class Reader {
     for (Index i = count; i < padded; i++) {
       std::memcpy(staged_ + i * length_, staged_ + (count - 1) * length_, length_ * sizeof(Real));
     }
+    staged_count_ = padded;
     return staged_;
   }
 
  private:
   const Matrices& matrices_;
   const Index length_;
-  const bool usable_in_place_;
+  const bool usable_in_place_, is_one_repeated_;
   Buffer<Real> staged_;
   Buffer<std::uint16_t> halves_;
+  Index staged_count_ = 0;
+};
+
+// Lends room for a chunk's results, of `length` numbers each: the output itself where it suits.
+template <class Real>
+class Writer {
+ public:
+  Writer(Result result, Index length, Index capacity)
+      : result_(result), length_(length), staged_(round_up(capacity * length, Width<Real>)) {}
+
+  Real* place(Chunk chunk) const { return is_in_place(chunk) ? output<Real>(chunk) : staged_; }
+
+  void commit(Chunk chunk) const {
+    if (is_in_place(chunk)) return;
+    if (!is_half(result_.format)) {
+      std::memcpy(output<Real>(chunk), staged_, chunk.count * length_ * sizeof(Real));
+    } else if constexpr (std::is_same_v<Real, float>) {
+      narrow(result_.format, staged_, output<std::uint16_t>(chunk), chunk.count * length_);
+    }
+  }
+
+ private:
+  bool is_in_place(Chunk chunk) const {
+    return chunk.count == chunk.padded && !is_half(result_.format);
+  }
+  template <class Stored>
+  Stored* output(Chunk chunk) const {
+    return static_cast<Stored*>(result_.data) + chunk.first * length_;
+  }
+
+  const Result result_;
+  const Index length_;
+  Buffer<Real> staged_;
 };
 
 }  // namespace cuinv::CUINV_ISA

@@ -31,49 +31,57 @@ INLINE void transpose_blocks(V (&v)[B]) {
   }
 }
 
-// Sets lane l of vector(e) to runs[l * stride + e], for each e < Length.
-template <int Length, class Real, class VectorAt>
-INLINE void runs_to_lanes(const Real* runs, Index stride, VectorAt vector) {
-  constexpr int B = BlockWidth<Real>;
-  if constexpr (Length < B) {
-    UNROLL
-    for (int i = 0; i < Length * Width<Real>; i++) {
-      vector(i % Length)[i / Length] = runs[i / Length * stride + i % Length];
-    }
-  } else {
+// Calls f(e) for blocks [e, e + B) that cover [0, length). The last may overlap its neighbour.
+template <int Length, int B, class F>
+INLINE void for_each_block(int length, F f) {
+  if constexpr (Length > 0) {
     UNROLL_BY(16)
-    for (int start = 0; start < Length; start += B) {
-      const int e = start + B <= Length ? start : Length - B;  // the last block may overlap
+    for (int start = 0; start < Length; start += B) f(start + B <= Length ? start : Length - B);
+  } else {
+    for (int start = 0; start < length; start += B) f(start + B <= length ? start : length - B);
+  }
+}
+
+// Sets lane l of vector(e) to runs[l * stride + e], for each e < length. Length is that, or 0 if it
+// is known only at run time.
+template <int Length, class Real, class VectorAt>
+INLINE void runs_to_lanes(const Real* runs, Index stride, VectorAt vector, int length = Length) {
+  constexpr int B = BlockWidth<Real>;
+  if (length < B) {
+    for (int e = 0; e < length; e++) {
+      UNROLL
+      for (int lane = 0; lane < Width<Real>; lane++) vector(e)[lane] = runs[lane * stride + e];
+    }
+  } else if constexpr (Length == 0 || Length >= B) {
+    for_each_block<Length, B>(length, [&](int e) INLINE_LAMBDA {
       Vector<Real> v[B];
       UNROLL
       for (int i = 0; i < B; i++) v[i] = load_blocks(runs + i * stride + e, B * stride);
       transpose_blocks(v);
       UNROLL
       for (int i = 0; i < B; i++) vector(e + i) = v[i];
-    }
+    });
   }
 }
 
 // The reverse of runs_to_lanes.
 template <int Length, class Real, class VectorAt>
-INLINE void lanes_to_runs(VectorAt vector, Real* runs, Index stride) {
+INLINE void lanes_to_runs(VectorAt vector, Real* runs, Index stride, int length = Length) {
   constexpr int B = BlockWidth<Real>;
-  if constexpr (Length < B) {
-    UNROLL
-    for (int i = 0; i < Length * Width<Real>; i++) {
-      runs[i / Length * stride + i % Length] = vector(i % Length)[i / Length];
+  if (length < B) {
+    for (int e = 0; e < length; e++) {
+      UNROLL
+      for (int lane = 0; lane < Width<Real>; lane++) runs[lane * stride + e] = vector(e)[lane];
     }
-  } else {
-    UNROLL_BY(16)
-    for (int start = 0; start < Length; start += B) {
-      const int e = start + B <= Length ? start : Length - B;
+  } else if constexpr (Length == 0 || Length >= B) {
+    for_each_block<Length, B>(length, [&](int e) INLINE_LAMBDA {
       Vector<Real> v[B];
       UNROLL
       for (int i = 0; i < B; i++) v[i] = vector(e + i);
       transpose_blocks(v);
       UNROLL
       for (int i = 0; i < B; i++) store_blocks(runs + i * stride + e, B * stride, v[i]);
-    }
+    });
   }
 }
 

@@ -9,7 +9,7 @@ from cupy.cuda import runtime
 from cuda import pathfinder
 from cuinv.errors import BackendError
 
-# Each symbol's result type and argument types. A result is always a status.
+# Each symbol's result type and argument types.
 Prototypes = Mapping[str, tuple[Any, Sequence[Any]]]
 
 # How routines name the dtypes.
@@ -25,7 +25,7 @@ class Library:
     def __init__(
         self, name: str, dll: ctypes.CDLL, prototypes: Prototypes, statuses: Mapping[int, str]
     ) -> None:
-        self.name, self.path = name, dll._name
+        self.name, self.dll, self.path = name, dll, dll._name
         self._statuses = statuses
         self._functions = {}
         for symbol, (result, arguments) in prototypes.items():
@@ -34,8 +34,12 @@ class Library:
             except AttributeError:
                 raise BackendError(f"{self.path} has no {symbol}") from None
 
+    def get(self, symbol: str, *arguments: object) -> Any:
+        return self._functions[symbol](*arguments)
+
     def call(self, symbol: str, *arguments: object) -> None:
-        if status := self._functions[symbol](*arguments):
+        """For a function whose result, if any, is a status."""
+        if status := self.get(symbol, *arguments):
             meaning = f" ({self._statuses[status]})" if status in self._statuses else ""
             raise BackendError(f"cuinv: {self.name}'s {symbol} returned {status}{meaning}")
 

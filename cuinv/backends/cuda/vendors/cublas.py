@@ -3,12 +3,10 @@
 from ctypes import POINTER, c_int, c_void_p
 from functools import cache, partial
 
-from cuinv.backends.cuda import jobs
-from cuinv.backends.cuda.jobs import Job
 from cuinv.backends.cuda.vendors import binding, staging
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.handles import Handles
-from cuinv.backends.cuda.vendors.staging import Chunk
+from cuinv.backends.cuda.vendors.staging import Chunk, Job
 
 _handle = _stream = _array = c_void_p
 _matrices = _array, c_int  # pointers to them, and their leading dimension
@@ -65,4 +63,4 @@ def _invert_chunk(handle: int, chunk: Chunk) -> None:
     call(f"{prefix}getriBatched", handle, n, lu, n, chunk.pivots, x, n, chunk.info, chunk.count)
 
 
-inv = partial(jobs.run, _invert)
+plan = partial(staging.plan, _invert)

@@ -9,11 +9,10 @@ from functools import cache, partial
 from cupy.cuda import runtime
 
 from cuinv.backends.cuda import jobs
-from cuinv.backends.cuda.jobs import Job
 from cuinv.backends.cuda.vendors import binding, staging
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.handles import Handles
-from cuinv.backends.cuda.vendors.staging import Chunk
+from cuinv.backends.cuda.vendors.staging import Chunk, Job
 
 _handle = _params = _stream = _array = c_void_p
 _enum = c_int
@@ -146,4 +145,4 @@ def _invert_chunk(routines: _Routines32 | _Routines64, chunk: Chunk) -> None:
         routines.solve(lu, pivots, chunk.inverses + i * chunk.matrix_bytes, chunk.info)
 
 
-inv = partial(jobs.run, _invert)
+plan = partial(staging.plan, _invert)

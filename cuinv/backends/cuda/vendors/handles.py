@@ -10,7 +10,7 @@ from cupy.cuda import runtime
 
 from cuinv.backends.cuda import jobs
 
-_MOST_PER_THREAD = 64  # streams come and go, and a handle is not told
+_MOST_PER_THREAD = 8  # streams come and go, and a queue, which holds device memory, is not told
 
 
 class _Owner:

@@ -13,12 +13,11 @@ import numpy as np
 from cupy.cuda import runtime
 
 from cuinv.backends.cuda import jobs
-from cuinv.backends.cuda.jobs import Job
 from cuinv.backends.cuda.vendors import binding, staging
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library, Prototypes
 from cuinv.backends.cuda.vendors.handles import Handles
-from cuinv.backends.cuda.vendors.staging import Chunk
-from cuinv.errors import BackendError
+from cuinv.backends.cuda.vendors.staging import Chunk, Job
+from cuinv.errors import BackendError, UnfitRouteError
 
 STATUSES = {-113: "MAGMA_ERR_DEVICE_ALLOC", -116: "MAGMA_ERR_UNKNOWN"}
 
@@ -38,6 +37,7 @@ def prototypes(integer: Any) -> Prototypes:
             (integer, stream, handle, handle, POINTER(queue), *caller),
         ),
         "magma_queue_destroy_internal": (None, (queue, *caller)),
+        "magma_queue_get_cublas_handle": (handle, (queue,)),
         "magma_?getrf_batched": (
             integer,
             (integer, integer, *matrices, array, array, integer, queue),
@@ -59,7 +59,7 @@ def library() -> Library:
 
 def start() -> str:
     library().call("magma_init")  # after a failure a second call reports success, so never retry
-    version, integer = _probe(ctypes.CDLL(library().path))
+    version, integer = _probe(library().dll)
     return f"{library().describe(version)}, with {8 * ctypes.sizeof(integer)}-bit integers"
 
 
@@ -105,16 +105,18 @@ def _create_queue(stream: int) -> int:
     queue = c_void_p()
     arguments = runtime.getDevice(), stream, None, None, byref(queue), *_CALLER
     library().call("magma_queue_create_from_cuda_internal", *arguments)
-    if not queue.value:
+    # It returns nothing, and its products are skipped in silence if cuBLAS did not start.
+    if not (queue.value and library().get("magma_queue_get_cublas_handle", queue)):
+        _destroy_queue(queue.value or 0)
         raise BackendError("cuinv: MAGMA could not create a queue")
     return queue.value
 
 
-_queues = Handles(
-    create=_create_queue,
-    destroy=lambda queue: library().call("magma_queue_destroy_internal", queue, *_CALLER),
-    per_stream=True,
-)
+def _destroy_queue(queue: int) -> None:
+    library().call("magma_queue_destroy_internal", queue, *_CALLER)
+
+
+_queues = Handles(_create_queue, _destroy_queue, per_stream=True)
 _proven_devices: set[int] = set()
 
 
@@ -122,10 +124,22 @@ def _invert(job: Job) -> None:
     stream = job.context.stream
     jobs.refuse_capture(stream, "MAGMA", 'Warm up and capture under cuinv.backend("cublas")')
     queue = _queues.get(stream)
-    if job.a.device.ordinal not in _proven_devices:
-        _prove(queue, job)
-        _proven_devices.add(job.a.device.ordinal)
-    staging.invert(job, partial(_invert_chunk, queue))
+    try:
+        if job.a.device.ordinal not in _proven_devices:
+            _prove(queue, job)
+            _proven_devices.add(job.a.device.ordinal)
+        staging.invert(job, partial(_invert_chunk, queue))
+    finally:
+        _clear_last_error()
+
+
+def _clear_last_error() -> None:
+    """MAGMA tries launches until one fits, and leaves the errors for torch's next kernel to raise.
+
+    They are in the CUDA runtime that MAGMA links, which is not CuPy's.
+    """
+    if clear := getattr(library().dll, "cudaGetLastError", None):
+        clear()
 
 
 def _invert_chunk(queue: int, chunk: Chunk) -> None:
@@ -159,10 +173,11 @@ def _prove(queue: int, job: Job) -> None:
     runtime.memcpyAsync(host, start, words.nbytes, runtime.memcpyDeviceToHost, stream)
     runtime.streamSynchronize(stream)
     if words.view(np.float64)[6] != 0.5:
-        raise BackendError(
-            f"cuinv: {library().path} computes nothing on {job.a.device}, so it was probably built "
-            'for another GPU. Replace it, or use cuinv.backend("cublas").'
+        raise UnfitRouteError(
+            "magma",
+            f"{library().path} computes nothing on {job.a.device}, so it was probably built for "
+            "another GPU",
         )
 
 
-inv = partial(jobs.run, _invert)
+plan = partial(staging.plan, _invert)

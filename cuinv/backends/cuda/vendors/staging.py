@@ -1,25 +1,49 @@
 """Takes a batch through a vendor's routines, a chunk at a time: see staging.cu."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cuinv.backends.cuda import layout, loader
-from cuinv.backends.cuda.jobs import Job
+from cuinv.backends.cuda import jobs, layout, loader, workspace
+from cuinv.backends.cuda.jobs import Queue
 from cuinv.backends.cuda.tiling import WARP, ceil_div
+from cuinv.backends.cuda.workspace import WORD
+from cuinv.backends.tasks import Context, Launch, Task
 from cuinv.dtypes import DType
-
-# 512 MiB, less room for rounding and for what MAGMA's queue allocates.
-WORKSPACE_BYTES = 500 << 20
-# Routines that put the batch in a grid's y or z have failed above this.
-MOST_MATRICES = 65535
+from cuinv.views import View
 
 _ALIGNMENT = 256
 _WARPS_PER_BLOCK = 4
 _BAND = 8  # Band in staging.cu
-_WORD = 8  # a pointer, or any library's integer
+
+
+class Job(NamedTuple):
+    a: View
+    result: View
+    info: View
+    any_failed: int
+    context: Context
+
+    @property
+    def n(self) -> int:
+        return self.a.shape[-1]
+
+    @property
+    def batch(self) -> int:
+        return self.result.shape[0]
+
+
+def plan(run: Callable[[Job], None], task: Task) -> Launch:
+    def prepare(part: Task) -> Queue:
+        def queue(addresses: list[int], any_failed: int, context: Context) -> None:
+            a, result, info = part.views_at(addresses)
+            run(Job(a, result, info, any_failed, context))
+
+        return queue
+
+    return jobs.plan(prepare, task)
 
 
 class Chunk:
@@ -33,16 +57,11 @@ class Chunk:
         self._job = job
         self.n, self.dtype, self.stream = job.n, job.a.dtype.working, job.context.stream
         self.matrix_bytes = self.n**2 * self.dtype.itemsize
-        self.pivot_bytes = self.n * _WORD
-        # Until the end, the result's own memory can hold the factors, unless it is too narrow.
-        self._factors_bytes = self.matrix_bytes if job.result.dtype.is_half else 0
-        lines = [self.pivot_bytes, self.n * 4, self.n * 4]
-        each = [self.matrix_bytes, self._factors_bytes, *lines, 4, _WORD, 3 * _WORD]
-        magmas_own = (self.n + 1) * _WORD
-        most = max(1, min(MOST_MATRICES, WORKSPACE_BYTES // (sum(each) + magmas_own)))
-        self.capacity = ceil_div(job.batch, ceil_div(job.batch, most))  # chunks of equal length
+        self.pivot_bytes = self.n * WORD
+        shape = self.n, self.dtype.itemsize, job.result.dtype.is_half
+        self.capacity = workspace.capacity(job.batch, *shape)
 
-        sizes = [self.capacity * size for size in each]
+        sizes = [self.capacity * size for size in workspace.item_sizes(*shape)]
         sizes[0] = max(sizes[0], scratch_bytes)
         ends = np.cumsum([0, *(ceil_div(size, _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
         start, self._memory = job.context.allocate(ends[-1], job.a.device)
@@ -60,7 +79,7 @@ class Chunk:
 
     def pointers(self, *arrays: tuple[int, int]) -> list[int]:
         """For up to three (address, stride) pairs, the device array of pointers to each's items."""
-        addresses = [self._pointers + i * self.count * _WORD for i in range(len(arrays))]
+        addresses = [self._pointers + i * self.count * WORD for i in range(len(arrays))]
         for address, array in zip(addresses, arrays, strict=True):
             self._launch("point_to", ceil_div(self.count, WARP), address, *array, self.count)
         return addresses
@@ -72,8 +91,8 @@ class Chunk:
     def stage(self, first: int) -> None:
         a, result = self._job.a, self._job.result
         self.first, self.count = first, min(self.capacity, self._job.batch - first)
-        if not self._factors_bytes:
-            self.factors = result.advanced(first * self.n**2).address
+        if not result.dtype.is_half:
+            self.factors = result.address + first * self.matrix_bytes
         source = a.address, layout.pack(a)
         for columns in 0, 1:
             warps = self.count * self.n

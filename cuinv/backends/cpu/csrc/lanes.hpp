@@ -1,0 +1,72 @@
+// A matrix in each SIMD lane, whose sizes may be constants or known only at run time.
+#pragma once
+
+#include "buffer.hpp"
+#include "numbers.hpp"
+#include "transpose.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+template <int N>
+using Constant = std::integral_constant<int, N>;
+
+// The value of a Constant, or 0 for an int.
+template <class Size>
+constexpr int Known = 0;
+template <int N>
+constexpr int Known<Constant<N>> = N;
+
+// Calls f(n), with n as a Constant where unrolling pays for its build time.
+template <class F>
+INLINE void with_size(int n, F f) {
+  constexpr int LargestUnrolled = 4;
+  if (n > LargestUnrolled) return f(n);
+  for_each_constant<LargestUnrolled>([&](auto i) {
+    if (n == i + 1) f(Constant<i + 1>{});
+  });
+}
+
+// Room for Length numbers, which the compiler can keep in registers; with Length 0, on the heap.
+template <class T, int Length>
+struct Storage {
+  T items[Length];
+  INLINE explicit Storage(Index) {}
+};
+template <class T>
+struct Storage<T, 0> {
+  Buffer<T> items;
+  explicit Storage(Index length) : items(length) {}
+};
+
+template <class Z, class Rows, class Columns>
+class Lanes {
+  using Real = typename Z::Real;
+  static constexpr int KnownLength = Known<Rows> * Known<Columns> * Z::Parts;
+
+ public:
+  const Rows rows;
+  const Columns columns;
+
+  INLINE Lanes(Rows rows, Columns columns)
+      : rows(rows), columns(columns), storage_(rows * columns) {}
+
+  INLINE Z& operator[](Index e) { return storage_.items[e]; }
+  INLINE Z& operator()(Index i, Index j) { return storage_.items[i * columns + j]; }
+
+  // Takes the matrices of a dense batch from `item` on.
+  INLINE void read(const Real* batch, Index item) {
+    runs_to_lanes<KnownLength>(batch + item * length(), length(), vectors(), length());
+  }
+
+  INLINE void write(Real* batch, Index item) {
+    lanes_to_runs<KnownLength>(vectors(), batch + item * length(), length(), length());
+  }
+
+ private:
+  INLINE int length() const { return rows * columns * Z::Parts; }
+  INLINE auto vectors() { return vectors_of(&storage_.items[0]); }
+
+  Storage<Z, Known<Rows> * Known<Columns>> storage_;
+};
+
+}  // namespace cuinv::CUINV_ISA

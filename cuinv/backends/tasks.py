@@ -1,0 +1,52 @@
+"""What a backend is asked to do. Its `plan` prepares a Task once, for any number of launches."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from cuinv.views import Device, View
+
+
+class Context(NamedTuple):
+    """How the caller wants the work done."""
+
+    stream: int  # the CUDA stream to queue it on
+    max_threads: int | None  # the array library's own limit on CPU threads
+    # Workspace from the array library: its address, and an object that keeps it alive.
+    allocate: Callable[[int, Device], tuple[int, object]]
+
+
+class Task(NamedTuple):
+    """Every view is a batch of matrices, of one batch shape that is not empty, with no address yet.
+
+    A vector is a matrix of one column, and a number a vector of one row.
+    """
+
+    primitive: str
+    operands: tuple[View, ...]
+    results: tuple[View, ...]  # dense, and aligned to 16 bytes
+    check: bool  # whether to find out, even at the price of a wait, if any item failed
+
+    @property
+    def n(self) -> int:
+        return self.operands[0].shape[-1]
+
+    @property
+    def batch(self) -> int:
+        return math.prod(self.operands[0].shape[:-2])
+
+    @property
+    def device(self) -> Device:
+        return self.operands[0].device
+
+    def map_views(self, change: Callable[[View], View]) -> "Task":
+        operands, results = (tuple(map(change, views)) for views in (self.operands, self.results))
+        return self._replace(operands=operands, results=results)
+
+    def views_at(self, addresses: Sequence[int]) -> list[View]:
+        views = zip(addresses, (*self.operands, *self.results), strict=True)
+        return [view._replace(address=address) for address, view in views]
+
+
+# Takes the addresses of the operands, then of the results. Returns whether any item failed.
+Launch = Callable[[list[int], Context], bool]

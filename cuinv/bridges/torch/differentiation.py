@@ -1,0 +1,66 @@
+"""Joins a derivative's formulas to the context of an autograd Function."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from cuinv.primitives import Request
+
+# A gradient or a tangent. None stands for zero.
+Change = Tensor | None
+
+
+class Call(NamedTuple):
+    """What is known of a call when it is differentiated."""
+
+    saved: Sequence[Tensor]
+    request: Request
+    needs: Sequence[bool]  # whether each operand's gradient is wanted
+
+
+class Derivative(ABC):
+    """For an op whose arguments are its operands, and then the fields of a Request."""
+
+    @abstractmethod
+    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]: ...
+
+    @abstractmethod
+    def backward(self, call: Call, *gradients: Any) -> Sequence[Change]:
+        """The operands' gradients, given the results', of which one at least is not None."""
+
+    @abstractmethod
+    def tangent(self, call: Call, *tangents: Any) -> Sequence[Change]:
+        """The results' tangents, given the operands', of which one at least is not None."""
+
+    def record(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        count = len(inputs) - len(Request._fields)
+        saved = self.save(inputs[:count], as_tuple(output))
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
+        ctx.set_materialize_grads(False)
+        ctx.request, ctx.operand_count = Request(*inputs[count:]), count
+
+    def pull_back(self, ctx: Any, *gradients: Change) -> tuple[Change, ...]:
+        found: Sequence[Change] = ()
+        if any(gradient is not None for gradient in gradients):
+            call = Call(ctx.saved_tensors, ctx.request, ctx.needs_input_grad)
+            found = self.backward(call, *gradients)
+        return (*found, *[None] * (len(ctx.needs_input_grad) - len(found)))
+
+    def push_forward(self, ctx: Any, *tangents: Change) -> Any:
+        # A saved operand that kept its tangent would recurse without end.
+        saved = [forward_ad.unpack_dual(tensor, level=0).primal for tensor in ctx.saved_tensors]
+        found = self.tangent(Call(saved, ctx.request, ()), *tangents[: ctx.operand_count])
+        return from_tuple(found)
+
+
+def as_tuple(output: Any) -> tuple[Tensor, ...]:
+    """An op returns a single result bare."""
+    return (output,) if isinstance(output, Tensor) else tuple(output)
+
+
+def from_tuple(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
