@@ -84,9 +84,11 @@ class TestStarting:
         """As in a process that has loaded no library yet."""
         from cuinv.backends.cuda.vendors import handles, magma
 
+        libraries = [module(name).library for name in ("cublas", "cusolver", "magma")]
+
         def forget():
-            for name in "cublas", "cusolver", "magma":
-                module(name).library.cache_clear()
+            for library in libraries:
+                library.cache_clear()
             selection.state.cache_clear()
             plans.cache.clear()
 

@@ -1,0 +1,130 @@
+"""The fused backward pass, -X^H G X^H, on every own kernel."""
+
+import numpy as np
+import pytest
+import torch
+
+import cuinv
+import gpusim
+from cuinv import dtypes
+from cuinv.backends import routes
+from cuinv.backends.cpu import simd
+from support.libraries import Torch
+from support.matrices import (
+    DTYPES,
+    FULL,
+    assert_same_bits,
+    epsilon,
+    gaussian,
+    norm,
+    well_conditioned,
+    widest,
+)
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu_torch)
+
+
+@pytest.fixture(params=[*simd.instruction_sets(), CUDA])
+def library(request, monkeypatch):
+    if request.param != "cuda":
+        monkeypatch.setattr(simd, "instruction_set", request.param)
+    return Torch("cuda" if request.param == "cuda" else "cpu")
+
+
+def largest_n(library):
+    return routes.largest_for_kernel(library.device, dtypes.float32, "inv_backward")
+
+
+def gradient(library, a, g):
+    a = library.put(a).requires_grad_()
+    return library.get(torch.autograd.grad(cuinv.inv_ex(a).inverse, a, library.put(g))[0])
+
+
+def assert_gradient(found, a, g):
+    xh = np.linalg.inv(a.astype(widest(a.dtype))).conj().mT
+    exact = -xh @ g.astype(xh.dtype) @ xh
+    error = norm(found.astype(exact.dtype) - exact) / norm(exact)
+    roundings = 0.55 if a.itemsize == 2 else 2 * (4 + np.sqrt(a.shape[-1]))
+    assert found.dtype == a.dtype
+    assert error.max() <= roundings * epsilon(a.dtype)
+
+
+@pytest.mark.parametrize("n", range(1, 34))
+def test_every_size(library, launches, n):
+    for dtype in DTYPES if FULL or library.device == "cpu" else [DTYPES[n % len(DTYPES)]]:
+        a = well_conditioned((37 if n < 10 else 5,), n, dtype)
+        g = gaussian(a.shape, dtype, 1)
+        assert_gradient(gradient(library, a, g), a, g)
+        assert (launches[-1].task.primitive == "inv_backward") == (n <= largest_n(library))
+
+
+LAYOUTS = {
+    "transposed": lambda g: g.mT.copy().mT,
+    "batch last": lambda g: np.moveaxis(np.moveaxis(g, 1, -1).copy(), -1, 1),
+    "sliced": lambda g: np.repeat(g, 2, axis=1)[:, ::2],
+    "offset": lambda g: np.append(g.flat[0], g)[1:].reshape(g.shape),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("n", "dtype"), [(3, "complex128"), (4, "float16"), (6, "float32")])
+def test_the_gradients_layout_changes_no_bit(library, layout, n, dtype):
+    a, g = well_conditioned((2, 19), n, dtype), gaussian((2, 19, n, n), dtype, 1)
+    assert_same_bits(gradient(library, a, LAYOUTS[layout](g)), gradient(library, a, g))
+
+
+@pytest.mark.parametrize("shape", [(), (6, 6), (700, 1, 1), (2, 1, 1, 6)])
+def test_a_broadcast_gradient(library, shape):
+    a = well_conditioned((2, 700 if library.device == "cpu" else 3), 6)
+    shape = tuple(a.shape[1] if size == 700 else size for size in shape)
+    g = np.broadcast_to(gaussian(shape or (1,), "float32", 1), a.shape)
+    assert_same_bits(gradient(library, a, g), gradient(library, a, g.copy()))
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(3, "complex128"), (6, "float32")])
+def test_an_item_gives_the_same_bits_alone(library, n, dtype):
+    a, g = well_conditioned((35,), n, dtype), gaussian((35, n, n), dtype, 1)
+    whole = gradient(library, a, g)
+    for i in 0, 13, 34:
+        assert_same_bits(gradient(library, a[i], g[i]), whole[i])
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(4, "float16"), (6, "float32"), (33, "complex128")])
+def test_failures_pass_back_zero_and_nan_stays_in_its_item(library, n, dtype):
+    a, g = well_conditioned((6,), n, dtype), gaussian((6, n, n), dtype, 1)
+    a[1], g[1], a[3, 0, 0], g[4, 0, 0] = 0, np.nan, np.nan, np.inf
+    found = gradient(library, a, g)
+    assert not found[1].any()
+    assert np.isnan(found[3]).all()
+    assert not np.isfinite(found[4]).any()
+    assert_gradient(found[[0, 2, 5]], a[[0, 2, 5]], g[[0, 2, 5]])
+
+
+def test_a_gradient_that_overflows_half_precision_is_infinite(library):
+    a, g = np.eye(4, dtype="float16") / 512, np.eye(4, dtype="float16")
+    assert np.array_equal(gradient(library, a, g), np.diag([-np.inf] * 4))
+
+
+def test_threads_change_no_bit():
+    a, g = well_conditioned((50_000,), 4), gaussian((50_000, 4, 4), "float32", 1)
+    threads, together = torch.get_num_threads(), gradient(Torch("cpu"), a, g)
+    torch.set_num_threads(1)
+    try:
+        assert_same_bits(gradient(Torch("cpu"), a, g), together)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.simulator
+@pytest.mark.gpu_torch
+@pytest.mark.parametrize(("n", "dtype"), [(3, "complex128"), (6, "float32"), (13, "float64")])
+def test_one_launch_reads_and_writes_each_matrix_once(n, dtype):
+    a = Torch("cuda").put(well_conditioned((256,), n, dtype)).requires_grad_()
+    x = cuinv.inv(a)
+    g = torch.ones_like(x)
+    gpusim.launches.clear()
+    with gpusim.configured(reverse=True):
+        torch.autograd.grad(x, a, g)
+    (launch,) = gpusim.launches
+    assert launch["load_sectors"] <= 1.05 * (2 * a.nbytes + 4 * len(a)) / 32
+    assert launch["store_sectors"] <= 1.05 * a.nbytes / 32
