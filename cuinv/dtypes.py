@@ -1,5 +1,6 @@
 """The dtypes, apart from any array library. Each is named as NumPy and torch name it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -25,6 +26,11 @@ class DType:
             return complex64 if self.is_complex else float32
         return self
 
+    @property
+    def complex(self) -> "DType":
+        """The narrowest complex dtype that holds it."""
+        return {"float16": complex32, "float64": complex128}.get(self.real, complex64)
+
 
 float16 = DType("float16", 2, "float16")
 bfloat16 = DType("bfloat16", 2, "bfloat16")
@@ -40,6 +46,13 @@ FLOATING = {
     for dtype in (float16, bfloat16, float32, float64, complex32, complex64, complex128)
 }
 BY_NAME = FLOATING | {"int32": int32}
+
+
+def promote(types: Sequence[DType]) -> DType:
+    """The narrowest floating dtype that holds them all."""
+    reals = {dtype.real for dtype in types}
+    real = "float64" if "float64" in reals else types[0].real if len(reals) == 1 else "float32"
+    return FLOATING[real].complex if any(dtype.is_complex for dtype in types) else FLOATING[real]
 
 
 @cache

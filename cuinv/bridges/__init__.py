@@ -1,6 +1,7 @@
 """One bridge per array library. None imports its library before an array of it has been seen."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from cuinv.bridges import foreign
 from cuinv.bridges.base import Bridge, type_name
 from cuinv.bridges.numpy import NUMPY
 from cuinv.errors import DTypeError
+
+__all__ = ["NUMPY", "accept", "find", "without_autocast"]
 
 
 def find(value: object) -> Bridge | None:
@@ -41,6 +44,14 @@ def accept(label: str, argument: object) -> tuple[Bridge, Any]:
         f"{label} must be a CuPy array, a torch tensor, a NumPy array or list, or a DLPack "
         f"array with an array-API namespace, got {type_name(argument)}"
     )
+
+
+def without_autocast(function: Callable[[], Any]) -> Any:
+    if sys.modules.get("torch") is None:
+        return function()
+    import cuinv.bridges.torch.casting
+
+    return cuinv.bridges.torch.casting.without_autocast(function)
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

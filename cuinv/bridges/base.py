@@ -1,7 +1,7 @@
 """What cuinv needs from an array library, and how a primitive runs on top of that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from cuinv.dtypes import DType
 from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError, UnfitRouteError
 from cuinv.primitives import Primitive, Request
 from cuinv.views import Device, Shape, View, may_overlap_itself
+
+Cache = dict[Hashable, Any]
 
 
 class Bridge(ABC):
@@ -68,8 +70,16 @@ class Bridge(ABC):
     def check_out(self, label: str, target: Any, shape: Shape, dtype: DType, array: Any) -> None:
         """Raises unless `target`, an array of this library, can take such a result of `array`."""
 
-    def is_autocasting(self, array: Any) -> bool:
+    def autocast_dtype(self, array: Any) -> DType | None:
+        """None unless autocast is on for the array's device."""
+        return None
+
+    def is_compiling(self) -> bool:
         return False
+
+    def reuse(self, cache: Cache, array: Any, dtype: DType, make: Callable[[], Any]) -> Any:
+        """The array's copy in this dtype from the cache, if it is surely current, or a new one."""
+        return make()
 
     def run(
         self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()

@@ -38,4 +38,4 @@ def widens(label: str, bridge: Bridge, array: Any) -> bool:
         return False
     if _policy.value == "error":
         raise DTypeError(f'{label} is {dtype.name}, which precision.policy(half="error") refuses')
-    return _policy.value == "float32" or bridge.is_autocasting(array)
+    return _policy.value == "float32" or bridge.autocast_dtype(array) is not None

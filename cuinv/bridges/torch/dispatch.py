@@ -1,14 +1,15 @@
 """The bridge for any tensor, with torch's rules for `out=`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import cuinv.bridges.torch.ops  # noqa: F401 (fills calls.OPS)
-from cuinv.bridges.torch import calls
+from cuinv.bridges.base import Cache
+from cuinv.bridges.torch import calls, casting
 from cuinv.bridges.torch.calls import has_memory
 from cuinv.bridges.torch.memory import MEMORY, TensorMemory
 from cuinv.dtypes import DType
@@ -36,6 +37,12 @@ class TorchBridge(TensorMemory):
 
     def share_memory(self, first: Tensor, second: Tensor) -> bool:
         return has_memory(first) and has_memory(second) and super().share_memory(first, second)
+
+    def is_compiling(self) -> bool:
+        return torch.compiler.is_compiling()
+
+    def reuse(self, cache: Cache, array: Tensor, dtype: DType, make: Callable[[], Any]) -> Tensor:
+        return casting.reuse(cache, array, dtype, make)
 
     def run(
         self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()

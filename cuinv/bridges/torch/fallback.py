@@ -9,10 +9,6 @@ from torch import Tensor
 from cuinv.bridges.torch.differentiation import Derivative
 
 
-def is_watched() -> bool:
-    return True
-
-
 def is_plain(tensor: Tensor) -> bool:
     return False
 

@@ -23,34 +23,32 @@ from torch.autograd.function import _SingleLevelFunction
 from cuinv.bridges.torch.differentiation import Derivative
 
 _is_functional, _is_zero = torch._is_functional_tensor, Tensor._is_zerotensor
-
-
-def is_watched() -> bool:
-    """Whether a transform, a mode or a tracer would see an op that is called now."""
-    return (
-        forward_ad._current_level >= 0
-        or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack() > 0
-        or _is_torch_function_mode_enabled()
-        or _is_tracing()
-    )
+_version: Callable[[Tensor], int] = Tensor._version.__get__  # type: ignore[attr-defined]
 
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether the tensor's bytes are its value, and nothing in torch is watching it."""
     return (
-        type(tensor) in (Tensor, torch.nn.Parameter)
+        _is_ordinary(tensor)
         and not (tensor.requires_grad and torch.is_grad_enabled())
-        and not is_watched()
+        and not (_len_torch_dispatch_stack() or _is_torch_function_mode_enabled())
         and not (tensor.is_meta or tensor.is_conj() or tensor.is_neg() or _is_zero(tensor))
-        and not _is_functional(tensor)
-        and _has_storage(tensor)
     )
 
 
 def version(tensor: Tensor) -> int | None:
-    """A count of changes in place, if torch keeps one."""
-    return None if tensor.is_inference() else getattr(tensor, "_version", None)
+    """A count of changes in place, or None if what is computed from it now must not be kept."""
+    return _version(tensor) if _is_ordinary(tensor) and not tensor.is_inference() else None
+
+
+def _is_ordinary(tensor: Tensor) -> bool:
+    """Whether it has storage of its own, and no transform or tracer is at work."""
+    return (
+        type(tensor) in (Tensor, torch.nn.Parameter)
+        and forward_ad._current_level < 0
+        and not (_are_functorch_transforms_active() or _is_tracing() or _is_functional(tensor))
+        and _has_storage(tensor)
+    )
 
 
 def differentiate(

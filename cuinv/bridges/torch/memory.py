@@ -87,8 +87,11 @@ class TensorMemory(Bridge):
     def to_numpy(self, array: Tensor) -> NDArray[Any]:
         return array.numpy(force=True)
 
-    def is_autocasting(self, array: Tensor) -> bool:
-        return not array.is_meta and torch.is_autocast_enabled(array.device.type)
+    def autocast_dtype(self, array: Tensor) -> DType | None:
+        kind = array.device.type
+        if array.is_meta or not torch.is_autocast_enabled(kind):
+            return None
+        return _FROM_TORCH[torch.get_autocast_dtype(kind)]
 
     def run(
         self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()

@@ -1,0 +1,96 @@
+"""Finds the floating arrays among a call's arguments, and casts them."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cuinv import bridges
+from cuinv.bridges.base import Bridge, Cache, type_name
+from cuinv.dtypes import DType
+from cuinv.precision import trees
+from cuinv.settings import Override, ThreadSetting
+
+_log = logging.getLogger("cuinv.precision")
+
+enabled = ThreadSetting(True)
+_cache = ThreadSetting[Cache | None](None)
+
+
+def disable_casts() -> Override[bool]:
+    """Switch every cast rule off in this thread: a context manager and decorator.
+
+    Example:
+        >>> widened = cuinv.precision.float_function(np.sqrt)
+        >>> with cuinv.precision.disable_casts():
+        ...     widened(np.float16([4]))
+        array([2.], dtype=float16)
+    """
+    return Override(enabled, False)
+
+
+@contextmanager
+def cached_casts() -> Iterator[None]:
+    """Let the rules cast each torch parameter once in this thread: a context manager and decorator.
+
+    The copy serves until the parameter is modified, or the outermost block ends. A parameter is a
+    `torch.nn.Parameter`, or any leaf tensor that requires grad. Like autograd, this does not notice
+    changes in place that are made through `.data`, shared memory or the replay of a CUDA graph.
+    """
+    with Override(_cache, {} if _cache.value is None else _cache.value):
+        yield
+
+
+class Floating(NamedTuple):
+    array: Any
+    bridge: Bridge
+    dtype: DType
+
+
+def bridge_for(value: object) -> Bridge | None:
+    # NumPy's scalars count as arrays, but not those that are Python's numbers too.
+    if isinstance(value, np.generic) and not isinstance(value, (float, complex)):
+        return bridges.NUMPY
+    return bridges.find(value)
+
+
+def floating(tree: Any) -> list[Floating]:
+    return [found for found in map(_as_floating, trees.leaves(tree)) if found is not None]
+
+
+def cast(tree: Any, target: Callable[[DType], DType], function: str) -> Any:
+    """Gives each floating array the target for its dtype, on behalf of `function`."""
+    copies: dict[int, Any] = {}  # attention, for one, takes a shortcut if `query is key`
+
+    def visit(value: Any) -> Any:
+        found = _as_floating(value)
+        if found is None or (dtype := target(found.dtype)) is found.dtype:
+            return value
+        if found.bridge.is_compiling():
+            return found.bridge.cast(value, dtype)
+        if id(value) not in copies:
+            copies[id(value)] = _copy(found, dtype, function)
+        return copies[id(value)]
+
+    return trees.map_leaves(visit, tree)
+
+
+def _as_floating(value: object) -> Floating | None:
+    bridge = bridge_for(value)
+    if bridge is None or (dtype := bridge.floating_dtype(value)) is None:
+        return None
+    return Floating(value, bridge, dtype)
+
+
+def _copy(found: Floating, dtype: DType, function: str) -> Any:
+    array, bridge, original = found
+
+    def make() -> Any:
+        _log.debug(
+            "%s: cast a %s from %s to %s", function, type_name(array), original.name, dtype.name
+        )
+        return bridge.cast(array, dtype)
+
+    return make() if _cache.value is None else bridge.reuse(_cache.value, array, dtype, make)

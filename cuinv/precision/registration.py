@@ -1,0 +1,106 @@
+"""Applies a rule to a function that belongs to someone else, and takes it off again."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+from cuinv.bridges.base import type_name
+from cuinv.precision.wrapping import stand_in
+
+Rule = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_LABEL = "cuinv.precision.register"
+
+
+def register(owner: object, name: str, rule: Rule) -> "Registration":
+    """Apply `rule` to the function or method `name` of a module, class or object, in all threads.
+
+    Code that took the function earlier, as by `from torch import inverse`, is not affected.
+
+    Args:
+        rule: One of the rules, such as `float_function` or `half_function(dtype="bfloat16")`.
+
+    Returns:
+        A handle whose `undo()` takes the rule off. As a context manager it does so on leaving.
+        Rules on one function can be undone in any order.
+
+    Example:
+        >>> with cuinv.precision.register(np.linalg, "inv", cuinv.precision.float_function):
+        ...     np.linalg.inv(np.float16([[4]]))
+        array([[0.25]], dtype=float32)
+    """
+    if not callable(rule):
+        raise TypeError(f"{_LABEL}: rule must be callable, got {type_name(rule)}")
+    if not hasattr(owner, name):
+        raise AttributeError(f"{_LABEL}: {_name(owner)} has no attribute {name!r}")
+    found = getattr(owner, name)
+    if not callable(found) or isinstance(found, type):
+        kind = "a class" if callable(found) else f"a {type_name(found)}"
+        raise TypeError(f"{_LABEL}: {_name(owner)}.{name} must be a function or method, got {kind}")
+    return Registration(owner, name, rule)
+
+
+class Registration:
+    def __init__(self, owner: object, name: str, rule: Rule) -> None:
+        self._owner, self._name, self._active = owner, name, True
+        function, binding = _unbind(owner, name)
+        ruled = rule(function)
+
+        def patch(*args: Any, **kwargs: Any) -> Any:
+            return (ruled if self._active else function)(*args, **kwargs)
+
+        self._patch = binding(stand_in(patch, function))
+        vars(self._patch)["_cuinv_registration"] = self
+        was_own = name in _own(owner)
+        self._covered = _own(owner).get(name, function)
+        try:
+            setattr(owner, name, self._patch)
+        except (AttributeError, TypeError) as error:
+            raise TypeError(
+                f"{_LABEL}: {_name(owner)}.{name} cannot be replaced ({error}); "
+                "apply the rule where it is called instead"
+            ) from None
+        self._was_inherited = not was_own and name in _own(owner)
+
+    def undo(self) -> None:
+        """Take the rule off. Doing so again changes nothing."""
+        self._active = False
+        # A patch beneath another stays, switched off, until that one has gone.
+        while (top := self._top()) and not top._active:
+            if top._was_inherited:
+                delattr(self._owner, self._name)
+            else:
+                setattr(self._owner, self._name, top._covered)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.undo()
+
+    def _top(self) -> "Registration | None":
+        """The registration whose patch is now the owner's attribute, if it is one."""
+        current = _own(self._owner).get(self._name, getattr(self._owner, self._name, None))
+        top: Registration | None = getattr(current, "_cuinv_registration", None)
+        if top and top._patch is current and top._owner is self._owner and top._name == self._name:
+            return top
+        return None
+
+
+def _unbind(owner: object, name: str) -> tuple[Callable[..., Any], Callable[[Any], Any]]:
+    """The attribute as a plain function, and what makes a plain function bind as it does."""
+    if isinstance(owner, type):
+        attribute = inspect.getattr_static(owner, name, None)
+        if isinstance(attribute, classmethod):
+            return attribute.__func__, classmethod
+        if isinstance(attribute, staticmethod) or not hasattr(attribute, "__get__"):
+            return getattr(owner, name), staticmethod
+    return getattr(owner, name), lambda function: function
+
+
+def _own(owner: object) -> Any:
+    return getattr(owner, "__dict__", {})
+
+
+def _name(owner: object) -> str:
+    return getattr(owner, "__name__", type_name(owner))

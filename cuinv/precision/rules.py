@@ -1,0 +1,159 @@
+"""Cast rules for other people's functions.
+
+A rule sees the CuPy arrays, tensors and NumPy arrays among the arguments, inside lists, tuples and
+dicts too. It casts only real and complex ones, and never `out=`.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from cuinv import bridges, dtypes
+from cuinv.dtypes import DType
+from cuinv.errors import DTypeError
+from cuinv.precision import casts
+from cuinv.precision.wrapping import Call, parameter_names, wrap
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def float_function(f: Callable[P, R]) -> Callable[P, R]:
+    """Wrap `f` so that half arguments become single precision, and autocast is off inside.
+
+    The result is not cast back.
+
+    Example:
+        >>> cuinv.precision.float_function(np.linalg.det)(np.eye(2, dtype=np.float16))
+        np.float32(1.0)
+    """
+
+    def rule(call: Call) -> Any:
+        return bridges.without_autocast(call.cast(lambda dtype: dtype.working).run)
+
+    return wrap("float_function", f, rule)
+
+
+@overload
+def half_function(f: Callable[P, R], dtype: object = None) -> Callable[P, R]: ...
+@overload
+def half_function(*, dtype: object = None) -> Callable[[F], F]: ...
+def half_function(f: Any = None, dtype: object = None) -> Any:
+    """Wrap `f` so that real floating arguments become half. Without `f`, return such a decorator.
+
+    Args:
+        dtype: float16 or bfloat16, by name or as any library's dtype. The default is autocast's
+            where that is on, or else that of the first half argument, or else float16.
+
+    Example:
+        >>> cuinv.precision.half_function(np.dot, dtype="bfloat16")(np.ones(2), np.ones(2)).dtype
+        dtype(bfloat16)
+    """
+    chosen = None if dtype is None else _half_dtype(dtype)
+    if f is None:
+        return functools.partial(half_function, dtype=dtype)
+
+    def rule(call: Call) -> Any:
+        half = _usual_half(casts.floating(call.inputs())) if chosen is None else chosen
+        return call.cast(lambda dtype: dtype if dtype.is_complex else half).run()
+
+    return wrap("half_function", f, rule)
+
+
+def promote_function(f: Callable[P, R]) -> Callable[P, R]:
+    """Wrap `f` so that floating arguments of mixed dtypes become the widest.
+
+    float16 and bfloat16 meet in float32, and real arguments become complex beside a complex one.
+
+    Example:
+        >>> dtypes = cuinv.precision.promote_function(lambda arrays: [a.dtype for a in arrays])
+        >>> dtypes([np.float16([1]), np.float32([2]), np.int8([3])])
+        [dtype('float32'), dtype('float32'), dtype('int8')]
+    """
+
+    def rule(call: Call) -> Any:
+        widest = dtypes.promote([found.dtype for found in casts.floating(call.inputs())])
+        return call.cast(lambda _: widest).run()
+
+    return wrap("promote_function", f, rule)
+
+
+def match_first_function(f: Callable[P, R]) -> Callable[P, R]:
+    """Wrap `f` so that the other floating arguments take the dtype of the first.
+
+    The first argument that holds an array is never copied, so `f` can change it in place. If it is
+    not floating, nothing is cast. A complex argument never loses its imaginary part.
+
+    Example:
+        >>> cuinv.precision.match_first_function(np.add)(np.float16([1]), np.float64([2]))
+        array([3.], dtype=float16)
+    """
+    order = parameter_names(f)
+
+    def rule(call: Call) -> Any:
+        first = call.first(order)
+        found = casts.floating(call.arguments.get(first))
+        if not found:
+            return call.run()
+        target = found[0].dtype
+        return call.cast(
+            lambda dtype: target.complex if dtype.is_complex else target, sparing=first
+        ).run()
+
+    return wrap("match_first_function", f, rule)
+
+
+@overload
+def forbid_half(
+    f: Callable[P, R], message: str | None = None, first_only: bool = False
+) -> Callable[P, R]: ...
+@overload
+def forbid_half(*, message: str | None = None, first_only: bool = False) -> Callable[[F], F]: ...
+def forbid_half(f: Any = None, message: str | None = None, first_only: bool = False) -> Any:
+    """Wrap `f` so that a half argument raises `DTypeError`. Without `f`, return such a decorator.
+
+    Args:
+        message: What the error says after naming the function and the dtype: a remedy, say.
+        first_only: Whether to look only at the first argument that holds an array.
+
+    Example:
+        >>> cuinv.precision.forbid_half(np.exp, "it overflows above 11")(np.float16([12]))
+        Traceback (most recent call last):
+        cuinv.errors.DTypeError: exp refuses float16 arguments: it overflows above 11
+    """
+    if f is None:
+        return functools.partial(forbid_half, message=message, first_only=first_only)
+    order = parameter_names(f)
+
+    def rule(call: Call) -> Any:
+        suspects = call.arguments.get(call.first(order)) if first_only else call.arguments
+        for found in casts.floating(suspects):
+            if found.dtype.is_half:
+                name = found.dtype.name
+                what = f"a {name} first argument" if first_only else f"{name} arguments"
+                remedy = message or f"cast to {found.dtype.working.name} first"
+                raise DTypeError(f"{call.name} refuses {what}: {remedy}")
+        return call.run()
+
+    return wrap("forbid_half", f, rule)
+
+
+def _half_dtype(dtype: Any) -> DType:
+    is_numpys = isinstance(dtype, type) and issubclass(dtype, np.generic)
+    name = dtype.__name__ if is_numpys else str(dtype).removeprefix("torch.")
+    if name not in ("float16", "bfloat16"):
+        raise DTypeError(
+            f"cuinv.precision.half_function: dtype must be float16 or bfloat16, got {dtype!r}"
+        )
+    return dtypes.FLOATING[name]
+
+
+def _usual_half(arrays: Sequence[casts.Floating]) -> DType:
+    autocast = [bridge.autocast_dtype(array) for array, bridge, _ in arrays]
+    for dtype in (*autocast, *[found.dtype for found in arrays]):
+        if dtype is dtypes.float16 or dtype is dtypes.bfloat16:
+            return dtype
+    return dtypes.float16
