@@ -45,6 +45,8 @@ class Registration:
         self._owner, self._name, self._active = owner, name, True
         function, binding = _unbind(owner, name)
         ruled = rule(function)
+        if not callable(ruled):
+            raise TypeError(f"{_LABEL}: rule must return a function, got {type_name(ruled)}")
 
         def patch(*args: Any, **kwargs: Any) -> Any:
             return (ruled if self._active else function)(*args, **kwargs)

@@ -21,7 +21,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, tuple):
         kind: Any = type(tree)
         return kind._make(branches) if hasattr(kind, "_make") else kind(branches)
-    changed: Any = copy.copy(tree)
+    # torch.compile cannot trace copy.copy.
+    changed: Any = tree.copy() if type(tree) in (list, dict) else copy.copy(tree)
     for key, branch in zip(
         tree if isinstance(tree, dict) else range(len(tree)), branches, strict=True
     ):

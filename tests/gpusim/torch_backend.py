@@ -25,9 +25,10 @@ def install() -> None:
     ctypes.c_void_p.in_dll(shim, "current_device").value = toolchain.address_of(core.current_device)
     ctypes.c_int.in_dll(shim, "device_count").value = config.devices
 
-    from . import torch_cuda, torch_operators
+    from . import torch_cells, torch_cuda, torch_operators
 
     torch_operators.install()
+    torch_cells.install()
     torch_cuda.install()
 
 

@@ -126,9 +126,11 @@ class _HostKernel:
     def run(self, dry: bool = False) -> list[Any]:
         """Returns the results, on the CPU. A dry run changes no argument."""
         arguments = tree_map_only(_Place, _Place.on_host, self._arguments)
-        # `out=` arguments are always copies, because the kernel may want to resize them.
-        for name in self._written if dry else self.outs:
-            arguments[name] = tree_map_only(torch.Tensor, torch.clone, arguments[name])
+        for name in self._written:
+            if name in self.outs:  # the kernel may want to resize it, and warns unless it is empty
+                arguments[name] = arguments[name].new_empty(0)
+            elif dry:
+                arguments[name] = tree_map_only(torch.Tensor, torch.clone, arguments[name])
         result = self._operator(**arguments)
         return [result] if len(self._operator._schema.returns) == 1 else list(result or ())
 

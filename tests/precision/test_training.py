@@ -111,8 +111,7 @@ def test_half_function_around_a_recurrent_call(device, dtype):
         seen.append((sizes, hidden, weights))
         return torch.lstm(data, sizes, hidden, weights, True, 1, 0.0, True, False)[0]
 
-    with torch.backends.mkldnn.flags(enabled=False):
-        output = half_function(lstm, dtype=dtype)(data, sizes, hidden, weights)
+    output = half_function(lstm, dtype=dtype)(data, sizes, hidden, weights)
     seen_sizes, seen_hidden, seen_weights = seen[0]
     assert seen_sizes is sizes
     assert (type(seen_hidden), type(seen_weights)) == (tuple, list)

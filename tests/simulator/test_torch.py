@@ -200,3 +200,11 @@ def test_kernels_ignore_the_flush_mode_of_the_host(square):
     finally:
         torch.set_flush_denormal(False)
     assert squared.item() == 2.0**-140
+
+
+@pytest.mark.filterwarnings("ignore:PyTorch was compiled without cuDNN")
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_recurrent_layers_agree_with_the_cpus(kind):
+    layer, x = getattr(torch.nn, kind)(3, 4), torch.rand(5, 2, 3)
+    expected = layer(x)[0]
+    torch.testing.assert_close(layer.cuda()(x.cuda())[0].cpu(), expected)

@@ -37,7 +37,8 @@ def reuse(cache: Cache, tensor: Tensor, dtype: DType, make: Callable[[], Tensor]
         # An inference tensor would not count its changes.
         with torch.inference_mode(False), torch.set_grad_enabled(tracked):
             copy = make()
-        cache[key] = tensor, copy, (_state(tensor), _state(copy))  # holding it reserves its id
+        reserved = tensor, tensor.detach()  # so that no other takes its id or its address
+        cache[key] = reserved, copy, (_state(tensor), _state(copy))
     return copy
 
 
@@ -53,7 +54,7 @@ def _is_cacheable(tensor: Tensor) -> bool:
 
 
 def _state(tensor: Tensor) -> Hashable:
-    """Neither a fused optimizer nor assigning to `.data`, as `Module.to` does, changes a version."""
+    """The version misses fused optimizers, and assignments to `.data` as in `Module.to`."""
     layout = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
     return support.version(tensor), _optimizer_steps().count, layout
 

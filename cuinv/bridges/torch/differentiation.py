@@ -1,7 +1,7 @@
-"""Joins a derivative's formulas to the context of an autograd Function."""
+"""Joins a derivative's formulas to the methods of an autograd Function."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -55,6 +55,20 @@ class Derivative(ABC):
         saved = [forward_ad.unpack_dual(tensor, level=0).primal for tensor in ctx.saved_tensors]
         found = self.tangent(Call(saved, ctx.request, ()), *tangents[: ctx.operand_count])
         return from_tuple(found)
+
+
+def map_over_batch(op: Callable[..., Any], info: Any, axes: Sequence[Any], *args: Any) -> Any:
+    """The vmap rule of every op: the mapped axis becomes the first of the batch."""
+
+    def in_front(tensor: Tensor, axis: int | None) -> Tensor:
+        return (
+            tensor.expand(info.batch_size, *tensor.shape)
+            if axis is None
+            else tensor.movedim(axis, 0)
+        )
+
+    count = len(args) - len(Request._fields)
+    return op(*map(in_front, args[:count], axes), *args[count:]), 0
 
 
 def as_tuple(output: Any) -> tuple[Tensor, ...]:

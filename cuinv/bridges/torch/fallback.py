@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuinv.bridges.torch.differentiation import Derivative
+from cuinv.bridges.torch.differentiation import Derivative, map_over_batch
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -21,13 +21,16 @@ def differentiate(
     library: torch.library.Library, op: Any, derivative: Derivative
 ) -> Callable[..., Any]:
     class Function(torch.autograd.Function):
-        generate_vmap_rule = True
         setup_context = staticmethod(derivative.record)
         backward = staticmethod(derivative.pull_back)
 
         @staticmethod
         def forward(*args: Any) -> Any:
             return op(*args)
+
+        @staticmethod
+        def vmap(info: Any, axes: Any, *args: Any) -> Any:
+            return map_over_batch(call, info, axes, *args)
 
         @staticmethod
         def jvp(ctx: Any, *tangents: Tensor | None) -> Any:

@@ -4,6 +4,7 @@ Exported programs refer to these ops, so a released schema must keep its meaning
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from cuinv import primitives
 from cuinv.bridges.torch import calls, derivatives
-from cuinv.bridges.torch.differentiation import Derivative, from_tuple
+from cuinv.bridges.torch.differentiation import Derivative, from_tuple, map_over_batch
 from cuinv.bridges.torch.memory import MEMORY
 from cuinv.primitives import Primitive, Request
 
@@ -51,17 +52,10 @@ def _implement(op: Any, primitive: Primitive, run: _Kernel) -> None:
         batch, outputs = primitive.outputs(request, shapes, types)
         return from_tuple([MEMORY.empty(batch + o.core, o.dtype, args[0]) for o in outputs])
 
-    def vmap(info: Any, axes: Any, *args: Any) -> Any:
-        batches = [
-            t.expand(info.batch_size, *t.shape) if axis is None else t.movedim(axis, 0)
-            for t, axis in zip(args[:count], axes, strict=False)
-        ]
-        return op(*batches, *args[count:]), 0
-
     for device in ("CPU", "CUDA"):
         _library.impl(op, kernel, device)
     torch.library.register_fake(op, fake, lib=_library)
-    torch.library.register_vmap(op, vmap, lib=_library)
+    torch.library.register_vmap(op, partial(map_over_batch, op), lib=_library)
 
 
 def _torchs_matmul(primitive: Primitive, tensors: Sequence[Tensor], _: Request) -> list[Tensor]:
