@@ -133,8 +133,12 @@ class TestExport:
             with pytest.raises(cuinv.LinAlgError):
                 module(0 * a)
 
-    @pytest.mark.torch_internals
     def test_it_has_forward_derivatives(self, program):
+        a = tensor((2,), 3).requires_grad_()
+        assert torch.autograd.gradcheck(program.module(), a, check_forward_ad=True)
+
+    @pytest.mark.torch_internals
+    def test_it_can_be_transformed(self, program):
         a = tensor((2,), 3)
         torch.testing.assert_close(jacfwd(program.module())(a), jacfwd(torch.inverse)(a))
 

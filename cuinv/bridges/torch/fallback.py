@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuinv.bridges.torch.differentiation import Derivative, map_over_batch
+from cuinv.bridges.torch.differentiation import Derivative, as_tuple, from_tuple, map_over_batch
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -26,7 +26,9 @@ def differentiate(
 
         @staticmethod
         def forward(*args: Any) -> Any:
-            return op(*args)
+            with torch.inference_mode():  # the public way past the op's Autograd kernel
+                results = as_tuple(op(*args))
+            return from_tuple([result.clone() for result in results])
 
         @staticmethod
         def vmap(info: Any, axes: Any, *args: Any) -> Any:
@@ -42,9 +44,7 @@ def differentiate(
     def call(*args: Any) -> Any:
         return Function.apply(*args)  # type: ignore[no-untyped-call]
 
-    # An exported program holds the bare op.
-    torch.library.register_autograd(
-        op, derivative.pull_back, setup_context=derivative.record, lib=library
-    )
+    # An exported program holds the bare op. `register_autograd` would make its tangents zero.
+    library.impl(op, call, "Autograd")
     torch.compiler.allow_in_graph(call)  # Dynamo would not trace a Function that has a jvp
     return call
