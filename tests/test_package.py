@@ -11,6 +11,7 @@ import cuinv
 from cuinv.backends import selection
 
 ROOT = Path(__file__).parent.parent
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 PUBLIC = {name: getattr(cuinv, name) for name in cuinv.__all__ if name != "precision"}
 PUBLIC |= {f"precision.{name}": getattr(cuinv.precision, name) for name in cuinv.precision.__all__}
 
@@ -53,13 +54,12 @@ def test_docstring_examples(name):
     assert_examples_hold(PUBLIC[name].__doc__)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/accuracy.md"])
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```pycon" in text])
 def test_manual_examples(page):
-    blocks = re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
+    blocks = re.findall(r"```pycon\n(.*?)```", PAGES[page], re.DOTALL)
     assert_examples_hold("\n".join(blocks))
 
 
 def test_the_manual_lists_the_public_names():
-    listed = re.findall(r"^\| `cuinv\.([\w.]+)", (ROOT / "docs/usage.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(PUBLIC)
+    cells = re.findall(r"^\| (`cuinv\..*?) \|", PAGES["usage.md"], re.MULTILINE)
+    assert sorted(re.findall(r"`cuinv\.([\w.]+)", "".join(cells))) == sorted(PUBLIC)

@@ -154,3 +154,38 @@ def test_fork_after_use(python):
         os.wait()
     """
     assert python(script, timeout=120) == "[0.5, 0.5]\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows whether a process was forked")
+@pytest.mark.parametrize("imported", ["before", "after"])
+def test_tensors_use_torchs_threads_but_not_after_a_fork(python, imported):
+    script = f"""
+        import os, torch
+        os.sched_getaffinity = lambda pid: range(3)
+        torch.set_num_threads(3)
+        a = (2 * torch.eye(8)).repeat(20_000, 1, 1) + 0  # which starts them
+
+        def work():
+            import cuinv
+            from cuinv.backends.cpu import simd
+
+            class Spy(simd.Plan):
+                def run(self, addresses, threads, openmp):
+                    print(bool(openmp), end=" ")
+                    return super().run(addresses, threads, openmp)
+
+            cuinv.set_num_threads(3)
+            cuinv.plans.cache.clear()
+            plan, simd.Plan = simd.Plan, Spy
+            print(cuinv.inv(a).numpy().sum(), flush=True)
+            simd.Plan = plan
+
+        if {imported == "before"}:
+            work()
+        if not os.fork():
+            work()
+            os._exit(0)
+        os.wait()
+    """
+    lines = python(script, timeout=120).splitlines()
+    assert lines == ["True 80000.0"] * (imported == "before") + ["False 80000.0"]

@@ -21,8 +21,9 @@ CPU_LANES_LIMIT = 16
 # Measured on one Ice Lake core against OpenBLAS: at n = 256 the kernel is 1.4 (complex128) to 3.1
 # (float32) times as fast. By 384 complex128 has outgrown the L2 cache, and it is 0.7 times.
 CPU_KERNEL_LIMIT = 256
-# Beyond this a group of matrices outgrows the L1 cache, and the caller's BLAS is as fast.
-CPU_BACKWARD_LIMIT = 16
+# Measured on one EPYC core: at n = 32 the fused kernel is 1.4 to 2.4 times as fast as two of torch's
+# products. The lead shrinks with n, and each thread holds three groups of matrices.
+CPU_BACKWARD_LIMIT = 32
 
 # cuBLAS's batched routines have no 64-bit form, so n^2 must stay well inside an int.
 CUBLAS_LIMIT = 1 << 15

@@ -14,6 +14,7 @@ class Context(NamedTuple):
     max_threads: int | None  # the array library's own limit on CPU threads
     # Workspace from the array library: its address, and an object that keeps it alive.
     allocate: Callable[[int, Device], tuple[int, object]]
+    openmp: int = 0  # the entry to its own team of so many threads, from openmp.find
 
 
 class Task(NamedTuple):

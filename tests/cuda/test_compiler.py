@@ -46,6 +46,17 @@ def test_each_design_compiles_to_a_whole_cubin(compiler, architecture, dtype, n,
     assert symbol.encode() in image
 
 
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_120"])
+@pytest.mark.parametrize(
+    ("stored", "n"), [(dtypes.bfloat16, 4), (dtypes.complex32, 9), (dtypes.complex128, 32)]
+)
+def test_the_backward_kernel_compiles(compiler, architecture, stored, n):
+    from cuinv.backends.cuda import kernels
+
+    name = kernels.instance(stored.working, stored, n, "inv_backward")
+    assert compiler.compile_kernel(*name, architecture).image.startswith(b"\x7fELF")
+
+
 def test_the_cubin_is_not_cut_short(python):
     """In a process of its own, because the simulator appends to cubins."""
     script = """

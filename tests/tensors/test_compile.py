@@ -95,7 +95,7 @@ def test_a_compiled_function_follows_a_change_of_backend(launches):
     assert [launch.backend for launch in launches] == ["kernel", "lapack"]
 
 
-@pytest.mark.parametrize("n", [3, 17])
+@pytest.mark.parametrize("n", [3, 33])
 def test_a_compiled_backward_stays_in_single_precision(n):
     a = tensor((2,), n, "float32")
     with torch.autocast("cpu", torch.bfloat16):
@@ -150,6 +150,20 @@ class TestExport:
             print(module(4 * torch.eye(3).double().repeat(2, 1, 1)).sum().item())
         """
         assert python(script) == "1.5\n"
+
+
+def test_the_schemas_that_saved_programs_hold():
+    import cuinv.torch  # noqa: F401
+
+    request = "str function, bool check_errors, bool widen, str? backend"
+    ops = torch.ops.cuinv
+    for op, operands, results in [
+        (ops.inv.default, "Tensor A", "(Tensor, Tensor)"),
+        (ops.inv.checked, "Tensor A", "(Tensor, Tensor)"),
+        (ops.inv_backward.default, "Tensor X, Tensor G, Tensor info", "Tensor"),
+        (ops.matmul.default, "Tensor A, Tensor B", "Tensor"),
+    ]:
+        assert str(op._schema) == f"{op.name()}({operands}, {request}) -> {results}"
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.complex64])

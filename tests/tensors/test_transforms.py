@@ -26,13 +26,13 @@ def test_two_transforms(device, order):
     assert_as_torch(lambda f: order[0](order[1](f)), tensor((2, 2), 2, device=device))
 
 
-@pytest.mark.parametrize("n", [3, 17])
+@pytest.mark.parametrize("n", [3, 33])
 @pytest.mark.parametrize("transform", [grad, hessian])
 def test_per_sample_derivatives(n, transform):
     assert_as_torch(lambda f: vmap(transform(lambda a: f(a).sin().sum())), tensor((2,), n))
 
 
-@pytest.mark.parametrize("n", [3, 17])
+@pytest.mark.parametrize("n", [3, 33])
 @pytest.mark.parametrize("order", list(product(["push", "pull"], repeat=2)))
 def test_complex_products(n, order):
     a = tensor((2,), n, "complex128")
@@ -59,7 +59,7 @@ def test_vmap_reports_failures():
 
 
 def test_a_hessian_under_autocast_is_single_precision():
-    function, a = hessian(lambda a: cuinv.inv(a).sum()), tensor((), 17, "float32")
+    function, a = hessian(lambda a: cuinv.inv(a).sum()), tensor((), 33, "float32")
     with torch.autocast("cpu", torch.bfloat16):
         inside = function(a)
     assert torch.equal(inside, function(a))

@@ -1,8 +1,8 @@
 """Calls the C++ kernels in csrc/."""
 
-from cuinv.backends.cpu import threads
+from cuinv.backends.cpu import openmp, threads
 from cuinv.backends.cpu._kernels import Plan, instruction_sets
-from cuinv.backends.tasks import Launch, Task
+from cuinv.backends.tasks import Context, Launch, Task
 from cuinv.views import View
 
 instruction_set = instruction_sets()[0]
@@ -32,10 +32,16 @@ def plan(task: Task) -> Launch:
     worthwhile = min(task.batch, work // _WORK_PER_THREAD)
     if worthwhile < 2:
         count = _KEEP_THE_GIL if work < _WORK_UNDER_THE_GIL else 1
-        return lambda addresses, context: run(addresses, count)
-    return lambda addresses, context: run(
-        addresses, min(worthwhile, threads.allowed(context.max_threads))
-    )
+        return lambda addresses, context: run(addresses, count, 0)
+
+    def launch(addresses: list[int], context: Context) -> bool:
+        count = threads.allowed(context.max_threads)
+        # Only the whole team: for a smaller one, the runtime would end threads and restart them.
+        if context.openmp and openmp.is_safe and count == context.max_threads:
+            return run(addresses, count, context.openmp)
+        return run(addresses, min(count, worthwhile), 0)
+
+    return launch
 
 
 def _slice(cost: int) -> int:

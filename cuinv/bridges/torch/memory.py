@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from cuinv import dtypes
+from cuinv.backends.cpu import openmp
 from cuinv.backends.tasks import Context
 from cuinv.bridges import dlpack
 from cuinv.bridges.base import Bridge
@@ -119,7 +121,8 @@ def _allocate(size: int, device: Device) -> tuple[int, object]:
 
 @cache
 def _host_context(threads: int) -> Context:
-    return Context(0, threads, _allocate)
+    library = Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"
+    return Context(0, threads, _allocate, openmp.find(str(library)))
 
 
 def _check_dense(label: str, tensor: Tensor) -> None:

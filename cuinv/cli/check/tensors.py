@@ -22,11 +22,13 @@ def import_torch(subject: Subject) -> Any:
     return torch
 
 
-def verify_derivative(name: str, found: Any, x: Array, change: Array) -> None:
-    """`found` must be -x change x."""
+def verify_derivative(name: str, found: Any, x: Array, change: Array) -> float:
+    """`found` must be -x change x. Returns its error as a fraction of that allowed."""
     expected = -x @ change @ x
     error = abs(found.numpy(force=True) - expected).max() / abs(expected).max()
-    expect(error < 1e-13, f"the {name} has a relative error of {error:.2g}")
+    fraction = float(error / (100 * np.finfo(change.dtype).eps))
+    expect(fraction < 1, f"the {name} has a relative error of {error:.2g}")
+    return fraction
 
 
 def derivatives(subject: Subject) -> float:
@@ -47,6 +49,21 @@ def derivatives(subject: Subject) -> float:
             verify_derivative(f"{name} gradient", leaf.grad, exact.conj().mT, change)
         _, tangent = torch.func.jvp(cuinv.inv, (given,), (direction,))
     verify_derivative("tangent", tangent, exact, change)
+    return worst
+
+
+def gradients(subject: Subject) -> float:
+    """The fused backward kernel at several sizes, and the products that serve above it."""
+    if subject.route != "kernel":
+        raise NotApplicable
+    torch, worst = import_torch(subject), 0.0
+    for n, dtype in subject.samples():
+        a, change = well_conditioned(35, n, dtype), gaussian(35, n, dtype)
+        leaf, direction = (torch.from_numpy(m).to(str(subject.device)) for m in (a, change))
+        with warnings.catch_warnings(action="ignore"):
+            cuinv.inv(leaf.requires_grad_()).backward(direction)
+        exact = np.linalg.inv(a.astype(np.complex128)).conj().mT
+        worst = max(worst, verify_derivative(f"gradient at n = {n}", leaf.grad, exact, change))
     return worst
 
 
@@ -72,6 +89,7 @@ def call_time(subject: Subject) -> str:
 
 CHECKS: dict[str, Check] = {
     "torch derivatives": derivatives,
+    "torch gradients": gradients,
     "torch after a large matrix": leaves_no_error,
     "host time of a call": call_time,
 }

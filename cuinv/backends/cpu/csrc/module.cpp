@@ -83,7 +83,7 @@ class Plan {
 
   // Takes the addresses of the operands, then of the results. Returns whether any item failed.
   // With no threads it runs on the caller's, and keeps the GIL.
-  bool run(const nb::list& addresses, int threads) const {
+  bool run(const nb::list& addresses, int threads, uintptr_t openmp) const {
     if (addresses.size() != operands_.size() + result_count_) {
       throw std::invalid_argument("expected an address for each array");
     }
@@ -95,7 +95,7 @@ class Plan {
 
     std::optional<nb::gil_scoped_release> unlocked;
     if (threads > 0) unlocked.emplace();
-    return parallel_sum(count_, slice_, threads,
+    return parallel_sum(count_, slice_, threads, reinterpret_cast<OpenMP*>(openmp),
                         [&](Index first, Index last) { return kernel_(job, first, last); });
   }
 
