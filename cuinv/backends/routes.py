@@ -21,7 +21,7 @@ CPU_LANES_LIMIT = 16
 # Measured on one Ice Lake core against OpenBLAS: at n = 256 the kernel is 1.4 (complex128) to 3.1
 # (float32) times as fast. By 384 complex128 has outgrown the L2 cache, and it is 0.7 times.
 CPU_KERNEL_LIMIT = 256
-# Measured on one EPYC core: at n = 32 the fused kernel is 1.4 to 2.4 times as fast as two of torch's
+# Measured on one EPYC core: at n = 32 the fused kernel is 1.4 to 2.4 times as fast as torch's two
 # products. The lead shrinks with n, and each thread holds three groups of matrices.
 CPU_BACKWARD_LIMIT = 32
 
