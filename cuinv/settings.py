@@ -1,9 +1,13 @@
 """Settings that hold for one thread, within a `with` block, as torch's autocast does."""
 
 import threading
-from contextlib import ContextDecorator
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
 
+from cuinv.wrappers import stand_in
+
+P = ParamSpec("P")
+R = TypeVar("R")
 T = TypeVar("T")
 
 
@@ -14,11 +18,23 @@ class ThreadSetting(threading.local, Generic[T]):
         self.outer_values: tuple[T, ...] = ()
 
 
-class Override(ContextDecorator, Generic[T]):
+class Override(Generic[T]):
     """Keeps no state of its own, so it can be entered again, nested and shared between threads."""
 
     def __init__(self, setting: ThreadSetting[T], value: T) -> None:
         self._setting, self._value = setting, value
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        setting, value = self._setting, self._value
+
+        def decorate(function: Callable[..., R]) -> Callable[..., R]:
+            def wrapper(*args: Any, **kwargs: Any) -> R:
+                with Override(setting, value):  # torch.compile enters only one that it saw made
+                    return function(*args, **kwargs)
+
+            return wrapper
+
+        return stand_in(decorate, function)
 
     def __enter__(self) -> None:
         setting = self._setting

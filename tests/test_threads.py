@@ -94,6 +94,17 @@ def test_any_number_of_threads_gives_the_same_bits(shape):
             cuinv.inv(a)
 
 
+def test_every_thread_flushes_subnormals_if_the_caller_does():
+    a = (2e38 * torch.eye(4)).repeat(400_000, 1, 1) + 0
+    try:
+        flushing = torch.set_flush_denormal(True)
+        x = cuinv.inv(a)
+    finally:
+        torch.set_flush_denormal(False)
+    assert np.count_nonzero(x.numpy()) == (0 if flushing else 4 * len(a))
+    assert np.count_nonzero(cuinv.inv(a).numpy()) == 4 * len(a)
+
+
 def test_lapack_is_limited_and_then_restored(monkeypatch):
     def blas_threads():
         return {

@@ -12,6 +12,7 @@ from cuinv.dtypes import DType
 from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError, UnfitRouteError
 from cuinv.primitives import Primitive, Request
 from cuinv.views import Device, Shape, View, may_overlap_itself
+from cuinv.wrappers import is_compiling
 
 Cache = dict[Hashable, Any]
 
@@ -74,9 +75,6 @@ class Bridge(ABC):
         """None unless autocast is on for the array's device."""
         return None
 
-    def is_compiling(self) -> bool:
-        return False
-
     def reuse(self, cache: Cache, array: Any, dtype: DType, make: Callable[[], Any]) -> Any:
         """The array's copy in this dtype from the cache, if it is surely current, or a new one."""
         return make()
@@ -130,7 +128,8 @@ class Bridge(ABC):
             raise DTypeError(f"{label} must be on {array.device}, got {target.device}")
         if target.dtype != self.library_dtype(dtype):
             raise DTypeError(f"{label} must have dtype {dtype.name}, got {target.dtype}")
-        if may_overlap_itself(target.shape, strides, dtype.itemsize):
+        # The sizes may be symbols while compiling, and torch's copy makes this check too.
+        if not is_compiling() and may_overlap_itself(target.shape, strides, dtype.itemsize):
             raise ShapeError(
                 f"{label} must not be broadcast or overlap itself, "
                 f"got shape {tuple(target.shape)} with strides of {strides} bytes"

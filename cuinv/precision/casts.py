@@ -12,6 +12,7 @@ from cuinv.bridges.base import Bridge, Cache, type_name
 from cuinv.dtypes import DType
 from cuinv.precision import trees
 from cuinv.settings import Override, ThreadSetting
+from cuinv.wrappers import is_compiling
 
 _log = logging.getLogger("cuinv.precision")
 
@@ -37,7 +38,8 @@ def cached_casts() -> Iterator[None]:
 
     The copy serves until the parameter is modified, or the outermost block ends. A parameter is a
     `torch.nn.Parameter`, or any leaf tensor that requires grad. Like autograd, this does not notice
-    changes in place that are made through `.data`, shared memory or the replay of a CUDA graph.
+    changes in place by `.data`, a collective, shared memory or the replay of a CUDA graph. As with
+    autocast's cache, the gradients of a copy's uses are summed in the copy's dtype.
     """
     with Override(_cache, {} if _cache.value is None else _cache.value):
         yield
@@ -68,7 +70,7 @@ def cast(tree: Any, target: Callable[[DType], DType], function: str) -> Any:
         found = _as_floating(value)
         if found is None or (dtype := target(found.dtype)) is found.dtype:
             return value
-        if found.bridge.is_compiling():
+        if is_compiling():
             return found.bridge.cast(value, dtype)
         if id(value) not in copies:
             copies[id(value)] = _copy(found, dtype, function)

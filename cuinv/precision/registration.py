@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from cuinv.bridges.base import type_name
-from cuinv.precision.wrapping import stand_in
+from cuinv.wrappers import is_module, stand_in
 
 Rule = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -34,8 +34,8 @@ def register(owner: object, name: str, rule: Rule) -> "Registration":
     if not hasattr(owner, name):
         raise AttributeError(f"{_LABEL}: {_name(owner)} has no attribute {name!r}")
     found = getattr(owner, name)
-    if not callable(found) or isinstance(found, type):
-        kind = "a class" if callable(found) else f"a {type_name(found)}"
+    if not callable(found) or isinstance(found, type) or is_module(found):
+        kind = "a class" if isinstance(found, type) else f"a {type_name(found)}"
         raise TypeError(f"{_LABEL}: {_name(owner)}.{name} must be a function or method, got {kind}")
     return Registration(owner, name, rule)
 
@@ -44,14 +44,18 @@ class Registration:
     def __init__(self, owner: object, name: str, rule: Rule) -> None:
         self._owner, self._name, self._active = owner, name, True
         function, binding = _unbind(owner, name)
-        ruled = rule(function)
-        if not callable(ruled):
-            raise TypeError(f"{_LABEL}: rule must return a function, got {type_name(ruled)}")
 
-        def patch(*args: Any, **kwargs: Any) -> Any:
-            return (ruled if self._active else function)(*args, **kwargs)
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            ruled = rule(function)
+            if not callable(ruled):
+                raise TypeError(f"{_LABEL}: rule must return a function, got {type_name(ruled)}")
 
-        self._patch = binding(stand_in(patch, function))
+            def patch(*args: Any, **kwargs: Any) -> Any:
+                return (ruled if self._active else function)(*args, **kwargs)
+
+            return patch
+
+        self._patch = binding(stand_in(decorate, function))
         vars(self._patch)["_cuinv_registration"] = self
         was_own = name in _own(owner)
         self._covered = _own(owner).get(name, function)

@@ -1,6 +1,5 @@
 """Puts a rule between a function and its callers."""
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from cuinv.bridges.base import type_name
 from cuinv.dtypes import DType
 from cuinv.precision import casts, trees
+from cuinv.wrappers import is_ufunc, name_of, stand_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,9 +18,11 @@ class Call(NamedTuple):
     function: Callable[..., Any]
     name: str
     arguments: dict[_Key, Any]
+    outputs: tuple[_Key, ...]
 
     def inputs(self, sparing: _Key = None) -> dict[_Key, Any]:
-        return {key: value for key, value in self.arguments.items() if key not in ("out", sparing)}
+        spared = (*self.outputs, sparing)
+        return {key: value for key, value in self.arguments.items() if key not in spared}
 
     def first(self, order: Sequence[str]) -> _Key:
         """Of the first input that holds an array, given the order of the function's keywords."""
@@ -32,7 +34,7 @@ class Call(NamedTuple):
 
     def cast(self, target: Callable[[DType], DType], sparing: _Key = None) -> "Call":
         changed = casts.cast(self.inputs(sparing), target, self.name)
-        return Call(self.function, self.name, {**self.arguments, **changed})
+        return self._replace(arguments={**self.arguments, **changed})
 
     def run(self) -> Any:
         args = [value for key, value in self.arguments.items() if isinstance(key, int)]
@@ -43,21 +45,18 @@ class Call(NamedTuple):
 def wrap(rule_name: str, f: Callable[P, R], rule: Callable[[Call], Any]) -> Callable[P, R]:
     if not callable(f):
         raise TypeError(f"cuinv.precision.{rule_name}: f must be callable, got {type_name(f)}")
-    name = getattr(f, "__name__", type(f).__name__)
+    name = name_of(f)
+    outputs = ("out", *range(f.nin, f.nargs)) if is_ufunc(f) else ("out",)  # type: ignore[attr-defined]
 
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not casts.enabled.value:
-            return f(*args, **kwargs)
-        return rule(Call(f, name, dict([*enumerate(args), *kwargs.items()])))
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if not casts.enabled.value:
+                return function(*args, **kwargs)
+            return rule(Call(function, name, dict([*enumerate(args), *kwargs.items()]), outputs))
 
-    return stand_in(wrapper, f)
+        return wrapper
 
-
-def stand_in(wrapper: Callable[..., Any], f: Callable[P, R]) -> Callable[P, R]:
-    """Gives the wrapper the name, docstring and signature of `f`."""
-    if hasattr(f, "nin"):  # a ufunc: `np.sum`, for one, looks up `np.add.reduce`
-        vars(wrapper).update({name: getattr(f, name) for name in dir(f) if name[0] != "_"})
-    return functools.wraps(f)(wrapper)
+    return stand_in(decorate, f)
 
 
 def parameter_names(f: Any) -> tuple[str, ...]:

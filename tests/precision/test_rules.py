@@ -1,5 +1,6 @@
 """The cast rules, on every array library."""
 
+import copy
 import inspect
 import logging
 import threading
@@ -111,6 +112,7 @@ def test_out_is_never_replaced():
     out = np.zeros(1, np.float16)
     assert float_function(np.sqrt)(np.float16([4]), out=out) is out
     assert out[0] == 2
+    assert float_function(np.sqrt)(np.float16([9]), out)[0] == out[0] == 3
 
 
 @pytest.mark.parametrize(
@@ -208,6 +210,37 @@ class TestWrapping:
             torch.testing.assert_close(compiled(x, rest), function(x, rest))
             with disable_casts():
                 torch.testing.assert_close(compiled(x, rest), function(x, rest))
+
+
+def test_a_wrapped_module_is_the_same_module():
+    layer = torch.nn.Linear(1, 1)
+    model = torch.nn.Sequential(float_function(layer)).eval()
+    assert (list(model.state_dict()), layer.training) == (["0.weight", "0.bias"], False)
+    assert model(torch.zeros(1).half()) == layer.bias
+    with pytest.raises(RuntimeError, match="dtype"):
+        layer(torch.zeros(1).half())
+
+
+@pytest.mark.parametrize("how", ["method", "module", "register"])
+def test_a_deep_copy_uses_its_own_weights(how):
+    layer = torch.nn.Linear(1, 1)
+    if how == "method":
+        layer.forward = float_function(layer.forward)
+    elif how == "module":
+        layer = float_function(layer)
+    else:
+        cuinv.precision.register(layer, "forward", float_function)
+    twin = copy.deepcopy(layer)
+    torch.nn.init.constant_(twin.bias, 7)
+    assert twin(torch.zeros(1).half()).item() == 7
+
+
+def test_many_wrapped_functions_compile():
+    torch.compiler.reset()
+    for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "sqrt", "erf"]:
+        function = float_function(getattr(torch, name))
+        compiled = torch.compile(function, backend="eager", fullgraph=True)
+        assert compiled(torch.ones(1).half()) == function(torch.ones(1))
 
 
 def test_disable_casts_nests_and_holds_for_one_thread():

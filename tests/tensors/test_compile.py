@@ -87,6 +87,31 @@ def test_a_policy_can_be_set_inside_a_compiled_function():
     assert cuinv.inv(a).dtype == torch.float16
 
 
+def test_a_policy_can_decorate_a_compiled_method():
+    class Model(torch.nn.Module):
+        @cuinv.precision.policy(half="float32")
+        def forward(self, a):
+            return cuinv.inv(a)
+
+    assert traced(Model())(tensor((2,), 3).half()).dtype == torch.float32
+
+
+def test_out_with_a_dynamic_batch():
+    a = tensor((5,), 3)
+    out = torch.empty_like(a)
+    traced(lambda a, out: cuinv.inv(a, out=out), dynamic=True)(a, out)
+    assert torch.equal(out, cuinv.inv(a))
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch's own, as it traces
+def test_compiled_autograd_takes_an_eager_forward():
+    a = tensor((2,), 3).requires_grad_()
+    loss = cuinv.inv(a).sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        loss.backward()
+    torch.testing.assert_close(a.grad, torch.autograd.grad(a.inverse().sum(), a)[0])
+
+
 def test_a_compiled_function_follows_a_change_of_backend(launches):
     compiled, a = traced(lambda a: cuinv.inv(a)), tensor((2,), 3)
     compiled(a)

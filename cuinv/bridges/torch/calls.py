@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from cuinv.bridges.torch import kernels
 from cuinv.bridges.torch.differentiation import as_tuple
-from cuinv.bridges.torch.memory import MEMORY
 from cuinv.primitives import Primitive, Request
 
 if TYPE_CHECKING:
@@ -32,4 +32,4 @@ def call(primitive: Primitive, tensors: Sequence[Tensor], request: Request) -> S
     for tensor in tensors:
         if not has_memory(tensor):
             return as_tuple(OPS[primitive.name, request.check_errors](*tensors, *request))
-    return MEMORY.run(primitive, tensors, request)
+    return kernels.run(primitive, tensors, request)

@@ -6,11 +6,10 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from cuinv.backends import selection
 from cuinv.bridges.torch import calls
 from cuinv.bridges.torch.differentiation import Call, Change, Derivative
 from cuinv.bridges.torch.memory import MEMORY
-from cuinv.primitives import INV, INV_BACKWARD, Request
+from cuinv.primitives import INV, INV_BACKWARD, MATMUL, Request
 
 _INTERNAL = Request("backward")
 
@@ -80,10 +79,7 @@ class InverseBackward(Derivative):
 
 def inverse_backward(x: Tensor, g: Tensor, info: Tensor) -> Tensor:
     """-X^H G X^H in G's dtype, and zero where the matrix failed."""
-    if selection.has_kernel(INV_BACKWARD.name, MEMORY.device(x), MEMORY.dtype(x), x.shape[-1]):
-        return calls.call(INV_BACKWARD, (x, g, info), _INTERNAL)[0]
-    xh, wide = unless_failed(x, info).mH, unless_failed(g.to(x.dtype), info)
-    return -product(xh, wide, xh).to(g.dtype)
+    return calls.call(INV_BACKWARD, (x, g, info), _INTERNAL)[0]
 
 
 def unless_failed(matrices: Tensor, info: Tensor) -> Tensor:
@@ -91,7 +87,7 @@ def unless_failed(matrices: Tensor, info: Tensor) -> Tensor:
 
 
 def product(*factors: Tensor) -> Tensor:
-    return reduce(lambda a, b: calls.OPS["matmul", False](a, b, *_INTERNAL), factors)
+    return reduce(lambda a, b: calls.call(MATMUL, (a, b), _INTERNAL)[0], factors)
 
 
 def sum_of_products(*terms: Sequence[Change]) -> Tensor:

@@ -38,9 +38,6 @@ class TorchBridge(TensorMemory):
     def share_memory(self, first: Tensor, second: Tensor) -> bool:
         return has_memory(first) and has_memory(second) and super().share_memory(first, second)
 
-    def is_compiling(self) -> bool:
-        return torch.compiler.is_compiling()
-
     def reuse(self, cache: Cache, array: Tensor, dtype: DType, make: Callable[[], Any]) -> Tensor:
         return casting.reuse(cache, array, dtype, make)
 

@@ -22,13 +22,16 @@ def differentiate(
 ) -> Callable[..., Any]:
     class Function(torch.autograd.Function):
         setup_context = staticmethod(derivative.record)
-        backward = staticmethod(derivative.pull_back)
 
         @staticmethod
         def forward(*args: Any) -> Any:
             with torch.inference_mode():  # the public way past the op's Autograd kernel
                 results = as_tuple(op(*args))
             return from_tuple([result.clone() for result in results])
+
+        @staticmethod
+        def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+            return derivative.pull_back(ctx, *gradients)
 
         @staticmethod
         def vmap(info: Any, axes: Any, *args: Any) -> Any:

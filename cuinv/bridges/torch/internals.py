@@ -23,6 +23,7 @@ from torch.autograd.function import _SingleLevelFunction
 from cuinv.bridges.torch.differentiation import Derivative
 
 _is_functional, _is_zero = torch._is_functional_tensor, Tensor._is_zerotensor
+_key = torch.autograd.Function._compiled_autograd_key
 _version: Callable[[Tensor], int] = Tensor._version.__get__  # type: ignore[attr-defined]
 
 
@@ -61,6 +62,8 @@ def differentiate(
     """
 
     class Function(_SingleLevelFunction):
+        _compiled_autograd_key = staticmethod(_key)
+
         @staticmethod
         def forward(ctx: Any, *args: Any) -> Any:
             *inputs, (keys, grad_enabled, forward_grad_enabled) = args
@@ -82,6 +85,8 @@ def differentiate(
         def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
             with _set_fwd_grad_enabled(True):
                 return derivative.push_forward(ctx, *tangents)
+
+    Function._backward_cls.__name__ = f"{op.name()} backward"
 
     def kernel(keys: Any, *args: Any) -> Any:
         state = keys, torch.is_grad_enabled(), _is_fwd_grad_enabled()

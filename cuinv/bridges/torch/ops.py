@@ -3,29 +3,25 @@
 Exported programs refer to these ops, so a released schema must keep its meaning.
 """
 
-from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from cuinv import primitives
-from cuinv.bridges.torch import calls, derivatives
+from cuinv.bridges.torch import calls, derivatives, kernels
 from cuinv.bridges.torch.differentiation import Derivative, from_tuple, map_over_batch
 from cuinv.bridges.torch.memory import MEMORY
 from cuinv.primitives import Primitive, Request
-
-_Kernel = Callable[[Primitive, Sequence[Tensor], Request], Sequence[Tensor]]
 
 _library = torch.library.Library("cuinv", "FRAGMENT")  # registrations last as long as it does
 _REQUEST = "str function, bool check_errors, bool widen, str? backend"
 
 
-def _register(primitive: Primitive, derivative: Derivative, run: _Kernel = MEMORY.run) -> None:
+def _register(primitive: Primitive, derivative: Derivative) -> None:
     for checked in (False, True) if primitive.can_fail else (False,):
         op = _define(primitive, checked)
-        _implement(op, primitive, run)
+        _implement(op, primitive)
         calls.OPS[primitive.name, checked] = calls.support.differentiate(_library, op, derivative)
 
 
@@ -40,11 +36,11 @@ def _define(primitive: Primitive, checked: bool) -> Any:
     return torch.fx.node.has_side_effect(overloads.checked) if checked else overloads.default
 
 
-def _implement(op: Any, primitive: Primitive, run: _Kernel) -> None:
+def _implement(op: Any, primitive: Primitive) -> None:
     count = len(primitive.ranks)
 
     def kernel(*args: Any) -> Any:
-        return from_tuple(run(primitive, args[:count], Request(*args[count:])))
+        return from_tuple(kernels.run(primitive, args[:count], Request(*args[count:])))
 
     def fake(*args: Any) -> Any:
         tensors, request = args[:count], Request(*args[count:])
@@ -58,12 +54,6 @@ def _implement(op: Any, primitive: Primitive, run: _Kernel) -> None:
     torch.library.register_vmap(op, partial(map_over_batch, op), lib=_library)
 
 
-def _torchs_matmul(primitive: Primitive, tensors: Sequence[Tensor], _: Request) -> list[Tensor]:
-    a, b = tensors
-    with torch.autocast(a.device.type, enabled=False):
-        return [(a @ b).contiguous()]
-
-
 _register(primitives.INV, derivatives.Inverse())
 _register(primitives.INV_BACKWARD, derivatives.InverseBackward())
-_register(primitives.MATMUL, derivatives.Matmul(), _torchs_matmul)
+_register(primitives.MATMUL, derivatives.Matmul())

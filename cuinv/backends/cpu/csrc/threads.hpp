@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <exception>
 #include <future>
 #include <mutex>
@@ -22,12 +23,18 @@ template <class F>
 void run_on_openmp(OpenMP* parallel, int threads, const F& f) {
   std::once_flag first;
   std::exception_ptr error;
+  std::fenv_t callers;  // a new thread would inherit its flushing of subnormals, but these do not
+  std::fegetenv(&callers);
   auto guarded = [&] {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&callers);
     try {
       f();
     } catch (...) {
       std::call_once(first, [&] { error = std::current_exception(); });
     }
+    std::fesetenv(&own);
   };
   parallel([](void* call) { (*static_cast<decltype(guarded)*>(call))(); }, &guarded, threads, 0);
   if (error) std::rethrow_exception(error);

@@ -1,0 +1,48 @@
+"""Makes a wrapper pass for the function, method or torch module that it wraps."""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def stand_in(decorate: Callable[[Any], Callable[..., Any]], f: F) -> F:
+    """`decorate` returns a wrapper for a plain function."""
+    if isinstance(f, MethodType):  # bound again, so that a deep copy of its object gets its own
+        return cast(F, MethodType(stand_in(decorate, f.__func__), f.__self__))
+    if is_module(f):
+        return cast(F, _twin(f, stand_in(decorate, type(f).__call__)))
+    wrapper = decorate(f)
+    if is_ufunc(f):  # `np.sum`, for one, looks up `np.add.reduce`
+        vars(wrapper).update({name: getattr(f, name) for name in dir(f) if name[0] != "_"})
+    if not is_compiling():  # torch.compile limits how often it compiles each code object
+        wrapper.__code__ = wrapper.__code__.replace(co_name=name_of(f))
+    return cast(F, functools.wraps(f)(wrapper))
+
+
+def name_of(f: object) -> str:
+    return getattr(f, "__name__", type(f).__name__)
+
+
+def is_ufunc(f: object) -> bool:
+    return type(f).__name__ == "ufunc"
+
+
+def is_compiling() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
+def is_module(f: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(f, torch.nn.Module)
+
+
+def _twin(module: Any, call: Callable[..., Any]) -> Any:
+    """A module with the very same state. A function in its place would hide its parameters."""
+    twin: Any = object.__new__(type(type(module).__name__, (type(module),), {"__call__": call}))
+    object.__setattr__(twin, "__dict__", module.__dict__)
+    return twin
