@@ -7,8 +7,14 @@ from cuinv import precision
 from cuinv.backends.cpu.threads import get_num_threads, set_num_threads
 from cuinv.backends.selection import backend
 from cuinv.errors import BackendError, DTypeError, LinAlgError, ShapeError
+from cuinv.linalg.cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve
+from cuinv.linalg.conditioning import cond, pinv
+from cuinv.linalg.determinants import det, logdet, slogdet
 from cuinv.linalg.explanation import explain
-from cuinv.linalg.inverses import inv, inv_ex, inverse
+from cuinv.linalg.inverses import inv, inv_ex, inverse, tensorinv
+from cuinv.linalg.lu import lu, lu_factor, lu_factor_ex, lu_solve
+from cuinv.linalg.powers import matrix_power
+from cuinv.linalg.solves import solve, solve_ex, solve_triangular, tensorsolve
 
 __version__ = "0.1.0"
 
@@ -18,11 +24,30 @@ __all__ = [
     "LinAlgError",
     "ShapeError",
     "backend",
+    "cholesky",
+    "cholesky_ex",
+    "cholesky_inverse",
+    "cholesky_solve",
+    "cond",
+    "det",
     "explain",
     "get_num_threads",
     "inv",
     "inv_ex",
     "inverse",
+    "logdet",
+    "lu",
+    "lu_factor",
+    "lu_factor_ex",
+    "lu_solve",
+    "matrix_power",
+    "pinv",
     "precision",
     "set_num_threads",
+    "slogdet",
+    "solve",
+    "solve_ex",
+    "solve_triangular",
+    "tensorinv",
+    "tensorsolve",
 ]

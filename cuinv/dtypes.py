@@ -27,6 +27,10 @@ class DType:
         return self
 
     @property
+    def real_part(self) -> "DType":
+        return BY_NAME[self.real]
+
+    @property
     def complex(self) -> "DType":
         """The narrowest complex dtype that holds it."""
         return {"float16": complex32, "float64": complex128}.get(self.real, complex64)

@@ -10,6 +10,10 @@ class ShapeError(ValueError, RuntimeError):
     """An argument has the wrong shape or layout."""
 
 
+class ArgumentError(ValueError, RuntimeError):
+    """An argument that is not an array has a wrong value."""
+
+
 class DTypeError(TypeError, RuntimeError):
     """An argument has the wrong dtype, or is the wrong kind of array."""
 
@@ -23,14 +27,14 @@ class UnfitRouteError(BackendError):
 
 
 class LinAlgError(RuntimeError):
-    """Some matrices could not be inverted.
+    """Some matrices could not be inverted or factored.
 
     The exception raised is also a `torch.linalg.LinAlgError` for tensors, and a
     `numpy.linalg.LinAlgError` for arrays.
 
     Attributes:
         indices: The batch index of every failed matrix, one row each.
-        info: Their codes: k if pivot k was zero, or n + 1 if the inverse overflows half precision.
+        info: Their codes: k if step k failed, or n + 1 if the inverse overflows half precision.
     """
 
     def __init__(self, *args: object) -> None:
@@ -40,7 +44,9 @@ class LinAlgError(RuntimeError):
         self.info: NDArray[np.int32] = np.empty(0, np.int32)
 
     @classmethod
-    def _from_info(cls, function: str, info: NDArray[np.int32], n: int, dtype: str) -> Self:
+    def _from_info(
+        cls, function: str, primitive: str, info: NDArray[np.int32], n: int, dtype: str
+    ) -> Self:
         indices = np.argwhere(info)
         codes = info[info != 0]
         subject = "the matrix"
@@ -50,21 +56,28 @@ class LinAlgError(RuntimeError):
                 f"{len(codes)} of {info.size} matrices failed. "
                 f"The first, at batch index {first if info.ndim > 1 else first[0]},"
             )
-        if codes[0] > n:
-            cause = f"has an inverse too large for {dtype}"
-            remedy = 'cuinv.precision.policy(half="float32") to get the result in single precision'
-        else:
-            cause = f"is singular: pivot {codes[0]} is exactly zero"
-            remedy = "a ridge (A + eps * I)"
-            if dtype not in ("float64", "complex128"):
-                remedy += f" or {'complex128' if 'complex' in dtype else 'float64'}"
-        quiet = "check_errors=False" if function.endswith("_ex") else "cuinv.inv_ex"
         error = cls(
-            f"cuinv.{function}: {subject} {cause}. "
-            f"Try {remedy}, or {quiet}, which reports failures instead of raising."
+            f"cuinv.{function}: {subject} {_diagnosis(function, primitive, codes[0], n, dtype)}."
         )
         error.indices, error.info = indices, codes
         return error
+
+
+def _diagnosis(function: str, primitive: str, code: int, n: int, dtype: str) -> str:
+    if primitive == "lu_solve":
+        return f"has a pivot outside 1 to {n}, at step {code}. Pass those of cuinv.lu_factor"
+    if primitive == "solve_triangular":
+        return f"is singular: diagonal entry {code} is exactly zero"
+    cause, remedy = f"is singular: pivot {code} is exactly zero", "a ridge (A + eps * I)"
+    if dtype not in ("float64", "complex128"):
+        remedy += f" or {'complex128' if 'complex' in dtype else 'float64'}"
+    if primitive == "cholesky":
+        cause = f"is not positive-definite: its leading minor of order {code} is not positive"
+    elif code > n:
+        cause = f"has an inverse too large for {dtype}"
+        remedy = 'cuinv.precision.policy(half="float32") to get the result in single precision'
+    quiet = "check_errors=False" if function.endswith("_ex") else f"cuinv.{primitive}_ex"
+    return f"{cause}. Try {remedy}, or {quiet}, which reports failures instead of raising"
 
 
 class ArrayLinAlgError(LinAlgError, np.linalg.LinAlgError):

@@ -33,14 +33,16 @@ def make(key: Hashable, primitive: Primitive, views: Sequence[View], request: Re
         size if any(view.strides[axis] for view in views) else min(size, 1)
         for axis, size in enumerate(batch)
     )
-    work = Work(first.device, first.dtype, first.shape[-1], math.prod(distinct), primitive.name)
+    work = Work.of(
+        primitive.name, first.device, first.dtype, shapes, math.prod(distinct), request.options
+    )
     route = selection.route(request.function, work, request.backend)
 
     launch = None
-    if 0 not in first.shape:
+    if 0 not in first.shape and any(0 not in output.core for output in outputs):
         operands = tuple(_as_matrices(view, distinct) for view in views)
         results = tuple(_dense(output, distinct, first.device) for output in outputs)
-        task = Task(primitive.name, operands, results, request.check_errors)
+        task = Task(primitive.name, operands, results, request.check_errors, request.options)
         launch = selection.load(first.device.kind, route.backend).plan(task)
     if len(cache) >= _MOST_PLANS:
         cache.clear()

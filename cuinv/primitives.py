@@ -18,6 +18,7 @@ class Output(NamedTuple):
     name: str
     core: Shape
     dtype: DType
+    neutral: int = 0  # its value if the matrices have no entries
 
 
 class Request(NamedTuple):
@@ -27,6 +28,7 @@ class Request(NamedTuple):
     check_errors: bool = False
     widen: bool = False  # whether half input gives a single-precision result
     backend: str | None = None
+    options: int = 0  # from options.py
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +53,15 @@ class Primitive:
         return batch, self.rule(request, *map(Operand, cores, types))
 
 
+_INFO = Output("info", (), dtypes.int32)
+
+
+def _result_dtype(request: Request, a: Operand) -> DType:
+    return a.dtype.working if request.widen else a.dtype
+
+
 def _inv(request: Request, a: Operand) -> tuple[Output, ...]:
-    dtype = a.dtype.working if request.widen else a.dtype
-    return Output("inverse", a.core, dtype), Output("info", (), dtypes.int32)
+    return Output("inverse", a.core, _result_dtype(request, a)), _INFO
 
 
 def _inv_backward(request: Request, x: Operand, g: Operand, info: Operand) -> tuple[Output, ...]:
@@ -61,10 +69,58 @@ def _inv_backward(request: Request, x: Operand, g: Operand, info: Operand) -> tu
     return (Output("gradient", *g),)
 
 
+def _lu_factor(request: Request, a: Operand) -> tuple[Output, ...]:
+    pivots = Output("pivots", (min(a.core[0], a.core[1]),), dtypes.int32)
+    return Output("LU", a.core, a.dtype.working), pivots, _INFO
+
+
+def _row_order(request: Request, pivots: Operand) -> tuple[Output, ...]:
+    """Given a row of as many pivots as A has rows, the row of A that each of L U stands for."""
+    return (Output("order", pivots.core[1:], dtypes.int32),)
+
+
+def _cholesky(request: Request, a: Operand) -> tuple[Output, ...]:
+    return Output("L", a.core, _result_dtype(request, a)), _INFO
+
+
+def _solve(request: Request, *operands: Operand) -> tuple[Output, ...]:
+    """info is the first zero on a diagonal; but for `lu_solve`, the first pivot out of range."""
+    b = operands[-1]
+    return Output("result", b.core, _result_dtype(request, b)), _INFO
+
+
+def _det(request: Request, a: Operand) -> tuple[Output, ...]:
+    return (Output("det", (), _result_dtype(request, a), neutral=1),)
+
+
+def _slogdet(request: Request, a: Operand) -> tuple[Output, ...]:
+    dtype = _result_dtype(request, a)
+    return Output("sign", (), dtype, neutral=1), Output("logabsdet", (), dtype.real_part)
+
+
+def _cofactor(request: Request, a: Operand) -> tuple[Output, ...]:
+    return (Output("cofactors", *a),)
+
+
 def _matmul(request: Request, a: Operand, b: Operand) -> tuple[Output, ...]:
     return (Output("product", (a.core[0], b.core[1]), a.dtype),)
 
 
+def _pinv(request: Request, a: Operand, atol: Operand, rtol: Operand) -> tuple[Output, ...]:
+    return (Output("inverse", (a.core[1], a.core[0]), a.dtype),)
+
+
 INV = Primitive("inv", {"A": 2}, 2, _inv, can_fail=True)
 INV_BACKWARD = Primitive("inv_backward", {"X": 2, "G": 2, "info": 0}, 1, _inv_backward)
+LU_FACTOR = Primitive("lu_factor", {"A": 2}, 3, _lu_factor, can_fail=True)
+ROW_ORDER = Primitive("row_order", {"pivots": 2}, 1, _row_order)
+CHOLESKY = Primitive("cholesky", {"A": 2}, 2, _cholesky, can_fail=True)
+SOLVE = Primitive("solve", {"A": 2, "B": 2}, 2, _solve, can_fail=True)
+LU_SOLVE = Primitive("lu_solve", {"LU": 2, "pivots": 1, "B": 2}, 2, _solve, can_fail=True)
+SOLVE_TRIANGULAR = Primitive("solve_triangular", {"A": 2, "B": 2}, 2, _solve, can_fail=True)
+DET = Primitive("det", {"A": 2}, 1, _det)
+SLOGDET = Primitive("slogdet", {"A": 2}, 2, _slogdet)
+# These three take no half precision.
+COFACTOR = Primitive("cofactor", {"A": 2}, 1, _cofactor)
 MATMUL = Primitive("matmul", {"A": 2, "B": 2}, 1, _matmul)
+PINV = Primitive("pinv", {"A": 2, "atol": 0, "rtol": 0}, 1, _pinv)

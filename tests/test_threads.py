@@ -111,8 +111,10 @@ def test_lapack_is_limited_and_then_restored(monkeypatch):
             p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"
         }
 
-    seen, invert = [], lapack._invert
-    monkeypatch.setattr(lapack, "_invert", lambda a: seen.append(blas_threads()) or invert(a))
+    seen, invert = [], lapack.inverse._invert
+    monkeypatch.setattr(
+        lapack.inverse, "_invert", lambda a: seen.append(blas_threads()) or invert(a)
+    )
     cuinv.set_num_threads(1)
     with threadpoolctl.threadpool_limits(2, "blas"), cuinv.backend("lapack"):
         cuinv.inv(np.eye(3))

@@ -4,14 +4,15 @@ Among own kernels the batch plays no part, so a matrix gives the same bits alone
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from cuinv import options
 from cuinv.backends.cuda import tiling, workspace
 from cuinv.backends.cuda.tiling import Resources
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError
-from cuinv.views import Device
+from cuinv.views import Device, Shape
 
 # The backends of each kind of device.
 BACKENDS = {"cpu": ("kernel", "lapack"), "cuda": ("kernel", "cusolver", "cublas", "magma")}
@@ -21,9 +22,10 @@ CPU_LANES_LIMIT = 16
 # Measured on one Ice Lake core against OpenBLAS: at n = 256 the kernel is 1.4 (complex128) to 3.1
 # (float32) times as fast. By 384 complex128 has outgrown the L2 cache, and it is 0.7 times.
 CPU_KERNEL_LIMIT = 256
-# Measured on one EPYC core: at n = 32 the fused kernel is 1.4 to 2.4 times as fast as torch's two
-# products. The lead shrinks with n, and each thread holds three groups of matrices.
-CPU_BACKWARD_LIMIT = 32
+# LargestInLanes in factors.hpp. Measured on one EPYC core: at n = 32 the fused backward is 1.4 to
+# 2.4 times as fast as torch's two products. The lead shrinks as the groups outgrow the cache.
+CPU_OTHER_LANES_LIMIT = 32
+_ONLY_IN_LANES = "inv_backward", "cofactor", "matmul"
 
 # cuBLAS's batched routines have no 64-bit form, so n^2 must stay well inside an int.
 CUBLAS_LIMIT = 1 << 15
@@ -41,11 +43,34 @@ MAGMA_LIMIT = 2048
 MAGMA_LEAST_WORK = 1 << 32
 MAGMA_LEAST_BATCH = 16
 
+_LU = {
+    "lapack": "getrf, a matrix at a time",
+    "cusolver": "getrf, a matrix at a time",
+    "cublas": "getrfBatched",
+    "magma": "getrf_batched",
+}
+# cuSOLVER and MAGMA both leave triangular solves to cuBLAS.
+_SOLVE = {name: f"{method}, and cuBLAS's trsm" for name, method in _LU.items()}
+_SUBSTITUTION = dict.fromkeys(_LU, "cuBLAS's trsm")
+# The backends that have each primitive, besides the kernels.
 _METHODS = {
-    "lapack": "getrf and getri, a matrix at a time",
-    "cusolver": "getrf and getrs, a matrix at a time",
-    "cublas": "getrfBatched and getriBatched",
-    "magma": "getrf_batched and getri_outofplace_batched",
+    "inv": {
+        "lapack": "getrf and getri, a matrix at a time",
+        "cusolver": "getrf and getrs, a matrix at a time",
+        "cublas": "getrfBatched and getriBatched",
+        "magma": "getrf_batched and getri_outofplace_batched",
+    },
+    "lu_factor": _LU,
+    "det": _LU,
+    "slogdet": _LU,
+    "solve": _SOLVE | {"lapack": "getrf and getrs, a matrix at a time"},
+    "lu_solve": _SUBSTITUTION | {"lapack": "getrs, a matrix at a time"},
+    "solve_triangular": _SUBSTITUTION | {"lapack": "trsm, a matrix at a time"},
+    "cholesky": {"lapack": "potrf, a matrix at a time", "cusolver": "potrf or potrfBatched"},
+    "cofactor": {"lapack": "getrf and getri, or complete pivoting"},
+    "matmul": {"lapack": "NumPy's matmul", "cublas": "gemmStridedBatched"},
+    "row_order": {"lapack": "NumPy's indexing"},
+    "inv_backward": {},
 }
 
 
@@ -55,6 +80,24 @@ class Work(NamedTuple):
     n: int
     batch: int
     primitive: str = "inv"
+    is_square: bool = True
+    is_pivoted: bool = True
+
+    @classmethod
+    def of(
+        cls,
+        primitive: str,
+        device: Device,
+        dtype: DType,
+        shapes: Sequence[Shape],
+        batch: int,
+        chosen: int = 0,
+    ) -> "Work":
+        """Given the shapes of the operands, and the options."""
+        rows, columns = shapes[0][-2:]
+        n = max(rows, columns, shapes[1][-1] if primitive == "matmul" else 0)
+        is_square = primitive != "lu_factor" or rows == columns
+        return cls(device, dtype, n, batch, primitive, is_square, not chosen & options.UNPIVOTED)
 
 
 class Machine(NamedTuple):
@@ -95,21 +138,31 @@ def choose(work: Work, forced: str | None, machine: Machine) -> Route:
 def largest_n(kind: str, name: str, dtype: DType, primitive: str = "inv") -> int | None:
     if name == "kernel":
         return largest_for_kernel(kind, dtype, primitive)
+    if primitive in ("lu_solve", "solve_triangular", "matmul"):  # no batched LU is involved
+        return None
     return {"cublas": CUBLAS_LIMIT, "magma": MAGMA_LIMIT}.get(name)
 
 
-def largest_for_kernel(kind: str, dtype: DType, primitive: str) -> int:
+def largest_for_kernel(kind: str, dtype: DType, primitive: str) -> int | None:
+    if primitive == "row_order" or (kind, primitive) == ("cuda", "cofactor"):
+        return None
     if kind == "cuda":
         return tiling.largest_n(dtype, primitive)
-    return CPU_BACKWARD_LIMIT if primitive == "inv_backward" else CPU_KERNEL_LIMIT
+    return CPU_OTHER_LANES_LIMIT if primitive in _ONLY_IN_LANES else CPU_KERNEL_LIMIT
 
 
 def _preferences(work: Work) -> Iterator[tuple[str, str]]:
     """The backends from best to worst, each with the occasion on which it is."""
-    device, dtype, n, batch, _ = work
+    dtype, n, batch = work.dtype, work.n, work.batch
     yield "kernel", ""
-    if device.kind == "cpu":
+    if work.device.kind == "cpu":
         yield "lapack", ""
+        return
+    if work.primitive == "cholesky" or not work.is_square:
+        yield "cusolver", ""
+        return
+    if work.primitive in ("lu_solve", "solve_triangular", "matmul"):
+        yield "cublas", ""
         return
     batch = workspace.capacity(batch, n, dtype.working.itemsize, dtype.is_half)  # all that they see
     if batch >= MAGMA_LEAST_BATCH and batch * n**3 >= MAGMA_LEAST_WORK:
@@ -139,13 +192,19 @@ def _is_few(dtype: DType, n: int, batch: int) -> bool:
 
 
 def _obstacle(name: str, work: Work, machine: Machine) -> str | None:
-    device, dtype, n, _, primitive = work
+    device, dtype, n, _, primitive, is_square, is_pivoted = work
+    if name != "kernel" and name not in _METHODS[primitive]:
+        return f"has no {primitive}"
+    if not is_square and name not in ("lapack", "cusolver"):
+        return "takes only square matrices"
+    if not is_pivoted and name == "magma":
+        return "always pivots"
     limit = largest_n(device.kind, name, dtype, primitive)
     if limit is not None and n > limit:
         return f"takes {dtype.name} up to n = {limit}, got {n}"
     if reason := machine.why_missing(name):
         return f"is unavailable: {reason}"
-    if (device.kind, name) == ("cuda", "kernel") and n:
+    if (device.kind, name) == ("cuda", "kernel") and n and primitive in tiling.IN_REGISTERS:
         needed, offered = tiling.choose(dtype, n, primitive).resources, machine.resources()
         if not offered.covers(needed):
             return f"needs {needed} for a block, and {device} has {offered}"
@@ -153,12 +212,16 @@ def _obstacle(name: str, work: Work, machine: Machine) -> str | None:
 
 
 def _method(name: str, work: Work) -> str:
-    device, dtype, n, _, primitive = work
+    dtype, n, primitive = work.dtype, work.n, work.primitive
     if name != "kernel":
-        return _METHODS[name]
-    if device.kind == "cuda":
+        return _METHODS[primitive][name]
+    if work.device.kind == "cuda" and primitive not in tiling.IN_REGISTERS:
+        return "a team of threads per matrix"
+    if work.device.kind == "cuda":
         holder = tiling.choose(dtype, max(n, 1), primitive).summary
         return f"{holder} per matrix, which holds {dtype.name} {n} x {n} in registers"
-    if n <= CPU_LANES_LIMIT:
-        return f"a matrix per SIMD lane, for n <= {CPU_LANES_LIMIT}"
-    return f"SIMD vectors along rows, for n <= {CPU_KERNEL_LIMIT}"
+    in_lanes = CPU_LANES_LIMIT if primitive == "inv" else CPU_OTHER_LANES_LIMIT
+    if n <= in_lanes:
+        return f"a matrix per SIMD lane, for n <= {in_lanes}"
+    lines = "rows" if primitive == "inv" else "columns"
+    return f"SIMD vectors along {lines}, for n <= {CPU_KERNEL_LIMIT}"

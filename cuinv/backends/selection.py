@@ -77,7 +77,8 @@ def has_kernel(primitive: str, device: Device, dtype: DType, n: int) -> bool:
     """Whether an own kernel takes such matrices."""
     if device.kind not in routes.BACKENDS or why_missing(device.kind, "kernel"):
         return False
-    return n <= routes.largest_for_kernel(device.kind, dtype, primitive)
+    limit = routes.largest_for_kernel(device.kind, dtype, primitive)
+    return limit is None or n <= limit
 
 
 @cache

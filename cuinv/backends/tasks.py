@@ -27,10 +27,16 @@ class Task(NamedTuple):
     operands: tuple[View, ...]
     results: tuple[View, ...]  # dense, and aligned to 16 bytes
     check: bool  # whether to find out, even at the price of a wait, if any item failed
+    options: int = 0
 
     @property
     def n(self) -> int:
         return self.operands[0].shape[-1]
+
+    @property
+    def columns(self) -> int:
+        """Of the last operand."""
+        return self.operands[-1].shape[-1]
 
     @property
     def batch(self) -> int:

@@ -30,16 +30,14 @@ def find(value: object) -> Bridge | None:
     return None
 
 
-def accept(label: str, argument: object) -> tuple[Bridge, Any]:
+def accept(label: str, argument: object, indices: bool = False) -> tuple[Bridge, Any]:
     """The bridge for an argument, and the argument as an array that the bridge can run."""
-    if bridge := find(argument):
-        return bridge, bridge.accept(label, argument)
-    if isinstance(argument, NUMPY.input_types):
-        return NUMPY, NUMPY.accept(label, argument)
+    if bridge := find(argument) or (isinstance(argument, NUMPY.input_types) and NUMPY):
+        return bridge, (bridge.accept_indices if indices else bridge.accept)(label, argument)
     if hasattr(type(argument), "todense"):
         raise DTypeError(f"{label} must be dense, got a sparse {type_name(argument)}")
     if hasattr(argument, "__dlpack__") and hasattr(type(argument), "__array_namespace__"):
-        return accept(label, foreign.borrow(label, argument))
+        return accept(label, foreign.borrow(label, argument), indices)
     raise DTypeError(
         f"{label} must be a CuPy array, a torch tensor, a NumPy array or list, or a DLPack "
         f"array with an array-API namespace, got {type_name(argument)}"

@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
 from cuinv import plans
 from cuinv.backends.tasks import Context
+from cuinv.bridges import spectral
 from cuinv.dtypes import DType
 from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError, UnfitRouteError
-from cuinv.primitives import Primitive, Request
+from cuinv.primitives import MATMUL, PINV, Primitive, Request
 from cuinv.views import Device, Shape, View, may_overlap_itself
 from cuinv.wrappers import is_compiling
 
@@ -22,10 +24,19 @@ class Bridge(ABC):
     array_type: ClassVar[type]
     input_types: ClassVar[tuple[type, ...]]
     error_type: ClassVar[type[LinAlgError]] = ArrayLinAlgError
+    namespace: Any  # the library's module, for the functions that all three spell alike
+    promotes: ClassVar[bool] = True  # whether operands may differ in working precision
 
     @abstractmethod
     def accept(self, label: str, argument: Any) -> Any:
         """The argument as a dense array of a floating dtype, or else a clear error."""
+
+    @abstractmethod
+    def accept_indices(self, label: str, argument: Any) -> Any:
+        """The same for int32."""
+
+    @abstractmethod
+    def is_integral(self, array: Any) -> bool: ...
 
     @abstractmethod
     def dtype(self, array: Any) -> DType: ...
@@ -62,14 +73,53 @@ class Bridge(ABC):
         """A fresh row-major array on the device of `like`, from the library's own allocator."""
 
     @abstractmethod
+    def arange(self, n: int, like: Any) -> Any:
+        """In int32."""
+
+    @abstractmethod
+    def copy(self, array: Any) -> Any:
+        """Fresh and row-major."""
+
+    @abstractmethod
+    def row_major(self, array: Any) -> Any:
+        """The array itself if it is."""
+
+    @abstractmethod
+    def conjugate(self, array: Any) -> Any: ...
+
+    @abstractmethod
+    def singular_values(self, array: Any) -> Any: ...
+
+    @abstractmethod
     def context(self, device: Device) -> Context: ...
 
     @abstractmethod
     def to_numpy(self, array: Any) -> NDArray[Any]: ...
 
     @abstractmethod
-    def check_out(self, label: str, target: Any, shape: Shape, dtype: DType, array: Any) -> None:
-        """Raises unless `target`, an array of this library, can take such a result of `array`."""
+    def check_out(self, label: str, target: Any, shape: Shape, dtype: Any, array: Any) -> None:
+        """Raises unless `target` can take a result of `array`. `dtype` is the library's own."""
+
+    def scope(self, array: Any) -> AbstractContextManager[object] | None:
+        """What the library's own functions need around them, to work on this array for us."""
+        return None
+
+    def is_tracked(self, array: Any) -> bool:
+        """Whether the library may be recording what is done with it."""
+        return False
+
+    def detach(self, array: Any) -> Any:
+        return array
+
+    def as_dtype(self, array: Any, dtype: DType) -> Any:
+        return array if self.dtype(array) is dtype else self.cast(array, dtype)
+
+    def multiply(self, a: Any, b: Any, function: str) -> Any:
+        return self.run(MATMUL, (a, b), Request(function))[0]
+
+    def deliver(self, function: str, results: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
+        """Copies the first results into `out`, which has been checked."""
+        return _deliver(results, out)
 
     def autocast_dtype(self, array: Any) -> DType | None:
         """None unless autocast is on for the array's device."""
@@ -83,18 +133,21 @@ class Bridge(ABC):
         self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
     ) -> Sequence[Any]:
         """The primitive's outputs, of which the first are the arrays in `out`."""
+        if primitive is PINV:
+            return [spectral.pseudo_inverse(self, arrays[0], arrays[1], arrays[2], request)]
         key = primitive, request, *map(self.signature, arrays)
         device, batch, distinct, outputs, launch = plans.cache.get(key) or plans.make(
             key, primitive, [self.describe(array) for array in arrays], request
         )
         like = arrays[0]
         results = list(out) if out and distinct == batch and self._can_fill(out, arrays) else []
-        for _, core, dtype in outputs[len(results) :]:
+        for _, core, dtype, _ in outputs[len(results) :]:
             results.append(self.empty(distinct + core, dtype, like))
 
         failed = False
         if launch is None:
-            results[-1][...] = 0
+            for result, output in zip(results, outputs, strict=True):
+                result[...] = output.neutral
         else:
             try:
                 failed = launch([*map(self.address, (*arrays, *results))], self.context(device))
@@ -103,10 +156,14 @@ class Bridge(ABC):
                 return self.run(primitive, arrays, request, out)
 
         if distinct != batch:
-            results = _deliver(results, [self.empty(batch + c, d, like) for _, c, d in outputs])
+            results = _deliver(
+                results, [self.empty(batch + o.core, o.dtype, like) for o in outputs]
+            )
         if failed and request.check_errors:
             info, dtype = self.to_numpy(results[-1]), self.dtype(like)
-            raise self.error_type._from_info(request.function, info, like.shape[-1], dtype.name)
+            raise self.error_type._from_info(
+                request.function, primitive.name, info, like.shape[-1], dtype.name
+            )
         return _deliver(results, out) if out else results
 
     def _can_fill(self, out: Sequence[Any], arrays: Sequence[Any]) -> bool:
@@ -122,12 +179,14 @@ class Bridge(ABC):
         one, other = self.describe(first), self.describe(second)
         return one.is_dense and other.is_dense and one.overlaps(other)
 
-    def _check_out_layout(self, label: str, target: Any, dtype: DType, array: Any) -> None:
+    def _check_out_layout(self, label: str, target: Any, dtype: Any, array: Any) -> None:
         strides = self.strides(target)
         if target.device != array.device:
             raise DTypeError(f"{label} must be on {array.device}, got {target.device}")
-        if target.dtype != self.library_dtype(dtype):
-            raise DTypeError(f"{label} must have dtype {dtype.name}, got {target.dtype}")
+        if target.dtype != dtype:
+            raise DTypeError(
+                f"{label} must have dtype {str(dtype).removeprefix('torch.')}, got {target.dtype}"
+            )
         # The sizes may be symbols while compiling, and torch's copy makes this check too.
         if not is_compiling() and may_overlap_itself(target.shape, strides, dtype.itemsize):
             raise ShapeError(

@@ -20,6 +20,7 @@ class CupyBridge(NdarrayBridge):
     description = "a CuPy array"
     array_type = cupy.ndarray
     input_types = (cupy.ndarray,)
+    namespace = cupy
 
     def convert(self, array: Any, dtype: np.dtype[Any]) -> Any:
         with array.device:
@@ -40,6 +41,13 @@ class CupyBridge(NdarrayBridge):
 
     def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
         return cupy.empty(shape, dtypes.to_numpy(dtype))
+
+    def scope(self, array: Any) -> Any:
+        return array.device
+
+    def arange(self, n: int, like: Any) -> Any:
+        with like.device:
+            return cupy.arange(n, dtype=np.int32)
 
     def context(self, device: Device) -> Context:
         return Context(cupy.cuda.get_current_stream(device.ordinal).ptr, None, _allocate)

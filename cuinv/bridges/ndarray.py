@@ -23,6 +23,14 @@ class NdarrayBridge(Bridge):
             )
         return argument if promoted == argument.dtype else self.convert(argument, promoted)
 
+    def accept_indices(self, label: str, argument: Any) -> Any:
+        if argument.dtype.name != "int32":
+            raise DTypeError(f"{label} must have dtype int32, got {argument.dtype}")
+        return argument if argument.dtype.isnative else self.convert(argument, np.dtype(np.int32))
+
+    def is_integral(self, array: Any) -> bool:
+        return array.dtype.kind in "biu"
+
     def convert(self, array: Any, dtype: np.dtype[Any]) -> Any:
         """What was broadcast stays so."""
         distinct = array[(..., *[slice(None if stride else 1) for stride in array.strides])]
@@ -35,10 +43,25 @@ class NdarrayBridge(Bridge):
         return _from_numpy(array.dtype)
 
     def floating_dtype(self, array: Any) -> DType | None:
-        return dtypes.FLOATING.get(array.dtype.name)
+        return _floating(array.dtype)
 
     def cast(self, array: Any, dtype: DType) -> Any:
         return array.astype(dtypes.to_numpy(dtype))
+
+    def as_dtype(self, array: Any, dtype: DType) -> Any:
+        return array if self.dtype(array) is dtype else self.convert(array, dtypes.to_numpy(dtype))
+
+    def copy(self, array: Any) -> Any:
+        return array.copy(order="C")
+
+    def row_major(self, array: Any) -> Any:
+        return self.namespace.asarray(array, order="C")
+
+    def conjugate(self, array: Any) -> Any:
+        return array.conj() if array.dtype.kind == "c" else array
+
+    def singular_values(self, array: Any) -> Any:
+        return self.namespace.linalg.svd(array, compute_uv=False)
 
     def library_dtype(self, dtype: DType) -> np.dtype[Any]:
         return dtypes.to_numpy(dtype)
@@ -53,7 +76,7 @@ class NdarrayBridge(Bridge):
     def signature(self, array: Any) -> Hashable:
         return array.dtype, array.shape, array.strides
 
-    def check_out(self, label: str, target: Any, shape: Shape, dtype: DType, array: Any) -> None:
+    def check_out(self, label: str, target: Any, shape: Shape, dtype: Any, array: Any) -> None:
         self._check_out_layout(label, target, dtype, array)
         if target.shape != shape:
             raise ShapeError(f"{label} must have shape {shape}, got {target.shape}")
@@ -62,6 +85,11 @@ class NdarrayBridge(Bridge):
 @cache
 def _from_numpy(dtype: np.dtype[Any]) -> DType:
     return dtypes.BY_NAME[dtype.name]
+
+
+@cache
+def _floating(dtype: np.dtype[Any]) -> DType | None:
+    return dtypes.FLOATING.get(dtype.name)
 
 
 @cache

@@ -26,16 +26,25 @@ class NumpyBridge(NdarrayBridge):
     description = "a NumPy array"
     array_type = np.ndarray
     input_types = (np.ndarray, list, tuple, np.generic, int, float, complex)
+    namespace = np
     address = staticmethod(_address)  # type: ignore[assignment]
 
     def accept(self, label: str, argument: Any) -> Any:
         if type(argument) is not np.ndarray and type(argument) is not np.matrix:
-            _check_plain(label, argument)
-            try:
-                argument = np.asarray(argument)
-            except ValueError as error:
-                raise ShapeError(f"{label} must not be ragged: {error}") from None
+            argument = _as_array(label, argument)
         return super().accept(label, argument)
+
+    def accept_indices(self, label: str, argument: Any) -> Any:
+        array = _as_array(label, argument)
+        if isinstance(argument, list | tuple) and array.dtype.kind == "i":
+            array = array.clip(0, np.iinfo(np.int32).max).astype(np.int32)
+        return super().accept_indices(label, array)
+
+    def scope(self, array: Any) -> np.errstate:
+        return np.errstate(all="ignore")
+
+    def arange(self, n: int, like: Any) -> NDArray[Any]:
+        return np.arange(n, dtype=np.int32)
 
     def device(self, array: NDArray[Any]) -> Device:
         return CPU
@@ -51,11 +60,19 @@ class NumpyBridge(NdarrayBridge):
     def to_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
-    def check_out(self, label: str, target: Any, shape: Shape, dtype: DType, array: Any) -> None:
+    def check_out(self, label: str, target: Any, shape: Shape, dtype: Any, array: Any) -> None:
         _check_plain(label, target)
         super().check_out(label, target, shape, dtype, array)
         if not target.flags.writeable:
             raise ShapeError(f"{label} must be writable, got a read-only array")
+
+
+def _as_array(label: str, argument: object) -> NDArray[Any]:
+    _check_plain(label, argument)
+    try:
+        return np.asarray(argument)
+    except ValueError as error:
+        raise ShapeError(f"{label} must not be ragged: {error}") from None
 
 
 def _check_plain(label: str, value: object) -> None:

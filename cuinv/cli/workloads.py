@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cuinv import bridges
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.linalg import arguments
 
@@ -37,7 +38,8 @@ def load(path: Path) -> Workload:
     except (ValueError, MemoryError, SyntaxError, TokenError) as error:
         raise UnusableFileError(f"{path} is not a usable .npy file of numbers: {error}") from None
     try:
-        _, matrices = arguments.square_matrices(f"the array in {path}", stored)
+        _, matrices = bridges.accept(f"the array in {path}", stored)
+        arguments.require_square(f"the array in {path}", matrices)
     except (DTypeError, ShapeError) as error:
         raise UnusableFileError(str(error)) from None
     if not matrices.size:

@@ -1,11 +1,22 @@
 """Tells users what a call would do."""
 
+from cuinv import bridges
 from cuinv.backends import selection
 from cuinv.backends.routes import Route, Work
 from cuinv.linalg import arguments
 from cuinv.views import distinct_count
 
-_OPERATIONS = "inv", "inv_ex", "inverse"
+# The primitive that does each function's main work.
+_OPERATIONS = {
+    **dict.fromkeys(["inv", "inv_ex", "inverse"], "inv"),
+    **dict.fromkeys(["solve", "solve_ex"], "solve"),
+    **dict.fromkeys(["lu_factor", "lu_factor_ex", "lu"], "lu_factor"),
+    "lu_solve": "lu_solve",
+    "det": "det",
+    **dict.fromkeys(["slogdet", "logdet"], "slogdet"),
+    **dict.fromkeys(["cholesky", "cholesky_ex"], "cholesky"),
+    **dict.fromkeys(["solve_triangular", "cholesky_solve", "cholesky_inverse"], "solve_triangular"),
+}
 
 
 def explain(A: object, op: str = "inv") -> Route:
@@ -25,7 +36,11 @@ def explain(A: object, op: str = "inv") -> Route:
     if op not in _OPERATIONS:
         known = ", ".join(map(repr, _OPERATIONS))
         raise ValueError(f"cuinv.explain: op must be one of {known}, got {op!r}")
-    bridge, array = arguments.square_matrices("cuinv.explain: A", A)
+    label, primitive = "cuinv.explain: A", _OPERATIONS[op]
+    bridge, array = bridges.accept(label, A)
+    (arguments.require_matrices if primitive == "lu_factor" else arguments.require_square)(
+        label, array
+    )
     batch = distinct_count(array.shape, bridge.strides(array))
-    work = Work(bridge.device(array), bridge.dtype(array), array.shape[-1], batch)
+    work = Work.of(primitive, bridge.device(array), bridge.dtype(array), [array.shape], batch)
     return selection.route("explain", work, selection.forced.value)

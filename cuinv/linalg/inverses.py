@@ -1,11 +1,13 @@
 """The inverse."""
 
-from typing import Generic, NamedTuple, TypeVar, cast
+import math
+from typing import Generic, NamedTuple, cast
 
+from cuinv.errors import ShapeError
 from cuinv.linalg import arguments
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
 from cuinv.primitives import INV
-
-Array = TypeVar("Array")
 
 
 class InvExResult(NamedTuple, Generic[Array]):
@@ -73,3 +75,34 @@ def inv_ex(
     check = arguments.flag("cuinv.inv_ex: check_errors", check_errors)
     targets = arguments.out_tuple("inv_ex", out, ("inverse", "info"))
     return InvExResult(*arguments.call(INV, "inv_ex", "A", A, check, targets))
+
+
+def tensorinv(input: Array, ind: int = 2, *, out: Array | None = None) -> Array:
+    """Find the `X` for which `tensordot(X, input, ind)` is the identity.
+
+    Args:
+        input: Its first `ind` axes must have as many elements as the rest.
+
+    Returns:
+        An array of shape `input.shape[ind:] + input.shape[:ind]`, in the dtype of `input`.
+
+    Raises:
+        LinAlgError, ShapeError, DTypeError: As for `inv`.
+
+    Example:
+        >>> cuinv.tensorinv(np.eye(6).reshape(2, 3, 6)).shape
+        (6, 2, 3)
+    """
+    with Call("tensorinv", input=input) as call:
+        (a,), ind = call.operands, arguments.integer(call.label("ind"), ind)
+        if ind < 1:
+            raise ShapeError(f"{call.label('ind')} must be positive, got {ind}")
+        first, rest = tuple(a.shape[:ind]), tuple(a.shape[ind:])
+        n = math.prod(first)
+        if math.prod(rest) != n:
+            raise ShapeError(
+                f"{call.label('input')} must have as many elements in its first {ind} axes as in "
+                f"the rest, got {first} and {rest}"
+            )
+        x, _ = call.run(INV, a.reshape(n, n), check=True, last=True)
+        return cast(Array, call.finish(x.reshape(rest + first), out, arguments.LENIENT))

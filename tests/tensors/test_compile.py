@@ -180,7 +180,7 @@ class TestExport:
 def test_the_schemas_that_saved_programs_hold():
     import cuinv.torch  # noqa: F401
 
-    request = "str function, bool check_errors, bool widen, str? backend"
+    request = "str function, bool check_errors, bool widen, str? backend, int options"
     ops = torch.ops.cuinv
     for op, operands, results in [
         (ops.inv.default, "Tensor A", "(Tensor, Tensor)"),
@@ -204,5 +204,5 @@ def test_opcheck(dtype):
         (ops.inv_backward.default, [x, a, info], False),
         (ops.matmul.default, [x, x.detach().mT.requires_grad_()], False),
     ]:
-        report = torch.library.opcheck(op, (*operands, "inv", check, False, None))
+        report = torch.library.opcheck(op, (*operands, "inv", check, False, None, 0))
         assert set(report.values()) == {"SUCCESS"}

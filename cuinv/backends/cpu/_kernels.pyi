@@ -11,6 +11,7 @@ class Plan:
         primitive: str,
         operands: Sequence[tuple[str, bool, Sequence[int], Sequence[int]]],
         results: Sequence[str],
+        options: int,
         count: int,
         slice: int,
         /,

@@ -23,10 +23,13 @@ def start() -> str:
 
 def plan(task: Task) -> Launch:
     task = task.map_views(View.merge_batch_axes)
-    cost = task.operands[0].dtype.working.itemsize * task.n**2 * (task.n + 16)
+    sides = task.columns if len(task.operands) > 1 else 0
+    cost = task.operands[0].dtype.working.itemsize * task.n * (task.n + sides) * (task.n + 16)
     operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in task.operands]
     results = [result.dtype.real for result in task.results]
-    run = Plan(instruction_set, task.primitive, operands, results, task.batch, _slice(cost)).run
+    run = Plan(
+        instruction_set, task.primitive, operands, results, task.options, task.batch, _slice(cost)
+    ).run
 
     work = task.batch * cost
     worthwhile = min(task.batch, work // _WORK_PER_THREAD)

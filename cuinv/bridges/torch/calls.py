@@ -8,7 +8,8 @@ from torch import Tensor
 
 from cuinv.bridges.torch import kernels
 from cuinv.bridges.torch.differentiation import as_tuple
-from cuinv.primitives import Primitive, Request
+from cuinv.bridges.torch.memory import MEMORY
+from cuinv.primitives import INV, Primitive, Request
 
 if TYPE_CHECKING:
     from cuinv.bridges.torch import internals as support
@@ -31,5 +32,21 @@ def has_memory(tensor: Tensor) -> bool:
 def call(primitive: Primitive, tensors: Sequence[Tensor], request: Request) -> Sequence[Tensor]:
     for tensor in tensors:
         if not has_memory(tensor):
-            return as_tuple(OPS[primitive.name, request.check_errors](*tensors, *request))
+            return _dispatch(primitive, tensors, request)
     return kernels.run(primitive, tensors, request)
+
+
+def _dispatch(
+    primitive: Primitive, tensors: Sequence[Tensor], request: Request
+) -> Sequence[Tensor]:
+    op, types = OPS[primitive.name, request.check_errors], [MEMORY.dtype(t) for t in tensors]
+    if primitive is INV or not types[0].is_half:
+        return as_tuple(op(*tensors, *request))
+    # The formulas need single precision. Only the inverse must round its own result, to judge it.
+    _, outputs = primitive.outputs(request, [t.shape for t in tensors], types)
+    results = as_tuple(op(*[_widened(tensor) for tensor in tensors], *request))
+    return [MEMORY.as_dtype(x, output.dtype) for x, output in zip(results, outputs, strict=True)]
+
+
+def _widened(tensor: Tensor) -> Any:
+    return MEMORY.as_dtype(tensor, MEMORY.dtype(tensor).working)

@@ -1,7 +1,10 @@
 """The bridge for any tensor, with torch's rules for `out=`."""
 
+import inspect
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -20,7 +23,7 @@ from cuinv.views import Shape
 
 class TorchBridge(TensorMemory):
     def check_out(
-        self, label: str, target: Tensor, shape: Shape, dtype: DType, array: Tensor
+        self, label: str, target: Tensor, shape: Shape, dtype: Any, array: Tensor
     ) -> None:
         super().check_out(label, target, shape, dtype, array)
         if not has_memory(target):
@@ -38,6 +41,9 @@ class TorchBridge(TensorMemory):
     def share_memory(self, first: Tensor, second: Tensor) -> bool:
         return has_memory(first) and has_memory(second) and super().share_memory(first, second)
 
+    def is_tracked(self, array: Tensor) -> bool:
+        return not has_memory(array)
+
     def reuse(self, cache: Cache, array: Tensor, dtype: DType, make: Callable[[], Any]) -> Tensor:
         return casting.reuse(cache, array, dtype, make)
 
@@ -53,9 +59,11 @@ class TorchBridge(TensorMemory):
                 torch.autograd.graph.increment_version(out)
                 return MEMORY.run(primitive, arrays, request, out)
 
-        results = calls.call(primitive, arrays, request)
+        return self.deliver(request.function, calls.call(primitive, arrays, request), out)
+
+    def deliver(self, function: str, results: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
         for target, result in zip(out, results, strict=False):
-            _resize(request.function, target, result.shape)
+            _resize(function, target, result.shape)
             target.copy_(result)
         return (*out, *results[len(out) :])
 
@@ -68,9 +76,18 @@ def _resize(function: str, target: Tensor, shape: torch.Size) -> None:
             f"cuinv.{function}: out has shape {tuple(target.shape)}, and is resized to "
             f"{tuple(shape)}. Pass an empty tensor or one of the right shape.",
             UserWarning,
-            stacklevel=5,
+            stacklevel=_outside_cuinv(),
         )
     target.resize_(shape)
+
+
+def _outside_cuinv() -> int:
+    """The stack level, seen from the caller, of the user's code."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    ours = takewhile(
+        lambda found: found[0].f_globals.get("__name__", "").startswith("cuinv."), frames
+    )
+    return len(list(ours))
 
 
 TORCH = TorchBridge()

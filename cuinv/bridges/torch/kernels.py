@@ -14,9 +14,7 @@ def run(primitive: Primitive, tensors: Sequence[Tensor], request: Request) -> Se
     if primitive in _PRODUCTS:
         first = tensors[0]
         n = max(*first.shape[-2:], *tensors[1].shape[-2:])
-        if primitive is MATMUL or not selection.has_kernel(
-            primitive.name, MEMORY.device(first), MEMORY.dtype(first), n
-        ):
+        if not selection.has_kernel(primitive.name, MEMORY.device(first), MEMORY.dtype(first), n):
             with torch.autocast(first.device.type, enabled=False):
                 return [_PRODUCTS[primitive](*tensors).contiguous()]
     return MEMORY.run(primitive, tensors, request)

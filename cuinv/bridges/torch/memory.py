@@ -34,6 +34,8 @@ class TensorMemory(Bridge):
     array_type = Tensor
     input_types = (Tensor,)
     error_type = TensorLinAlgError
+    namespace = torch
+    promotes = False
 
     def accept(self, label: str, argument: Tensor) -> Tensor:
         _check_dense(label, argument)
@@ -49,6 +51,15 @@ class TensorMemory(Bridge):
                 f"{label} must be on the CPU or an NVIDIA GPU, got {argument.device}"
             )
         return argument
+
+    def accept_indices(self, label: str, argument: Tensor) -> Tensor:
+        _check_dense(label, argument)
+        if argument.dtype != torch.int32:
+            raise DTypeError(f"{label} must have dtype int32, got {argument.dtype}")
+        return argument
+
+    def is_integral(self, array: Tensor) -> bool:
+        return not (array.is_floating_point() or array.is_complex())
 
     def dtype(self, array: Tensor) -> DType:
         return _FROM_TORCH[array.dtype]
@@ -81,6 +92,28 @@ class TensorMemory(Bridge):
         # torch parses separate sizes a microsecond faster than a tuple.
         return like.new_empty(*(shape or [()]), dtype=_TO_TORCH[dtype.name])
 
+    def arange(self, n: int, like: Tensor) -> Tensor:
+        return torch.arange(n, dtype=torch.int32, device=like.device)
+
+    def copy(self, array: Tensor) -> Tensor:
+        return array.clone(memory_format=torch.contiguous_format)
+
+    def row_major(self, array: Tensor) -> Tensor:
+        return array.contiguous()
+
+    def conjugate(self, array: Tensor) -> Tensor:
+        return array.conj().resolve_conj()
+
+    def detach(self, array: Tensor) -> Tensor:
+        return array.detach()
+
+    def singular_values(self, array: Tensor) -> Any:
+        return torch.linalg.svdvals(array)
+
+    def multiply(self, a: Tensor, b: Tensor, function: str) -> Tensor:
+        with torch.autocast(a.device.type, enabled=False):
+            return (a @ b).contiguous()
+
     def context(self, device: Device) -> Context:
         if device.kind == "cuda":
             return Context(torch.cuda.current_stream(device.ordinal).cuda_stream, None, _allocate)
@@ -105,7 +138,7 @@ class TensorMemory(Bridge):
             return super().run(primitive, arrays, request, out)
 
     def check_out(
-        self, label: str, target: Tensor, shape: Shape, dtype: DType, array: Tensor
+        self, label: str, target: Tensor, shape: Shape, dtype: Any, array: Tensor
     ) -> None:
         _check_dense(label, target)
         self._check_out_layout(label, target, dtype, array)

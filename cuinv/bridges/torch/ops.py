@@ -9,20 +9,23 @@ from typing import Any
 import torch
 
 from cuinv import primitives
-from cuinv.bridges.torch import calls, derivatives, kernels
+from cuinv.bridges.torch import calls, kernels
+from cuinv.bridges.torch.derivatives import algebra, determinants, factorisations, inverses, solves
 from cuinv.bridges.torch.differentiation import Derivative, from_tuple, map_over_batch
 from cuinv.bridges.torch.memory import MEMORY
 from cuinv.primitives import Primitive, Request
 
 _library = torch.library.Library("cuinv", "FRAGMENT")  # registrations last as long as it does
-_REQUEST = "str function, bool check_errors, bool widen, str? backend"
+_REQUEST = "str function, bool check_errors, bool widen, str? backend, int options"
 
 
-def _register(primitive: Primitive, derivative: Derivative) -> None:
+def _register(primitive: Primitive, derivative: Derivative | None) -> None:
     for checked in (False, True) if primitive.can_fail else (False,):
         op = _define(primitive, checked)
         _implement(op, primitive)
-        calls.OPS[primitive.name, checked] = calls.support.differentiate(_library, op, derivative)
+        if derivative:
+            op = calls.support.differentiate(_library, op, derivative)
+        calls.OPS[primitive.name, checked] = op
 
 
 def _define(primitive: Primitive, checked: bool) -> Any:
@@ -54,6 +57,16 @@ def _implement(op: Any, primitive: Primitive) -> None:
     torch.library.register_vmap(op, partial(map_over_batch, op), lib=_library)
 
 
-_register(primitives.INV, derivatives.Inverse())
-_register(primitives.INV_BACKWARD, derivatives.InverseBackward())
-_register(primitives.MATMUL, derivatives.Matmul())
+_register(primitives.INV, inverses.Inverse())
+_register(primitives.INV_BACKWARD, inverses.InverseBackward())
+_register(primitives.PINV, inverses.PseudoInverse())
+_register(primitives.LU_FACTOR, factorisations.LuFactor())
+_register(primitives.CHOLESKY, factorisations.Cholesky())
+_register(primitives.SOLVE, solves.Solve())
+_register(primitives.LU_SOLVE, solves.LuSolve())
+_register(primitives.SOLVE_TRIANGULAR, solves.SolveTriangular())
+_register(primitives.DET, determinants.Det())
+_register(primitives.SLOGDET, determinants.Slogdet())
+_register(primitives.COFACTOR, determinants.Cofactor())
+_register(primitives.MATMUL, algebra.Matmul())
+_register(primitives.ROW_ORDER, None)

@@ -17,9 +17,13 @@ find_package(Threads REQUIRED)
 nanobind_add_module(_kernels NB_STATIC module.cpp)
 target_link_libraries(_kernels PRIVATE Threads::Threads)
 
+# Their loops serve constant sizes and run-time ones alike, so no pragma can unroll them.
+set(FAMILY cofactor.cpp determinant.cpp factorisation.cpp matmul.cpp solve.cpp)
+set_source_files_properties(${FAMILY} PROPERTIES COMPILE_OPTIONS -O3)
+
 # Compiles the kernels into the namespace `name`; module.cpp chooses among them at run time.
 function(add_instruction_set name)
-  add_library(${name} OBJECT kernels.cpp inverse.cpp inverse_backward.cpp)
+  add_library(${name} OBJECT kernels.cpp inverse.cpp inverse_backward.cpp ${FAMILY})
   target_compile_definitions(${name} PRIVATE CUINV_ISA=${name})
   # Only the FMAs that the source spells out, so that results do not depend on the optimiser.
   target_compile_options(${name} PRIVATE -O2 -Wall -Wextra -ffp-contract=off ${ARGN})

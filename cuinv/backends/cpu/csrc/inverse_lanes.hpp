@@ -159,28 +159,14 @@ INLINE bool invert_by_picks(const typename Z::Real* in, typename Z::Real* out, S
   return report_lanes(pivots, poison, has_tiny_pivot(pivots, N), status);
 }
 
-// Asks for the cache lines of a later group. Loads and stores come in bursts between long stretches
-// of arithmetic, which hardware prefetchers do not follow well. Addresses past the end are
-// harmless.
-template <int GroupLength, class Real>
-INLINE void prefetch(const Real* in, Real* out) {
-  constexpr int GroupBytes = GroupLength * sizeof(Real), Line = 64, Ahead = 2048;
-  if constexpr (GroupBytes <= Ahead) {
-    UNROLL
-    for (int byte = Ahead; byte < Ahead + GroupBytes; byte += Line) {
-      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(in) + byte));
-      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(out) + byte));
-    }
-  }
-}
-
 // Inverts `count` dense matrices, a multiple of the lanes. Leaves the status of good ones alone.
 template <class Z, int N>
 bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* status, Index count) {
   bool all_well = true;
   for (Index i = 0; i < count; i += Z::Lanes) {
     const Index offset = i * N * N * Z::Parts;
-    prefetch<Z::Lanes * N * N * Z::Parts>(in + offset, out + offset);
+    prefetch<Z::Lanes * N * N * Z::Parts>(in + offset);
+    prefetch<Z::Lanes * N * N * Z::Parts>(out + offset);
     if constexpr (N <= 4) {
       all_well &= invert_by_swaps<Z, N>(in + offset, out + offset, status + i);
     } else {

@@ -33,10 +33,14 @@ struct Result {
 
 constexpr int MostArrays = 3;
 
+// As in options.py.
+enum Option { Transposed = 1, Conjugated = 2, Upper = 4, UnitDiagonal = 8, Unpivoted = 16 };
+
 // In the order of the primitive's entry in primitives.py.
 struct Job {
   Matrices operands[MostArrays];
   Result results[MostArrays];
+  int options;
 };
 
 // Does the items numbered [first, last) in row-major order. Returns how many failed.

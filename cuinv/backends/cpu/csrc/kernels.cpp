@@ -5,13 +5,27 @@
 
 namespace cuinv::CUINV_ISA {
 
-Kernel inverse, inverse_backward;
+Kernel inverse, inverse_backward, lu_factor, cholesky, det, slogdet, cofactor, solve, lu_solve,
+    solve_triangular, matmul, row_order;
 
 Kernel* find_kernel(const char* primitive) {
   const struct {
     const char* name;
     Kernel* kernel;
-  } table[] = {{"inv", inverse}, {"inv_backward", inverse_backward}};
+  } table[] = {
+      {"inv", inverse},
+      {"inv_backward", inverse_backward},
+      {"lu_factor", lu_factor},
+      {"cholesky", cholesky},
+      {"det", det},
+      {"slogdet", slogdet},
+      {"cofactor", cofactor},
+      {"solve", solve},
+      {"lu_solve", lu_solve},
+      {"solve_triangular", solve_triangular},
+      {"matmul", matmul},
+      {"row_order", row_order},
+  };
   for (const auto& entry : table) {
     if (std::strcmp(entry.name, primitive) == 0) return entry.kernel;
   }

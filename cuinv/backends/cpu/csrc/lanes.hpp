@@ -26,6 +26,16 @@ INLINE void with_size(int n, F f) {
   });
 }
 
+// Calls f(0), ..., f(n - 1), unrolled if n is a Constant.
+template <class Size, class F>
+INLINE void for_each_step(Size n, F f) {
+  if constexpr (Known<Size>) {
+    for_each_constant<Known<Size>>(f);
+  } else {
+    for (int k = 0; k < n; k++) f(k);
+  }
+}
+
 // Room for Length numbers, which the compiler can keep in registers; with Length 0, on the heap.
 template <class T, int Length>
 struct Storage {
@@ -41,6 +51,7 @@ struct Storage<T, 0> {
 template <class Z, class Rows, class Columns>
 class Lanes {
   using Real = typename Z::Real;
+  using Mask = typename Z::Mask;
   static constexpr int KnownLength = Known<Rows> * Known<Columns> * Z::Parts;
 
  public:
@@ -55,6 +66,7 @@ class Lanes {
 
   // Takes the matrices of a dense batch from `item` on.
   INLINE void read(const Real* batch, Index item) {
+    prefetch<KnownLength * Z::Lanes>(batch + item * length());
     runs_to_lanes<KnownLength>(batch + item * length(), length(), vectors(), length());
   }
 
@@ -62,7 +74,43 @@ class Lanes {
     lanes_to_runs<KnownLength>(vectors(), batch + item * length(), length(), length());
   }
 
+  // Of square matrices.
+  INLINE void transpose() {
+    for (int i = 0; i < rows; i++) {
+      for (int j = 0; j < i; j++) {
+        const Z lower = (*this)(i, j);
+        (*this)(i, j) = (*this)(j, i);
+        (*this)(j, i) = lower;
+      }
+    }
+  }
+
+  // Each lane has a partner of its own, which is at least `least`.
+  INLINE void exchange_rows(int k, Mask partner, int least) {
+    exchange(k, partner, least, rows, columns, [&](int i, int j) -> Z& { return (*this)(i, j); });
+  }
+
+  INLINE void exchange_columns(int k, Mask partner, int least) {
+    exchange(k, partner, least, columns, rows, [&](int j, int i) -> Z& { return (*this)(i, j); });
+  }
+
  private:
+  // Under masks while there are few lines, and otherwise a lane at a time.
+  template <class Count>
+  static INLINE void exchange(int k, Mask partner, int least, Count count, int length, auto at) {
+    if constexpr (Known<Count>) {
+      for (int line = least; line < count; line++) {
+        if (line == k) continue;
+        for (int e = 0; e < length; e++) swap_where(partner == line, at(k, e), at(line, e));
+      }
+    } else {
+      for (int lane = 0; lane < Z::Lanes; lane++) {
+        const int line = partner[lane];
+        for (int e = 0; e < length; e++) swap_lanes(at(k, e), lane, at(line, e), lane);
+      }
+    }
+  }
+
   INLINE int length() const { return rows * columns * Z::Parts; }
   INLINE auto vectors() { return vectors_of(&storage_.items[0]); }
 

@@ -67,7 +67,7 @@ class Plan {
   using Operand = std::tuple<std::string_view, bool, std::vector<Index>, std::vector<Index>>;
 
   Plan(std::string_view instruction_set, const char* primitive, std::vector<Operand> operands,
-       const std::vector<std::string_view>& results, Index count, Index slice)
+       const std::vector<std::string_view>& results, int options, Index count, Index slice)
       : kernel_(find_kernel(instruction_set, primitive)),
         operands_(std::move(operands)),
         result_count_(results.size()),
@@ -76,6 +76,7 @@ class Plan {
     if (operands_.size() > MostArrays || results.size() > MostArrays) {
       throw std::invalid_argument("too many arrays");
     }
+    job_.options = options;
     for (size_t i = 0; i < operands_.size(); i++) job_.operands[i] = describe(operands_[i]);
     for (size_t i = 0; i < results.size(); i++) job_.results[i].format = find_format(results[i]);
   }
@@ -144,6 +145,6 @@ NB_MODULE(_kernels, module) {
   module.def("instruction_sets", instruction_sets);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<std::string_view, const char*, std::vector<Plan::Operand>,
-                    const std::vector<std::string_view>&, Index, Index>())
+                    const std::vector<std::string_view>&, int, Index, Index>())
       .def("run", &Plan::run);
 }

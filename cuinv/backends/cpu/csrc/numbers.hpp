@@ -41,6 +41,10 @@ struct Numbers {
 
   static INLINE Numbers one() { return Numbers(broadcast(Real{1})); }
 
+  static INLINE Numbers not_a_number() {
+    return from_parts([](int) { return broadcast<Real>(__builtin_nan("")); });
+  }
+
   INLINE Numbers broadcast_lane(int lane) const {
     return from_parts([&](int p) { return broadcast(part[p][lane]); });
   }
@@ -56,6 +60,20 @@ struct Numbers {
     } else {
       return without_sign(part[0]);
     }
+  }
+
+  INLINE Mask equals(Numbers other) const {
+    return (part[0] == other.part[0]) & (part[Parts - 1] == other.part[Parts - 1]);
+  }
+
+  INLINE Numbers times(Reals scale) const {
+    return from_parts([&](int p) { return part[p] * scale; });
+  }
+
+  // A normal power of two that brings each number close to 1.
+  INLINE Reals normalizer() const {
+    const Mask largest = maximum(exponent(part[0]), exponent(part[Parts - 1]));
+    return (Reals)maximum(ExponentBits - ExponentUnit - largest, broadcast(ExponentUnit));
   }
 
   // Adds zero to the lanes of `sum` that are finite here, and NaN to the others.
@@ -85,6 +103,10 @@ struct Numbers {
     return from_parts([&](int p) { return a.part[p] + b.part[p]; });
   }
 
+  friend INLINE Numbers operator-(Numbers a, Numbers b) {
+    return from_parts([&](int p) { return a.part[p] - b.part[p]; });
+  }
+
   friend INLINE Numbers operator*(Numbers a, Numbers b) {
     if constexpr (IsComplex) {
       return Numbers(multiply_add(-a.part[1], b.part[1], a.part[0] * b.part[0]),
@@ -104,9 +126,11 @@ struct Numbers {
     }
   }
 
+  INLINE void subtract_product(Numbers a, Numbers b) { add_product(-a, b); }
+
   INLINE Numbers reciprocal() const {
     if constexpr (IsComplex) {
-      const Reals scale = inverse_power_of_two(maximum(exponent(part[0]), exponent(part[1])));
+      const Reals scale = normalizer();
       const Reals re = part[0] * scale, im = part[1] * scale;  // their squares stay in range
       const Reals inverse_norm = 1 / multiply_add(re, re, im * im);
       return Numbers(re * inverse_norm * scale, -im * inverse_norm * scale);
@@ -123,12 +147,22 @@ struct Numbers {
 
   static INLINE Mask without_sign(Reals x) { return (Mask)x & AllButSign; }
   static INLINE Mask exponent(Reals x) { return (Mask)x & ExponentBits; }
-
-  // A normal power of two that brings numbers with this exponent close to 1.
-  static INLINE Reals inverse_power_of_two(Mask exponent) {
-    return (Reals)maximum(ExponentBits - ExponentUnit - exponent, broadcast(ExponentUnit));
-  }
 };
+
+// One real of a vector in memory, whose lane is known only at run time.
+template <class Z>
+INLINE auto& lane_of(Z& z, int part, int lane) {
+  return reinterpret_cast<typename Z::Real*>(&z.part[part])[lane];
+}
+
+template <class Z>
+INLINE void swap_lanes(Z& a, int a_lane, Z& b, int b_lane) {
+  for (int p = 0; p < Z::Parts; p++) {
+    const auto first = lane_of(a, p, a_lane), second = lane_of(b, p, b_lane);
+    lane_of(a, p, a_lane) = second;
+    lane_of(b, p, b_lane) = first;
+  }
+}
 
 // Views an array of Numbers as its vectors, in the order of a dense matrix's reals in memory.
 template <class Z>

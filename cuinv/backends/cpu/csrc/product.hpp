@@ -31,12 +31,15 @@ INLINE void multiply_by_tiles(Lanes<Z, Rows, Columns>& c, auto depth, A a, B b) 
 }
 
 // Sets c(i, j) to the sum of a(i, k) b(k, j) over k < depth. Neither may read c.
-template <class Z, class Size, class A, class B>
-INLINE void multiply(Lanes<Z, Size, Size>& c, Size depth, A a, B b) {
-  if constexpr (Known<Size>) {
-    multiply_by_tiles<1, Known<Size>>(c, depth, a, b);
-  } else {  // the sums take half of the registers or so
-    multiply_by_tiles<Z::IsComplex ? 2 : 3, Z::IsComplex ? 2 : 3>(c, depth, a, b);
+template <class Z, class Rows, class Columns, class A, class B>
+INLINE void multiply(Lanes<Z, Rows, Columns>& c, auto depth, A a, B b) {
+  constexpr int Tile = Z::IsComplex ? 2 : 3;  // the sums take half of the registers or so
+  if constexpr (Known<Columns>) {
+    multiply_by_tiles<1, Known<Columns>>(c, depth, a, b);
+  } else if (c.rows >= Tile && c.columns >= Tile) {
+    multiply_by_tiles<Tile, Tile>(c, depth, a, b);
+  } else {
+    multiply_by_tiles<1, 1>(c, depth, a, b);
   }
 }
 

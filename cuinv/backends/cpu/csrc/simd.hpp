@@ -111,6 +111,20 @@ INLINE V multiply_add(V a, V b, V c) {
 #endif
 }
 
+template <class V>
+INLINE V square_root(V v) {
+#if defined(__AVX2__)
+  if constexpr (sizeof(v[0]) == 4) {
+    return _mm256_sqrt_ps(v);
+  } else {
+    return _mm256_sqrt_pd(v);
+  }
+#else
+  for (int lane = 0; lane < Width<ElementOf<V>>; lane++) v[lane] = __builtin_sqrt(v[lane]);
+  return v;
+#endif
+}
+
 template <class Mask>
 INLINE bool any(Mask mask) {
 #if defined(__AVX2__)
@@ -124,6 +138,11 @@ INLINE bool any(Mask mask) {
 template <class V>
 INLINE V maximum(V a, V b) {
   return a > b ? a : b;
+}
+
+template <class V>
+INLINE V minimum(V a, V b) {
+  return a < b ? a : b;
 }
 
 // The largest lane, in every lane.

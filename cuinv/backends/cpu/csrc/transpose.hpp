@@ -49,8 +49,10 @@ INLINE void runs_to_lanes(const Real* runs, Index stride, VectorAt vector, int l
   constexpr int B = BlockWidth<Real>;
   if (length < B) {
     for (int e = 0; e < length; e++) {
+      Vector<Real> v{};
       UNROLL
-      for (int lane = 0; lane < Width<Real>; lane++) vector(e)[lane] = runs[lane * stride + e];
+      for (int lane = 0; lane < Width<Real>; lane++) v[lane] = runs[lane * stride + e];
+      vector(e) = v;
     }
   } else if constexpr (Length == 0 || Length >= B) {
     for_each_block<Length, B>(length, [&](int e) INLINE_LAMBDA {
@@ -61,6 +63,20 @@ INLINE void runs_to_lanes(const Real* runs, Index stride, VectorAt vector, int l
       UNROLL
       for (int i = 0; i < B; i++) vector(e + i) = v[i];
     });
+  }
+}
+
+// Asks for the cache lines of a later group. Loads and stores come in bursts between long stretches
+// of arithmetic, which hardware prefetchers do not follow well. Addresses past the end are
+// harmless.
+template <int GroupLength, class Real>
+INLINE void prefetch(const Real* group) {
+  constexpr int GroupBytes = GroupLength * sizeof(Real), Line = 64, Ahead = 2048;
+  if constexpr (GroupBytes <= Ahead) {
+    UNROLL
+    for (int byte = Ahead; byte < Ahead + GroupBytes; byte += Line) {
+      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(group) + byte));
+    }
   }
 }
 

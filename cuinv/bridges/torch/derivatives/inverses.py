@@ -1,32 +1,14 @@
-"""The derivatives. They are written with cuinv's own ops, which autocast does not reach."""
+"""The inverse and the pseudo-inverse."""
 
 from collections.abc import Sequence
-from functools import reduce
 
-import torch
 from torch import Tensor
 
 from cuinv.bridges.torch import calls
+from cuinv.bridges.torch.derivatives.algebra import product, run, sum_of_products, unless_failed
 from cuinv.bridges.torch.differentiation import Call, Change, Derivative
 from cuinv.bridges.torch.memory import MEMORY
-from cuinv.primitives import INV, INV_BACKWARD, MATMUL, Request
-
-_INTERNAL = Request("backward")
-
-
-class Matmul(Derivative):
-    """C = A B"""
-
-    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
-        return operands
-
-    def backward(self, call: Call, g: Tensor) -> Sequence[Change]:
-        (a, b), needs = call.saved, call.needs
-        return product(g, b.mH) if needs[0] else None, product(a.mH, g) if needs[1] else None
-
-    def tangent(self, call: Call, da: Change, db: Change) -> Sequence[Change]:
-        a, b = call.saved
-        return [sum_of_products((da, b), (a, db))]
+from cuinv.primitives import INV, INV_BACKWARD
 
 
 class Inverse(Derivative):
@@ -77,21 +59,35 @@ class InverseBackward(Derivative):
         return [-sum_of_products((dxh, wide, xh), (xh, dg, xh), (xh, wide, dxh)).to(g.dtype)]
 
 
+class PseudoInverse(Derivative):
+    """At constant rank, dX = -X dA X + X X^H dA^H (I - A X) + (I - X A) dA^H X^H X.
+
+    The SVD's own derivative is not finite where singular values repeat, as the identity's do.
+    """
+
+    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
+        return operands[0], results[0]
+
+    def backward(self, call: Call, g: Tensor) -> Sequence[Change]:
+        a, x = call.saved
+        is_wide = a.shape[-2] < a.shape[-1]
+        a, x, g = (
+            m.mH if is_wide else m for m in (a, x, g)
+        )  # so that every square is the small one
+        first, second = product(g.mH, product(x, x.mH)), product(x.mH, product(x, g.mH))
+        ga = first - product(a, product(x, first)) + second - product(second, product(x, a))
+        ga = ga - product(x.mH, product(g, x.mH))
+        return [ga.mH if is_wide else ga]
+
+    def tangent(self, call: Call, da: Tensor, *_: None) -> Sequence[Change]:
+        a, x = call.saved
+        is_wide = a.shape[-2] < a.shape[-1]
+        a, x, da = (m.mH if is_wide else m for m in (a, x, da))
+        first, second = product(x, x.mH, da.mH), product(da.mH, x.mH, x)
+        dx = first - product(first, a, x) + second - product(x, a, second) - product(x, da, x)
+        return [dx.mH if is_wide else dx]
+
+
 def inverse_backward(x: Tensor, g: Tensor, info: Tensor) -> Tensor:
     """-X^H G X^H in G's dtype, and zero where the matrix failed."""
-    return calls.call(INV_BACKWARD, (x, g, info), _INTERNAL)[0]
-
-
-def unless_failed(matrices: Tensor, info: Tensor) -> Tensor:
-    return matrices.where((info == 0)[..., None, None], 0)
-
-
-def product(*factors: Tensor) -> Tensor:
-    return reduce(lambda a, b: calls.call(MATMUL, (a, b), _INTERNAL)[0], factors)
-
-
-def sum_of_products(*terms: Sequence[Change]) -> Tensor:
-    """A term with a factor of None is left out."""
-    present = ([factor for factor in term if factor is not None] for term in terms)
-    whole = (found for found, term in zip(present, terms, strict=True) if len(found) == len(term))
-    return reduce(torch.add, [product(*factors) for factors in whole])
+    return run(INV_BACKWARD, x, g, info)

@@ -1,0 +1,68 @@
+"""SciPy's LAPACK, held to the same rules as the kernels."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+
+from cuinv import dtypes
+from cuinv.backends.cpu import blas_threads, threads
+from cuinv.backends.cpu.lapack import determinants, factors, inverse, solves
+from cuinv.backends.cpu.lapack.arrays import Array
+from cuinv.backends.tasks import Context, Launch, Task
+from cuinv.views import View, as_numpy
+
+_CHUNK_BYTES = 1 << 20
+
+# Each takes the task, then a chunk of each operand in working precision, and returns the results.
+_ROUTINES: dict[str, Callable[..., Sequence[Array]]] = {
+    "inv": inverse.inv,
+    "lu_factor": factors.lu_factor,
+    "cholesky": factors.cholesky,
+    "row_order": lambda task, pivots: [factors.row_order(pivots[:, 0] - 1)],
+    "det": determinants.det,
+    "slogdet": determinants.slogdet,
+    "cofactor": determinants.cofactor,
+    "solve": solves.solve,
+    "lu_solve": solves.lu_solve,
+    "solve_triangular": solves.solve_triangular,
+    "matmul": lambda task, a, b: [a @ b],
+}
+
+
+def start() -> str:
+    return f"SciPy {scipy.__version__}"
+
+
+def plan(task: Task) -> Launch:
+    task = task.map_views(View.merge_batch_axes)
+    routine, count = _ROUTINES[task.primitive], len(task.operands)
+    largest = max(math.prod(v.shape[-2:]) * v.dtype.itemsize for v in task.operands + task.results)
+    step = max(1, _CHUNK_BYTES // largest)
+
+    def launch(addresses: list[int], context: Context) -> bool:
+        arrays = [_as_array(view) for view in task.views_at(addresses)]
+        with blas_threads.at_most(threads.allowed(context.max_threads)), np.errstate(all="ignore"):
+            for first in range(0, task.batch, step):
+                chunk = slice(first, min(first + step, task.batch))
+                operands = [
+                    _take(array, chunk).astype(dtypes.to_numpy(view.dtype.working), copy=False)
+                    for array, view in zip(arrays, task.operands, strict=False)
+                ]
+                for target, result in zip(arrays[count:], routine(task, *operands), strict=True):
+                    target[chunk] = result.reshape(target[chunk].shape)
+        return task.check and bool(arrays[-1].any())
+
+    return launch
+
+
+def _as_array(view: View) -> Array:
+    if 0 in view.shape:  # its address may be null
+        return np.empty(view.shape, dtypes.to_numpy(view.dtype))
+    return as_numpy(view.address, view.shape, view.dtype, view.strides)
+
+
+def _take(array: Array, chunk: slice) -> Any:
+    return array[chunk if array.ndim == 3 else np.unravel_index(np.r_[chunk], array.shape[:-2])]

@@ -1,0 +1,76 @@
+"""Helpers for stacks of matrices, of shape (count, rows, columns)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_STRIP = 32
+
+
+def column_major(a: Array) -> Array:
+    """A copy for LAPACK to overwrite. It is made in strips, which stay in the cache."""
+    copy = np.empty(a.mT.shape, a.dtype).mT
+    for top in range(0, a.shape[1], _STRIP):
+        copy[:, top : top + _STRIP] = a[:, top : top + _STRIP]
+    return copy
+
+
+def diagonals(a: Array) -> Array:
+    return a.diagonal(axis1=1, axis2=2)
+
+
+def sizes(a: Array) -> Array:
+    """What LAPACK compares when it chooses a pivot."""
+    return np.asarray(abs(a.real) + abs(a.imag))
+
+
+def all_finite(a: Array) -> Array:
+    return np.asarray(np.isfinite(a).all(axis=tuple(range(1, a.ndim))))
+
+
+def first_true(mask: Array) -> Array:
+    """In each row, counting from 1; or 0."""
+    return np.where(mask.any(axis=1), mask.argmax(axis=1) + 1, 0)
+
+
+def has_odd_diagonal(a: Array) -> Array:
+    """Whether an entry or its reciprocal is subnormal or not finite: some builds go wrong there."""
+    size, tiny = sizes(diagonals(a)), np.finfo(a.dtype).tiny
+    return np.asarray(~((size == 0) | (size >= tiny) & (size <= 1 / tiny)).all(axis=1))
+
+
+def spoil(a: Array, items: Any) -> None:
+    a[items] = complex(np.nan, np.nan) if a.dtype.kind == "c" else np.nan
+
+
+def scale(a: Array, exponents: Array) -> Array:
+    """a * 2^exponents"""
+    scaled = np.array(a, order="C")
+    parts = scaled[..., None].view(a.real.dtype)  # ldexp takes only real numbers
+    np.ldexp(parts, exponents[..., None], out=parts)
+    return scaled
+
+
+def exponents_of(a: Array) -> Array:
+    return np.asarray(np.frexp(np.maximum(abs(a.real), abs(a.imag)))[1])
+
+
+def divide(x: Array, divisor: Array) -> Array:
+    """NumPy's complex division takes a reciprocal, which may overflow."""
+    if x.dtype.kind != "c":
+        return x / divisor
+    shift = -exponents_of(divisor)
+    return scale(x, shift) / scale(divisor, shift)
+
+
+def multipliers(x: Array, pivot: Array) -> Array:
+    """Zero needs no eliminating, even with a pivot of zero."""
+    return np.where(x == 0, x, divide(x, pivot))
+
+
+def exchange_rows(a: Array, k: int, partners: Array) -> None:
+    items = np.arange(len(a))
+    a[items, partners], a[:, k] = a[:, k].copy(), a[items, partners]

@@ -1,0 +1,62 @@
+"""The inverse."""
+
+import numpy as np
+from scipy.linalg import get_lapack_funcs
+
+from cuinv import dtypes
+from cuinv.backends.cpu.lapack import arrays
+from cuinv.backends.cpu.lapack.arrays import Array, all_finite
+from cuinv.backends.tasks import Task
+
+_OUT_OF_RANGE = -1
+
+
+def inv(task: Task, a: Array) -> tuple[Array, ...]:
+    x, info = _invert(a)
+    finite = all_finite(a)
+    info[~finite] = 0
+    retry = info == _OUT_OF_RANGE
+    if retry.any():
+        x[retry], codes = _invert_equilibrated(a[retry])
+        info[retry] = np.maximum(codes, 0)
+
+    dtype = task.results[0].dtype
+    if dtype.is_half:
+        info[finite & (info == 0) & ~all_finite(x.astype(dtypes.to_numpy(dtype)))] = task.n + 1
+    arrays.spoil(x, ~finite | (info != 0))
+    return x, info
+
+
+def _invert(a: Array) -> tuple[Array, Array]:
+    """The inverses and their info, which is _OUT_OF_RANGE where they cannot be trusted."""
+    n = a.shape[-1]
+    getrf, getri, getri_lwork = get_lapack_funcs(("getrf", "getri", "getri_lwork"), dtype=a.dtype)
+    lwork = max(n, int(getri_lwork(n)[0].real))
+    # Factoring the transpose would save this copy, but its zero pivots are not those of A.
+    x = arrays.column_major(a)
+    pivots = np.empty(a.shape[:2], a.dtype)
+    for matrix, diagonal in zip(x, pivots, strict=True):
+        _, swaps, zero_pivot = getrf(matrix, overwrite_a=True)
+        diagonal[:] = matrix.diagonal()
+        if not zero_pivot:
+            getri(matrix, swaps, lwork=lwork, overwrite_lu=True)
+
+    # Only the first odd pivot counts. Builds of LAPACK differ on subnormal ones, and some go wrong.
+    sizes, tiny = arrays.sizes(pivots), np.finfo(a.dtype).tiny
+    odd = ~((sizes >= tiny) & (sizes <= 1 / tiny))
+    first = odd.argmax(axis=1)
+    singular = sizes[np.arange(len(a)), first] == 0
+    # getri multiplies by ratios of columns' scales, and silently loses those that underflow.
+    far_apart = sizes.min(axis=1) < sizes.max(axis=1) * np.sqrt(tiny)
+    trouble = np.where(odd.any(axis=1) | far_apart | ~all_finite(x), _OUT_OF_RANGE, 0)
+    return x, np.where(singular, first + 1, trouble).astype(np.int32)
+
+
+def _invert_equilibrated(a: Array) -> tuple[Array, Array]:
+    """Scales by exact powers of two, so that each row's and column's largest entry is near 1."""
+    sizes, lowest = np.maximum(abs(a.real), abs(a.imag)), -(1 << 20)
+    exponents, nonzero = np.frexp(sizes)[1], sizes != 0
+    rows = exponents.max(axis=2, keepdims=True, where=nonzero, initial=lowest)
+    columns = (exponents - rows).max(axis=1, keepdims=True, where=nonzero, initial=lowest)
+    x, info = _invert(arrays.scale(a, -rows - columns))
+    return arrays.scale(x, (-rows - columns).mT), info

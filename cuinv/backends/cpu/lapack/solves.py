@@ -1,0 +1,74 @@
+"""Solves op(A) X = B, where A is general, already factored, or triangular."""
+
+import numpy as np
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
+
+from cuinv import options
+from cuinv.backends.cpu.lapack import arrays, factors
+from cuinv.backends.cpu.lapack.arrays import Array, diagonals, first_true
+from cuinv.backends.tasks import Task
+
+
+def solve(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
+    lu, pivots, exponents, finite = factors.factor_in_range(a)
+    if exponents.any():
+        b = arrays.scale(b, exponents[:, None, None])
+    x, info = _solve_factored(task, lu, pivots, b), first_true(diagonals(lu) == 0)
+    arrays.spoil(x, ~finite | (info != 0))
+    return x, info
+
+
+def lu_solve(task: Task, lu: Array, pivots: Array, b: Array) -> tuple[Array, ...]:
+    invalid = (pivots[..., 0] < 1) | (pivots[..., 0] > task.n)
+    x = _solve_factored(task, lu, np.where(invalid, 0, pivots[..., 0] - 1), b)
+    arrays.spoil(x, invalid.any(axis=1))
+    return x, first_true(invalid)
+
+
+def solve_triangular(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
+    upper, unit = bool(task.options & options.UPPER), bool(task.options & options.UNIT_DIAGONAL)
+    if task.options & options.TRANSPOSED:
+        a, upper = a.mT, not upper
+    x = _conjugate_if_asked(task, arrays.column_major(b))
+    trsm = get_blas_funcs("trsm", dtype=a.dtype)
+    for matrix, sides, careful in zip(a, x, _needs_care(a) & (not unit), strict=True):
+        if careful or not sides.size:
+            _substitute(matrix, sides, upper, unit)
+        elif matrix.flags.f_contiguous:
+            trsm(1, matrix, sides, lower=not upper, diag=unit, overwrite_b=True)
+        else:
+            trsm(1, matrix.T, sides, lower=upper, trans_a=True, diag=unit, overwrite_b=True)
+    return _conjugate_if_asked(task, x), first_true((diagonals(a) == 0) & (not unit))
+
+
+def _solve_factored(task: Task, lu: Array, pivots: Array, b: Array) -> Array:
+    transposed = bool(task.options & options.TRANSPOSED)
+    x = _conjugate_if_asked(task, arrays.column_major(b))
+    getrs = get_lapack_funcs("getrs", dtype=lu.dtype)
+    for matrix, swaps, sides, careful in zip(lu, pivots, x, _needs_care(lu), strict=True):
+        if sides.size and not careful:
+            getrs(matrix, swaps, sides, trans=transposed, overwrite_b=True)
+            continue
+        order = factors.row_order(swaps[None])[0]
+        y = sides.copy() if transposed else sides[order]
+        for upper in False, True:
+            _substitute(matrix.T if transposed else matrix, y, upper, unit=upper == transposed)
+        sides[order if transposed else ...] = y
+    return _conjugate_if_asked(task, x)
+
+
+def _needs_care(a: Array) -> Array:
+    """Some builds skip a zero in B, and with it the division by a zero on the diagonal."""
+    return np.asarray(arrays.has_odd_diagonal(a) | (diagonals(a) == 0).any(axis=1))
+
+
+def _substitute(a: Array, x: Array, upper: bool, unit: bool) -> None:
+    for k in range(len(a))[:: -1 if upper else 1]:
+        if not unit:
+            x[k] = arrays.divide(x[k], a[k, k, None])
+        rest = slice(0, k) if upper else slice(k + 1, None)
+        x[rest] -= a[rest, k, None] * x[k]
+
+
+def _conjugate_if_asked(task: Task, x: Array) -> Array:
+    return np.conjugate(x, out=x) if task.options & options.CONJUGATED else x

@@ -1,0 +1,133 @@
+"""The Cholesky factorisation."""
+
+from typing import Generic, NamedTuple, cast
+
+from cuinv.linalg import arguments, systems
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.options import ADJOINT, UPPER
+from cuinv.primitives import CHOLESKY, SOLVE_TRIANGULAR
+
+
+class CholeskyExResult(NamedTuple, Generic[Array]):
+    L: Array
+    info: Array
+
+
+def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> Array:
+    """Factor each Hermitian positive-definite matrix as `L L^H`, or as `U^H U` if `upper`.
+
+    On a GPU this waits for the device, to learn whether any matrix failed; `cholesky_ex` does not.
+
+    Args:
+        input: Matrices of shape `(*, n, n)`. Only the triangle that `upper` names is read, and only
+            the real part of the diagonal. As in torch, the gradient is Hermitian.
+
+    Returns:
+        The factor, with the shape and dtype of `input`, and zeros in its other triangle.
+
+    Raises:
+        LinAlgError: A matrix is not positive definite, or holds NaN.
+        ShapeError, DTypeError: `input` or `out` does not fit.
+
+    Example:
+        >>> cuinv.cholesky(np.array([[4.0, 2.0], [2.0, 10.0]]))
+        array([[2., 0.],
+               [1., 3.]])
+    """
+    targets, chosen = () if out is None else (out,), _triangle("cholesky", upper)
+    return cast(
+        Array, arguments.call(CHOLESKY, "cholesky", "input", input, True, targets, chosen)[0]
+    )
+
+
+def cholesky_ex(
+    input: Array,
+    *,
+    upper: bool = False,
+    check_errors: bool = False,
+    out: tuple[Array, Array] | None = None,
+) -> CholeskyExResult[Array]:
+    """As `cholesky`, but report failures instead of raising, unless `check_errors`.
+
+    Returns:
+        The named tuple `(L, info)`. `info` is int32: 0, or the order of the first leading minor
+        that is not positive. A failed matrix's factor is all NaN, and its gradient is zero.
+
+    Example:
+        >>> cuinv.cholesky_ex(np.array([[1.0, 2.0], [2.0, 1.0]])).info
+        array(2, dtype=int32)
+    """
+    check = arguments.flag("cuinv.cholesky_ex: check_errors", check_errors)
+    targets, chosen = (
+        arguments.out_tuple("cholesky_ex", out, ("L", "info")),
+        _triangle("cholesky_ex", upper),
+    )
+    return CholeskyExResult(
+        *arguments.call(CHOLESKY, "cholesky_ex", "input", input, check, targets, chosen)
+    )
+
+
+def cholesky_solve(
+    input: Array, input2: Array, upper: bool = False, *, out: Array | None = None
+) -> Array:
+    """Solve `A X = input`, given the Cholesky factor of `A`, which comes second, as in torch.
+
+    Args:
+        input: Matrices of shape `(*, n, k)`.
+        input2: Factors of shape `(*, n, n)`. The batches broadcast.
+        upper: Which triangle is read. The other gets no gradient.
+
+    Returns:
+        `X`, with dtypes as for `solve`. A zero on the diagonal gives infinities or NaN.
+
+    Raises:
+        ShapeError, DTypeError: As for `solve`.
+
+    Example:
+        >>> cuinv.cholesky_solve(np.array([[6.0], [12.0]]), np.array([[2.0, 0.0], [1.0, 3.0]]))
+        array([[1.],
+               [1.]])
+    """
+    chosen = _triangle("cholesky_solve", upper)
+    with Call("cholesky_solve", input=input, input2=input2) as call:
+        x, factor = call.widened()
+        systems.check_sides(call, ("input2", "input"), factor, x, left=True)
+        for op in (ADJOINT, 0) if chosen else (0, ADJOINT):
+            x, _ = systems.solve(call, SOLVE_TRIANGULAR, [factor], x, chosen | op, last=False)
+        return cast(Array, call.finish(x, out, arguments.CASTING))
+
+
+def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = None) -> Array:
+    """Invert a matrix, given its Cholesky factor. The result is exactly Hermitian.
+
+    Args:
+        input: Factors of shape `(*, n, n)`.
+        upper: Which triangle is read. The other gets no gradient.
+
+    Returns:
+        The inverses, with the shape and dtype of `input`.
+
+    Raises:
+        LinAlgError: A factor has a zero on its diagonal.
+        ShapeError, DTypeError: `input` or `out` does not fit.
+
+    Example:
+        >>> cuinv.cholesky_inverse(np.array([[1.0, 0.0], [1.0, 1.0]]))
+        array([[ 2., -1.],
+               [-1.,  1.]])
+    """
+    chosen = _triangle("cholesky_inverse", upper)
+    with Call("cholesky_inverse", input=input) as call:
+        (factor,) = call.widened()
+        arguments.require_square(call.label("input"), factor)
+        chosen |= ADJOINT if chosen else 0
+        root, _ = call.run(
+            SOLVE_TRIANGULAR, factor, call.identity(factor), options=chosen, check=True
+        )
+        inverse = call.hermitian_from_lower(call.multiply(call.adjoint(root), root))
+        return cast(Array, call.finish(inverse, out, arguments.CASTING))
+
+
+def _triangle(function: str, upper: object) -> int:
+    return UPPER * arguments.flag(f"cuinv.{function}: upper", upper)

@@ -1,0 +1,168 @@
+"""Condition numbers and pseudo-inverses. Their SVD or `eigh` is that of the operand's library."""
+
+import math
+import numbers
+from typing import Any, cast
+
+from cuinv import bridges, options
+from cuinv.errors import ArgumentError, DTypeError, ShapeError
+from cuinv.linalg import arguments
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.primitives import INV, PINV
+
+_OF_ANY_SHAPE: tuple[object, ...] = None, 2, -2
+_BY_SINGULAR_VALUES = *_OF_ANY_SHAPE, "nuc"
+_BY_INVERSE = 1, -1, math.inf, -math.inf, "fro"
+_MATRIX = -2, -1
+
+
+def cond(input: Array, p: float | str | None = None, *, out: Array | None = None) -> Array:
+    """The condition number of each matrix: its norm times its inverse's.
+
+    Args:
+        input: Matrices of shape `(*, m, n)`. They must be square unless `p` is None, 2 or -2.
+        p: The norm: None (the same as 2), 2, -2 or `"nuc"`, which take the singular values from the
+            library of `input`; or 1, -1, inf, -inf or `"fro"`.
+
+    Returns:
+        An array of shape `(*)`, in the real dtype of `input`. As in NumPy, a matrix that is found
+        singular gives infinity, and one that holds NaN gives NaN. An empty one gives 0.
+
+    Raises:
+        ValueError: `p` is none of those.
+        ShapeError, DTypeError: `input` or `out` does not fit.
+
+    Example:
+        >>> cuinv.cond(np.array([[[2.0, 0.0], [0.0, 8.0]], [[0.0, 0.0], [0.0, 0.0]]]), 1)
+        array([ 4., inf])
+    """
+    if not isinstance(p, (type(None), str, numbers.Real)) or p not in (
+        *_BY_SINGULAR_VALUES,
+        *_BY_INVERSE,
+    ):
+        raise ArgumentError(f"cuinv.cond: p must be None, ±1, ±2, ±inf, 'fro' or 'nuc', got {p!r}")
+    with Call("cond", input=input) as call:
+        (a,), xp = call.widened(), call.xp
+        require = arguments.require_matrices if p in _OF_ANY_SHAPE else arguments.require_square
+        require(call.label("input"), a)
+        if 0 in a.shape:
+            return cast(Array, call.finish(xp.sum(abs(a), axis=_MATRIX), out, arguments.LENIENT))
+
+        finite = _each(xp, xp.isfinite(a))
+        sound = _normalized(call, xp.where(finite, a, call.identity(a)))[0]
+        method = _by_singular_values if p in _BY_SINGULAR_VALUES else _by_inverse
+        result, found = method(call, sound, p)
+        result = xp.where(found & finite[..., 0, 0], result, math.inf)
+        result = xp.where(_each(xp, a == a)[..., 0, 0], result, math.nan)
+        return cast(Array, call.finish(result, out, arguments.LENIENT))
+
+
+def _by_singular_values(call: Call, a: Any, p: object) -> tuple[Any, Any]:
+    xp, values = call.xp, call.bridge.singular_values(a)
+    found = values[..., 0 if p == -2 else -1] > 0
+    values = xp.where(found[..., None], values, 1)
+    if p == "nuc":
+        return xp.sum(values, axis=-1) * xp.sum(1 / values, axis=-1), found
+    largest, least = values[..., 0], values[..., -1]
+    return least / largest if p == -2 else largest / least, found
+
+
+def _by_inverse(call: Call, a: Any, p: object) -> tuple[Any, Any]:
+    xp, (inverse, _) = call.xp, call.run(INV, a)
+    found = _each(xp, xp.isfinite(inverse))
+    a, inverse = (xp.where(found, m, call.identity(m)) for m in (a, inverse))
+    return _norm(call, a, p) * _norm(call, inverse, p), found[..., 0, 0]
+
+
+def _norm(call: Call, a: Any, p: Any) -> Any:
+    xp = call.xp
+    if p == "fro":
+        a, scale = _normalized(call, a)
+        return xp.sqrt(xp.sum((a * call.bridge.conjugate(a)).real, axis=_MATRIX)) / scale[..., 0, 0]
+    sums = xp.sum(abs(a), axis=-2 if abs(p) == 1 else -1)
+    return xp.amax(sums, axis=-1) if p > 0 else xp.amin(sums, axis=-1)
+
+
+def _normalized(call: Call, a: Any) -> tuple[Any, Any]:
+    """Each matrix times a power of two that brings its largest entry near 1, and that power."""
+    xp, limit = call.xp, 1020 if call.dtype.real == "float64" else 124
+    largest = xp.amax(abs(call.bridge.detach(a) / 2), axis=_MATRIX, keepdims=True)
+    scale = xp.exp2(xp.clip(-xp.floor(xp.log2(largest)), -limit, limit))
+    return a * scale, scale
+
+
+def _each(xp: Any, mask: Any) -> Any:
+    """Whether it holds throughout each matrix."""
+    return xp.all(mask, axis=_MATRIX, keepdims=True)
+
+
+def pinv(
+    input: Array,
+    rcond: float | Array | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | Array | None = None,
+    rtol: float | Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """The Moore-Penrose pseudo-inverse of each matrix, from the SVD of its own library.
+
+    Singular values up to `max(atol, rtol * the largest)` count as zero. Each tolerance is a number,
+    or a real array that broadcasts to the batch. Derivatives are those at constant rank.
+
+    Args:
+        input: Matrices of shape `(*, m, n)`.
+        rcond: An older name for `rtol`.
+        hermitian: Whether to read only the lower triangle, and use `eigh` instead.
+        atol: By default 0.
+        rtol: By default 0 where `atol` is positive, and otherwise `max(m, n)` times the epsilon of
+            the working precision.
+
+    Returns:
+        Matrices of shape `(*, n, m)`, in the dtype of `input`. One that is not finite gives NaN.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.pinv(np.array([[2.0, 0.0, 0.0], [0.0, 0.0, 0.0]]))
+        array([[0.5, 0. ],
+               [0. , 0. ],
+               [0. , 0. ]])
+    """
+    if rcond is not None and not (atol is None and rtol is None):
+        raise DTypeError("cuinv.pinv: rcond must not be given together with atol or rtol")
+    with Call("pinv", input=input) as call:
+        (a,), xp = call.widened(), call.xp
+        chosen = options.HERMITIAN * arguments.flag(call.label("hermitian"), hermitian)
+        (arguments.require_square if chosen else arguments.require_matrices)(call.label("input"), a)
+        absolute = _tolerance(call, "atol", 0.0 if atol is None else atol, a)
+        if rtol is None and rcond is None:
+            epsilon = 2.0**-52 if call.dtype.real == "float64" else 2.0**-23
+            relative = xp.where(
+                absolute > 0, 0, _tolerance(call, "rtol", max(a.shape[-2:]) * epsilon, a)
+            )
+        else:
+            relative = _tolerance(call, *(("rtol", rtol) if rcond is None else ("rcond", rcond)), a)
+        a = call.hermitian_from_lower(a) if chosen else a
+        return cast(
+            Array, call.finish(call.run(PINV, a, absolute, relative, options=chosen)[0], out)
+        )
+
+
+def _tolerance(call: Call, name: str, value: object, a: Any) -> Any:
+    """With the batch shape of `a`."""
+    batch, real = tuple(a.shape[:-2]), call.dtype.working.real_part
+    if isinstance(value, numbers.Real):
+        return call.xp.full_like(call.bridge.empty(batch, real, a), float(value))
+    bridge, array = bridges.accept(call.label(name), value)
+    call.check_beside_first(name, value, bridge, array)
+    if bridge.dtype(array).is_complex:
+        raise DTypeError(f"{call.label(name)} must be real, got {array.dtype}")
+    sizes = zip(reversed(array.shape), reversed(batch), strict=False)
+    if array.ndim > len(batch) or any(size not in (1, other) for size, other in sizes):
+        raise ShapeError(
+            f"{call.label(name)} must broadcast to the batch {batch}, got {tuple(array.shape)}"
+        )
+    return call.xp.broadcast_to(bridge.as_dtype(bridge.detach(array), real), batch)

@@ -1,0 +1,86 @@
+"""Determinants. None raises on a value, or waits for a GPU on cuinv's kernels."""
+
+import math
+from typing import Generic, NamedTuple, cast
+
+from cuinv.linalg import arguments
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.primitives import DET, SLOGDET
+
+
+class SlogdetResult(NamedTuple, Generic[Array]):
+    sign: Array
+    logabsdet: Array
+
+
+def det(A: Array, *, out: Array | None = None) -> Array:
+    """The determinant of each matrix. It overflows or underflows only if the answer does.
+
+    Its gradient is the cofactor matrix, singular or not. Higher derivatives are right at singular
+    matrices too up to n = 8; above that they use the inverse, and are NaN there.
+
+    Args:
+        A: Square matrices of shape `(*, n, n)`.
+
+    Returns:
+        An array of shape `(*)`, in the dtype of `A`. A matrix that holds NaN or infinity gives NaN.
+
+    Raises:
+        ShapeError, DTypeError: `A` or `out` does not fit.
+
+    Example:
+        >>> cuinv.det(np.diag([2.0**1000, 2.0**1000, 2.0**-1000, 2.0**-1000]))
+        array(1.)
+    """
+    return cast(Array, arguments.call(DET, "det", "A", A, False, () if out is None else (out,))[0])
+
+
+def slogdet(A: Array, *, out: tuple[Array, Array] | None = None) -> SlogdetResult[Array]:
+    """The sign of each determinant, and the logarithm of its magnitude.
+
+    Args:
+        A: Square matrices of shape `(*, n, n)`.
+
+    Returns:
+        The named tuple `(sign, logabsdet)`, of shape `(*)`. `sign` has the dtype of `A`, and
+        `logabsdet` its real part's. A singular matrix gives `(0, -inf)`, and a gradient of NaN
+        unless it is unused. One that holds NaN or infinity gives NaN for both.
+
+    Raises:
+        ShapeError, DTypeError: `A` or `out` does not fit.
+
+    Example:
+        >>> cuinv.slogdet(np.array([[0.0, 1.0], [1.0, 0.0]]))
+        SlogdetResult(sign=array(-1.), logabsdet=array(0.))
+    """
+    targets = arguments.out_tuple("slogdet", out, ("sign", "logabsdet"))
+    return SlogdetResult(*arguments.call(SLOGDET, "slogdet", "A", A, False, targets))
+
+
+def logdet(input: Array) -> Array:
+    """The logarithm of each determinant.
+
+    Args:
+        input: Square matrices of shape `(*, n, n)`.
+
+    Returns:
+        An array of shape `(*)`, in the dtype of `input`: -inf for a singular matrix, and NaN for a
+        real one whose determinant is negative.
+
+    Raises:
+        ShapeError, DTypeError: `input` does not fit.
+
+    Example:
+        >>> cuinv.logdet(np.array([[[1.0]], [[0.0]], [[-1.0]]]))
+        array([  0., -inf,  nan])
+    """
+    with Call("logdet", input=input) as call:
+        (a,), xp = call.operands, call.xp
+        arguments.require_square(call.label("input"), a)
+        sign, size = call.run(SLOGDET, a)
+        if call.dtype.is_complex:
+            return cast(Array, call.finish(size + 1j * xp.angle(sign), None))
+        return cast(
+            Array, call.finish(size + xp.where(sign < 0, math.nan, xp.zeros_like(size)), None)
+        )

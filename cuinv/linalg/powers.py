@@ -1,0 +1,69 @@
+"""Powers of matrices."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from cuinv import bridges
+from cuinv.bridges.base import Bridge
+from cuinv.linalg import arguments
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.primitives import INV
+
+
+def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
+    """Raise each matrix to an integer power, by repeated squaring.
+
+    Args:
+        input: Square matrices of shape `(*, m, m)`.
+        n: The power. If it is negative, the matrices are inverted first.
+
+    Returns:
+        A fresh array with the shape and dtype of `input`. Integers stay so unless `n` is negative,
+        and are multiplied by their own library.
+
+    Raises:
+        LinAlgError: `n` is negative, and a matrix has an exactly zero pivot.
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.matrix_power(np.array([[2.0, 1.0], [1.0, 1.0]]), -2)
+        array([[ 2., -3.],
+               [-3.,  5.]])
+    """
+    label, n = "cuinv.matrix_power: input", arguments.integer("cuinv.matrix_power: n", n)
+    bridge = bridges.find(input)
+    if n >= 0 and bridge is not None and bridge.is_integral(input):
+        arguments.require_square(label, input)
+        return cast(Array, _integer_power(bridge, input, n, out))
+    with Call("matrix_power", input=input) as call:
+        arguments.require_square(label, call.operands[0])
+        if n < 0:
+            base, _ = call.run(INV, call.operands[0], check=True, last=n == -1)
+        elif n > 0:
+            (base,) = call.widened()
+        else:  # a selection, so that the result has a gradient, of zero
+            (a,) = call.widened()
+            base = call.xp.where(call.xp.ones_like(a, dtype=bool), call.identity(a), a)
+        result = _power(base, max(abs(n), 1), call.multiply)
+        return cast(Array, call.finish(call.bridge.copy(result) if n == 1 else result, out))
+
+
+def _integer_power(bridge: Bridge, a: Any, n: int, out: object) -> Any:
+    if n == 0:
+        rows = bridge.arange(a.shape[-1], a)
+        a = bridge.namespace.zeros_like(a) + (rows[:, None] == rows)
+    result = _power(a, max(n, 1), lambda left, right: left @ right)
+    if out is None:
+        return bridge.copy(result)
+    arguments.check_out("matrix_power", bridge, (out,), (), [result], arguments.STRICT)
+    return bridge.deliver("matrix_power", [result], (out,))[0]
+
+
+def _power(base: Any, n: int, multiply: Callable[[Any, Any], Any]) -> Any:
+    result = base
+    for bit in reversed(range(n.bit_length() - 1)):
+        result = multiply(result, result)
+        if n >> bit & 1:
+            result = multiply(result, base)
+    return result

@@ -1,0 +1,156 @@
+"""Linear systems."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, cast
+
+from cuinv import options
+from cuinv.errors import ShapeError
+from cuinv.linalg import arguments, systems
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.primitives import SOLVE, SOLVE_TRIANGULAR
+
+
+class SolveExResult(NamedTuple, Generic[Array]):
+    result: Array
+    info: Array
+
+
+def solve(A: Array, B: Array, *, left: bool = True, out: Array | None = None) -> Array:
+    """Solve `A X = B`, or `X A = B`, by LU with partial pivoting.
+
+    On a GPU this waits for the device, to learn whether any matrix failed; `solve_ex` does not.
+
+    Args:
+        A: Square matrices of shape `(*, n, n)`.
+        B: Matrices of shape `(*, n, k)`, or `(*, k, n)` if not `left`, whose batch broadcasts with
+            that of `A`. As in torch, it holds vectors instead if its shape is `(n,)` or exactly
+            `A.shape[:-1]`: so a `B` of `(3, 3)` is three vectors for an `A` of `(3, 3, 3)`.
+        left: Whether `A` is on the left of `X`. Vectors need it to be.
+        out: Where to put the result. It may overlap an operand.
+
+    Returns:
+        `X`, with the broadcast batch and the operands' dtype. Arrays of different dtypes are
+        promoted; of tensors, only half precision is.
+
+    Raises:
+        LinAlgError: A matrix has an exactly zero pivot.
+        ShapeError: The shapes do not fit.
+        DTypeError: The operands differ in library or device, or are tensors of different dtypes.
+
+    Example:
+        >>> cuinv.solve(np.array([[2.0, 1.0], [1.0, 1.0]]), np.array([3.0, 2.0]))
+        array([1., 1.])
+    """
+    with Call("solve", A=A, B=B) as call:
+        return cast(Array, call.finish(_solve(call, left, True)[0], out))
+
+
+def solve_ex(
+    A: Array,
+    B: Array,
+    *,
+    left: bool = True,
+    check_errors: bool = False,
+    out: tuple[Array, Array] | None = None,
+) -> SolveExResult[Array]:
+    """As `solve`, but report failures instead of raising, unless `check_errors`.
+
+    Returns:
+        The named tuple `(result, info)`. `info` is int32, with the batch shape of `A` alone: 0 for
+        success, or k if pivot k is exactly zero. A failed matrix's result is all NaN, and its
+        gradient is zero.
+
+    Example:
+        >>> cuinv.solve_ex(np.array([[1.0, 2.0], [2.0, 4.0]]), np.ones(2))
+        SolveExResult(result=array([nan, nan]), info=array(2, dtype=int32))
+    """
+    check = arguments.flag("cuinv.solve_ex: check_errors", check_errors)
+    fields = "result", "info"
+    targets = arguments.out_tuple("solve_ex", out, fields)
+    with Call("solve_ex", A=A, B=B) as call:
+        return SolveExResult(*call.finish_all(_solve(call, left, check), targets, fields))
+
+
+def _solve(call: Call, left: object, check: bool) -> tuple[Any, Any]:
+    (a, b), left = call.operands, arguments.flag(call.label("left"), left)
+    is_vector = b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape == a.shape[:-1])
+    if is_vector and not left:
+        raise ShapeError(
+            f"{call.label('B')} counts as vectors, given its shape {tuple(b.shape)}, and they need "
+            "left=True: pass B[..., None, :] for row vectors"
+        )
+    b = b[..., None] if is_vector and b.ndim else b
+    systems.check_sides(call, ("A", "B"), a, b, left)
+    x, info = systems.solve(call, SOLVE, [a], b, 0, left=left, check=check)
+    return x[..., 0] if is_vector else x, info
+
+
+def solve_triangular(
+    input: Array,
+    B: Array,
+    *,
+    upper: bool,
+    left: bool = True,
+    unitriangular: bool = False,
+    out: Array | None = None,
+) -> Array:
+    """Solve `input X = B`, or `X input = B`, reading only one triangle of `input`.
+
+    Args:
+        input: Square matrices of shape `(*, n, n)`.
+        B: Matrices of shape `(*, n, k)`, or `(*, k, n)` if not `left`. The batches broadcast.
+        upper: Which triangle is read. The other gets no gradient.
+        unitriangular: Whether the diagonal is taken for ones, and not read.
+
+    Returns:
+        `X`, with dtypes as for `solve`. A zero on the diagonal gives infinities or NaN.
+
+    Raises:
+        ShapeError, DTypeError: As for `solve`.
+
+    Example:
+        >>> cuinv.solve_triangular(np.array([[2.0, 2.0], [9.0, 4.0]]), np.eye(2), upper=True)
+        array([[ 0.5 , -0.25],
+               [ 0.  ,  0.25]])
+    """
+    with Call("solve_triangular", input=input, B=B) as call:
+        (a, b), left = call.operands, arguments.flag(call.label("left"), left)
+        chosen = options.UPPER * arguments.flag(call.label("upper"), upper)
+        chosen |= options.UNIT_DIAGONAL * arguments.flag(call.label("unitriangular"), unitriangular)
+        systems.check_sides(call, ("input", "B"), a, b, left)
+        x, _ = systems.solve(call, SOLVE_TRIANGULAR, [a], b, chosen, left=left)
+        return cast(Array, call.finish(x, out))
+
+
+def tensorsolve(
+    input: Array, other: Array, dims: Sequence[int] | None = None, *, out: Array | None = None
+) -> Array:
+    """Find the `X` for which `tensordot(input, X, X.ndim)` is `other`.
+
+    Args:
+        input: Its shape is that of `other`, followed by that of `X`. Both have as many elements.
+        dims: Axes of `input` to move to the end first.
+
+    Raises:
+        LinAlgError, ShapeError, DTypeError: As for `solve`.
+
+    Example:
+        >>> cuinv.tensorsolve(2 * np.eye(4).reshape(4, 2, 2), np.arange(4.0))
+        array([[0. , 0.5],
+               [1. , 1.5]])
+    """
+    with Call("tensorsolve", input=input, other=other) as call:
+        a, b = call.operands
+        if dims is not None:
+            axes = arguments.axes(call.label("dims"), dims, a.ndim)
+            a = call.xp.moveaxis(a, axes, tuple(range(a.ndim - len(axes), a.ndim)))
+        n, shape = math.prod(b.shape), tuple(a.shape[b.ndim :])
+        if a.shape[: b.ndim] != b.shape or math.prod(shape) != n:
+            raise ShapeError(
+                f"{call.label('input')} must have the shape of other, {tuple(b.shape)}, followed "
+                f"by axes with as many elements, got {tuple(a.shape)}"
+            )
+        x, _ = call.run(SOLVE, a.reshape(n, n), b.reshape(n, 1), check=True, last=True)
+        return cast(Array, call.finish(x.reshape(shape), out, arguments.LENIENT))

@@ -1,0 +1,98 @@
+"""Broadcasting for the solves. One matrix against many right-hand sides becomes one wide system."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from cuinv.errors import ShapeError
+from cuinv.linalg import arguments
+from cuinv.linalg.call import Call
+from cuinv.options import TRANSPOSED
+from cuinv.primitives import Primitive
+from cuinv.views import Shape
+
+
+def check_sides(call: Call, names: tuple[str, str], a: Any, b: Any, left: bool) -> None:
+    arguments.require_square(call.label(names[0]), a)
+    arguments.require_matrices(call.label(names[1]), b)
+    shapes = f"got shapes {tuple(a.shape)} and {tuple(b.shape)}"
+    if b.shape[-2 if left else -1] != a.shape[-1]:
+        lines = "rows" if left else "columns"
+        raise ShapeError(f"{call.label(' and '.join(names))} must have as many {lines}, {shapes}")
+    for one, other in zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]), strict=False):
+        if one != other and one != 1 and other != 1:
+            raise ShapeError(
+                f"{call.label(' and '.join(names))} must have batches that broadcast, {shapes}"
+            )
+
+
+def solve(
+    call: Call,
+    primitive: Primitive,
+    factors: Sequence[Any],
+    b: Any,
+    options: int,
+    *,
+    left: bool = True,
+    check: bool = False,
+    last: bool = True,
+) -> tuple[Any, Any]:
+    """X, in any layout, and the info of each of `factors[0]`."""
+    if not left:  # X op(A) = B is op(A)^T X^T = B^T
+        x, info = solve(
+            call, primitive, factors, b.mT, options ^ TRANSPOSED, check=check, last=last
+        )
+        return x.mT, info
+
+    def run(factors: Sequence[Any], b: Any) -> Sequence[Any]:
+        shape = (*factors[0].shape[:-2], *b.shape[-2:])
+        b = b if b.shape == shape else call.xp.broadcast_to(b, shape)
+        return call.run(primitive, *factors, b, options=options, check=check, last=last)
+
+    own = tuple(factors[0].shape[:-2])
+    distinct = _distinct_batch(call, factors)
+    if distinct == own:
+        return _solve_folded(call, run, factors, b)
+    if check:  # on no columns, so that an error names every copy of a matrix that fails
+        run(factors, call.bridge.empty((b.shape[-2], 0), call.bridge.dtype(b), b))
+    x, info = _solve_folded(call, run, [f[tuple(map(slice, distinct))] for f in factors], b)
+    shape = (*_padded(own, x.ndim - 2), 1, 1)
+    shape = tuple(size if size != 1 else other for size, other in zip(shape, x.shape, strict=True))
+    return _repeat(call, x, shape), _repeat(call, info, own)
+
+
+def _solve_folded(call: Call, run: Any, factors: Sequence[Any], b: Any) -> tuple[Any, Any]:
+    """Moves each axis of B along which A does not vary into B's columns, and back."""
+    own, (n, k) = tuple(factors[0].shape[:-2]), b.shape[-2:]
+    if b.shape[:-2] == own:
+        x, info = run(factors, b)
+        return x, info
+    rank = max(len(own), b.ndim - 2)
+    of_a, of_b = _padded(own, rank), _padded(tuple(b.shape[:-2]), rank)
+    shared = tuple(axis for axis in range(rank) if of_a[axis] == 1)
+    places, sizes = tuple(range(rank + 1 - len(shared), rank + 1)), [of_b[axis] for axis in shared]
+
+    kept = [1 if axis in shared else of_b[axis] for axis in range(rank - len(own), rank)]
+    sides = call.xp.moveaxis(b.reshape(*of_b, n, k), shared, places)
+    x, info = run(factors, sides.reshape(*kept, n, math.prod(sizes) * k))
+    x = x.reshape(*[size for size in own if size != 1], n, *sizes, k)
+    return call.xp.moveaxis(x, places, shared), info
+
+
+def _distinct_batch(call: Call, factors: Sequence[Any]) -> Shape:
+    """With each axis that only repeats cut to one, unless each copy may need its own derivative."""
+    own = tuple(factors[0].shape[:-2])
+    if not own or any(call.bridge.is_tracked(factor) for factor in factors):
+        return own
+    strides = [call.bridge.strides(factor) for factor in factors]
+    return tuple(
+        size if any(s[axis] for s in strides) else min(size, 1) for axis, size in enumerate(own)
+    )
+
+
+def _padded(batch: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(batch)) + batch
+
+
+def _repeat(call: Call, array: Any, shape: Shape) -> Any:
+    return array if array.shape == shape else call.bridge.copy(call.xp.broadcast_to(array, shape))
