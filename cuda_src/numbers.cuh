@@ -21,6 +21,17 @@ constexpr bool IsComplex = false;
 template <class Real>
 constexpr bool IsComplex<Complex<Real>> = true;
 
+template <class T>
+struct PartsOf {
+  using Type = T;
+};
+template <class Real>
+struct PartsOf<Complex<Real>> {
+  using Type = Real;
+};
+template <class T>
+using RealOf = typename PartsOf<T>::Type;
+
 // The leading 32 bits of a magnitude. They order as the magnitudes do, with NaN above infinity.
 DEVICE unsigned magnitude_bits(float x) { return __float_as_uint(x) & 0x7fffffff; }
 DEVICE unsigned magnitude_bits(double x) { return __double2hiint(x) & 0x7fffffff; }
@@ -36,6 +47,9 @@ DEVICE float inverse_power_of_two(float x) {
 DEVICE double inverse_power_of_two(double x) {
   return __hiloint2double(0x7fe00000 - min(magnitude_bits(x) & 0x7ff00000, 0x7fd00000u), 0);
 }
+
+DEVICE int exponent_of_normal(float x) { return (magnitude_bits(x) >> 23) - 127; }
+DEVICE int exponent_of_normal(double x) { return (magnitude_bits(x) >> 20) - 1023; }
 
 // Real numbers. These templates give way to the complex ones below.
 
@@ -73,6 +87,16 @@ DEVICE auto map_parts(Real x, F f) {
 template <class Real>
 DEVICE Real largest_part(Real x) {
   return fabs(x);
+}
+
+template <class Real>
+DEVICE Real sum_of_parts(Real x) {
+  return fabs(x);
+}
+
+template <class Real>
+DEVICE Real real_part(Real x) {
+  return x;
 }
 
 // False for NaN.
@@ -119,6 +143,16 @@ DEVICE Real largest_part(Complex<Real> z) {
 }
 
 template <class Real>
+DEVICE Real sum_of_parts(Complex<Real> z) {
+  return fabs(z.re) + fabs(z.im);
+}
+
+template <class Real>
+DEVICE Real real_part(Complex<Real> z) {
+  return z.re;
+}
+
+template <class Real>
 DEVICE Complex<Real> reciprocal(Complex<Real> z) {
   const Real scale = inverse_power_of_two(largest_part(z));
   const Real re = z.re * scale, im = z.im * scale;  // their squares stay in range
@@ -128,12 +162,12 @@ DEVICE Complex<Real> reciprocal(Complex<Real> z) {
 
 template <class Real>
 DEVICE unsigned magnitude_bits(Complex<Real> z) {
-  return magnitude_bits(fabs(z.re) + fabs(z.im));
+  return magnitude_bits(sum_of_parts(z));
 }
 
 template <class Real>
 DEVICE bool is_moderate(Complex<Real> z) {
-  return is_moderate(fabs(z.re) + fabs(z.im));
+  return is_moderate(sum_of_parts(z));
 }
 
 template <class Real>
@@ -154,6 +188,11 @@ DEVICE Complex<Real> select(bool condition, Complex<Real> yes, Complex<Real> no)
 // Both kinds.
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000); }
+
+template <class T>
+DEVICE T times(T x, RealOf<T> scale) {
+  return map_parts(x, [=](auto part) { return part * scale; });
+}
 
 template <class T>
 DEVICE T times_power_of_two(T x, int exponent) {

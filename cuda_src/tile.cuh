@@ -3,8 +3,7 @@
 #pragma once
 
 #include "formats.cuh"
-#include "layout.cuh"
-#include "warp.cuh"
+#include "gather.cuh"
 
 namespace cuinv {
 
@@ -44,7 +43,9 @@ class Tile {
     if (dense) {
       tile.copy_in(run, count);
     } else {
-      tile.gather(data, layout, first, count);
+      gather<Stored, N>(
+          data, layout, first, count,
+          [&](unsigned matrix, unsigned i, unsigned j, Stored x) { tile.row(matrix, i)[j] = x; });
     }
     return tile;
   }
@@ -87,28 +88,6 @@ class Tile {
     });
     for_each_loose_element(count, [&](unsigned e) { elements()[e] = start[e]; });
     for_each_vector(count, [&](int trip, unsigned v) { vector(v) = held[trip]; });
-  }
-
-  // An element at a time.
-  DEVICE void gather(const char* data, const Layout& layout, long long first,
-                     unsigned count) const {
-    const long long offset = layout.matrix_offset(first + min(lane_id(), count - 1));
-    const bool by_columns = layout.by_columns();
-    const auto gather_with = [&](auto load) {
-      _Pragma("unroll 4") for (unsigned start = 0; start < count * Elements; start += WarpSize) {
-        // Lanes past the end repeat the last load, so that no branch keeps loads apart.
-        const unsigned e = min(start + lane_id(), count * Elements - 1);
-        const unsigned matrix = e / Elements, slow = e % Elements / N, fast = e % N;
-        const unsigned i = by_columns ? fast : slow, j = by_columns ? slow : fast;
-        const Stored x = load(data + shuffle(offset, matrix) + layout.element_offset(i, j));
-        if (e == start + lane_id()) row(matrix, i)[j] = x;
-      }
-    };
-    if (layout.is_aligned<Stored>(data)) {
-      gather_with([](const char* from) { return *reinterpret_cast<const Stored*>(from); });
-    } else {
-      gather_with([](const char* from) { return load_unaligned<Stored>(from); });
-    }
   }
 
   DEVICE Stored* elements() const { return reinterpret_cast<Stored*>(vectors_); }

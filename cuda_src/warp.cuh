@@ -10,6 +10,9 @@ constexpr unsigned AllLanes = ~0u;
 
 DEVICE unsigned lane_id() { return threadIdx.x % WarpSize; }
 DEVICE unsigned warp_id() { return threadIdx.x / WarpSize; }
+DEVICE long long thread_in_grid() {
+  return static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
 
 // Items [first, first + count) of a batch.
 struct Share {

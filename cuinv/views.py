@@ -42,6 +42,10 @@ class View(NamedTuple):
             expected *= size
         return True
 
+    def transposed(self) -> Self:
+        shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
     def overlaps(self, other: "View") -> bool:
         """Whether the two spans of memory meet. Interleaved views count as overlapping."""
         if 0 in self.shape or 0 in other.shape:

@@ -8,7 +8,7 @@ import pytest
 
 import gpusim
 
-pytest_plugins = ["support.fixtures"]
+pytest_plugins = ["support.fixtures", "support.sites"]
 
 
 def real_gpu_present():

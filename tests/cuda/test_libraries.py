@@ -52,6 +52,12 @@ def test_cusolvers_constants():
     assert headers.constants("cusolverDn.h", list(ours)) == ours
 
 
+def test_cublass_constants():
+    ours = {name: value for name, value in vars(module("cublas")).items() if "CUBLAS_" in name}
+    assert len(ours) == 7
+    assert headers.constants("cublas_v2.h", list(ours)) == ours
+
+
 def opt_in(variable):
     return pytest.mark.skipif(variable not in os.environ, reason=f"opt in with {variable}")
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from cupy.cuda import nvrtc, runtime
 
-from cuinv.backends.cuda import jobs, layout, loader, tiling
+from cuinv.backends.cuda import jobs, layout, loader, teams, tiling
 from cuinv.backends.cuda.jobs import Queue
 from cuinv.backends.tasks import Context, Task
 from cuinv.dtypes import DType
@@ -32,7 +32,9 @@ def instance(source: DType, result: DType, n: int, primitive: str = "inv") -> tu
 
 
 def _prepare(task: Task) -> Queue:
-    """Every kernel takes its operands' Layouts, the batch, the addresses, and `any_failed`."""
+    """The inverse's kernels take the operands' Layouts, the batch, addresses and `any_failed`."""
+    if task.primitive in teams.PREPARE:
+        return teams.PREPARE[task.primitive](task)
     source, result = task.operands[0].dtype, task.results[0].dtype
     kernel = loader.load(*instance(source, result, task.n, task.primitive), task.device.ordinal)
     shape = tiling.choose(source, task.n, task.primitive)

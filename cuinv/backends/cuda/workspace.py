@@ -17,7 +17,12 @@ def item_sizes(n: int, itemsize: int, is_half: bool) -> list[int]:
 
 
 def capacity(batch: int, n: int, itemsize: int, is_half: bool) -> int:
-    """The length of equal chunks that fit."""
+    """The length of the inverse's chunks."""
     each = sum(item_sizes(n, itemsize, is_half)) + (n + 1) * WORD  # with what MAGMA allocates
-    most = max(1, min(MOST_MATRICES, WORKSPACE_BYTES // each))
+    return share(batch, each)
+
+
+def share(batch: int, item_bytes: int) -> int:
+    """The length of equal chunks that fit."""
+    most = max(1, min(MOST_MATRICES, WORKSPACE_BYTES // item_bytes))
     return ceil_div(batch, ceil_div(batch, most)) if batch else 0

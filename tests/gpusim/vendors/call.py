@@ -43,6 +43,12 @@ def require_sizes(**sizes: int) -> None:
     require_at_least(1, **sizes)
 
 
+def require_enums(count: int, **values: int) -> None:
+    for parameter, value in values.items():
+        if value not in range(count):
+            raise InvalidValue(parameter, value)
+
+
 def require_at_least(minimum: int, **values: int) -> None:
     for parameter, value in values.items():
         if value < minimum:

@@ -7,7 +7,7 @@ import numpy as np
 from .. import streams
 from ..state import DeviceFault
 from . import lapack, records
-from .call import Call, InvalidValue, live, require_at_least, require_sizes
+from .call import Call, InvalidValue, live, require_at_least, require_enums, require_sizes
 from .library import Statuses
 from .nvidia import NvidiaLibrary
 from .operands import POISON, Operands, on_host
@@ -83,7 +83,7 @@ def getrf(
 
     def work(operands: Operands) -> None:
         matrix = operands.matrix(a, call.dtype, m, n, lda, written=True)
-        swaps = operands.vector(pivots, call.integer, min(m, n), written=True)
+        swaps = operands.vector(pivots, call.integer, min(m, n), written=True) if pivots else None
         operands.scribble(workspace, call.dtype, items)
         operands.vector(info, np.int32, 1, written=True)[0] = lapack.getrf(matrix, swaps)
 
@@ -108,8 +108,7 @@ def getrs(
     info: int,
 ) -> None:
     stream = _begin(call, handle)
-    if trans not in range(3):
-        raise InvalidValue("trans", trans)
+    require_enums(3, trans=trans)
     require_sizes(n=n, nrhs=nrhs)
     require_at_least(n, lda=lda, ldb=ldb)
 
@@ -118,6 +117,56 @@ def getrs(
         sides = operands.matrix(b, call.dtype, n, nrhs, ldb, written=True)
         lapack.getrs(factors, operands.vector(pivots, call.integer, n), sides, trans)
         operands.vector(info, np.int32, 1, written=True)[0] = 0  # it is about arguments only
+
+    call.enqueue(stream, work)
+
+
+_POTRF = "cusolverDnHandle_t, cublasFillMode_t, int"
+
+
+@export("cusolverDn?potrf_bufferSize", f"{_POTRF}, T*, int, int*")
+def potrf_buffer_size(
+    call: Call, handle: int, uplo: int, n: int, a: int, lda: int, out: int
+) -> None:
+    _begin(call, handle)
+    on_host(out, np.int32)[0] = _potrf_workspace(uplo, n, lda)
+
+
+@export("cusolverDn?potrf", f"{_POTRF}, T*, int, T*, int, int*")
+def potrf(
+    call: Call,
+    handle: int,
+    uplo: int,
+    n: int,
+    a: int,
+    lda: int,
+    workspace: int,
+    items: int,
+    info: int,
+) -> None:
+    stream = _begin(call, handle)
+    require_at_least(_potrf_workspace(uplo, n, lda), items=items)
+
+    def work(operands: Operands) -> None:
+        matrix = operands.matrix(a, call.dtype, n, n, lda, written=True)
+        operands.scribble(workspace, call.dtype, items)
+        operands.vector(info, np.int32, 1, written=True)[0] = lapack.potrf(matrix, uplo)
+
+    call.enqueue(stream, work)
+
+
+@export("cusolverDn?potrfBatched", f"{_POTRF}, T**, int, int*, int")
+def potrf_batched(
+    call: Call, handle: int, uplo: int, n: int, a: int, lda: int, info: int, batch: int
+) -> None:
+    stream = _begin(call, handle)
+    _potrf_workspace(uplo, n, lda)
+    require_sizes(batch=batch)
+
+    def work(operands: Operands) -> None:
+        matrices = operands.matrices(a, batch, call.dtype, n, n, lda, written=True)
+        infos = operands.vector(info, np.int32, batch, written=True)
+        infos[:] = [lapack.potrf(matrix, uplo) for matrix in matrices]
 
     call.enqueue(stream, work)
 
@@ -222,6 +271,13 @@ def _widened(call: Call, params: int, type_a: int, **same_types: int) -> Call:
             raise InvalidValue(parameter, value)
     dtype = np.dtype(_DATA_TYPES[type_a])
     return dataclasses.replace(call, dtype=dtype, integer=np.dtype(np.int64))
+
+
+def _potrf_workspace(uplo: int, n: int, lda: int) -> int:
+    require_enums(2, uplo=uplo)
+    require_sizes(n=n)
+    require_at_least(n, lda=lda)
+    return 3 * n + 64
 
 
 def _getrf_workspace(m: int, n: int, lda: int) -> int:

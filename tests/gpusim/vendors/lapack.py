@@ -7,8 +7,10 @@ from ..state import DeviceFault
 from .operands import Array
 
 
-def getrf(a: Array, pivots: Array) -> int:
+def getrf(a: Array, pivots: Array | None) -> int:
     """Factorises `a`, and returns `info`."""
+    if pivots is None:
+        return _getrf_without_pivots(a)
     a[:], swaps, info = scipy.linalg.get_lapack_funcs("getrf", [a])(_without_nan(a))
     pivots[:] = swaps + 1
     return int(info)
@@ -26,6 +28,28 @@ def getri(lu: Array, pivots: Array, inverse: Array) -> int:
     inverse[:] = np.eye(len(lu))
     getrs(lu, pivots, inverse)
     zeros = np.flatnonzero(lu.diagonal() == 0)
+    return int(zeros[0]) + 1 if zeros.size else 0
+
+
+def trsm(a: Array, b: Array, upper: int, trans: int, unit: int, alpha: complex) -> None:
+    solve = scipy.linalg.get_blas_funcs("trsm", [a])
+    b[:] = solve(alpha, a, b, lower=not upper, trans_a=trans, diag=unit)
+
+
+def potrf(a: Array, upper: int) -> int:
+    """It reports no NaN (pytorch#64818), and leaves rubbish in the other triangle."""
+    a[:], info = scipy.linalg.get_lapack_funcs("potrf", [a])(a, lower=not upper, clean=False)
+    (a.T if upper else a)[np.triu_indices(len(a), 1)] = 7
+    return 0 if info and np.isnan(a[info - 1, info - 1]) else int(info)
+
+
+def _getrf_without_pivots(a: Array) -> int:
+    a[:] = _without_nan(a)
+    with np.errstate(all="ignore"):
+        for k in range(min(a.shape)):
+            a[k + 1 :, k] /= a[k, k]
+            a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+    zeros = np.flatnonzero(a.diagonal() == 0)
     return int(zeros[0]) + 1 if zeros.size else 0
 
 

@@ -1,18 +1,24 @@
-"""cuSOLVER: LU and a solve against the identity, one matrix at a time.
+"""cuSOLVER: LU, one matrix at a time, and Cholesky.
 
-The solve is transposed. That leaves the inverse row-major, and keeps XA - I small, as LAPACK does.
+The inverse is a transposed solve against the identity. That leaves it row-major, and keeps XA - I
+small, as LAPACK does.
 """
 
 from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_void_p, create_string_buffer
 from functools import cache, partial
+from typing import NamedTuple
 
 from cupy.cuda import runtime
 
 from cuinv.backends.cuda import jobs
-from cuinv.backends.cuda.vendors import binding, staging
+from cuinv.backends.cuda.vendors import binding, cublas, family, staging
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.handles import Handles
 from cuinv.backends.cuda.vendors.staging import Chunk, Job
+from cuinv.backends.cuda.vendors.workbench import Part, Workbench
+from cuinv.backends.cuda.workspace import WORD
+from cuinv.backends.tasks import Context, Launch, Task
+from cuinv.dtypes import DType
 
 _handle = _params = _stream = _array = c_void_p
 _enum = c_int
@@ -32,6 +38,9 @@ _ARGUMENTS = {
     "cusolverDn?getrf_bufferSize": (_handle, c_int, c_int, *_matrix, POINTER(c_int)),
     "cusolverDn?getrf": (_handle, c_int, c_int, *_matrix, _array, _array, _array),
     "cusolverDn?getrs": (_handle, _enum, c_int, c_int, *_matrix, _array, *_matrix, _array),
+    "cusolverDn?potrf_bufferSize": (_handle, _enum, c_int, *_matrix, POINTER(c_int)),
+    "cusolverDn?potrf": (_handle, _enum, c_int, *_matrix, _array, c_int, _array),
+    "cusolverDn?potrfBatched": (_handle, _enum, c_int, *_matrix, _array, c_int),
     "cusolverDnXgetrf_bufferSize": (*_getrf_64, _enum, POINTER(c_size_t), POINTER(c_size_t)),
     "cusolverDnXgetrf": (*_getrf_64, _array, _enum, *_buffer, *_buffer, _array),
     "cusolverDnXgetrs": (*_getrs_64, _array, *_matrix_64, _array),
@@ -74,16 +83,26 @@ _params_handles = Handles(
 )
 
 
+class _Problem(NamedTuple):
+    handle: int
+    stream: int
+    dtype: DType
+    rows: int
+    n: int
+    address: int  # of any such matrix
+
+
 class _Routines32:
-    def __init__(self, handle: int, job: Job) -> None:
-        dtype, elements = job.a.dtype.working, c_int()
-        self._handle, self._n = handle, job.n
-        self._prefix = f"cusolverDn{LETTERS[dtype.name]}"
-        self._call("getrf_bufferSize", job.n, job.n, job.result.address, job.n, byref(elements))
+    pivot_bytes = 4
+
+    def __init__(self, problem: _Problem) -> None:
+        self._handle, _, dtype, self._rows, self._n, address = problem
+        self._prefix, elements = f"cusolverDn{LETTERS[dtype.name]}", c_int()
+        self._call("getrf_bufferSize", self._rows, self._n, address, self._rows, byref(elements))
         self.scratch_bytes = elements.value * dtype.itemsize
 
     def factor(self, lu: int, pivots: int, scratch: int, info: int) -> None:
-        self._call("getrf", self._n, self._n, lu, self._n, scratch, pivots, info)
+        self._call("getrf", self._rows, self._n, lu, self._rows, scratch, pivots, info)
 
     def solve(self, lu: int, pivots: int, x: int, info: int) -> None:
         self._call("getrs", CUBLAS_OP_T, self._n, self._n, lu, self._n, pivots, x, self._n, info)
@@ -93,22 +112,24 @@ class _Routines32:
 
 
 class _Routines64:
-    def __init__(self, handle: int, job: Job) -> None:
-        self._stream, self._n = job.context.stream, job.n
+    pivot_bytes = 8
+
+    def __init__(self, problem: _Problem) -> None:
+        handle, self._stream, dtype, self._rows, self._n, address = problem
         self._handles = handle, _params_handles.get(self._stream)
-        self._type, on_device, on_host = (
-            DATA_TYPES[job.a.dtype.working.name],
-            c_size_t(),
-            c_size_t(),
+        self._type, on_device, on_host = DATA_TYPES[dtype.name], c_size_t(), c_size_t()
+        sizes = byref(on_device), byref(on_host)
+        self._call(
+            "getrf_bufferSize", self._rows, self._n, *self._matrix(address), self._type, *sizes
         )
-        matrix, sizes = self._matrix(job.result.address), (byref(on_device), byref(on_host))
-        self._call("getrf_bufferSize", job.n, job.n, *matrix, self._type, *sizes)
         self.scratch_bytes, self._host_bytes = on_device.value, on_host.value
 
     def factor(self, lu: int, pivots: int, scratch: int, info: int) -> None:
         on_host = create_string_buffer(self._host_bytes)
         buffers = scratch, self.scratch_bytes, on_host, self._host_bytes
-        self._call("getrf", self._n, self._n, *self._matrix(lu), pivots, self._type, *buffers, info)
+        self._call(
+            "getrf", self._rows, self._n, *self._matrix(lu), pivots, self._type, *buffers, info
+        )
         if self._host_bytes:  # it must outlive the work
             runtime.streamSynchronize(self._stream)
 
@@ -117,18 +138,30 @@ class _Routines64:
         self._call("getrs", CUBLAS_OP_T, self._n, self._n, *operands, info)
 
     def _matrix(self, address: int) -> tuple[int, int, int]:
-        return self._type, address, self._n
+        return self._type, address, self._rows
 
     def _call(self, routine: str, *arguments: object) -> None:
         library().call(f"cusolverDnX{routine}", *self._handles, *arguments)
 
 
-def _invert(job: Job) -> None:
-    stream = job.context.stream
-    jobs.refuse_capture(stream, "cuSOLVER", 'Warm up and capture under cuinv.backend("cublas")')
+def _use_stream(stream: int) -> int:
+    remedy = 'For the LU of square matrices, warm up and capture under cuinv.backend("cublas")'
+    jobs.refuse_capture(stream, "cuSOLVER", remedy)
     handle = _handles.get(stream)
     library().call("cusolverDnSetStream", handle, stream)
-    routines = (_Routines32 if job.n <= LARGEST_32_BIT_N else _Routines64)(handle, job)
+    return handle
+
+
+def _routines_for(problem: _Problem) -> _Routines32 | _Routines64:
+    fits = problem.rows * problem.n <= LARGEST_32_BIT_N**2
+    return (_Routines32 if fits else _Routines64)(problem)
+
+
+def _invert(job: Job) -> None:
+    stream, dtype = job.context.stream, job.a.dtype.working
+    routines = _routines_for(
+        _Problem(_use_stream(stream), stream, dtype, job.n, job.n, job.result.address)
+    )
     routine = partial(_invert_chunk, routines)
     staging.invert(job, routine, by_rows=True, scratch_bytes=routines.scratch_bytes)
 
@@ -145,4 +178,41 @@ def _invert_chunk(routines: _Routines32 | _Routines64, chunk: Chunk) -> None:
         routines.solve(lu, pivots, chunk.inverses + i * chunk.matrix_bytes, chunk.info)
 
 
-plan = partial(staging.plan, _invert)
+def _begin(task: Task, context: Context) -> None:
+    if task.primitive not in ("lu_solve", "solve_triangular"):
+        _use_stream(context.stream)
+    if len(task.operands) > 1:
+        cublas.begin(task, context)
+
+
+def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
+    (rows, n), handle = a.view.shape[-2:], _handles.get(bench.stream)
+    routines = _routines_for(_Problem(handle, bench.stream, bench.dtype, rows, n, a.address))
+    scratch = bench.allocate("scratch", routines.scratch_bytes)
+    info, pitch = bench.allocate("info", bench.capacity * WORD), min(rows, n) * WORD
+    for i in range(bench.count):
+        routines.factor(Part(a.view, i).address, pivots and pivots + i * pitch, scratch, info)
+    return routines.pivot_bytes, pitch
+
+
+def _factor_cholesky(bench: Workbench, a: Part, info: int) -> None:
+    symbol, n, call = (
+        f"cusolverDn{LETTERS[bench.dtype.name]}potrf",
+        a.view.shape[-1],
+        library().call,
+    )
+    fixed = _handles.get(bench.stream), cublas.CUBLAS_FILL_MODE_LOWER, n
+    if bench.count > 1:
+        call(f"{symbol}Batched", *fixed, bench.pointers_to(a), n, info, bench.count)
+        return
+    elements = c_int()
+    call(f"{symbol}_bufferSize", *fixed, a.address, n, byref(elements))
+    scratch = bench.allocate("scratch", elements.value * bench.dtype.itemsize)
+    call(symbol, *fixed, a.address, n, scratch, elements.value, info)
+
+
+_ROUTINES = family.Routines(_begin, _factor_lu, cublas.substitute, _factor_cholesky)
+
+
+def plan(task: Task) -> Launch:
+    return staging.plan(_invert, task) if task.primitive == "inv" else family.plan(_ROUTINES, task)

@@ -13,11 +13,16 @@ import numpy as np
 from cupy.cuda import runtime
 
 from cuinv.backends.cuda import jobs
-from cuinv.backends.cuda.vendors import binding, staging
+from cuinv.backends.cuda.vendors import binding, cublas, family, staging
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library, Prototypes
 from cuinv.backends.cuda.vendors.handles import Handles
 from cuinv.backends.cuda.vendors.staging import Chunk, Job
+from cuinv.backends.cuda.vendors.workbench import Part, Workbench
+from cuinv.backends.cuda.workspace import WORD
+from cuinv.backends.tasks import Context, Launch, Task
+from cuinv.dtypes import DType
 from cuinv.errors import BackendError, UnfitRouteError
+from cuinv.views import Device
 
 STATUSES = {-113: "MAGMA_ERR_DEVICE_ALLOC", -116: "MAGMA_ERR_UNKNOWN"}
 
@@ -120,15 +125,27 @@ _queues = Handles(_create_queue, _destroy_queue, per_stream=True)
 _proven_devices: set[int] = set()
 
 
+def _queue_for(device: Device, context: Context) -> int:
+    jobs.refuse_capture(
+        context.stream, "MAGMA", 'Warm up and capture under cuinv.backend("cublas")'
+    )
+    queue = _queues.get(context.stream)
+    if device.ordinal not in _proven_devices:
+        try:
+            _prove(queue, device, context)
+        finally:
+            _clear_last_error()
+        _proven_devices.add(device.ordinal)
+    return queue
+
+
 def _invert(job: Job) -> None:
-    stream = job.context.stream
-    jobs.refuse_capture(stream, "MAGMA", 'Warm up and capture under cuinv.backend("cublas")')
-    queue = _queues.get(stream)
+    staging.invert(job, partial(_invert_chunk, _queue_for(job.a.device, job.context)))
+
+
+def _call(dtype: DType, routine: str, *arguments: int) -> None:
     try:
-        if job.a.device.ordinal not in _proven_devices:
-            _prove(queue, job)
-            _proven_devices.add(job.a.device.ordinal)
-        staging.invert(job, partial(_invert_chunk, queue))
+        library().call(f"magma_{LETTERS[dtype.name].lower()}{routine}", *arguments)
     finally:
         _clear_last_error()
 
@@ -143,31 +160,48 @@ def _clear_last_error() -> None:
 
 
 def _invert_chunk(queue: int, chunk: Chunk) -> None:
-    n, prefix, call = chunk.n, f"magma_{LETTERS[chunk.dtype.name].lower()}", library().call
     lu, x, pivots = chunk.pointers(
         (chunk.factors, chunk.matrix_bytes),
         (chunk.inverses, chunk.matrix_bytes),
         (chunk.pivots, chunk.pivot_bytes),
     )
-    rest = chunk.info, chunk.count, queue
-    # getrf clears info on the legacy stream, whatever the queue. The caller's allocator lends that
+    n, rest = chunk.n, (chunk.info, chunk.count, queue)
+    _getrf(chunk.stream, chunk.dtype, n, n, lu, n, pivots, *rest)
+    _call(chunk.dtype, "getri_outofplace_batched", n, lu, n, pivots, x, n, *rest)
+
+
+def _getrf(stream: int, dtype: DType, *arguments: int) -> None:
+    # It clears info on the legacy stream, whatever the queue. The caller's allocator lends that
     # memory in the order of our stream alone, so the write must come neither early nor late.
-    runtime.streamSynchronize(chunk.stream)
+    runtime.streamSynchronize(stream)
     try:
-        call(f"{prefix}getrf_batched", n, n, lu, n, pivots, *rest)
+        _call(dtype, "getrf_batched", *arguments)
     finally:
         runtime.streamSynchronize(_LEGACY_STREAM)
-    call(f"{prefix}getri_outofplace_batched", n, lu, n, pivots, x, n, *rest)
 
 
-def _prove(queue: int, job: Job) -> None:
+def _begin(task: Task, context: Context) -> None:
+    if task.primitive not in ("lu_solve", "solve_triangular"):
+        _queue_for(task.device, context)
+    if len(task.operands) > 1:
+        cublas.begin(task, context)
+
+
+def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
+    n, info = a.view.shape[-1], bench.allocate("info", bench.capacity * WORD)
+    arrays = bench.pointers_to(a), n, bench.pointers(pivots, n * WORD), info
+    _getrf(bench.stream, bench.dtype, n, n, *arrays, bench.count, _queues.get(bench.stream))
+    return ctypes.sizeof(_probe(library().dll)[1]), n * WORD
+
+
+def _prove(queue: int, device: Device, context: Context) -> None:
     """Inverts [[2]], because a build with no code for this GPU does nothing and reports success."""
     words = np.zeros(7, np.int64)
-    start, _memory = job.context.allocate(words.nbytes, job.a.device)
+    start, _memory = context.allocate(words.nbytes, device)
     lu, pivots, x, info = (start + i * words.itemsize for i in range(4))
     words[:3] = start + words.itemsize * np.arange(4, 7)  # pointers to the last three
     words.view(np.float64)[4], words[5] = 2, 1
-    stream, host = job.context.stream, words.ctypes.data
+    stream, host = context.stream, words.ctypes.data
     runtime.memcpyAsync(start, host, words.nbytes, runtime.memcpyHostToDevice, stream)
     library().call("magma_dgetri_outofplace_batched", 1, lu, 1, pivots, x, 1, info, 1, queue)
     runtime.memcpyAsync(host, start, words.nbytes, runtime.memcpyDeviceToHost, stream)
@@ -175,9 +209,13 @@ def _prove(queue: int, job: Job) -> None:
     if words.view(np.float64)[6] != 0.5:
         raise UnfitRouteError(
             "magma",
-            f"{library().path} computes nothing on {job.a.device}, so it was probably built for "
+            f"{library().path} computes nothing on {device}, so it was probably built for "
             "another GPU",
         )
 
 
-plan = partial(staging.plan, _invert)
+_ROUTINES = family.Routines(_begin, _factor_lu, cublas.substitute)
+
+
+def plan(task: Task) -> Launch:
+    return staging.plan(_invert, task) if task.primitive == "inv" else family.plan(_ROUTINES, task)

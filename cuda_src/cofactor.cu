@@ -1,0 +1,107 @@
+// The cofactor matrix: the gradient of det, singular or not.
+//
+// Complete pivoting gives P A Q = L D U, with unit triangles whose entries are at most 1, so that
+// adj(P A Q) = U^-1 adj(D) L^-1 needs no division by a small pivot.
+#include "factors.cuh"
+
+namespace cuinv {
+
+// Calls f(i, j) for this thread's share of a rectangle, and waits for the team.
+template <class Team, class F>
+DEVICE void for_rectangle(int top, int bottom, int left, int right, F f) {
+  constexpr int Across = Team::Size < WarpSize ? Team::Size : WarpSize;
+  ROLLED
+  for (int i = top + Team::rank() / Across; i < bottom; i += Team::Size / Across) {
+    for (int j = left + Team::rank() % Across; j < right; j += Across) f(i, j);
+  }
+  Team::sync();
+}
+
+template <class T>
+struct Step {
+  T weight;
+  int row, column;
+};
+
+template <class Team, class T>
+DEVICE void exchange_lines(Matrix<T> a, int n, int k, int row, int column) {
+  share<Team>(0, n, [&](int j) { exchange(a(k, j), a(row, j)); });
+  Team::sync();
+  share<Team>(0, n, [&](int i) { exchange(a(i, k), a(i, column)); });
+  Team::sync();
+}
+
+// Replaces A by its adjugate.
+template <class Team, class T>
+DEVICE void adjugate(Matrix<T> a, int n, Step<T>* steps) {
+  bool odd = false;
+  ROLLED
+  for (int k = 0; k < n; k++) {  // the triangles hold L^-1 and U^-1 as they grow
+    Candidate<RealOf<T>> best;
+    for_rectangle<Team>(k, n, k, n, [&](int i, int j) {
+      best.consider(a(i, j), static_cast<long long>(i) << 32 | j);
+    });
+    const long long position = Team::elect(best).position;
+    const int row = position >> 32, column = position;
+    if (Team::rank() == 0) steps[k] = {T{}, row, column};
+    odd ^= (row != k) != (column != k);
+    exchange_lines<Team>(a, n, k, row, column);
+
+    share<Team>(k + 1, n, [&](int i) { a(i, k) = -multiplier(a(i, k), a(k, k)); });
+    Team::sync();
+    for_rectangle<Team>(k + 1, n, 0, n, [&](int i, int j) {
+      if (j != k) a(i, j) = a(i, j) + a(i, k) * a(k, j);
+    });
+    share<Team>(k + 1, n, [&](int j) { a(k, j) = -multiplier(a(k, j), a(k, k)); });
+    Team::sync();
+    for_rectangle<Team>(0, k, k + 1, n,
+                        [&](int i, int j) { a(i, j) = multiply_add(a(i, k), a(k, j), a(i, j)); });
+  }
+
+  share<Team>(0, n, [&](int k) {
+    Product<T> others;
+    others.negate_if(odd);
+    ROLLED
+    for (int i = 0; i < n; i++) others.multiply(select(i == k, T{1}, a(i, i)));
+    steps[k].weight = others.value();
+  });
+  Team::sync();
+
+  ROLLED
+  for (int k = 0; k < n; k++) {  // column k of U^-1 times row k of L^-1
+    const T weight = steps[k].weight;
+    share<Team>(0, k + 1, [&](int i) { a(i, k) = select(i == k, weight, a(i, k) * weight); });
+    Team::sync();
+    for_rectangle<Team>(0, k, 0, k,
+                        [&](int i, int j) { a(i, j) = multiply_add(a(i, k), a(k, j), a(i, j)); });
+    share<Team>(0, k, [&](int j) { a(k, j) = a(k, j) * weight; });
+    Team::sync();
+  }
+  ROLLED
+  for (int k = n - 1; k >= 0; k--) exchange_lines<Team>(a, n, k, steps[k].column, steps[k].row);
+}
+
+// The layouts are those of the transposes, whose adjugates are the cofactor matrices.
+template <class T, class, class Design>
+__global__ void cofactor(const Layout layout, long long batch, long long, const char* input,
+                         T* output) {
+  __shared__ Step<T> steps[Design::Warps][Design::Count][Design::N];
+  const auto f = factors_for<T, Design>(share_of_warp<Design::Count, Design::Warps>(batch));
+  if (f.items.count <= 0) return;
+  f.template load<T>(input, layout);
+  adjugate<Group<Design::Lanes>>(f.a, Design::N, steps[warp_id()][f.slot]);
+  f.store(output);
+}
+
+// A block for each matrix, which works in the result's own memory.
+template <class T, int Warps>
+__global__ void __launch_bounds__(Warps* WarpSize)
+    large_cofactor(const Layout layout, long long n, const char* input, T* output, Step<T>* steps) {
+  using Team = WholeBlock<Warps>;
+  const Source<T> from{input + layout.matrix_offset(blockIdx.x), layout};
+  const Matrix<T> a{output + blockIdx.x * n * n, static_cast<int>(n)};
+  for_rectangle<Team>(0, n, 0, n, [&](int i, int j) { a(i, j) = from(i, j); });
+  adjugate<Team>(a, n, steps + blockIdx.x * n);
+}
+
+}  // namespace cuinv

@@ -1,0 +1,8 @@
+#pragma once
+
+namespace cuinv {
+
+// As in options.py.
+enum Option { Transposed = 1, Conjugated = 2, Upper = 4, UnitDiagonal = 8, Unpivoted = 16 };
+
+}  // namespace cuinv

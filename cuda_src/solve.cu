@@ -1,0 +1,106 @@
+// Solves op(A) X = B, where a small A is general, already factored, or triangular.
+//
+// A lane holds one column of B at a time in registers. A team takes `width` columns of one item, so
+// the columns of a wide B go to many teams, each of which prepares A for itself.
+#include "factors.cuh"
+
+namespace cuinv {
+
+enum class System { General, Factored, Triangular };
+
+template <class T, int N>
+DEVICE void substitute(Matrix<T> a, T (&x)[N], bool backwards, bool unit) {
+  const auto eliminate = [&](int k, int first, int last) {
+    if (!unit) x[k] = divide(x[k], a(k, k));
+    UNROLL
+    for (int i = first; i < last; i++) x[i] = multiply_add(-a(i, k), x[k], x[i]);
+  };
+  UNROLL
+  for (int k = 0; k < N; k++)
+    backwards ? eliminate(N - 1 - k, 0, N - 1 - k) : eliminate(k, k + 1, N);
+}
+
+// Turns the exchanges into the row of A that each row of L U stands for. Returns the first that is
+// out of range, counting from 1.
+template <int N, class PivotRow>
+DEVICE int order_rows(unsigned char* order, PivotRow pivot_row) {
+  int status = 0;
+  for (int k = 0; k < N; k++) order[k] = k;
+  ROLLED
+  for (int k = 0; k < N; k++) {
+    const unsigned p = pivot_row(k);
+    if (p < N) exchange(order[k], order[p]);
+    if (p >= N && status == 0) status = k + 1;
+  }
+  return status;
+}
+
+// Only a Design of one team per warp may have fewer than all the columns as its `width`.
+template <class In, class Out, class Design, System Kind, class T = Working<In>>
+__global__ void solve(const Layout a_layout, const Layout pivots_layout, const Layout b_layout,
+                      long long batch, long long options, long long columns, long long width,
+                      const char* matrices, const char* pivots, const char* sides, Out* output,
+                      int* info, int* any_failed) {
+  constexpr int N = Design::N;
+  using Team = Group<Design::Lanes>;
+  __shared__ unsigned char orders[Design::Warps][Design::Count][N];
+
+  const long long parts = Design::Count > 1 || columns == 0 ? 1 : (columns + width - 1) / width;
+  const Share turn = share_of_warp<Design::Count, Design::Warps>(batch * parts);
+  if (turn.count <= 0) return;
+  const auto f = factors_for<T, Design>({turn.first / parts, turn.count});
+  unsigned char* const order = orders[warp_id()][f.slot];
+
+  int status = 0, exponent = 0;
+  bool answerable = true;
+  if constexpr (Kind == System::General) {
+    const auto outcome = f.template factor_in_range<In>(matrices, a_layout);
+    status = f.first_zero_on_diagonal();
+    exponent = outcome.exponent;
+    answerable = outcome.finite && status == 0;
+    if (f.speaks()) order_rows<N>(order, [&](int k) { return f.pivot_rows[k]; });
+  } else {
+    f.template load<In>(matrices, a_layout);
+  }
+  if constexpr (Kind == System::Factored) {
+    if (f.speaks()) {
+      const Source<int> rows{pivots + pivots_layout.matrix_offset(f.item), pivots_layout};
+      status = order_rows<N>(order, [&](int k) { return rows(k, 0) - 1u; });
+    }
+    answerable = shuffle<Design::Lanes>(status, 0) == 0;
+  }
+  if (Kind == System::Triangular && !(options & UnitDiagonal)) status = f.first_zero_on_diagonal();
+  if (turn.first % parts == 0) f.report(status, info, any_failed);
+
+  // A = P L U, so the transpose has its unit diagonal above, and its exchanges last.
+  constexpr bool Both = Kind != System::Triangular;
+  const bool transposed = options & Transposed, upper = bool(options & Upper) != transposed;
+  const bool unit = options & UnitDiagonal;
+  if (transposed) f.transpose();
+  Team::sync();
+  if (!f.exists) return;
+
+  const auto conjugate_if_asked = [&](T z) {
+    return select(options & Conjugated, conjugate(z), z);
+  };
+  const auto scale = answerable ? scalbn(RealOf<T>{1}, exponent) : not_a_number<RealOf<T>>();
+  const char* const b = sides + b_layout.matrix_offset(f.item);
+  const long long first = turn.first % parts * width;
+  share<Team>(first, min(first + width, columns), [&](long long j) {
+    const Source<In> column{b + j * b_layout.column_stride, b_layout};
+    T x[N];
+    UNROLL
+    for (int i = 0; i < N; i++) {
+      x[i] = times(conjugate_if_asked(column(Both && !transposed ? order[i] : i, 0)), scale);
+    }
+    if (Both || !upper) substitute(f.a, x, false, Both ? !transposed : unit);
+    if (Both || upper) substitute(f.a, x, true, Both ? transposed : unit);
+    UNROLL
+    for (int i = 0; i < N; i++) {
+      const long long row = f.item * N + (Both && transposed ? order[i] : i);
+      output[row * columns + j] = Format<Out>::narrow(conjugate_if_asked(x[i]));
+    }
+  });
+}
+
+}  // namespace cuinv

@@ -1,0 +1,218 @@
+"""Every function's derivatives, and how it fares under torch's transforms."""
+
+import pytest
+import torch
+from torch.autograd import grad, gradcheck, gradgradcheck
+from torch.func import hessian, jacfwd, jacrev, vmap
+
+import cuinv
+from support.functions import CASES, ONE_EACH
+from support.tensors import noise_like, tensor
+
+every_case = pytest.mark.parametrize("case", CASES, ids=str)
+every_function = pytest.mark.parametrize("case", ONE_EACH, ids=str)
+
+
+def problem(case, dtype="float64", device="cpu", batch=(2,), n=3):
+    """A function of the floating operands alone, to the floating results; and those operands."""
+    operands = [torch.tensor(a).to(device) for a in case.operands(batch, n, dtype)]
+
+    def function(*inputs):
+        inputs = [case.domain(a) if case.domain else a for a in inputs]
+        results = case.call(
+            cuinv, [a if a.dtype == torch.int32 else inputs.pop(0) for a in operands]
+        )
+        return tuple(x for x in results[case.name == "lu" :] if x.dtype != torch.int32)
+
+    return function, tuple(a.requires_grad_() for a in operands if a.dtype != torch.int32)
+
+
+def gradients(function, inputs):
+    results = function(*inputs)
+    return *results, *grad(results, inputs, [noise_like(x) for x in results])
+
+
+@every_case
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_they_agree_with_finite_differences(tensor_site, case, dtype):
+    function, inputs = problem(case, dtype, tensor_site.library.device)
+    fast = tensor_site.on_gpu or tensor_site.backend == "lapack"
+    with tensor_site.forcing(case):
+        assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=fast)
+        assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
+
+
+@every_function
+def test_above_the_kernels(device, case):
+    function, inputs = problem(case, "complex128", device, (), 33)
+    assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
+    assert gradgradcheck(function, inputs, fast_mode=True)
+
+
+@every_case
+def test_second_derivatives_agree_in_every_order(case):
+    function, (first, *others) = problem(case, batch=(), n=2)
+
+    def scalar(a):
+        return sum(x.sin().sum() for x in function(a, *others))
+
+    expected = jacrev(jacrev(scalar))(first)
+    for outer, inner in (jacfwd, jacfwd), (jacrev, jacfwd), (jacfwd, jacrev):
+        torch.testing.assert_close(outer(inner(scalar))(first), expected)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.batched], ids=str)
+def test_vmap(case):
+    operands = [torch.tensor(a) for a in case.operands((4, 2), 3, "float64")]
+    mapped = vmap(lambda *operands: case.call(cuinv, operands))(*operands)
+    torch.testing.assert_close(mapped[-1], case.call(cuinv, operands)[-1])
+
+
+@every_case
+def test_it_compiles_whole(case):
+    torch.compiler.reset()
+    function, inputs = problem(case, "complex64")
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(gradients(compiled, inputs), gradients(function, inputs))
+
+
+@every_case
+def test_meta_tensors(case):
+    shapes = [
+        [(x.shape, x.dtype) for x in gradients(*problem(case, device=device))]
+        for device in ("meta", "cpu")
+    ]
+    assert shapes[0] == shapes[1]
+
+
+@every_function
+@pytest.mark.parametrize(("batch", "n"), [((0,), 3), ((2,), 0)])
+def test_empty_input(case, batch, n):
+    function, inputs = problem(case, batch=batch, n=n)
+    assert gradients(function, inputs)[-1].shape == inputs[-1].shape
+
+
+@every_case
+def test_autocast_changes_nothing_but_the_result_of_half_input(device, case):
+    function, inputs = problem(case, "float32", device)
+    halves = [a.detach().bfloat16().requires_grad_() for a in inputs]
+    with torch.autocast(device, torch.bfloat16):
+        inside, from_half = gradients(function, inputs), gradients(function, halves)
+    torch.testing.assert_close(inside, gradients(function, inputs), rtol=0, atol=0)
+    assert (from_half[0].dtype, from_half[-1].dtype) == (torch.float32, torch.bfloat16)
+
+
+@pytest.mark.parametrize("name", ["solve_ex", "cholesky_ex", "lu_factor_ex"])
+def test_a_failed_item_has_no_derivative(tensor_site, name):
+    case = next(case for case in ONE_EACH if case.name == name)
+    function, inputs = problem(case, device=tensor_site.library.device, batch=(3,))
+    inputs[0].detach()[1] = 0
+    with tensor_site.forcing(case):
+        first = grad(function(*inputs)[0].square().sum(), inputs, create_graph=True)
+        second = grad(sum(g.square().sum() for g in first), inputs)
+        _, tangents = torch.func.jvp(function, inputs, tuple(map(noise_like, inputs)))
+    for derivative in *first, *second, *tangents:
+        assert not derivative[1].any()
+        assert derivative[0].any()
+        assert derivative.isfinite().all()
+
+
+def test_an_unused_singular_item_does_not_poison_slogdets_gradient():
+    scale = torch.tensor(1.0, requires_grad=True)
+    sizes = cuinv.slogdet(scale * torch.stack([torch.eye(2), torch.ones(2, 2)])).logabsdet
+    assert grad(sizes[0], scale, retain_graph=True)[0] == 2
+    assert grad(sizes[1], scale)[0].isnan()
+
+
+def by_minors(a):
+    """The determinant as a polynomial."""
+    if len(a) == 1:
+        return a[0, 0]
+    return sum(
+        (-1) ** j * a[0, j] * by_minors(torch.cat([a[1:, :j], a[1:, j + 1 :]], 1))
+        for j in range(len(a))
+    )
+
+
+@pytest.mark.parametrize("rank", range(4))
+def test_dets_derivatives_at_singular_matrices(device, rank):
+    a = (3 * noise_like(torch.empty(3, rank))).round() @ (
+        3 * noise_like(torch.empty(rank, 3), 2)
+    ).round()
+    for transform in jacrev, jacfwd, hessian, lambda f: jacrev(hessian(f)):
+        found = transform(cuinv.det)(a.double().to(device))
+        torch.testing.assert_close(found.cpu(), transform(by_minors)(a.double()))
+
+
+@pytest.mark.parametrize("n", [1, 2, 4, 8, 9, 32, 33, 70])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_dets_gradient_at_singular_matrices_of_any_size(device, n, dtype):
+    a = tensor((4,), n, dtype) / 3
+    a[1, -1], a[2, :, 0], a[3, :2] = a[1, 0] * (n > 1), 0, 0
+    u, s, vh = torch.linalg.svd(a)
+    others = s[:, None].where(~torch.eye(n, dtype=bool), 1).prod(-1)
+    expected = (torch.linalg.det(u @ vh).conj()[:, None, None] * u * others[:, None]) @ vh
+    a = a.to(device).requires_grad_()
+    found = grad(cuinv.det(a), a, torch.ones_like(a[:, 0, 0]))[0]
+    torch.testing.assert_close(found.cpu(), expected, rtol=0, atol=1e-13 * expected.abs().max())
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_dets_gradient_is_in_range_where_det_is_not(device, scale):
+    a = (torch.tensor([[2.0, 1], [1, 2]]) * scale).to(device).requires_grad_()
+    assert torch.equal(grad(cuinv.det(a), a)[0].cpu(), torch.tensor([[2.0, -1], [-1, 2]]) * scale)
+
+
+def test_dets_second_derivative_above_eight_is_nan_at_a_singular_matrix():
+    assert hessian(cuinv.det)(torch.zeros(9, 9)).isnan().all()
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("name", ["solve_triangular", "cholesky_solve", "cholesky_inverse"])
+def test_the_other_triangle_is_ignored(tensor_site, name, upper):
+    case = next(c for c in CASES if c.name == name and c.options.get("upper") == upper)
+    function, inputs = problem(case, "complex128", tensor_site.library.device)
+    position = int(name == "cholesky_solve")
+    unread = torch.ones(3, 3, dtype=bool, device=inputs[0].device).triu(1)
+    unread = unread.mT if upper else unread
+    with tensor_site.forcing(case):
+        expected = gradients(function, inputs)
+        inputs[position].detach().masked_fill_(unread, torch.nan)
+        found = gradients(function, inputs)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    assert not found[1 + position].masked_select(unread).any()
+
+
+def test_choleskys_gradient_is_hermitian_like_torchs():
+    a = tensor((2,), 3, "complex128")
+    a = (a @ a.mH).requires_grad_()
+    for upper in False, True:
+        ours, theirs = (
+            gradients(lambda a, m=m, u=upper: (m.cholesky(a, upper=u),), [a])
+            for m in (cuinv, torch.linalg)
+        )
+        torch.testing.assert_close(ours, theirs)
+
+
+def test_pinvs_derivative_where_singular_values_repeat_or_vanish():
+    def function(left, right):
+        return cuinv.pinv(left @ right, rtol=1e-9)
+
+    factors = [
+        torch.eye(*shape, dtype=torch.float64, requires_grad=True) for shape in [(4, 2), (2, 3)]
+    ]
+    assert gradcheck(function, factors, check_forward_ad=True)
+
+
+@pytest.mark.parametrize(("of_a", "of_b"), [((), (3,)), ((2, 1), (3,)), ((2,), ())])
+def test_broadcast_operands(of_a, of_b):
+    a, b = tensor(of_a, 2).requires_grad_(), torch.randn(*of_b, 2, 3).double().requires_grad_()
+    assert gradcheck(cuinv.solve, (a, b), check_forward_ad=True)
+
+
+def test_each_copy_of_an_expanded_matrix_gets_its_own_gradient():
+    a, b = tensor((), 3).expand(4, 3, 3).requires_grad_(), tensor((4,), 3).requires_grad_()
+    ours, theirs = (
+        gradients(lambda a, b, m=m: (m.solve(a, b),), (a, b)) for m in (cuinv, torch.linalg)
+    )
+    torch.testing.assert_close(ours, theirs)
