@@ -110,6 +110,10 @@ def _pinv(request: Request, a: Operand, atol: Operand, rtol: Operand) -> tuple[O
     return (Output("inverse", (a.core[1], a.core[0]), a.dtype),)
 
 
+def _svdvals(request: Request, a: Operand) -> tuple[Output, ...]:
+    return (Output("values", (min(a.core[0], a.core[1]),), a.dtype.real_part),)
+
+
 INV = Primitive("inv", {"A": 2}, 2, _inv, can_fail=True)
 INV_BACKWARD = Primitive("inv_backward", {"X": 2, "G": 2, "info": 0}, 1, _inv_backward)
 LU_FACTOR = Primitive("lu_factor", {"A": 2}, 3, _lu_factor, can_fail=True)
@@ -120,7 +124,9 @@ LU_SOLVE = Primitive("lu_solve", {"LU": 2, "pivots": 1, "B": 2}, 2, _solve, can_
 SOLVE_TRIANGULAR = Primitive("solve_triangular", {"A": 2, "B": 2}, 2, _solve, can_fail=True)
 DET = Primitive("det", {"A": 2}, 1, _det)
 SLOGDET = Primitive("slogdet", {"A": 2}, 2, _slogdet)
-# These three take no half precision.
+# The rest take no half precision.
 COFACTOR = Primitive("cofactor", {"A": 2}, 1, _cofactor)
 MATMUL = Primitive("matmul", {"A": 2, "B": 2}, 1, _matmul)
+# These two have no backend: see bridges/spectral.py.
+SVDVALS = Primitive("svdvals", {"A": 2}, 1, _svdvals)
 PINV = Primitive("pinv", {"A": 2, "atol": 0, "rtol": 0}, 1, _pinv)

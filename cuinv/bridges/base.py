@@ -12,7 +12,7 @@ from cuinv.backends.tasks import Context
 from cuinv.bridges import spectral
 from cuinv.dtypes import DType
 from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError, UnfitRouteError
-from cuinv.primitives import MATMUL, PINV, Primitive, Request
+from cuinv.primitives import MATMUL, Primitive, Request
 from cuinv.views import Device, Shape, View, may_overlap_itself
 from cuinv.wrappers import is_compiling
 
@@ -88,9 +88,6 @@ class Bridge(ABC):
     def conjugate(self, array: Any) -> Any: ...
 
     @abstractmethod
-    def singular_values(self, array: Any) -> Any: ...
-
-    @abstractmethod
     def context(self, device: Device) -> Context: ...
 
     @abstractmethod
@@ -133,8 +130,8 @@ class Bridge(ABC):
         self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
     ) -> Sequence[Any]:
         """The primitive's outputs, of which the first are the arrays in `out`."""
-        if primitive is PINV:
-            return [spectral.pseudo_inverse(self, arrays[0], arrays[1], arrays[2], request)]
+        if primitive in spectral.ROUTINES:
+            return [spectral.ROUTINES[primitive](self, request, *arrays)]
         key = primitive, request, *map(self.signature, arrays)
         device, batch, distinct, outputs, launch = plans.cache.get(key) or plans.make(
             key, primitive, [self.describe(array) for array in arrays], request

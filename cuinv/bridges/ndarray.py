@@ -60,9 +60,6 @@ class NdarrayBridge(Bridge):
     def conjugate(self, array: Any) -> Any:
         return array.conj() if array.dtype.kind == "c" else array
 
-    def singular_values(self, array: Any) -> Any:
-        return self.namespace.linalg.svd(array, compute_uv=False)
-
     def library_dtype(self, dtype: DType) -> np.dtype[Any]:
         return dtypes.to_numpy(dtype)
 

@@ -1,16 +1,22 @@
-"""The pseudo-inverse. No backend has an SVD, so this primitive runs on the array's own library."""
+"""No backend has an SVD, so these primitives run on the array's own library."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cuinv import options
-from cuinv.primitives import Request
+from cuinv.primitives import PINV, SVDVALS, Primitive, Request
 
 if TYPE_CHECKING:
     from cuinv.bridges.base import Bridge
 
 
-def pseudo_inverse(bridge: "Bridge", a: Any, atol: Any, rtol: Any, request: Request) -> Any:
+def _singular_values(bridge: "Bridge", request: Request, a: Any) -> Any:
+    linalg = bridge.namespace.linalg  # CuPy has no svdvals
+    return linalg.svdvals(a) if hasattr(linalg, "svdvals") else linalg.svd(a, compute_uv=False)
+
+
+def _pseudo_inverse(bridge: "Bridge", request: Request, a: Any, atol: Any, rtol: Any) -> Any:
     xp = bridge.namespace
     if 0 in a.shape:
         return bridge.copy(a.mT)
@@ -26,3 +32,6 @@ def pseudo_inverse(bridge: "Bridge", a: Any, atol: Any, rtol: Any, request: Requ
     reciprocals = xp.where(finite[..., 0], xp.where(sizes > cutoff, 1 / values, 0), math.nan)
     weighted = bridge.conjugate(right).mT * reciprocals[..., None, :]
     return bridge.multiply(weighted, bridge.conjugate(left).mT, request.function)
+
+
+ROUTINES: dict[Primitive, Callable[..., Any]] = {SVDVALS: _singular_values, PINV: _pseudo_inverse}

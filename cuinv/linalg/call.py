@@ -112,7 +112,8 @@ class Call:
 
     def hermitian_from_lower(self, a: Any) -> Any:
         below = self.xp.tril(a, -1)
-        return self.xp.where(self.diagonal_mask(*a.shape[-2:]), a.real, below + self.adjoint(below))
+        real = self.bridge.as_dtype(a.real, self.bridge.dtype(a))
+        return self.xp.where(self.diagonal_mask(*a.shape[-2:]), real, below + self.adjoint(below))
 
     def finish(self, result: Any, out: object, rules: arguments.OutRules = arguments.STRICT) -> Any:
         return self.finish_all([result], () if out is None else (out,), (), rules)[0]

@@ -9,7 +9,7 @@ from cuinv.errors import ArgumentError, DTypeError, ShapeError
 from cuinv.linalg import arguments
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
-from cuinv.primitives import INV, PINV
+from cuinv.primitives import INV, PINV, SVDVALS
 
 _OF_ANY_SHAPE: tuple[object, ...] = None, 2, -2
 _BY_SINGULAR_VALUES = *_OF_ANY_SHAPE, "nuc"
@@ -59,7 +59,7 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
 
 
 def _by_singular_values(call: Call, a: Any, p: object) -> tuple[Any, Any]:
-    xp, values = call.xp, call.bridge.singular_values(a)
+    xp, (values,) = call.xp, call.run(SVDVALS, a)
     found = values[..., 0 if p == -2 else -1] > 0
     values = xp.where(found[..., None], values, 1)
     if p == "nuc":
@@ -86,9 +86,10 @@ def _norm(call: Call, a: Any, p: Any) -> Any:
 
 def _normalized(call: Call, a: Any) -> tuple[Any, Any]:
     """Each matrix times a power of two that brings its largest entry near 1, and that power."""
-    xp, limit = call.xp, 1020 if call.dtype.real == "float64" else 124
+    xp, limit = call.xp, 2.0**1020 if call.dtype.real == "float64" else 2.0**124
     largest = xp.amax(abs(call.bridge.detach(a) / 2), axis=_MATRIX, keepdims=True)
-    scale = xp.exp2(xp.clip(-xp.floor(xp.log2(largest)), -limit, limit))
+    largest = xp.clip(largest, 1 / limit, limit)
+    scale = xp.frexp(largest)[0] / largest
     return a * scale, scale
 
 

@@ -6,7 +6,7 @@ from torch.autograd import grad, gradcheck, gradgradcheck
 from torch.func import hessian, jacfwd, jacrev, vmap
 
 import cuinv
-from support.functions import CASES, ONE_EACH
+from support.functions import CASES, ONE_EACH, hermitian_part
 from support.tensors import noise_like, tensor
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
@@ -191,7 +191,7 @@ def test_choleskys_gradient_is_hermitian_like_torchs():
             gradients(lambda a, m=m, u=upper: (m.cholesky(a, upper=u),), [a])
             for m in (cuinv, torch.linalg)
         )
-        torch.testing.assert_close(ours, theirs)
+        torch.testing.assert_close(ours[1], hermitian_part(theirs[1]))
 
 
 def test_pinvs_derivative_where_singular_values_repeat_or_vanish():

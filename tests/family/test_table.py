@@ -15,7 +15,7 @@ every_function = pytest.mark.parametrize("case", ONE_EACH, ids=str)
 def assert_right(site, case, operands, n=3):
     results = site.run(case, operands)
     for found, expected in zip(results, case.expected(operands), strict=True):
-        assert_close(found, expected, n)
+        assert_close(found, expected, n, case)
     return results
 
 
@@ -67,12 +67,14 @@ def test_one_matrix(case, dtype, batch):
     operands = case.operands(batch, 4, dtype)
     for found, expected in zip(case.call(cuinv, operands), case.expected(operands), strict=True):
         assert type(found) is np.ndarray
-        assert_close(found, expected)
+        assert_close(found, expected, 4, case)
 
 
 LAYOUTS = {
     "columns first": lambda a: np.asfortranarray(a),
-    "sliced": lambda a: np.repeat(np.repeat(a, 2, axis=0), 2, axis=-1)[::2, ..., ::2],
+    "sliced": lambda a: np.kron(a, np.ones((2,) * a.ndim, a.dtype))[
+        (slice(None, None, 2),) * a.ndim
+    ],
     "offset": lambda a: np.append(a.flat[0], a)[1:].reshape(a.shape),
 }
 
@@ -160,7 +162,7 @@ def test_a_matrix_of_zeros(site, case):
     else:
         sound = [a[0] for a in operands]
         for found, expected in zip(site.run(case, operands), case.expected(sound), strict=True):
-            assert_close(found[0] if found.size else found, expected)
+            assert_close(found[0] if found.size else found, expected, 3, case)
 
 
 @pytest.mark.parametrize("case", [case for case in ONE_EACH if case.name != "logdet"], ids=str)

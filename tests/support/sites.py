@@ -44,7 +44,7 @@ class Site:
         return call
 
 
-def assert_close(found, expected, n=3):
+def assert_close(found, expected, n=3, case=None):
     """Within a few roundings of the largest entry, or in half precision only the last."""
     assert found.shape == expected.shape
     if found.dtype.kind == "i":
@@ -53,7 +53,9 @@ def assert_close(found, expected, n=3):
         assert (found.dtype.kind == "c") == (expected.dtype.kind == "c")
         roundings = 0.55 if found.dtype.name in HALVES else 12 + 2 * n
         error = abs(found.astype(expected.dtype) - expected).max()
-        assert error <= roundings * float(ml_dtypes.finfo(found.dtype).eps) * abs(expected).max()
+        # A relative error in a determinant is an absolute one in its logarithm.
+        size = max(abs(expected).max(), 1 if case and "logdet" in case.name else 0)
+        assert error <= roundings * float(ml_dtypes.finfo(found.dtype).eps) * size
 
 
 def _on_the_host(function):

@@ -107,9 +107,6 @@ class TensorMemory(Bridge):
     def detach(self, array: Tensor) -> Tensor:
         return array.detach()
 
-    def singular_values(self, array: Tensor) -> Any:
-        return torch.linalg.svdvals(array)
-
     def multiply(self, a: Tensor, b: Tensor, function: str) -> Tensor:
         with torch.autocast(a.device.type, enabled=False):
             return (a @ b).contiguous()

@@ -10,7 +10,14 @@ import torch
 
 from cuinv import primitives
 from cuinv.bridges.torch import calls, kernels
-from cuinv.bridges.torch.derivatives import algebra, determinants, factorisations, inverses, solves
+from cuinv.bridges.torch.derivatives import (
+    algebra,
+    determinants,
+    factorisations,
+    inverses,
+    solves,
+    spectral,
+)
 from cuinv.bridges.torch.differentiation import Derivative, from_tuple, map_over_batch
 from cuinv.bridges.torch.memory import MEMORY
 from cuinv.primitives import Primitive, Request
@@ -59,7 +66,8 @@ def _implement(op: Any, primitive: Primitive) -> None:
 
 _register(primitives.INV, inverses.Inverse())
 _register(primitives.INV_BACKWARD, inverses.InverseBackward())
-_register(primitives.PINV, inverses.PseudoInverse())
+_register(primitives.PINV, spectral.PseudoInverse())
+_register(primitives.SVDVALS, spectral.SingularValues())
 _register(primitives.LU_FACTOR, factorisations.LuFactor())
 _register(primitives.CHOLESKY, factorisations.Cholesky())
 _register(primitives.SOLVE, solves.Solve())

@@ -1,11 +1,11 @@
-"""The inverse and the pseudo-inverse."""
+"""The inverse."""
 
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from cuinv.bridges.torch import calls
-from cuinv.bridges.torch.derivatives.algebra import product, run, sum_of_products, unless_failed
+from cuinv.bridges.torch.derivatives.algebra import run, sum_of_products, unless_failed
 from cuinv.bridges.torch.differentiation import Call, Change, Derivative
 from cuinv.bridges.torch.memory import MEMORY
 from cuinv.primitives import INV, INV_BACKWARD
@@ -57,35 +57,6 @@ class InverseBackward(Derivative):
             for m in (x.mH, g, None if dx is None else dx.mH, dg)
         )
         return [-sum_of_products((dxh, wide, xh), (xh, dg, xh), (xh, wide, dxh)).to(g.dtype)]
-
-
-class PseudoInverse(Derivative):
-    """At constant rank, dX = -X dA X + X X^H dA^H (I - A X) + (I - X A) dA^H X^H X.
-
-    The SVD's own derivative is not finite where singular values repeat, as the identity's do.
-    """
-
-    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
-        return operands[0], results[0]
-
-    def backward(self, call: Call, g: Tensor) -> Sequence[Change]:
-        a, x = call.saved
-        is_wide = a.shape[-2] < a.shape[-1]
-        a, x, g = (
-            m.mH if is_wide else m for m in (a, x, g)
-        )  # so that every square is the small one
-        first, second = product(g.mH, product(x, x.mH)), product(x.mH, product(x, g.mH))
-        ga = first - product(a, product(x, first)) + second - product(second, product(x, a))
-        ga = ga - product(x.mH, product(g, x.mH))
-        return [ga.mH if is_wide else ga]
-
-    def tangent(self, call: Call, da: Tensor, *_: None) -> Sequence[Change]:
-        a, x = call.saved
-        is_wide = a.shape[-2] < a.shape[-1]
-        a, x, da = (m.mH if is_wide else m for m in (a, x, da))
-        first, second = product(x, x.mH, da.mH), product(da.mH, x.mH, x)
-        dx = first - product(first, a, x) + second - product(x, a, second) - product(x, da, x)
-        return [dx.mH if is_wide else dx]
 
 
 def inverse_backward(x: Tensor, g: Tensor, info: Tensor) -> Tensor:
