@@ -18,6 +18,13 @@ struct Teams {
   static constexpr int Pitch = N | 1, Rows = (ceil_div(N, Lanes) | 1) * Lanes;
 };
 
+template <int N, class F>
+DEVICE void for_each_step(F f) {
+  constexpr int Unrolling = N <= 4 ? N : 1;
+#pragma unroll Unrolling
+  for (int k = 0; k < N; k++) f(k);
+}
+
 template <class T, class Design>
 struct Factors {
   static constexpr int N = Design::N, Count = Design::Count;
@@ -91,7 +98,7 @@ struct Factors {
   }
 
   DEVICE void factor_lu(bool pivoted) const {
-    for_each_step([&](int k) {
+    for_each_step<N>([&](int k) {
       Candidate<RealOf<T>> best;
       share<Team>(
           k, N, [&](int i) { best.consider(finish(i, k, k, [&](int t) { return a(t, k); }), i); });
@@ -110,7 +117,7 @@ struct Factors {
 
   // Reads the lower triangle. From a pivot that is not positive on, the result means nothing.
   DEVICE void factor_cholesky() const {
-    for_each_step([&](int k) {
+    for_each_step<N>([&](int k) {
       share<Team>(k, N, [&](int i) { finish(i, k, k, [&](int t) { return conjugate(a(k, t)); }); });
       Team::sync();
       const auto root = sqrt(real_part(a(k, k)));
@@ -149,13 +156,6 @@ struct Factors {
   }
 
  private:
-  template <class F>
-  static DEVICE void for_each_step(F f) {
-    constexpr int Unrolling = N <= 4 ? N : 1;
-#pragma unroll Unrolling
-    for (int k = 0; k < N; k++) f(k);
-  }
-
   // Subtracts from entry (i, j) the products of a(i, t) and right(t), for t < depth.
   template <class Right>
   DEVICE T finish(int i, int j, int depth, Right right) const {

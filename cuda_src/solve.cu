@@ -8,16 +8,38 @@ namespace cuinv {
 
 enum class System { General, Factored, Triangular };
 
-template <class T, int N>
-DEVICE void substitute(Matrix<T> a, T (&x)[N], bool backwards, bool unit) {
-  const auto eliminate = [&](int k, int first, int last) {
-    if (!unit) x[k] = divide(x[k], a(k, k));
+// Each step moves x along by one register, so that the next unknown is always in the same one, and
+// the loop can stay rolled. After N steps the entries are back in place.
+template <bool Backwards, class T, int N>
+DEVICE void substitute(Matrix<T> a, T (&x)[N], bool unit) {
+  const auto place = [](int i) { return Backwards ? N - 1 - i : i; };
+  for_each_step<N>([&](int step) {
+    const int k = place(step);
+    const T known = unit ? x[place(0)] : divide(x[place(0)], a(k, k));
     UNROLL
-    for (int i = first; i < last; i++) x[i] = multiply_add(-a(i, k), x[k], x[i]);
-  };
-  UNROLL
-  for (int k = 0; k < N; k++)
-    backwards ? eliminate(N - 1 - k, 0, N - 1 - k) : eliminate(k, k + 1, N);
+    for (int i = 1; i < N; i++) {
+      T entry = x[place(i)];
+      if (step + i < N) entry = multiply_add(-a(place(step + i), k), known, entry);
+      x[place(i - 1)] = entry;
+    }
+    x[place(N - 1)] = known;
+  });
+}
+
+// Sets each x[i] to the element at address(i).
+template <class In, class T, int N, class Address>
+DEVICE void load_column(T (&x)[N], bool aligned, Address address) {
+  if (aligned) {
+    UNROLL
+    for (int i = 0; i < N; i++) x[i] = Format<In>::widen(*reinterpret_cast<const In*>(address(i)));
+    return;
+  }
+  ROLLED
+  for (int row = 0; row < N; row++) {
+    UNROLL
+    for (int i = 1; i < N; i++) x[i - 1] = x[i];
+    x[N - 1] = Format<In>::widen(load_unaligned<In>(address(row)));
+  }
 }
 
 // Turns the exchanges into the row of A that each row of L U stands for. Returns the first that is
@@ -87,14 +109,15 @@ __global__ void solve(const Layout a_layout, const Layout pivots_layout, const L
   const char* const b = sides + b_layout.matrix_offset(f.item);
   const long long first = turn.first % parts * width;
   share<Team>(first, min(first + width, columns), [&](long long j) {
-    const Source<In> column{b + j * b_layout.column_stride, b_layout};
-    T x[N];
+    T x[N] = {};
+    load_column<In>(x, b_layout.is_aligned<In>(b), [&](int i) {
+      return b + j * b_layout.column_stride +
+             (Both && !transposed ? order[i] : i) * b_layout.row_stride;
+    });
     UNROLL
-    for (int i = 0; i < N; i++) {
-      x[i] = times(conjugate_if_asked(column(Both && !transposed ? order[i] : i, 0)), scale);
-    }
-    if (Both || !upper) substitute(f.a, x, false, Both ? !transposed : unit);
-    if (Both || upper) substitute(f.a, x, true, Both ? transposed : unit);
+    for (int i = 0; i < N; i++) x[i] = times(conjugate_if_asked(x[i]), scale);
+    if (Both || !upper) substitute<false>(f.a, x, Both ? !transposed : unit);
+    if (Both || upper) substitute<true>(f.a, x, Both ? transposed : unit);
     UNROLL
     for (int i = 0; i < N; i++) {
       const long long row = f.item * N + (Both && transposed ? order[i] : i);

@@ -39,6 +39,10 @@ def set_up_gpu():
     return {"gpu_torch": reason} if reason else {}
 
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers' spinning threads would starve each other
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 REAL_GPU = real_gpu_present()
 MISSING = set_up_gpu()
 

@@ -135,6 +135,10 @@ def choose(work: Work, forced: str | None, machine: Machine) -> Route:
     raise BackendError("; ".join(obstacles))
 
 
+def provides(name: str, primitive: str) -> bool:
+    return name == "kernel" or name in _METHODS[primitive]
+
+
 def largest_n(kind: str, name: str, dtype: DType, primitive: str = "inv") -> int | None:
     if name == "kernel":
         return largest_for_kernel(kind, dtype, primitive)
@@ -193,7 +197,7 @@ def _is_few(dtype: DType, n: int, batch: int) -> bool:
 
 def _obstacle(name: str, work: Work, machine: Machine) -> str | None:
     device, dtype, n, _, primitive, is_square, is_pivoted = work
-    if name != "kernel" and name not in _METHODS[primitive]:
+    if not provides(name, primitive):
         return f"has no {primitive}"
     if not is_square and name not in ("lapack", "cusolver"):
         return "takes only square matrices"

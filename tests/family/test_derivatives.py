@@ -7,6 +7,7 @@ from torch.func import hessian, jacfwd, jacrev, vmap
 
 import cuinv
 from support.functions import CASES, ONE_EACH, hermitian_part
+from support.matrices import FULL
 from support.tensors import noise_like, tensor
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
@@ -34,11 +35,17 @@ def gradients(function, inputs):
 
 @every_case
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-def test_they_agree_with_finite_differences(tensor_site, case, dtype):
-    function, inputs = problem(case, dtype, tensor_site.library.device)
-    fast = tensor_site.on_gpu or tensor_site.backend == "lapack"
+def test_they_agree_with_finite_differences(case, dtype):
+    function, inputs = problem(case, dtype, batch=())
+    assert gradcheck(function, inputs, check_forward_ad=True)
+    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
+
+
+@pytest.mark.parametrize("case", CASES if FULL else ONE_EACH, ids=str)
+def test_so_they_do_on_every_route(tensor_site, case):
+    function, inputs = problem(case, "complex128", tensor_site.library.device)
     with tensor_site.forcing(case):
-        assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=fast)
+        assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
         assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
 
 

@@ -107,6 +107,8 @@ class _HostKernel:
 
     def __init__(self, operator: OpOverload, arguments: dict[str, Any]) -> None:
         def capture(tensor: torch.Tensor) -> _Place | torch.Tensor:
+            if tensor._is_zerotensor():  # it has no memory
+                return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
             if tensor.is_cuda:
                 return _Place.of(tensor)
             return tensor if operator is aten.copy_.default else tensor.clone()  # taken by value

@@ -12,7 +12,7 @@ import cuinv
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
 from support import libraries
-from support.matrices import HALVES
+from support.matrices import FULL, HALVES
 
 VENDORS = "cublas", "cusolver", "magma"
 
@@ -97,7 +97,7 @@ _CPU_KERNELS = [f"numpy-{name}" for name in simd.instruction_sets()]
 _ARRAY_ROUTES = *_CPU_KERNELS, "numpy-lapack", "cupy-kernel", *[f"cupy-{name}" for name in VENDORS]
 _TENSOR_ROUTES = "cpu-kernel", "cpu-lapack", "cuda-kernel", *[f"cuda-{name}" for name in VENDORS]
 
-site = _site_fixture(*_ARRAY_ROUTES, *_TENSOR_ROUTES)
+site = _site_fixture(*_ARRAY_ROUTES, *(_TENSOR_ROUTES if FULL else ["cpu-kernel", "cuda-kernel"]))
 array_site = _site_fixture(*_ARRAY_ROUTES)
 tensor_site = _site_fixture(*_TENSOR_ROUTES)
 kernel_site = _site_fixture(*_CPU_KERNELS, "cupy-kernel")

@@ -11,12 +11,12 @@ from tqdm import tqdm
 import cuinv
 from cuinv.backends import routes, selection
 from cuinv.cli import info
-from cuinv.cli.check import streams, tensors, values
+from cuinv.cli.check import family, streams, tensors, values
 from cuinv.cli.check.subject import Check, Mismatch, NotApplicable, Subject
 from cuinv.views import CPU, Device
 
 # Captures come last, since a broken one can spoil all that follows.
-CHECKS = values.CHECKS | tensors.CHECKS | streams.CHECKS
+CHECKS = values.CHECKS | family.CHECKS | tensors.CHECKS | streams.CHECKS
 
 
 class Outcome(NamedTuple):

@@ -46,8 +46,11 @@ class Subject(NamedTuple):
         device: contextlib.AbstractContextManager[object] = cupy.cuda.Device(self.device.ordinal)
         return device
 
-    def takes(self, n: int, dtype: str) -> bool:
-        limit = routes.largest_n(self.device.kind, self.route, dtypes.FLOATING[dtype])
+    def has(self, primitive: str) -> bool:
+        return routes.provides(self.route, primitive)
+
+    def takes(self, n: int, dtype: str, primitive: str = "inv") -> bool:
+        limit = routes.largest_n(self.device.kind, self.route, dtypes.FLOATING[dtype], primitive)
         return limit is None or n <= limit
 
     def samples(self) -> list[tuple[int, str]]:

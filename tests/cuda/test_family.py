@@ -1,0 +1,136 @@
+"""Launches, streams, graphs and workspace for the primitives other than the inverse."""
+
+import numpy as np
+import pytest
+import torch
+
+import cuinv
+import gpusim
+from cuinv import dtypes
+from cuinv.backends.cuda import workspace
+from support.functions import CASES, ONE_EACH, PRIMITIVES
+from support.matrices import gaussian
+from support.sites import assert_close
+
+NEVER_WAIT = "solve_ex lu_factor_ex lu lu_solve det slogdet logdet cholesky_ex cholesky_solve solve_triangular"
+
+
+def assert_right(site, case, operands):
+    for found, expected in zip(site.run(case, operands), case.expected(operands), strict=True):
+        assert_close(found, expected, 3, case)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+@pytest.mark.parametrize(("n", "dtype"), [(3, "float16"), (17, "complex64")])
+def test_one_launch_in_either_order_of_warps(cuda, case, n, dtype):
+    operands = case.operands((70,), n, dtype)
+    if case.name == "lu_solve":
+        operands[0] = operands[0].astype(dtype)
+    given = [cuda.library.put(a) for a in operands]
+    gpusim.launches.clear()
+    with gpusim.configured(reverse=True):
+        results = case.call(cuinv, given)
+    assert len(gpusim.launches) == 1
+    assert_close(results[0].get(), case.expected(operands)[0], n, case)
+
+
+@pytest.mark.gpu_torch
+@pytest.mark.parametrize("case", [c for c in ONE_EACH if c.name in NEVER_WAIT.split()], ids=str)
+def test_forward_and_backward_are_captured(case):
+    def step():
+        result = case.call(cuinv, operands)[case.name in ("slogdet", "lu")]
+        return result.detach(), torch.autograd.grad(result.square().sum(), operands[0])[0]
+
+    both = [torch.tensor(a).cuda() for a in case.operands((2, 4), 3, "float64")]
+    operands = [a[0].clone().requires_grad_(a.is_floating_point()) for a in both]
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph):
+        captured = step()
+    for operand, values in zip(operands, both, strict=True):
+        operand.detach().copy_(values[1])
+    graph.replay()
+    torch.testing.assert_close(captured, step(), rtol=0, atol=0)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    "case", [*PRIMITIVES, *[c for c in CASES if c.options.get("n") == 6]], ids=str
+)
+class TestVendors:
+    def test_work_is_ordered_on_a_side_stream(self, vendor_site, case):
+        import cupy
+
+        n = 33 if case.name == "matrix_power" else 3
+        with gpusim.configured(deferred=True), cupy.cuda.Stream(non_blocking=True):
+            operands = case.operands((9,), n, "float64")
+            late = [vendor_site.put(a).copy() for a in operands]
+            with vendor_site.forcing(case):
+                found = case.call(cuinv, late)[0].get()
+        assert_close(found, case.expected(operands)[0], n, case)
+
+    def test_a_batch_goes_in_chunks(self, vendor_site, case, monkeypatch):
+        monkeypatch.setattr(workspace, "MOST_MATRICES", 10)
+        assert_right(vendor_site, case, case.operands((3, 7), 3, "float64"))
+        assert not gpusim.vendors.errors
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("count", [1, 9])
+def test_columns_go_in_blocks(vendor_site, monkeypatch, count):
+    monkeypatch.setattr("cuinv.backends.cuda.vendors.family.MOST_COLUMNS", 4)
+    case = next(case for case in PRIMITIVES if case.name == "solve")
+    assert_right(
+        vendor_site, case, [case.operands((count,), 3, "float64")[0], gaussian((count, 3, 10))]
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", [c for c in CASES if c.name in ("lu", "solve")], ids=str)
+def test_cusolvers_64_bit_routines(cuda, monkeypatch, case):
+    monkeypatch.setattr("cuinv.backends.cuda.vendors.cusolver.LARGEST_32_BIT_N", 2)
+    operands = case.operands((2,), 3, "float64")
+    with cuinv.backend("cusolver"):
+        found = case.call(cuinv, map(cuda.library.put, operands))[-1].get()
+    assert_close(found, case.expected(operands)[-1])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("backend", "call", "message"),
+    [
+        ("cublas", lambda a: cuinv.cholesky(a), "'cublas' has no cholesky"),
+        ("cublas", lambda a: cuinv.lu(a[:2]), "takes only square matrices"),
+        ("kernel", lambda a: cuinv.lu(a[:2]), "takes only square matrices"),
+        ("magma", lambda a: cuinv.lu(a, pivot=False), "always pivots"),
+    ],
+)
+def test_a_route_that_lacks_something_says_so(cuda, backend, call, message):
+    with cuinv.backend(backend), pytest.raises(cuinv.BackendError, match=message):
+        call(cuda.library.put(np.eye(3)))
+
+
+@pytest.mark.gpu
+def test_explain(cuda):
+    small, large = (cuda.library.put(np.ones((50, n, n))) for n in (32, 33))
+    routes = [cuinv.explain(large, op).backend for op in ("solve", "cholesky", "lu_solve")]
+    assert (cuinv.explain(small, "det").backend, routes) == (
+        "kernel",
+        ["cublas", "cusolver", "cublas"],
+    )
+
+
+@pytest.mark.nvrtc
+@pytest.mark.parametrize("primitive", ["lu_solve", "lu_factor", "cholesky", "slogdet", "cofactor"])
+@pytest.mark.parametrize(
+    ("architecture", "dtype", "n"), [("sm_75", "complex128", 32), ("sm_120", "complex64", 23)]
+)
+def test_the_largest_kernels_compile(primitive, architecture, dtype, n):
+    from cuinv.backends.cuda import compiler, teams
+
+    dtype = dtypes.FLOATING[dtype]
+    name = teams.instance(primitive, dtype, dtype, teams.choose(dtype, n))
+    assert compiler.compile_kernel(*name, architecture).image.startswith(b"\x7fELF")

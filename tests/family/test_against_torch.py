@@ -1,0 +1,51 @@
+"""Shapes, broadcasting and values on generated input: whatever torch accepts, and nothing else."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cuinv
+from support.functions import CASES
+from support.matrices import FULL, SINGLE_AND_DOUBLE, gaussian
+from support.sites import assert_close
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=500 if FULL else 25)
+batches = st.lists(st.sampled_from([1, 2, 3, 1, 2, 3, 0]), max_size=3).map(tuple)
+common = {
+    "n": st.sampled_from([0, 1, 2, 3, 3, 5, 9, 34]),
+    "dtype": st.sampled_from(SINGLE_AND_DOUBLE),
+    "wrap": st.sampled_from([np.asarray, torch.tensor]),
+    "backend": st.sampled_from(["kernel", "lapack"]),
+}
+
+
+def assert_as_torch(case, operands, n, wrap, backend):
+    with cuinv.backend("lapack" if backend in case.lacking else backend):
+        try:
+            expected = case.expected(operands)
+        except RuntimeError:
+            with pytest.raises(cuinv.ShapeError):
+                case.call(cuinv, map(wrap, operands))
+            return
+        results = case.call(cuinv, map(wrap, operands))
+    for found, wanted in zip(results, expected, strict=True):
+        assert_close(np.asarray(found), wanted, 3 * n, case)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+@seeded
+@given(batch=batches, **common)
+def test_values(case, batch, n, dtype, wrap, backend):
+    assert_as_torch(case, case.operands(batch, n, dtype), n, wrap, backend)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if "solve" in c.name and c.batched], ids=str)
+@settings(seeded, max_examples=4 * seeded.max_examples)
+@given(batch=batches, of_b=batches, k=st.sampled_from([None, 0, 1, 3, 40]), **common)
+def test_broadcasting(case, batch, of_b, k, n, dtype, wrap, backend):
+    operands = case.operands(batch, n, dtype)
+    core = (n,) if k is None else (n, k) if case.options.get("left", True) else (k, n)
+    operands[0 if case.name == "cholesky_solve" else -1] = gaussian(of_b + core, dtype)
+    assert_as_torch(case, operands, n, wrap, backend)

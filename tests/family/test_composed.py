@@ -1,0 +1,94 @@
+"""The arguments of the composed functions."""
+
+import numpy as np
+import pytest
+import torch
+
+import cuinv
+from support.matrices import gaussian
+from support.sites import assert_close
+
+
+@pytest.mark.parametrize("n", [0, 1, 5])
+def test_powers_of_integers_stay_integers(n):
+    a = np.array([[[1, 1], [1, 0]]])
+    for given in a, torch.tensor(a):
+        found = cuinv.matrix_power(given, np.int64(n))
+        assert (found.dtype, found.tolist()) == (given.dtype, np.linalg.matrix_power(a, n).tolist())
+    assert cuinv.matrix_power(a, -1).tolist() == [[[0, 1], [1, -1]]]
+
+
+@pytest.mark.parametrize("n", [0, 1])
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_a_power_is_always_fresh_and_writable(n, dtype):
+    a = np.ones((1, 2, 2), dtype)
+    cuinv.matrix_power(a, n)[...] = 7
+    assert a.max() == 1
+
+
+def test_np_matrix_is_kept():
+    a = np.diag([2.0, 4.0]).view(np.matrix)
+    assert (type(cuinv.solve(a, a)), type(cuinv.pinv(a))) == (np.matrix, np.matrix)
+    assert cuinv.cond(a, "fro") == pytest.approx(2.5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"atol": 0.5},
+        {"rtol": 0.05},
+        {"rcond": 0.05},
+        {"atol": 1e-30},
+        {"atol": np.array([0.5, 0.0]), "rtol": np.array(0.001)},
+    ],
+)
+def test_pinvs_tolerances(usual_site, options):
+    a = np.stack([np.diag([4, 0.1, 1e-17])] * 2)
+    theirs = {key: torch.tensor(value, dtype=torch.float64) for key, value in options.items()}
+    ours = {k: usual_site.put(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
+    expected = torch.linalg.pinv(torch.tensor(a), **theirs).numpy()
+    np.testing.assert_allclose(usual_site.pinv(a, **ours), expected)
+
+
+def test_tensorsolve_moves_axes():
+    a, b = gaussian((2, 6, 3)), gaussian((6,), seed=1)
+    for dims in (0, 2), (-1, 0):
+        assert_close(
+            cuinv.tensorsolve(a, b, dims), np.linalg.tensorsolve(a, b, [d % 3 for d in dims])
+        )
+
+
+def test_some_functions_cast_into_out():
+    a = torch.eye(2, requires_grad=True)
+    assert cuinv.cond(a, out=torch.empty((), dtype=torch.float64)).requires_grad
+    assert cuinv.cholesky_inverse(np.eye(2), out=np.empty((2, 2), "complex64"))[0, 0] == 1
+    with pytest.raises(cuinv.DTypeError, match="must have dtype complex128"):
+        cuinv.cholesky_inverse(1j * np.eye(2), out=np.empty((2, 2)))
+    with pytest.raises(RuntimeError, match="does not support autograd"):
+        cuinv.solve(a, a, out=torch.empty(2, 2))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda a: cuinv.matrix_power(a, 2.0), TypeError, "n must be an integer, got 2.0"),
+        (lambda a: cuinv.matrix_power(a, True), TypeError, "n must be an integer"),
+        (lambda a: cuinv.cond(a, 3), ValueError, "p must be None"),
+        (lambda a: cuinv.cond(a, "max"), ValueError, "p must be None"),
+        (lambda a: cuinv.solve(a, a, left=1), TypeError, "left must be a bool"),
+        (lambda a: cuinv.cholesky(a, upper="U"), TypeError, "upper must be a bool"),
+        (lambda a: cuinv.lu(a, pivot=None), TypeError, "pivot must be a bool"),
+        (lambda a: cuinv.tensorinv(a, 0), ValueError, "ind must be positive"),
+        (lambda a: cuinv.tensorsolve(a.reshape(1, 4, 4), a[:2, :2]), ValueError, "shape of other"),
+        (lambda a: cuinv.tensorsolve(a, a[0], (0, -2)), ValueError, "different axes among 2"),
+        (lambda a: cuinv.tensorsolve(a, a[0], (2,)), ValueError, "different axes among 2"),
+        (lambda a: cuinv.pinv(a, 0.1, rtol=0.1), TypeError, "rcond must not be given together"),
+        (lambda a: cuinv.pinv(a, atol=a[0]), ValueError, "atol must broadcast"),
+        (lambda a: cuinv.pinv(a, rtol=1j), TypeError, "rtol must be real"),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message) as caught:
+        call(np.eye(4))
+    assert isinstance(caught.value, RuntimeError)

@@ -1,0 +1,102 @@
+"""Values at which other libraries go wrong."""
+
+import numpy as np
+import pytest
+
+import cuinv
+from support.matrices import gaussian
+from support.sites import assert_close
+
+M = np.array([[2.0, 1], [1, 2]])
+SINGLES = pytest.mark.parametrize("dtype", ["float32", "complex64"])
+
+
+@pytest.fixture(params=[4, 40])
+def embed(request, array_site):
+    """Puts a block in an identity that is large enough for each kind of kernel."""
+    n = 4 if array_site.on_gpu else request.param
+
+    def embed(block, dtype="float32", fill=1):
+        a = fill * np.eye(n)
+        a[: len(block), : len(block)] = block
+        return a.astype(dtype)
+
+    return embed
+
+
+@SINGLES
+def test_det_overflows_only_if_the_answer_does(array_site, embed, dtype):
+    def det(*diagonal):
+        return complex(array_site.det(embed(np.diag(diagonal), dtype)))
+
+    assert det(1e30, 1e30, 1e-30, 1e-30) == pytest.approx(1, 1e-6)
+    assert det(1e-30, 1e-30, 1e30, 1e30) == pytest.approx(1, 1e-6)
+    assert (det(1e30, 1e30, 0), det(1e-30, 1e-30)) == (0, 0)
+    assert det(1e30, -1e30).real == -np.inf
+    assert det(2.0**-70, 2.0**-70) == 2.0**-140
+
+
+@SINGLES
+def test_an_elimination_that_would_overflow(array_site, embed, dtype):
+    a = embed(3e38 * np.array([[1, 1], [-1, 1]]), dtype)
+    sign, size = array_site.slogdet(a)
+    assert (sign, size) == (pytest.approx(1), pytest.approx(np.log(18e76)))
+    b = a[:, :1] / 2 + a[:, 1:2] / 4
+    assert_close(array_site.solve(a, b)[:2], np.array([[0.5], [0.25]], dtype))
+
+
+@SINGLES
+def test_subnormal_matrices(array_site, embed, dtype):
+    a = embed(M * 2.0**-130, dtype, 2.0**-130)
+    assert_close(array_site.solve(a, a.sum(1)), np.ones(len(a), dtype))
+    assert array_site.slogdet(a)[1] == pytest.approx(np.log(3) - 130 * len(a) * np.log(2))
+    if array_site.backend not in ("cublas", "magma"):
+        assert array_site.cholesky(a)[1, 1] == pytest.approx(1.5**0.5 * 2.0**-65, rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_matrix_that_is_not_finite(array_site, embed, value):
+    for place in (0, 0), (0, 2), (3, 1):
+        for a in embed(M), embed(0 * M):
+            a[place] = value
+            results = array_site.det(a), *array_site.slogdet(a), array_site.solve_ex(a, a)[0]
+            assert all(np.isnan(x).all() for x in results)
+
+
+@pytest.mark.parametrize("n", [2, 4, 8])
+def test_identical_rows_are_always_found(kernel_site, n):
+    a = gaussian((200, n, n), "float32")
+    a[:, -1] = a[:, 0]
+    assert not kernel_site.det(a).any()
+    assert kernel_site.solve_ex(a, a)[1].all()
+    assert kernel_site.lu_factor_ex(a)[2].all()
+
+
+def test_a_third_is_not_mistaken_for_an_answer(kernel_site):
+    assert kernel_site.det(np.float32([[1, 2], [3, 6]])) == 0
+
+
+def test_determinants_of_singular_and_negative_matrices(usual_site):
+    a = np.stack([np.zeros((3, 3)), -np.eye(3), np.eye(3)])
+    assert [x.tolist() for x in usual_site.slogdet(a)] == [[0, -1, 1], [-np.inf, 0, 0]]
+    assert np.array_equal(usual_site.logdet(a), [-np.inf, np.nan, 0], equal_nan=True)
+    assert np.allclose(usual_site.logdet(a.astype("complex64"))[::2], [-np.inf, 0])
+
+
+@pytest.mark.parametrize("p", [None, -2, 1, -np.inf, "fro", "nuc"])
+def test_cond_follows_numpy_at_any_scale(usual_site, p):
+    a = np.stack([M * 1e25, M * 1.5e38, M * 2.0**-140, 0 * M, M * np.nan, M * np.inf]).astype(
+        "float32"
+    )
+    expected = [np.linalg.cond(M, p)] * 3 + [np.inf, np.nan, np.inf]
+    np.testing.assert_allclose(usual_site.cond(a, p), expected, rtol=1e-6)
+
+
+def test_cond_of_a_badly_scaled_matrix_is_finite():
+    assert cuinv.cond(np.diag(np.float32([1e15, 1e-15])), "fro") == pytest.approx(1e30)
+
+
+def test_half_results_overflow_to_infinity(usual_site):
+    a = np.float16(np.eye(3) * 256)
+    assert usual_site.det(a) == np.inf
+    assert usual_site.matrix_power(a, 2).diagonal().tolist() == [np.inf] * 3
