@@ -50,13 +50,17 @@ def failures(monkeypatch, capsys):
     return run
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu_torch
 @pytest.mark.parametrize(
     ("route", "file", "right", "wrong", "caught_by"),
     [
         ("kernel", "block_strip.cuh", "steps.pivot_row(j) : j", "j : j", "float64 sizes"),
         ("kernel", "numbers.cuh", "return 1 / x;", "return 1.00001f / x;", "float32 sizes"),
         ("kernel", "pivoting.cuh", "? k + 1 :", "? k :", "singular items"),
+        ("kernel", "scaling.cuh", "odd, -mantissa", "odd, mantissa", "determinants"),
+        ("kernel", "solve.cu", "Both && transposed ? order[i] : i", "i", "LU, and its solve"),
+        ("kernel", "cofactor.cu", "negate_if(odd)", "negate_if(false)", "cofactors"),
+        ("cusolver", "moving.cu", "!(real_part(pivot) > 0)", "real_part(pivot) <= 0", "Cholesky"),
         ("cublas", "staging.cu", "? status : OutOfRange", "? status : 0", "NaN and infinity"),
     ],
 )

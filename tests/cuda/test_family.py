@@ -1,5 +1,7 @@
 """Launches, streams, graphs and workspace for the primitives other than the inverse."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,7 @@ from support.functions import CASES, ONE_EACH, PRIMITIVES
 from support.matrices import gaussian
 from support.sites import assert_close
 
-NEVER_WAIT = "solve_ex lu_factor_ex lu lu_solve det slogdet logdet cholesky_ex cholesky_solve solve_triangular"
+NEVER_WAIT = [c for c in ONE_EACH if re.search("_ex$|det$|^lu$|_solve$|triangular", c.name)]
 
 
 def assert_right(site, case, operands):
@@ -36,7 +38,7 @@ def test_one_launch_in_either_order_of_warps(cuda, case, n, dtype):
 
 
 @pytest.mark.gpu_torch
-@pytest.mark.parametrize("case", [c for c in ONE_EACH if c.name in NEVER_WAIT.split()], ids=str)
+@pytest.mark.parametrize("case", NEVER_WAIT, ids=str)
 def test_forward_and_backward_are_captured(case):
     def step():
         result = case.call(cuinv, operands)[case.name in ("slogdet", "lu")]

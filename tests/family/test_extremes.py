@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cuinv
+from support.libraries import CuPy
 from support.matrices import gaussian
 from support.sites import assert_close
 
@@ -85,9 +86,9 @@ def test_determinants_of_singular_and_negative_matrices(usual_site):
 
 @pytest.mark.parametrize("p", [None, -2, 1, -np.inf, "fro", "nuc"])
 def test_cond_follows_numpy_at_any_scale(usual_site, p):
-    a = np.stack([M * 1e25, M * 1.5e38, M * 2.0**-140, 0 * M, M * np.nan, M * np.inf]).astype(
-        "float32"
-    )
+    # CuPy's own arithmetic flushes subnormals.
+    tiny = 2.0**-126 if isinstance(usual_site.library, CuPy) else 2.0**-140
+    a = np.stack([M * 1e25, M * 1.5e38, M * tiny, 0 * M, M * np.nan, M * np.inf]).astype("float32")
     expected = [np.linalg.cond(M, p)] * 3 + [np.inf, np.nan, np.inf]
     np.testing.assert_allclose(usual_site.cond(a, p), expected, rtol=1e-6)
 

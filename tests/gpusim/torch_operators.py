@@ -128,6 +128,8 @@ class _HostKernel:
     def run(self, dry: bool = False) -> list[Any]:
         """Returns the results, on the CPU. A dry run changes no argument."""
         arguments = tree_map_only(_Place, _Place.on_host, self._arguments)
+        if dry and isinstance(arguments.get("index"), torch.Tensor):  # it may not be there yet
+            arguments["index"] = torch.zeros_like(arguments["index"])
         for name in self._written:
             if name in self.outs:  # the kernel may want to resize it, and warns unless it is empty
                 arguments[name] = arguments[name].new_empty(0)

@@ -93,7 +93,7 @@ def determinants(subject: Subject) -> float:
             _run(subject, cuinv.slogdet, a), np.linalg.slogdet(_wide(a)), strict=True
         ):
             worst = max(worst, _error("slogdet", a, found, expected, least=1))
-    extreme = _run(subject, cuinv.det, np.diag(np.float32([2.0**90, 2.0**90, 2.0**-100])))
+    extreme = _run(subject, cuinv.det, np.diag(np.array([2.0**90, 2.0**90, 2.0**-100], np.float32)))
     expect(extreme == 2.0**80, f"a product that overflows on the way gave {extreme}")
     return worst
 
