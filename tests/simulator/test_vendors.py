@@ -313,8 +313,13 @@ def on_device_1():
     ids=["null", "host", "freed", "other device", "short", "misaligned"],
 )
 def test_bad_pointer(prepare, route, operand, make, message):
-    assert prepare(route).factorise(**{operand: make()}) != 0
-    assert_fault(message)
+    pointer = make()
+    status = prepare(route).factorise(**{operand: pointer})
+    if operand == "pivots" and route is not Magma and isinstance(pointer, int) and pointer == 0:
+        assert status == 0  # which asks NVIDIA's libraries not to pivot
+    else:
+        assert status != 0
+        assert_fault(message)
 
 
 @each(Cublas, Magma)
