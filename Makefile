@@ -8,7 +8,7 @@ CSRC := cuinv/backends/cpu/csrc
 BUILD_INPUTS := pyproject.toml $(wildcard $(CSRC)/*)
 NATIVE_SOURCES := $(shell find cuda_src $(CSRC) tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-full lint format
+.PHONY: demo test test-full bench bench-check gpu-report lint format
 
 demo: .venv/.demo
 	$(BIN)/python -m cuinv bench
@@ -19,6 +19,29 @@ test: .venv/.test
 # Every dtype at every size on the GPU, where `test` rotates them.
 test-full: .venv/.test
 	CUINV_TEST_FULL=1 $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# Adds this commit's figures to .asv/results, and draws all of them in .asv/html.
+bench: .venv/.test
+	$(BIN)/asv machine --yes > /dev/null
+	$(BIN)/asv run --python=same --set-commit-hash $$(git rev-parse HEAD)
+	$(BIN)/asv publish
+
+# Shows that the suite works. Nothing is judged by its times.
+bench-check: .venv/.test
+	$(BIN)/asv machine --yes > /dev/null
+	$(BIN)/asv check --python=same
+	$(BIN)/asv run --python=same --quick --show-stderr --bench 'uses.timeraw_import|uses.Training'
+
+# Installs nothing, so it needs no network. Each part runs even if an earlier one fails.
+gpu-report:
+	@$(PYTHON) -c 'import cupy; cupy.zeros(1)' || { echo "gpu-report needs CuPy and a GPU"; exit 1; }
+	@folder=gpu-report/$$(date +%Y%m%d-%H%M%S); mkdir -p $$folder; failed=; \
+	run() { name=$$1; shift; echo "$$folder/$$name.txt"; \
+		$(PYTHON) -m "$$@" > $$folder/$$name.txt 2>&1 || failed="$$failed $$name"; }; \
+	run check cuinv check; \
+	run bench cuinv bench --full --json $$folder/bench.json; \
+	run tests pytest -q -m 'gpu or gpu_torch'; \
+	test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
 
 lint: .venv/.test
 	$(BIN)/ruff check

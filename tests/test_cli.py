@@ -8,13 +8,13 @@ import pytest
 import cuinv
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
-from cuinv.cli import bench, contenders, main, workloads
+from cuinv.cli import bench, contenders, main, timing, workloads
 from support.matrices import well_conditioned
 
 
 @pytest.fixture(autouse=True)
 def no_repeats(monkeypatch):
-    monkeypatch.setattr(bench, "_REPEAT_SECONDS", 0)
+    monkeypatch.setattr(bench, "_BUDGET", timing.Budget(0, 1))
     monkeypatch.setattr(contenders, "find_spec", lambda name: name == "torch")
 
 

@@ -1,28 +1,19 @@
 """Times cuinv beside the installed peers, after checking its answer."""
 
-import math
-import time
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import cuinv
 from cuinv.backends import selection
-from cuinv.cli import contenders
-from cuinv.cli.contenders import Call, Contender
+from cuinv.cli import contenders, timing
+from cuinv.cli.contenders import Problem
 from cuinv.cli.workloads import Workload
 
-_REPEAT_SECONDS = 0.5  # a call is repeated for this long
-_LONGEST_CALL_SECONDS = 1.5  # a slower contender gets only part of the batch
-_PROBE_ELEMENTS = 1 << 15
-
-
-class Timing(NamedTuple):
-    seconds: float  # for the whole batch
-    timed: int  # the matrices that were timed, where all would have taken too long
+_BUDGET = timing.Budget(repeat_seconds=0.5, longest_call_seconds=0.7)
 
 
 def report(workloads: Iterable[Workload]) -> None:
@@ -76,17 +67,18 @@ def _report_answer(matrices: NDArray[Any], on_gpu: bool) -> None:
 
 
 def _report_times(batch: NDArray[Any], on_gpu: bool) -> None:
-    def describe(timing: Timing) -> str:
-        return "" if timing.timed == len(batch) else f" (scaled from the first {timing.timed:,})"
+    def describe(found: timing.Timing) -> str:
+        return "" if found.timed == len(batch) else f" (scaled from the first {found.timed:,})"
 
-    ours = _time(contenders.ours, batch, on_gpu)
+    problem = Problem((batch,), on_gpu)
+    ours = timing.measure(contenders.ours, problem, _BUDGET)
     each = f"{ours.seconds / len(batch) * 1e9:,.2f} ns a matrix"
     _row("cuinv", f"{ours.seconds * 1e3:9.3f} ms  {each}{describe(ours)}")
     casts = ", through float32" if batch.dtype == np.float16 else ""
     for name, peer in contenders.installed_peers(on_gpu).items():
         try:
             with warnings.catch_warnings(action="ignore"):
-                theirs = _time(peer, batch, on_gpu)
+                theirs = timing.measure(peer, problem, _BUDGET)
         except Exception as error:  # a peer's trouble is a finding, not a reason to stop
             _row(
                 name, f"did not run: {type(error).__name__}: {str(error).partition(chr(10))[0]:.90}"
@@ -94,25 +86,6 @@ def _report_times(batch: NDArray[Any], on_gpu: bool) -> None:
         else:
             ratio = f"{theirs.seconds / ours.seconds:.1f} times cuinv's{casts}"
             _row(name, f"{theirs.seconds * 1e3:9.3f} ms  {ratio}{describe(theirs)}")
-
-
-def _time(contender: Contender, batch: NDArray[Any], on_gpu: bool) -> Timing:
-    probe = batch[: max(1, _PROBE_ELEMENTS // batch[0].size)]
-    call = contender(probe, on_gpu)
-    call()  # compiles and loads
-    seconds_each = _best_time(call, _REPEAT_SECONDS / 20) / len(probe)
-    count = min(len(batch), max(len(probe), int(_LONGEST_CALL_SECONDS / seconds_each)))
-    seconds = _best_time(contender(batch[:count], on_gpu), _REPEAT_SECONDS)
-    return Timing(seconds * len(batch) / count, count)
-
-
-def _best_time(call: Call, budget: float) -> float:
-    best, deadline = math.inf, time.perf_counter() + budget
-    while best == math.inf or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        best = min(best, time.perf_counter() - start)
-    return best
 
 
 def _row(name: str, text: str) -> None:

@@ -1,24 +1,36 @@
-"""cuinv and its peers, each as a call that inverts a batch already on the device, and waits."""
+"""cuinv and its peers, each as a call that works on operands already on the device, and waits."""
 
 import os
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import cuinv
 
-Call = Callable[[], object]
-Contender = Callable[[NDArray[Any], bool], Call]  # from the matrices, and whether to use the GPU
+
+class Problem(NamedTuple):
+    operands: tuple[NDArray[Any], ...]  # with one batch axis
+    on_gpu: bool
+    op: str = "inv"
+
+    @property
+    def batch(self) -> int:
+        return len(self.operands[0])
+
+    def first(self, count: int) -> "Problem":
+        return self._replace(operands=tuple(operand[:count] for operand in self.operands))
 
 
-def ours(matrices: NDArray[Any], on_gpu: bool) -> Call:
-    a = to_device(matrices, on_gpu)
-    if on_gpu:
-        return lambda: (cuinv.inv_ex(a), a.device.synchronize())
-    return lambda: cuinv.inv_ex(a)
+Call = Callable[[], Any]
+Contender = Callable[[Problem], Call]  # raises NotImplementedError if it has no such operation
+
+
+def ours(problem: Problem) -> Call:
+    return _on_arrays(_find(cuinv, problem.op), problem)
 
 
 def to_device(matrices: NDArray[Any], on_gpu: bool) -> Any:
@@ -36,50 +48,85 @@ def installed_peers(on_gpu: bool) -> dict[str, Contender]:
     }
 
 
+def copy(problem: Problem) -> Call:
+    """Not a contender, but the limit that memory sets for them all."""
+    return _on_arrays(lambda a: a.copy(), problem)
+
+
+def _find(module: Any, op: str) -> Callable[..., Any]:
+    """The form that does not check for failures, where there is one."""
+    function: Callable[..., Any] | None = getattr(module, f"{op}_ex", getattr(module, op, None))
+    if function is None:
+        raise NotImplementedError(f"{module.__name__} has no {op}")
+    return partial(function, upper=False) if op == "solve_triangular" else function
+
+
+def _on_arrays(function: Callable[..., Any], problem: Problem) -> Call:
+    operands = [to_device(operand, problem.on_gpu) for operand in problem.operands]
+
+    def call() -> Any:
+        result = function(*operands)
+        if problem.on_gpu:
+            operands[0].device.synchronize()
+        return result
+
+    return call if problem.on_gpu else partial(function, *operands)
+
+
 # No peer takes half precision, so each gets the two casts that its users would write.
-def _via_single(invert: Callable[[Any], Any], a: Any) -> Any:
-    return invert(a.astype("float32")).astype("float16") if a.dtype == "float16" else invert(a)
+def _via_single(function: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
+    if problem.operands[0].dtype != "float16":
+        return function
+    return lambda *operands: function(*[a.astype("float32") for a in operands]).astype("float16")
 
 
-def _numpy(matrices: NDArray[Any], on_gpu: bool) -> Call:
-    return lambda: _via_single(np.linalg.inv, matrices)
+def _numpy(problem: Problem) -> Call:
+    return _on_arrays(_via_single(_find(np.linalg, problem.op), problem), problem)
 
 
-def _scipy(matrices: NDArray[Any], on_gpu: bool) -> Call:
+def _scipy(problem: Problem) -> Call:
     import scipy.linalg
 
-    return lambda: _via_single(lambda a: scipy.linalg.inv(a, check_finite=False), matrices)
+    if problem.op in ("lu_solve", "solve_triangular"):
+        raise NotImplementedError(f"SciPy's {problem.op} has other arguments")
+    function = partial(_find(scipy.linalg, problem.op), check_finite=False)
+    return _on_arrays(_via_single(function, problem), problem)
 
 
-def _cupy(matrices: NDArray[Any], on_gpu: bool) -> Call:
+def _cupy(problem: Problem) -> Call:
     import cupy
 
-    a = cupy.asarray(matrices)
-    return lambda: (_via_single(cupy.linalg.inv, a), a.device.synchronize())
+    return _on_arrays(_via_single(_find(cupy.linalg, problem.op), problem), problem)
 
 
-def _torch(matrices: NDArray[Any], on_gpu: bool) -> Call:
+def _torch(problem: Problem) -> Call:
     import torch
 
-    if on_gpu and not torch.cuda.is_available():
-        raise RuntimeError("this build cannot use the GPU")
-    a = torch.from_numpy(matrices).to("cuda" if on_gpu else "cpu")
-    working = torch.promote_types(a.dtype, torch.float32)
+    if problem.on_gpu and not torch.cuda.is_available():
+        raise NotImplementedError("this build of torch cannot use the GPU")
+    function, device = _find(torch.linalg, problem.op), "cuda" if problem.on_gpu else "cpu"
+    operands = [torch.from_numpy(operand).to(device) for operand in problem.operands]
+    is_half = operands[0].dtype == torch.float16
 
     def call() -> None:
-        torch.linalg.inv_ex(a.to(working)).inverse.to(a.dtype)
-        if on_gpu:
+        if is_half:
+            result = function(*[operand.float() for operand in operands])
+            (result[0] if isinstance(result, tuple) else result).half()
+        else:
+            function(*operands)
+        if problem.on_gpu:
             torch.cuda.synchronize()
 
     return call
 
 
-def _jax(matrices: NDArray[Any], on_gpu: bool) -> Call:
+def _jax(problem: Problem) -> Call:
     # Otherwise it takes most of the GPU's memory from the others.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    a = jax.device_put(matrices, jax.devices("gpu" if on_gpu else "cpu")[0])
-    compiled = jax.jit(lambda a: _via_single(jax.numpy.linalg.inv, a)).lower(a).compile()
-    return lambda: compiled(a).block_until_ready()
+    function = _via_single(_find(jax.numpy.linalg, problem.op), problem)
+    operands = jax.device_put(problem.operands, jax.devices("gpu" if problem.on_gpu else "cpu")[0])
+    compiled = jax.jit(function).lower(*operands).compile()
+    return lambda: jax.block_until_ready(compiled(*operands))

@@ -16,11 +16,15 @@ Rows = Iterator[tuple[str, str]]
 
 
 def report() -> None:
-    sections = {"Versions": _versions(), "CPU": _cpu(), "GPU": _gpus(), "Routes": _routes()}
-    for title, rows in sections.items():
+    for title, rows in collect().items():
         print(title)
-        for name, value in rows:
+        for name, value in rows.items():
             print(f"  {name:<17}{value}")
+
+
+def collect() -> dict[str, dict[str, str]]:
+    sections = {"Versions": _versions(), "CPU": _cpu(), "GPU": _gpus(), "Routes": _routes()}
+    return {title: dict(rows) for title, rows in sections.items()}
 
 
 def _versions() -> Rows:

@@ -1,4 +1,4 @@
-"""The matrices that `bench` inverts."""
+"""The matrices of the benchmarks."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+import cuinv
 from cuinv import bridges
+from cuinv.cli.check.reference import gaussian, well_conditioned
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.linalg import arguments
 
@@ -45,6 +47,21 @@ def load(path: Path) -> Workload:
     if not matrices.size:
         raise UnusableFileError(f"the array in {path} is empty: its shape is {matrices.shape}")
     return Workload(str(path), matrices)
+
+
+def operands(op: str, dtype: str, n: int, batch: int) -> tuple[NDArray[Any], ...]:
+    """Well conditioned, with pivots in any order. A large batch repeats, to be made quickly."""
+    count = min(batch, max(2, (1 << 18) // n**2))
+    a, sides = (
+        well_conditioned(count, n, dtype) / np.dtype(dtype).type(3),
+        gaussian(count, n, dtype)[..., :1],
+    )
+    made: tuple[NDArray[Any], ...] = (a, sides) if "solve" in op else (a,)
+    if op in ("cholesky", "solve_triangular"):
+        made = a @ a.conj().mT, *made[1:]
+    elif op == "lu_solve":
+        made = *cuinv.lu_factor(a), sides
+    return tuple(np.resize(operand, (batch, *operand.shape[1:])) for operand in made)
 
 
 def picture(height: int, width: int, rng: np.random.Generator) -> NDArray[np.float64]:

@@ -315,7 +315,12 @@ def on_device_1():
 def test_bad_pointer(prepare, route, operand, make, message):
     pointer = make()
     status = prepare(route).factorise(**{operand: pointer})
-    if operand == "pivots" and not issubclass(route, Magma) and isinstance(pointer, int) and pointer == 0:
+    if (
+        operand == "pivots"
+        and not issubclass(route, Magma)
+        and isinstance(pointer, int)
+        and pointer == 0
+    ):
         assert status == 0  # which asks NVIDIA's libraries not to pivot
     else:
         assert status != 0

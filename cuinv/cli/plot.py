@@ -1,0 +1,41 @@
+"""Draws the large batches of a sweep."""
+
+from pathlib import Path
+from typing import Any
+
+
+def save(report: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    largest: dict[str, dict[int, Any]] = {}
+    for row in sorted(report["cells"], key=lambda row: row["batch"]):
+        largest.setdefault(row["dtype"], {})[row["n"]] = row
+    figure = Figure(figsize=(2.6 * len(largest) + 1.4, 3.6), layout="constrained")
+    (panels,) = figure.subplots(1, len(largest), sharey=True, squeeze=False)
+    names = dict.fromkeys(name for row in report["cells"] for name in row["peers"])
+    for panel, (dtype, by_size) in zip(panels, largest.items(), strict=True):
+        rows = [row for _, row in sorted(by_size.items()) if row["chosen"] in row["routes"]]
+        panel.axhline(1, color="black", linewidth=1, label="cuinv")
+        for name in names:
+            points = [
+                (row["n"], _ratio(row, row["peers"][name])) for row in rows if name in row["peers"]
+            ]
+            panel.plot(
+                [n for n, _ in points], [y for _, y in points], "o-", markersize=3, label=name
+            )
+        copies = [_ratio(row, row["copy"]) for row in rows]
+        panel.plot([row["n"] for row in rows], copies, ":", color="grey", label="a copy")
+        panel.set(title=dtype, xlabel="n", yscale="log", ylim=(0.1, None))
+        panel.set_xscale("log", base=2)
+        for axis in panel.xaxis, panel.yaxis:
+            axis.set_major_formatter("{x:g}")
+        panel.grid(alpha=0.3)
+    panels[0].set_ylabel(
+        f"time over cuinv's, measured on the {'GPU' if report['device'] == 'cuda' else 'CPU'}"
+    )
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    figure.savefig(path, dpi=90)
+
+
+def _ratio(row: dict[str, Any], timing: dict[str, float]) -> Any:
+    return timing["seconds"] / row["routes"][row["chosen"]]["seconds"]

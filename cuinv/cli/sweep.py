@@ -1,0 +1,135 @@
+"""python -m cuinv bench --full: the inverse by size, batch and dtype, on every route and peer."""
+
+import itertools
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+import cuinv
+from cuinv.backends import routes, selection
+from cuinv.cli import contenders, info, timing, workloads
+from cuinv.cli.check.reference import verify
+from cuinv.cli.check.subject import Mismatch
+from cuinv.cli.contenders import Contender, Problem
+
+FORMAT_VERSION = 1  # of the report: see docs/performance.md
+
+SIZES = 2, 3, 4, 8, 16, 32, 64, 128, 256, 512
+DTYPES = "float32", "float64", "complex64", "complex128", "float16"
+# The largest batch is several times a GPU's L2 cache. The others show what a call costs.
+LARGE_BYTES = {"cpu": 8 << 20, "cuda": 256 << 20}
+SMALL_BATCHES = 64, 1
+
+_BUDGET = timing.Budget(repeat_seconds=0.03, longest_call_seconds=0.03)
+_DEADLINE_SECONDS = 7 * 60
+_HEADING = "dtype         n     batch  route          ns each   x copy  peers' time over ours"
+_NOTABLE = 1.2  # how much faster another route must be, to be pointed out
+
+
+class Cell(NamedTuple):
+    dtype: str
+    n: int
+    batch: int
+
+
+def run() -> dict[str, Any]:
+    """Prints a table as it goes, and returns the report."""
+    kind = "cpu" if selection.why_missing("cuda", "kernel") else "cuda"
+    report = {"version": FORMAT_VERSION, "device": kind, "machine": info.collect()}
+    cells, rows, deadline = list(_cells(kind)), [], time.monotonic() + _DEADLINE_SECONDS
+    print(_HEADING)
+    for cell in tqdm(cells, leave=False, file=sys.stderr, disable=None):
+        if time.monotonic() > deadline:
+            break
+        rows.append(_measure(cell, kind))
+        tqdm.write(_describe(rows[-1]))
+    report |= {"cells": rows, "skipped": [cell._asdict() for cell in cells[len(rows) :]]}
+    for line in _summary(report):
+        print(line)
+    return report
+
+
+def wrong_answers(report: dict[str, Any]) -> list[str]:
+    return [f"{route}: {text}" for row in report["cells"] for route, text in row["wrong"].items()]
+
+
+def _cells(kind: str) -> Iterator[Cell]:
+    """The large batches come first, in case time runs out."""
+    for batch, dtype, n in itertools.product((None, *SMALL_BATCHES), DTYPES, SIZES):
+        large = max(2, LARGE_BYTES[kind] // (n * n * np.dtype(dtype).itemsize))
+        if batch is None or batch < large:
+            yield Cell(dtype, n, batch or large)
+
+
+def _measure(cell: Cell, kind: str) -> dict[str, Any]:
+    problem = Problem(workloads.operands("inv", *cell), kind == "cuda")
+    chosen = cuinv.explain(contenders.to_device(problem.operands[0], problem.on_gpu)).backend
+    row: dict[str, Any] = cell._asdict() | {"chosen": chosen}
+    row |= {"routes": {}, "peers": {}, "wrong": {}, "not_run": {}}
+
+    for route in routes.BACKENDS[kind]:
+        try:
+            with cuinv.backend(route):
+                row["routes"][route] = _time(_checked, problem)
+        except Mismatch as error:
+            row["wrong"][route] = str(error)
+        except cuinv.BackendError as error:
+            row["not_run"][route] = str(error)
+    for name, peer in contenders.installed_peers(problem.on_gpu).items():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                row["peers"][name] = _time(peer, problem)
+        except Exception as error:  # a peer's trouble is a finding, not a reason to stop
+            row["not_run"][name] = f"{type(error).__name__}: {error}".partition("\n")[0]
+    row["copy"] = _time(contenders.copy, problem)
+    return row
+
+
+def _time(contender: Contender, problem: Problem) -> dict[str, float]:
+    return timing.measure(contender, problem, _BUDGET)._asdict()
+
+
+def _checked(problem: Problem) -> contenders.Call:
+    """Our call, once it has been seen to be right at both ends of the batch."""
+    call, (a,) = contenders.ours(problem), problem.operands
+    ends = np.unique([0, len(a) - 1] if a.shape[-1] < 256 else [len(a) - 1])
+    x = call().inverse
+    verify(a[ends], np.stack([x[i].get() if problem.on_gpu else x[i] for i in ends.tolist()]))
+    return call
+
+
+def _describe(row: dict[str, Any]) -> str:
+    start = f"{row['dtype']:<11}{row['n']:>4}{row['batch']:>10}  {row['chosen']:<9}"
+    if row["chosen"] not in row["routes"]:
+        return f"{start}{(row['wrong'] | row['not_run'])[row['chosen']]}"
+    ours = row["routes"][row["chosen"]]["seconds"]
+    peers = "  ".join(f"{name} {t['seconds'] / ours:.1f}" for name, t in row["peers"].items())
+    return (
+        f"{start}{ours / row['batch'] * 1e9:>13,.2f}{ours / row['copy']['seconds']:>9.1f}  {peers}"
+    )
+
+
+def _summary(report: dict[str, Any]) -> Iterator[str]:
+    rows = report["cells"]
+    large = [row for row in rows if row["batch"] not in SMALL_BATCHES] or rows
+    rates = [
+        2 * row["batch"] * row["n"] ** 2 * np.dtype(row["dtype"]).itemsize / row["copy"]["seconds"]
+        for row in large
+    ]
+    report["copy_bytes_per_second"] = float(np.median(rates))
+    yield f"\nA copy reads and writes {report['copy_bytes_per_second'] / 1e9:.0f} GB/s."
+    for row in rows:
+        times = {route: found["seconds"] for route, found in row["routes"].items()}
+        best = min(times, key=times.__getitem__, default=None)
+        if best and (gain := times.get(row["chosen"], 0) / times[best]) > _NOTABLE:
+            cell = f"{row['dtype']}, n = {row['n']}, batch {row['batch']}"
+            yield f"{best} beat {row['chosen']} by {gain:.1f} times: {cell}"
+    if report["skipped"]:
+        yield f"Time ran out before the last {len(report['skipped'])} cells."
+    for text in wrong_answers(report):
+        yield f"WRONG {text}"

@@ -1,0 +1,45 @@
+"""Times a contender within a budget."""
+
+import math
+import time
+from typing import NamedTuple
+
+from cuinv.cli.contenders import Call, Contender, Problem
+
+_PROBE_ELEMENTS = 1 << 15
+_GROWTH = 64  # at most, from one trial to the next: a small trial shows little but latency
+
+
+class Budget(NamedTuple):
+    repeat_seconds: float  # a call is repeated for this long
+    longest_call_seconds: float  # a slower contender gets only part of the batch
+
+
+class Timing(NamedTuple):
+    seconds: float  # for the whole batch
+    timed: int  # the matrices that were timed, where all would have taken too long
+
+
+def measure(contender: Contender, problem: Problem, budget: Budget) -> Timing:
+    """The best time, leaving out a first call, which compiles and loads."""
+    count = min(problem.batch, max(1, _PROBE_ELEMENTS // problem.operands[0][0].size))
+    while True:
+        call = contender(problem.first(count))
+        first = _best_time(call, 0)
+        seconds = min(first, _best_time(call, 0))
+        affordable = int(count * budget.longest_call_seconds / seconds)
+        if count == problem.batch or affordable < 2 * count:
+            break
+        count = min(problem.batch, affordable, _GROWTH * count)
+    if seconds < budget.repeat_seconds:
+        seconds = min(seconds, _best_time(call, budget.repeat_seconds))
+    return Timing(seconds * problem.batch / count, count)
+
+
+def _best_time(call: Call, budget: float) -> float:
+    best, deadline = math.inf, time.perf_counter() + budget
+    while best == math.inf or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        best = min(best, time.perf_counter() - start)
+    return best
