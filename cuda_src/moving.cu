@@ -1,24 +1,32 @@
 // The work around a vendor's factorisations and solves, which holds them to our kernels' rules.
 //
-// Each matrix has a gauge: the exponent of its largest entry, or Spoiled once it is known to have
-// no answer. Vendors get matrices that are finite, and scaled as a whole if they are extreme.
+// Vendors get matrices that are finite, and scaled as a whole if they are extreme.
 #include "layout.cuh"
 #include "scaling.cuh"
 #include "warp.cuh"
 
 namespace cuinv {
 
-using Gauge = unsigned;
-constexpr Gauge Bias = 1 << 16, Spoiled = ~0u;  // which leaves 0 for a matrix of zeros
+// What is known of a matrix. It starts as zeros, and grows by atomic maxima.
+struct Gauge {
+  static constexpr unsigned Bias = 1 << 16, Spoiled = ~0u;
+  unsigned largest;   // Bias + the largest exponent, or Spoiled once it is known to have no answer
+  unsigned smallest;  // Bias - the smallest, zeros apart
 
-// The power of two by which the matrix is multiplied: room to grow, and no subnormal pivots.
-template <class T>
-DEVICE int shift_for(Gauge gauge) {
-  constexpr int Highest = sizeof(RealOf<T>) == 4 ? 100 : 980,
-                Lowest = sizeof(RealOf<T>) == 4 ? -32 : -256;
-  const int exponent = gauge == 0 || gauge == Spoiled ? 0 : gauge - Bias;
-  return max(Lowest, min(exponent, Highest)) - exponent;
-}
+  DEVICE bool is_spoiled() const { return largest == Spoiled; }
+
+  // The power of two by which the matrix is multiplied. That lifts it out of the subnormals, or
+  // gives it as much room to grow as leaves its smallest entry normal.
+  template <class T>
+  DEVICE int shift() const {
+    constexpr bool Single = sizeof(RealOf<T>) == 4;
+    constexpr int Highest = Single ? 100 : 980, Lowest = Single ? -32 : -256,
+                  Normal = Single ? -126 : -1022;
+    if (largest == 0 || is_spoiled()) return 0;
+    const int high = largest - Bias, low = Bias - smallest;
+    return high < Lowest ? Lowest - high : min(0, max(Highest - high, Normal - low));
+  }
+};
 
 // Items of a batch from `first` on. Packed by workbench.py.
 struct Part {
@@ -53,18 +61,24 @@ DEVICE void for_each_entry(long long count, long long rows, long long columns, F
     f(item, i, j);
 }
 
-// The gauges must be zero beforehand.
 template <class In>
 __global__ void measure(const Part a, long long count, long long rows, long long columns,
                         Gauge* gauges) {
-  Gauge largest = 0;
+  Gauge found = {};
   long long own = 0;
   for_each_entry(count, rows, columns, [&](long long item, long long i, long long j) {
     const auto x = a.read<In>(own = item, rows, i, j);
-    if (!is_zero(x))
-      largest = max(largest, is_below(x, infinity()) ? Bias + ilogb(largest_part(x)) : Spoiled);
+    if (!is_below(x, infinity())) {
+      found.largest = Gauge::Spoiled;
+    } else if (!is_zero(x)) {
+      const int exponent = ilogb(largest_part(x));
+      found = {max(found.largest, Gauge::Bias + exponent),
+               max(found.smallest, Gauge::Bias - exponent)};
+    }
   });
-  if (largest > 0) atomicMax(gauges + own, largest);
+  if (found.largest == 0) return;
+  atomicMax(&gauges[own].largest, found.largest);
+  atomicMax(&gauges[own].smallest, found.smallest);
 }
 
 // What `move` does besides. A spoiled matrix becomes NaN, unless the identity StandsIn.
@@ -78,8 +92,8 @@ __global__ void move(const Part from, const Part to, long long count, long long 
     T x = from.read<In>(item, rows, i, j);
     if (treatment & Conjugate) x = conjugate(x);
     if (treatment & LowerOnly) x = select(i > j, x, select(i == j, T{real_part(x)}, T{}));
-    if (treatment & Scale) x = times_power_of_two(x, shift_for<T>(gauges[item]));
-    if (gauges && gauges[item] == Spoiled)
+    if (treatment & Scale) x = times_power_of_two(x, gauges[item].shift<T>());
+    if (gauges && gauges[item].is_spoiled())
       x = select(treatment & StandsIn, select(i == j, T{1}, T{}), not_a_number<T>());
     *reinterpret_cast<Out*>(to.at(item, rows, i, j)) = Format<Out>::narrow(x);
   });
@@ -98,19 +112,22 @@ __global__ void take_pivots(long long count, long long steps, const char* from, 
 enum Verdict { AsReported, FirstZero, FirstNotPositive };
 
 // A thread for each matrix. The first failure, on its diagonal or else in `reported`, becomes its
-// info, and spoils its gauge. Either of those arrays may be null.
+// info, and spoils its gauge, as a pivot that has overflowed does. Either of those arrays may be
+// null.
 template <class T>
 __global__ void judge(const Part factors, long long count, long long steps, long long verdict,
                       const int* reported, Gauge* gauges, int* info, int* any_failed) {
   const long long item = thread_in_grid();
   if (item >= count) return;
   int status = reported ? reported[item] : 0;
+  bool overflowed = false;
   for (int k = verdict == AsReported ? 0 : status > 0 ? status : steps; k > 0; k--) {
     const T pivot = factors.read<T>(item, steps, k - 1, k - 1);
     if (verdict == FirstZero ? is_zero(pivot) : !(real_part(pivot) > 0)) status = k;
+    overflowed |= verdict == FirstZero && !is_below(pivot, infinity());
   }
   info[item] = status;
-  if (status != 0 && gauges) gauges[item] = Spoiled;
+  if ((status != 0 || overflowed) && gauges) gauges[item].largest = Gauge::Spoiled;
   if (status != 0 && any_failed) *any_failed = 1;
 }
 
@@ -120,10 +137,11 @@ __global__ void multiply_pivots(const Part factors, long long count, long long n
                                 const Gauge* gauges, Out* values, RealOf<Out>* logarithms) {
   const long long item = thread_in_grid();
   if (item >= count) return;
-  Product<T> product{select(gauges[item] == Spoiled, not_a_number<T>(), T{1}),
-                     -shift_for<T>(gauges[item]) * static_cast<int>(n)};
-  for (int k = 0; k < n; k++) {
-    product.multiply(factors.read<T>(item, n, k, k));
+  Product<T> product{select(gauges[item].is_spoiled(), not_a_number<T>(), T{1}),
+                     -gauges[item].shift<T>() * static_cast<int>(n)};
+  for (int k = 0; k < n && !is_zero(product.mantissa); k++) {  // some vendors divide by a zero
+    const T pivot = factors.read<T>(item, n, k, k);
+    product.multiply(select(is_below(pivot, infinity()), pivot, not_a_number<T>()));
     product.negate_if(pivots[item * n + k] != k + 1);
   }
   product.store(values, logarithms, item);

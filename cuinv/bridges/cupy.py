@@ -24,7 +24,10 @@ class CupyBridge(NdarrayBridge):
 
     def convert(self, array: Any, dtype: np.dtype[Any]) -> Any:
         with array.device:
-            return super().convert(array, dtype)
+            return super().convert(_aligned(array), dtype)
+
+    def as_dtype(self, array: Any, dtype: DType) -> Any:
+        return super().as_dtype(_aligned(array), dtype)
 
     def cast(self, array: Any, dtype: DType) -> Any:
         with array.device:
@@ -72,6 +75,16 @@ class CupyBridge(NdarrayBridge):
                 results = super().run(primitive, arrays, request, out)
             weakref.finalize(results[0] if results[0].base is None else results[0].base, kept.clear)
             return results
+
+
+def _aligned(array: Any) -> Any:
+    """CuPy's own kernels would fault on elements that are not."""
+    size = array.itemsize
+    if not any(offset % size for offset in (array.data.ptr, *array.strides)):
+        return array
+    with array.device:
+        raw = cupy.ndarray((*array.shape, size), np.uint8, array.data, (*array.strides, 1))
+        return raw.copy().view(array.dtype)[..., 0]
 
 
 def _allocate(size: int, device: Device) -> tuple[int, object]:

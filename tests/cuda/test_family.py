@@ -91,7 +91,9 @@ def test_columns_go_in_blocks(vendor_site, monkeypatch, count):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", [c for c in CASES if c.name in ("lu", "solve")], ids=str)
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if c.name in ("lu", "solve", "cholesky")], ids=str
+)
 def test_cusolvers_64_bit_routines(cuda, monkeypatch, case):
     monkeypatch.setattr("cuinv.backends.cuda.vendors.cusolver.LARGEST_32_BIT_N", 2)
     operands = case.operands((2,), 3, "float64")
@@ -113,6 +115,57 @@ def test_cusolvers_64_bit_routines(cuda, monkeypatch, case):
 def test_a_route_that_lacks_something_says_so(cuda, backend, call, message):
     with cuinv.backend(backend), pytest.raises(cuinv.BackendError, match=message):
         call(cuda.library.put(np.eye(3)))
+
+
+@pytest.mark.simulator
+def test_det_is_zero_even_if_a_vendor_divides_by_a_zero_pivot(vendor_site, monkeypatch):
+    def careless(a, pivots, getrf=gpusim.vendors.lapack.getrf):
+        info = getrf(a, pivots)
+        a[info:] = np.nan
+        return info
+
+    monkeypatch.setattr(gpusim.vendors.lapack, "getrf", careless)
+    a = np.diag([1.0, 0, 1])
+    assert (vendor_site.det(a), *vendor_site.slogdet(a)) == (0, 0, -np.inf)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", ONE_EACH, ids=str)
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_unaligned_arrays(cuda, case, dtype):
+    operands = case.operands((2,), 3, dtype)
+    if case.name == "pinv":
+        operands[0] = operands[0][:0]  # CuPy's SVD is not simulated
+    shifted = [
+        np.append(np.uint8(0), a.ravel().view(np.uint8))[1:].view(a.dtype).reshape(a.shape)
+        for a in operands
+    ]
+    found = case.call(cuinv, map(cuda.library.put, shifted))[0].get()
+    assert_close(found, case.expected(operands)[0], 3, case)
+
+
+@pytest.mark.gpu_torch
+def test_unaligned_tensors(cuda):
+    a, b = (
+        np.append(np.uint8(0), m.view(np.uint8))[1:].view(float).reshape(3, 3)
+        for m in gaussian((2, 9))
+    )
+    x = cuinv.solve(*[torch.from_dlpack(cuda.library.put(m)) for m in (a, b)])
+    torch.testing.assert_close(x.cpu().numpy(), np.linalg.solve(a, b))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["lu_factor", "cholesky"])
+def test_a_refusal_to_be_captured_names_the_right_form(cuda, name):
+    import cupy
+
+    with cupy.cuda.Stream() as stream, cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):
+        a = cuda.library.put(np.eye(3))
+        getattr(cuinv, name)(a)
+        stream.begin_capture()
+        with pytest.raises(cuinv.BackendError, match=f"Use cuinv.{name}_ex"):
+            getattr(cuinv, name)(a)
+        stream.end_capture()
 
 
 @pytest.mark.gpu

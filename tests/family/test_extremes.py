@@ -47,6 +47,20 @@ def test_an_elimination_that_would_overflow(array_site, embed, dtype):
 
 
 @SINGLES
+@pytest.mark.parametrize("large", [1e35, 2.0**126])
+def test_entries_at_both_ends_of_the_range(array_site, embed, dtype, large):
+    a = embed(np.diag([large, 1 / large]), dtype)
+    assert_close(array_site.det(a), np.array(1, dtype))
+    assert_close(array_site.solve(a, a.sum(1)), np.ones(len(a), dtype))
+
+
+def test_an_overflow_beside_a_tiny_entry_is_never_a_finite_wrong_answer(array_site, embed):
+    a = embed([[3e38, 3e38, 0], [-3e38, 3e38, 0], [0, 0, 2e-38]])
+    x = array_site.solve_ex(a, a[:, 0] / 2)[0]
+    assert np.isnan(x).all() or np.allclose(x, np.eye(len(a))[0] / 2)
+
+
+@SINGLES
 def test_subnormal_matrices(array_site, embed, dtype):
     a = embed(M * 2.0**-130, dtype, 2.0**-130)
     assert_close(array_site.solve(a, a.sum(1)), np.ones(len(a), dtype))

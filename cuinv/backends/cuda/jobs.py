@@ -16,10 +16,15 @@ from cuinv.views import View
 # or null.
 Queue = Callable[[list[int], int, Context], None]
 
+_WAIT = "the wait for the device that raising on a singular matrix takes"
+
 
 def plan(prepare: Callable[[Task], Queue], task: Task) -> Launch:
     """`prepare` gets a task whose batch axes are merged, and few enough for a Layout."""
     ordinal, check = task.device.ordinal, task.check
+    remedy = f"Use cuinv.{task.primitive}_ex, without check_errors"
+    if task.primitive == "solve_triangular":  # which only cholesky_inverse checks
+        remedy = "Use cuinv.cholesky_solve"
     with cupy.cuda.Device(ordinal):
         queue = _split(prepare, task)
 
@@ -28,7 +33,8 @@ def plan(prepare: Callable[[Task], Queue], task: Task) -> Launch:
             if not check:
                 queue(addresses, 0, context)
                 return False
-            flag = _cleared_flag(context.stream)
+            refuse_capture(context.stream, _WAIT, remedy)
+            flag = _cleared_flag()
             queue(addresses, ctypes.addressof(flag), context)
             runtime.streamSynchronize(context.stream)
             return bool(flag.value)
@@ -62,13 +68,8 @@ def _split(prepare: Callable[[Task], Queue], task: Task) -> Queue:
 _per_thread = threading.local()
 
 
-def _cleared_flag(stream: int) -> ctypes.c_int:
+def _cleared_flag() -> ctypes.c_int:
     """An int in pinned host memory. Kernels set it directly, so a check needs no copy or launch."""
-    refuse_capture(
-        stream,
-        "the wait for the device that raising on a singular matrix takes",
-        "Use cuinv.inv_ex, without check_errors",
-    )
     if not hasattr(_per_thread, "flag"):
         _per_thread.memory = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(ctypes.c_int))
         _per_thread.flag = ctypes.c_int.from_address(_per_thread.memory.ptr)

@@ -22,7 +22,7 @@ def capacity(batch: int, n: int, itemsize: int, is_half: bool) -> int:
     return share(batch, each)
 
 
-def share(batch: int, item_bytes: int) -> int:
+def share(batch: int, item_bytes: int, reserved: int = 0) -> int:
     """The length of equal chunks that fit."""
-    most = max(1, min(MOST_MATRICES, WORKSPACE_BYTES // item_bytes))
+    most = max(1, min(MOST_MATRICES, (WORKSPACE_BYTES - reserved) // item_bytes))
     return ceil_div(batch, ceil_div(batch, most)) if batch else 0

@@ -220,16 +220,7 @@ def xgetrf(
     call = _widened(call, params, type_a, compute_type=compute_type)
     stream = _begin(call, handle)
     require_at_least(_getrf_workspace(m, n, lda) * call.dtype.itemsize, device_bytes=device_bytes)
-    require_at_least(_HOST_WORKSPACE_BYTES, host_bytes=host_bytes)
-    on_host(host_workspace, np.uint8, host_bytes).fill(POISON)
-
-    def use_workspaces(operands: Operands) -> None:
-        operands.scribble(workspace, np.uint8, device_bytes)  # all that the caller says is there
-        # Reading back what the call left finds a freed buffer; writing would corrupt the heap.
-        if (on_host(host_workspace, np.uint8, host_bytes) != POISON).any():
-            raise DeviceFault("the host workspace was freed or reused before the work ran")
-
-    call.enqueue(stream, use_workspaces)
+    _use_buffers(call, stream, workspace, device_bytes, host_workspace, host_bytes)
     getrf(call, handle, m, n, a, lda, workspace, pivots, info)
 
 
@@ -256,6 +247,74 @@ def xgetrs(
 ) -> None:
     call = _widened(call, params, type_a, type_b=type_b)
     getrs(call, handle, trans, n, nrhs, a, lda, pivots, b, ldb, info)
+
+
+_XPOTRF = (
+    "cusolverDnHandle_t, cusolverDnParams_t, cublasFillMode_t, int64_t, cudaDataType, {} void*, "
+    "int64_t, cudaDataType"
+)
+
+
+@export("cusolverDnXpotrf_bufferSize", _XPOTRF.format("const") + ", size_t*, size_t*")
+def xpotrf_buffer_size(
+    call: Call,
+    handle: int,
+    params: int,
+    uplo: int,
+    n: int,
+    type_a: int,
+    a: int,
+    lda: int,
+    compute_type: int,
+    device_out: int,
+    host_out: int,
+) -> None:
+    call = _widened(call, params, type_a, compute_type=compute_type)
+    _begin(call, handle)
+    on_host(device_out, np.uint64)[0] = _potrf_workspace(uplo, n, lda) * call.dtype.itemsize
+    on_host(host_out, np.uint64)[0] = _HOST_WORKSPACE_BYTES
+
+
+@export("cusolverDnXpotrf", _XPOTRF.format("") + ", void*, size_t, void*, size_t, int*")
+def xpotrf(
+    call: Call,
+    handle: int,
+    params: int,
+    uplo: int,
+    n: int,
+    type_a: int,
+    a: int,
+    lda: int,
+    compute_type: int,
+    workspace: int,
+    device_bytes: int,
+    host_workspace: int,
+    host_bytes: int,
+    info: int,
+) -> None:
+    call = _widened(call, params, type_a, compute_type=compute_type)
+    _use_buffers(call, _begin(call, handle), workspace, device_bytes, host_workspace, host_bytes)
+    potrf(call, handle, uplo, n, a, lda, workspace, device_bytes // call.dtype.itemsize, info)
+
+
+def _use_buffers(
+    call: Call,
+    stream: streams.Stream,
+    workspace: int,
+    device_bytes: int,
+    host_workspace: int,
+    host_bytes: int,
+) -> None:
+    require_at_least(_HOST_WORKSPACE_BYTES, host_bytes=host_bytes)
+    on_host(host_workspace, np.uint8, host_bytes).fill(POISON)
+
+    def work(operands: Operands) -> None:
+        operands.scribble(workspace, np.uint8, device_bytes)  # all that the caller says is there
+        # Reading back what the call left finds a freed buffer; writing would corrupt the heap.
+        if (on_host(host_workspace, np.uint8, host_bytes) != POISON).any():
+            raise DeviceFault("the host workspace was freed or reused before the work ran")
+
+    call.enqueue(stream, work)
 
 
 def _begin(call: Call, handle: int) -> streams.Stream:

@@ -26,6 +26,7 @@ _matrix = _array, c_int  # with its leading dimension
 _matrix_64 = _enum, _array, c_int64  # with its data type too
 _buffer = c_void_p, c_size_t
 _getrf_64 = _handle, _params, c_int64, c_int64, *_matrix_64
+_potrf_64 = _handle, _params, _enum, c_int64, *_matrix_64, _enum
 _getrs_64 = _handle, _params, _enum, c_int64, c_int64, *_matrix_64
 
 _ARGUMENTS = {
@@ -43,6 +44,8 @@ _ARGUMENTS = {
     "cusolverDn?potrfBatched": (_handle, _enum, c_int, *_matrix, _array, c_int),
     "cusolverDnXgetrf_bufferSize": (*_getrf_64, _enum, POINTER(c_size_t), POINTER(c_size_t)),
     "cusolverDnXgetrf": (*_getrf_64, _array, _enum, *_buffer, *_buffer, _array),
+    "cusolverDnXpotrf_bufferSize": (*_potrf_64, POINTER(c_size_t), POINTER(c_size_t)),
+    "cusolverDnXpotrf": (*_potrf_64, *_buffer, *_buffer, _array),
     "cusolverDnXgetrs": (*_getrs_64, _array, *_matrix_64, _array),
 }
 PROTOTYPES = binding.expand({name: (c_int, arguments) for name, arguments in _ARGUMENTS.items()})
@@ -145,7 +148,7 @@ class _Routines64:
 
 
 def _use_stream(stream: int) -> int:
-    remedy = 'For the LU of square matrices, warm up and capture under cuinv.backend("cublas")'
+    remedy = 'For a square LU, use cuinv.backend("cublas"); other work must stay outside it'
     jobs.refuse_capture(stream, "cuSOLVER", remedy)
     handle = _handles.get(stream)
     library().call("cusolverDnSetStream", handle, stream)
@@ -202,6 +205,9 @@ def _factor_cholesky(bench: Workbench, a: Part, info: int) -> None:
         library().call,
     )
     fixed = _handles.get(bench.stream), cublas.CUBLAS_FILL_MODE_LOWER, n
+    if n > LARGEST_32_BIT_N:
+        _factor_large_cholesky(bench, a, info)
+        return
     if bench.count > 1:
         call(f"{symbol}Batched", *fixed, bench.pointers_to(a), n, info, bench.count)
         return
@@ -209,6 +215,27 @@ def _factor_cholesky(bench: Workbench, a: Part, info: int) -> None:
     call(f"{symbol}_bufferSize", *fixed, a.address, n, byref(elements))
     scratch = bench.allocate("scratch", elements.value * bench.dtype.itemsize)
     call(symbol, *fixed, a.address, n, scratch, elements.value, info)
+
+
+def _factor_large_cholesky(bench: Workbench, a: Part, info: int) -> None:
+    n, kind, call = a.view.shape[-1], DATA_TYPES[bench.dtype.name], library().call
+    handles, on_device, on_host = (
+        (_handles.get(bench.stream), _params_handles.get(bench.stream)),
+        c_size_t(),
+        c_size_t(),
+    )
+    for i in range(bench.count):
+        fixed = *handles, cublas.CUBLAS_FILL_MODE_LOWER, n, kind, Part(a.view, i).address, n, kind
+        call("cusolverDnXpotrf_bufferSize", *fixed, byref(on_device), byref(on_host))
+        scratch, kept = (
+            bench.allocate("scratch", on_device.value),
+            create_string_buffer(on_host.value),
+        )
+        call(
+            "cusolverDnXpotrf", *fixed, scratch, on_device.value, kept, on_host.value, info + 4 * i
+        )
+        if on_host.value:  # it must outlive the work
+            runtime.streamSynchronize(bench.stream)
 
 
 _ROUTINES = family.Routines(_begin, _factor_lu, cublas.substitute, _factor_cholesky)

@@ -1,5 +1,6 @@
 """Workspace for a vendor's routines, and the kernels that fill and empty it: see moving.cu."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from cuinv.views import View, dense_strides
 CONJUGATE, SCALE, STANDS_IN, LOWER_ONLY = 1, 2, 4, 8
 AS_REPORTED, FIRST_ZERO, FIRST_NOT_POSITIVE = range(3)
 
+_GAUGE_BYTES = 8
 _THREADS = 128
 _PATCH_ROWS, _PATCH_COLUMNS = 64, 8
 
@@ -56,7 +58,10 @@ class Workbench:
         self.context, self.stream, self._batch = context, context.stream, task.batch
         self._any_failed = any_failed
         integers = 6 * min(task.operands[0].shape[-2:]) + 16  # pivots, orders and pointers
-        self.capacity = workspace.share(task.batch, entries * self.dtype.itemsize + integers * 4)
+        scratch = math.prod(task.operands[0].shape[-2:]) * self.dtype.itemsize  # for cuSOLVER
+        self.capacity = workspace.share(
+            task.batch, entries * self.dtype.itemsize + integers * 4, scratch
+        )
         self.first = self.count = 0
         self._memory: list[object] = []
         self._arrays: dict[object, int] = {}
@@ -99,8 +104,8 @@ class Workbench:
 
     def gauges(self, a: Part | None = None) -> int:
         """Those of the matrices, or else of ordinary ones."""
-        gauges = self.allocate("gauges", self.capacity * 4)
-        runtime.memsetAsync(gauges, 0, self.count * 4, self.stream)
+        gauges = self.allocate("gauges", self.capacity * _GAUGE_BYTES)
+        runtime.memsetAsync(gauges, 0, self.count * _GAUGE_BYTES, self.stream)
         if a is not None:
             self._on_entries(f"measure<cuinv::{a.view.dtype.name}>", [a], gauges)
         return gauges
