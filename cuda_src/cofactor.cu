@@ -58,12 +58,18 @@ DEVICE void adjugate(Matrix<T> a, int n, Step<T>* steps) {
                         [&](int i, int j) { a(i, j) = multiply_add(a(i, k), a(k, j), a(i, j)); });
   }
 
-  share<Team>(0, n, [&](int k) {
+  const auto all_pivots_but = [&](int k) {
     Product<T> others;
     others.negate_if(odd);
     ROLLED
     for (int i = 0; i < n; i++) others.multiply(select(i == k, T{1}, a(i, i)));
-    steps[k].weight = others.value();
+    return others;
+  };
+  // The last weight is about the largest. Were it to overflow, it would turn zeros into NaN.
+  const int excess = max(0, all_pivots_but(n - 1).exponent - (sizeof(RealOf<T>) == 4 ? 111 : 1007));
+  share<Team>(0, n, [&](int k) {
+    const Product<T> others = all_pivots_but(k);
+    steps[k].weight = times_power_of_two(others.mantissa, others.exponent - excess);
   });
   Team::sync();
 
@@ -77,6 +83,8 @@ DEVICE void adjugate(Matrix<T> a, int n, Step<T>* steps) {
     share<Team>(0, k, [&](int j) { a(k, j) = a(k, j) * weight; });
     Team::sync();
   }
+  for_rectangle<Team>(0, excess ? n : 0, 0, n,
+                      [&](int i, int j) { a(i, j) = times_power_of_two(a(i, j), excess); });
   ROLLED
   for (int k = n - 1; k >= 0; k--) exchange_lines<Team>(a, n, k, steps[k].column, steps[k].row);
 }

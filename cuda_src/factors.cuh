@@ -33,6 +33,7 @@ struct Factors {
   struct Shared {
     T entries[Count][Design::Rows * Design::Pitch];
     int pivot_rows[Count][N | 1];
+    short shifts[Count][N];
   };
 
   Shared& shared;
@@ -42,6 +43,7 @@ struct Factors {
   const long long item = items.first + slot;
   const Matrix<T> a = {shared.entries[slot], Design::Pitch};
   int* const pivot_rows = shared.pivot_rows[slot];
+  short* const shifts = shared.shifts[slot];
 
   DEVICE bool speaks() const { return exists && Team::rank() == 0; }
 
@@ -132,30 +134,48 @@ struct Factors {
   }
 
   struct Outcome {
-    int exponent;  // the factors are those of the matrix times 2^exponent
-    bool finite;   // whether the matrix is
+    bool is_scaled;  // whether the factors are those of each row i times 2^shifts[i]
+    bool finite;     // whether there is an answer
   };
 
-  // Loads and factors. Any value out of range reaches a pivot, so only those are checked. A matrix
-  // that overflowed is factored again, shrunk by more than its entries can grow.
+  // Loads and factors, with a second try for a matrix that left the range of its type. A value that
+  // overflows reaches a pivot. A multiplier that underflows does harm only between rows so far
+  // apart in size that their pivots are too.
   template <class In>
   DEVICE Outcome factor_in_range(const char* data, const Layout& layout) const {
-    Outcome outcome = {0, true};
+    const auto far_apart = power_of_two(RealOf<T>{}, RowRange<T>::Spread);
+    int top = 0;
+    bool suspect = false;
     ROLLED
     for (bool again = false;; again = true) {
       load<In>(data, layout);
-      if (again)
-        for_each_entry(
-            [&](int i, int j) { a(i, j) = times_power_of_two(a(i, j), outcome.exponent); });
+      if (suspect) share<Team>(0, N, [&](int i) { scale_row(i, top); });
+      Team::sync();
       factor_lu(true);
-      outcome.finite = !first_on_diagonal([](T x) { return !is_below(x, infinity()); });
-      if (again || !__any_sync(AllLanes, exists && !outcome.finite)) return outcome;
-      outcome.exponent = outcome.finite ? 0 : -N - 8;
+      const bool finite = !first_on_diagonal([](T x) { return !is_below(x, infinity()); });
+      if (again) return {suspect, finite};
+      auto least = sum_of_parts(a(0, 0)), greatest = least;
+      for (int k = 1; k < N; k++) {
+        least = fmin(least, sum_of_parts(a(k, k)));
+        greatest = fmax(greatest, sum_of_parts(a(k, k)));
+      }
+      suspect = exists && (!finite || least * far_apart < greatest);
+      if (!__any_sync(AllLanes, suspect)) return {false, finite};
+      top = finite && is_below(greatest, infinity()) ? ilogb(greatest) : RowRange<T>::None;
       Team::sync();
     }
   }
 
  private:
+  DEVICE void scale_row(int i, int top) const {
+    RowRange<T> range;
+    ROLLED
+    for (int j = 0; j < N; j++) range.include(a(i, j));
+    shifts[i] = range.shift(top);
+    ROLLED
+    for (int j = 0; j < N; j++) a(i, j) = times_power_of_two(a(i, j), shifts[i]);
+  }
+
   // Subtracts from entry (i, j) the products of a(i, t) and right(t), for t < depth.
   template <class Right>
   DEVICE T finish(int i, int j, int depth, Right right) const {

@@ -1,32 +1,12 @@
 // The work around a vendor's factorisations and solves, which holds them to our kernels' rules.
 //
-// Vendors get matrices that are finite, and scaled as a whole if they are extreme.
+// Vendors get matrices that are finite, with any extreme rows scaled. A matrix is `spoiled` once it
+// is known to have no answer.
 #include "layout.cuh"
 #include "scaling.cuh"
 #include "warp.cuh"
 
 namespace cuinv {
-
-// What is known of a matrix. It starts as zeros, and grows by atomic maxima.
-struct Gauge {
-  static constexpr unsigned Bias = 1 << 16, Spoiled = ~0u;
-  unsigned largest;   // Bias + the largest exponent, or Spoiled once it is known to have no answer
-  unsigned smallest;  // Bias - the smallest, zeros apart
-
-  DEVICE bool is_spoiled() const { return largest == Spoiled; }
-
-  // The power of two by which the matrix is multiplied. That lifts it out of the subnormals, or
-  // gives it as much room to grow as leaves its smallest entry normal.
-  template <class T>
-  DEVICE int shift() const {
-    constexpr bool Single = sizeof(RealOf<T>) == 4;
-    constexpr int Highest = Single ? 100 : 980, Lowest = Single ? -32 : -256,
-                  Normal = Single ? -126 : -1022;
-    if (largest == 0 || is_spoiled()) return 0;
-    const int high = largest - Bias, low = Bias - smallest;
-    return high < Lowest ? Lowest - high : min(0, max(Highest - high, Normal - low));
-  }
-};
 
 // Items of a batch from `first` on. Packed by workbench.py.
 struct Part {
@@ -61,39 +41,46 @@ DEVICE void for_each_entry(long long count, long long rows, long long columns, F
     f(item, i, j);
 }
 
+// A warp for each row. With null `shifts` it finds each matrix's largest exponent, plus None, in
+// `tops`; then it is run again. `tops` and `spoiled` must be zero beforehand.
 template <class In>
 __global__ void measure(const Part a, long long count, long long rows, long long columns,
-                        Gauge* gauges) {
-  Gauge found = {};
-  long long own = 0;
-  for_each_entry(count, rows, columns, [&](long long item, long long i, long long j) {
-    const auto x = a.read<In>(own = item, rows, i, j);
-    if (!is_below(x, infinity())) {
-      found.largest = Gauge::Spoiled;
-    } else if (!is_zero(x)) {
-      const int exponent = ilogb(largest_part(x));
-      found = {max(found.largest, Gauge::Bias + exponent),
-               max(found.smallest, Gauge::Bias - exponent)};
-    }
-  });
-  if (found.largest == 0) return;
-  atomicMax(&gauges[own].largest, found.largest);
-  atomicMax(&gauges[own].smallest, found.smallest);
+                        unsigned* tops, int* shifts, int* spoiled) {
+  const long long row = thread_in_grid() / WarpSize, item = row / rows;
+  if (item >= count) return;
+  RowRange<Working<In>> range;
+  ROLLED
+  for (long long j = lane_id(); j < columns; j += WarpSize)
+    range.include(a.read<In>(item, rows, row % rows, j));
+  range.high = group_max(range.None + range.high) - range.None;
+  range.low = range.None - group_max(range.None - range.low);
+  if (lane_id() != 0) return;
+  if (shifts) {  // there is no second try, so a matrix with little room to grow counts as
+                 // overflowing
+    const int top = tops[item] - range.None;
+    shifts[row] = range.shift(top > range.Ceiling + 22 ? range.None : top);
+  } else {
+    atomicMax(tops + item, range.None + range.high);
+    if (range.high == range.None) spoiled[item] = 1;
+  }
 }
 
 // What `move` does besides. A spoiled matrix becomes NaN, unless the identity StandsIn.
-enum Treatment { Conjugate = 1, Scale = 2, StandsIn = 4, LowerOnly = 8 };
+enum Treatment { Conjugate = 1, StandsIn = 2, LowerOnly = 4 };
 
-// `gauges` may be null.
+// `shifts` and `spoiled` may be null. Shifts go by a row's number in the part that has an order.
 template <class In, class Out, class T = Working<In>>
 __global__ void move(const Part from, const Part to, long long count, long long rows,
-                     long long columns, long long treatment, const Gauge* gauges) {
+                     long long columns, long long treatment, const int* shifts,
+                     const int* spoiled) {
   for_each_entry(count, rows, columns, [&](long long item, long long i, long long j) {
     T x = from.read<In>(item, rows, i, j);
     if (treatment & Conjugate) x = conjugate(x);
     if (treatment & LowerOnly) x = select(i > j, x, select(i == j, T{real_part(x)}, T{}));
-    if (treatment & Scale) x = times_power_of_two(x, gauges[item].shift<T>());
-    if (gauges && gauges[item].is_spoiled())
+    const int* const order = from.order ? from.order : to.order;
+    if (shifts)
+      x = times_power_of_two(x, shifts[item * rows + (order ? order[item * rows + i] : i)]);
+    if (spoiled && spoiled[item])
       x = select(treatment & StandsIn, select(i == j, T{1}, T{}), not_a_number<T>());
     *reinterpret_cast<Out*>(to.at(item, rows, i, j)) = Format<Out>::narrow(x);
   });
@@ -112,11 +99,11 @@ __global__ void take_pivots(long long count, long long steps, const char* from, 
 enum Verdict { AsReported, FirstZero, FirstNotPositive };
 
 // A thread for each matrix. The first failure, on its diagonal or else in `reported`, becomes its
-// info, and spoils its gauge, as a pivot that has overflowed does. Either of those arrays may be
+// info, and spoils it, as a pivot that has overflowed does. Either of those arrays may be
 // null.
 template <class T>
 __global__ void judge(const Part factors, long long count, long long steps, long long verdict,
-                      const int* reported, Gauge* gauges, int* info, int* any_failed) {
+                      const int* reported, int* spoiled, int* info, int* any_failed) {
   const long long item = thread_in_grid();
   if (item >= count) return;
   int status = reported ? reported[item] : 0;
@@ -127,22 +114,23 @@ __global__ void judge(const Part factors, long long count, long long steps, long
     overflowed |= verdict == FirstZero && !is_below(pivot, infinity());
   }
   info[item] = status;
-  if ((status != 0 || overflowed) && gauges) gauges[item].largest = Gauge::Spoiled;
+  if ((status != 0 || overflowed) && spoiled) spoiled[item] = 1;
   if (status != 0 && any_failed) *any_failed = 1;
 }
 
 // A thread for each matrix.
 template <class Out, class T = Working<Out>>
 __global__ void multiply_pivots(const Part factors, long long count, long long n, const int* pivots,
-                                const Gauge* gauges, Out* values, RealOf<Out>* logarithms) {
+                                const int* shifts, const int* spoiled, Out* values,
+                                RealOf<Out>* logarithms) {
   const long long item = thread_in_grid();
   if (item >= count) return;
-  Product<T> product{select(gauges[item].is_spoiled(), not_a_number<T>(), T{1}),
-                     -gauges[item].shift<T>() * static_cast<int>(n)};
+  Product<T> product{select(spoiled[item], not_a_number<T>(), T{1})};
   for (int k = 0; k < n && !is_zero(product.mantissa); k++) {  // some vendors divide by a zero
     const T pivot = factors.read<T>(item, n, k, k);
     product.multiply(select(is_below(pivot, infinity()), pivot, not_a_number<T>()));
     product.negate_if(pivots[item * n + k] != k + 1);
+    product.exponent -= shifts[item * n + k];
   }
   product.store(values, logarithms, item);
 }

@@ -48,6 +48,12 @@ DEVICE double inverse_power_of_two(double x) {
   return __hiloint2double(0x7fe00000 - min(magnitude_bits(x) & 0x7ff00000, 0x7fd00000u), 0);
 }
 
+// A normal one, of the first argument's type.
+DEVICE float power_of_two(float, int exponent) { return __uint_as_float((exponent + 127) << 23); }
+DEVICE double power_of_two(double, int exponent) {
+  return __hiloint2double((exponent + 1023) << 20, 0);
+}
+
 DEVICE int exponent_of_normal(float x) { return (magnitude_bits(x) >> 23) - 127; }
 DEVICE int exponent_of_normal(double x) { return (magnitude_bits(x) >> 20) - 1023; }
 

@@ -24,6 +24,34 @@ DEVICE T multiplier(T x, T pivot) {
   return select(is_zero(x), x, divide(x, pivot));
 }
 
+// The exponents of a row's entries, zeros apart.
+template <class T>
+struct RowRange {
+  // Rows are kept above Floor and within Spread of the largest, which may be brought to Ceiling.
+  static constexpr bool Single = sizeof(RealOf<T>) == 4;
+  static constexpr int Floor = Single ? -32 : -256, Spread = Single ? 90 : 900,
+                       Ceiling = Single ? 88 : 980;
+  static constexpr int Normal = Single ? -126 : -1022, None = 1 << 16;
+
+  int high = -None, low = None;  // high is None for a row that is not finite
+
+  DEVICE void include(T x) {
+    if (is_zero(x)) return;
+    const int exponent = is_below(x, infinity()) ? ilogb(largest_part(x)) : None;
+    high = max(high, exponent);
+    low = min(low, exponent);
+  }
+
+  // Given the exponent of the matrix's largest pivot, or None after an overflow. Scaling down can
+  // lose small entries, so it is done only then, and only as far as leaves the row's own normal.
+  DEVICE int shift(int top) const {
+    if (abs(high) == None) return 0;
+    if (top == None && high > Ceiling) return min(0, max(Ceiling - high, Normal - low));
+    const int floor = max(Floor, (top == None ? Ceiling : top) - Spread);
+    return min(max(0, floor - high), -Normal);
+  }
+};
+
 // mantissa * 2^exponent
 template <class T>
 struct Product {

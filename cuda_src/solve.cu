@@ -42,6 +42,12 @@ DEVICE void load_column(T (&x)[N], bool aligned, Address address) {
   }
 }
 
+template <class T, int N>
+DEVICE void scale_rows(T (&x)[N], const short* shifts, const unsigned char* order) {
+  UNROLL
+  for (int i = 0; i < N; i++) x[i] = times(x[i], power_of_two(RealOf<T>{}, shifts[order[i]]));
+}
+
 // Turns the exchanges into the row of A that each row of L U stands for. Returns the first that is
 // out of range, counting from 1.
 template <int N, class PivotRow>
@@ -73,12 +79,12 @@ __global__ void solve(const Layout a_layout, const Layout pivots_layout, const L
   const auto f = factors_for<T, Design>({turn.first / parts, turn.count});
   unsigned char* const order = orders[warp_id()][f.slot];
 
-  int status = 0, exponent = 0;
-  bool answerable = true;
+  int status = 0;
+  bool answerable = true, is_scaled = false;
   if constexpr (Kind == System::General) {
     const auto outcome = f.template factor_in_range<In>(matrices, a_layout);
     status = f.first_zero_on_diagonal();
-    exponent = outcome.exponent;
+    is_scaled = outcome.is_scaled;
     answerable = outcome.finite && status == 0;
     if (f.speaks()) order_rows<N>(order, [&](int k) { return f.pivot_rows[k]; });
   } else {
@@ -105,7 +111,7 @@ __global__ void solve(const Layout a_layout, const Layout pivots_layout, const L
   const auto conjugate_if_asked = [&](T z) {
     return select(options & Conjugated, conjugate(z), z);
   };
-  const auto scale = answerable ? scalbn(RealOf<T>{1}, exponent) : not_a_number<RealOf<T>>();
+  const auto spoiler = answerable ? 1 : not_a_number<RealOf<T>>();
   const char* const b = sides + b_layout.matrix_offset(f.item);
   const long long first = turn.first % parts * width;
   share<Team>(first, min(first + width, columns), [&](long long j) {
@@ -115,9 +121,11 @@ __global__ void solve(const Layout a_layout, const Layout pivots_layout, const L
              (Both && !transposed ? order[i] : i) * b_layout.row_stride;
     });
     UNROLL
-    for (int i = 0; i < N; i++) x[i] = times(conjugate_if_asked(x[i]), scale);
+    for (int i = 0; i < N; i++) x[i] = times(conjugate_if_asked(x[i]), spoiler);
+    if (is_scaled && !transposed) scale_rows(x, f.shifts, order);
     if (Both || !upper) substitute<false>(f.a, x, Both ? !transposed : unit);
     if (Both || upper) substitute<true>(f.a, x, Both ? transposed : unit);
+    if (is_scaled && transposed) scale_rows(x, f.shifts, order);
     UNROLL
     for (int i = 0; i < N; i++) {
       const long long row = f.item * N + (Both && transposed ? order[i] : i);

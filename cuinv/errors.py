@@ -64,6 +64,8 @@ class LinAlgError(RuntimeError):
 
 
 def _diagnosis(function: str, primitive: str, code: int, n: int, dtype: str) -> str:
+    if primitive == "unpivoted":
+        return f"has no such factors: pivot {code} is exactly zero. Try pivot=True"
     if primitive == "lu_solve":
         return f"has a pivot outside 1 to {n}, at step {code}. Pass those of cuinv.lu_factor"
     if primitive == "solve_triangular":

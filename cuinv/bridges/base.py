@@ -12,6 +12,7 @@ from cuinv.backends.tasks import Context
 from cuinv.bridges import spectral
 from cuinv.dtypes import DType
 from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError, UnfitRouteError
+from cuinv.options import UNPIVOTED
 from cuinv.primitives import MATMUL, Primitive, Request
 from cuinv.views import Device, Shape, View, may_overlap_itself
 from cuinv.wrappers import is_compiling
@@ -158,8 +159,9 @@ class Bridge(ABC):
             )
         if failed and request.check_errors:
             info, dtype = self.to_numpy(results[-1]), self.dtype(like)
+            method = "unpivoted" if request.options & UNPIVOTED else primitive.name
             raise self.error_type._from_info(
-                request.function, primitive.name, info, like.shape[-1], dtype.name
+                request.function, method, info, like.shape[-1], dtype.name
             )
         return _deliver(results, out) if out else results
 

@@ -31,11 +31,11 @@ class NumpyBridge(NdarrayBridge):
 
     def accept(self, label: str, argument: Any) -> Any:
         if type(argument) is not np.ndarray and type(argument) is not np.matrix:
-            argument = _as_array(label, argument)
+            argument = as_array(label, argument)
         return super().accept(label, argument)
 
     def accept_indices(self, label: str, argument: Any) -> Any:
-        array = _as_array(label, argument)
+        array = as_array(label, argument)
         if isinstance(argument, list | tuple) and array.dtype.kind == "i":
             array = array.clip(0, np.iinfo(np.int32).max).astype(np.int32)
         return super().accept_indices(label, array)
@@ -67,7 +67,7 @@ class NumpyBridge(NdarrayBridge):
             raise ShapeError(f"{label} must be writable, got a read-only array")
 
 
-def _as_array(label: str, argument: object) -> NDArray[Any]:
+def as_array(label: str, argument: object) -> NDArray[Any]:
     _check_plain(label, argument)
     try:
         return np.asarray(argument)

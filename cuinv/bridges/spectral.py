@@ -18,8 +18,6 @@ def _singular_values(bridge: "Bridge", request: Request, a: Any) -> Any:
 
 def _pseudo_inverse(bridge: "Bridge", request: Request, a: Any, atol: Any, rtol: Any) -> Any:
     xp = bridge.namespace
-    if 0 in a.shape:
-        return bridge.copy(a.mT)
     finite = xp.all(xp.isfinite(a), axis=(-2, -1), keepdims=True)
     a = xp.where(finite, a, 0)
     if request.options & options.HERMITIAN:

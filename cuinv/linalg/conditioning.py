@@ -50,7 +50,8 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
             return cast(Array, call.finish(xp.sum(abs(a), axis=_MATRIX), out, arguments.LENIENT))
 
         finite = _each(xp, xp.isfinite(a))
-        sound = _normalized(call, xp.where(finite, a, call.identity(a)))[0]
+        sound = call.bridge.row_major(xp.where(finite, a, call.identity(a)))  # for the sums' order
+        sound = sound * _scale(call, sound, only_if_extreme=True)
         method = _by_singular_values if p in _BY_SINGULAR_VALUES else _by_inverse
         result, found = method(call, sound, p)
         result = xp.where(found & finite[..., 0, 0], result, math.inf)
@@ -78,19 +79,21 @@ def _by_inverse(call: Call, a: Any, p: object) -> tuple[Any, Any]:
 def _norm(call: Call, a: Any, p: Any) -> Any:
     xp = call.xp
     if p == "fro":
-        a, scale = _normalized(call, a)
+        a = a * (scale := _scale(call, a))
         return xp.sqrt(xp.sum((a * call.bridge.conjugate(a)).real, axis=_MATRIX)) / scale[..., 0, 0]
     sums = xp.sum(abs(a), axis=-2 if abs(p) == 1 else -1)
     return xp.amax(sums, axis=-1) if p > 0 else xp.amin(sums, axis=-1)
 
 
-def _normalized(call: Call, a: Any) -> tuple[Any, Any]:
-    """Each matrix times a power of two that brings its largest entry near 1, and that power."""
+def _scale(call: Call, a: Any, only_if_extreme: bool = False) -> Any:
+    """For each matrix, a power of two that brings its largest entry near 1."""
     xp, limit = call.xp, 2.0**1020 if call.dtype.real == "float64" else 2.0**124
     largest = xp.amax(abs(call.bridge.detach(a) / 2), axis=_MATRIX, keepdims=True)
     largest = xp.clip(largest, 1 / limit, limit)
     scale = xp.frexp(largest)[0] / largest
-    return a * scale, scale
+    if only_if_extreme:  # a large matrix is left as it is, lest its small entries be lost
+        return xp.where((largest < 1) | (largest > limit / 2**24), scale, 1)
+    return scale
 
 
 def _each(xp: Any, mask: Any) -> Any:
@@ -118,7 +121,7 @@ def pinv(
         hermitian: Whether to read only the lower triangle, and use `eigh` instead.
         atol: By default 0.
         rtol: By default 0 where `atol` is positive, and otherwise `max(m, n)` times the epsilon of
-            the working precision.
+            the working precision. Half input has far more noise than that, so give it your own.
 
     Returns:
         Matrices of shape `(*, n, m)`, in the dtype of `input`. One that is not finite gives NaN.
@@ -147,9 +150,11 @@ def pinv(
         else:
             relative = _tolerance(call, *(("rtol", rtol) if rcond is None else ("rcond", rcond)), a)
         a = call.hermitian_from_lower(a) if chosen else a
-        return cast(
-            Array, call.finish(call.run(PINV, a, absolute, relative, options=chosen)[0], out)
-        )
+        if 0 in a.shape:
+            return cast(Array, call.finish(call.bridge.copy(a.mT), out))
+        scale = _scale(call, a, only_if_extreme=True)
+        (x,) = call.run(PINV, a * scale, absolute * scale[..., 0, 0], relative, options=chosen)
+        return cast(Array, call.finish(x * scale, out))
 
 
 def _tolerance(call: Call, name: str, value: object, a: Any) -> Any:

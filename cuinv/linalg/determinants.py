@@ -15,10 +15,11 @@ class SlogdetResult(NamedTuple, Generic[Array]):
 
 
 def det(A: Array, *, out: Array | None = None) -> Array:
-    """The determinant of each matrix. It overflows or underflows only if the answer does.
+    """The determinant of each matrix. Its partial products never overflow or underflow.
 
     Its gradient is the cofactor matrix, singular or not. Higher derivatives are right at singular
-    matrices too up to n = 8; above that they use the inverse, and are NaN there.
+    matrices too up to n = 8; above that they use the inverse, so their error grows with the
+    condition number, and at a singular matrix they mean nothing.
 
     Args:
         A: Square matrices of shape `(*, n, n)`.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from cuinv import bridges
+from cuinv.bridges import numpy
 from cuinv.bridges.base import Bridge
 from cuinv.linalg import arguments
 from cuinv.linalg.arguments import Array
@@ -32,6 +33,8 @@ def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
                [-3.,  5.]])
     """
     label, n = "cuinv.matrix_power: input", arguments.integer("cuinv.matrix_power: n", n)
+    if isinstance(input, (list, tuple)):
+        input = cast(Array, numpy.as_array(label, input))
     bridge = bridges.find(input)
     if n >= 0 and bridge is not None and bridge.is_integral(input):
         arguments.require_square(label, input)

@@ -81,6 +81,8 @@ def _solve(call: Call, left: object, check: bool) -> tuple[Any, Any]:
             f"{call.label('B')} counts as vectors, given its shape {tuple(b.shape)}, and they need "
             "left=True: pass B[..., None, :] for row vectors"
         )
+    if b.ndim == 1 and a.ndim > 1 and b.shape[0] != a.shape[-1]:
+        raise ShapeError(f"{call.label('B')} must have length {a.shape[-1]}, got {b.shape[0]}")
     b = b[..., None] if is_vector and b.ndim else b
     systems.check_sides(call, ("A", "B"), a, b, left)
     x, info = systems.solve(call, SOLVE, [a], b, 0, left=left, check=check)

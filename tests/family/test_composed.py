@@ -12,6 +12,7 @@ from support.sites import assert_close
 @pytest.mark.parametrize("n", [0, 1, 5])
 def test_powers_of_integers_stay_integers(n):
     a = np.array([[[1, 1], [1, 0]]])
+    assert cuinv.matrix_power(a.tolist(), n).dtype == a.dtype
     for given in a, torch.tensor(a):
         found = cuinv.matrix_power(given, np.int64(n))
         assert (found.dtype, found.tolist()) == (given.dtype, np.linalg.matrix_power(a, n).tolist())
@@ -79,6 +80,8 @@ def test_some_functions_cast_into_out():
         (lambda a: cuinv.solve(a, a, left=1), TypeError, "left must be a bool"),
         (lambda a: cuinv.cholesky(a, upper="U"), TypeError, "upper must be a bool"),
         (lambda a: cuinv.lu(a, pivot=None), TypeError, "pivot must be a bool"),
+        (lambda a: cuinv.lu_factor(a[::-1], pivot=False), ValueError, "Try pivot=True"),
+        (lambda a: cuinv.solve(a, a[0, :3]), ValueError, "B must have length 4, got 3"),
         (lambda a: cuinv.tensorinv(a, 0), ValueError, "ind must be positive"),
         (lambda a: cuinv.tensorsolve(a.reshape(1, 4, 4), a[:2, :2]), ValueError, "shape of other"),
         (lambda a: cuinv.tensorsolve(a, a[0], (0, -2)), ValueError, "different axes among 2"),

@@ -170,7 +170,16 @@ def test_dets_gradient_is_in_range_where_det_is_not(device, scale):
     assert torch.equal(grad(cuinv.det(a), a)[0].cpu(), torch.tensor([[2.0, -1], [-1, 2]]) * scale)
 
 
-def test_dets_second_derivative_above_eight_is_nan_at_a_singular_matrix():
+@pytest.mark.parametrize("n", [3, 33])
+@pytest.mark.parametrize(("dtype", "power"), [(torch.float32, 70), (torch.float64, 600)])
+def test_a_cofactor_that_overflows_spoils_no_other(device, n, dtype, power):
+    diagonal = torch.tensor([2.0**power, 2.0**power, 2.0**-power] + [1] * (n - 3), dtype=dtype)
+    a = diagonal.diag().to(device).requires_grad_()
+    found = grad(cuinv.det(a), a)[0][:3, :3]
+    assert found.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, torch.inf]]
+
+
+def test_dets_second_derivative_above_eight_is_nan_at_a_zero_pivot():
     assert hessian(cuinv.det)(torch.zeros(9, 9)).isnan().all()
 
 

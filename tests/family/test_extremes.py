@@ -54,10 +54,46 @@ def test_entries_at_both_ends_of_the_range(array_site, embed, dtype, large):
     assert_close(array_site.solve(a, a.sum(1)), np.ones(len(a), dtype))
 
 
-def test_an_overflow_beside_a_tiny_entry_is_never_a_finite_wrong_answer(array_site, embed):
-    a = embed([[3e38, 3e38, 0], [-3e38, 3e38, 0], [0, 0, 2e-38]])
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("float32", 1e25), ("float32", 1e32), ("complex128", 1e200)]
+)
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("row", "det"), [((1, 0), -1), ((1, 2), 1), ((2, 1), -1)])
+def test_lines_so_far_apart_that_a_multiplier_underflows(
+    array_site, embed, dtype, size, transposed, row, det
+):
+    a = embed([[size, size], np.divide(row, size)], dtype)
+    ones = np.ones((1, len(a)), dtype)
+    assert_close(array_site.det(a.T if transposed else a), np.array(det, dtype))
+    if transposed:
+        assert_close(array_site.solve(a.T, a.sum(1)[None], left=False), ones)
+    else:
+        assert_close(array_site.solve(a, a.sum(1)), ones[0])
+
+
+def test_a_scaled_matrix_serves_its_transpose(array_site, embed):
+    a = embed([[1e25, 1e25], [1e-25, 2e-25]])
+    x = array_site.solve(a, np.eye(len(a), dtype="float32"), left=False)
+    np.testing.assert_allclose(x[:2, :2], [[2e-25, -1e25], [-1e-25, 1e25]], rtol=1e-6)
+
+
+def test_small_entries_survive_an_overflow_elsewhere(array_site, embed):
+    a = embed([[3e38, 3e38, 0], [-3e38, 3e38, 0], [0, 0, 1e-42]])
+    x = np.resize(np.float32([0.5, 0.25, 1, 1e-35]), len(a))
+    np.testing.assert_allclose(array_site.solve(a, a @ x), x, rtol=1e-6)
+
+
+def test_an_overflow_that_no_scale_mends_is_never_a_finite_wrong_answer(array_site, embed):
+    a = embed([[3e38, 3e38, 2e-38], [-3e38, 3e38, 2e-38], [0, 0, 1]])
     x = array_site.solve_ex(a, a[:, 0] / 2)[0]
     assert np.isnan(x).all() or np.allclose(x, np.eye(len(a))[0] / 2)
+
+
+def test_a_neighbours_second_try_changes_no_bit(kernel_site):
+    a = gaussian((3, 4, 4), "float32") * np.float32([[1e15], [1], [1e-11], [1]])
+    alone = kernel_site.solve(a, a)
+    a[1] *= np.float32([[1e15], [1], [1e-15], [1]])
+    assert np.array_equal(kernel_site.solve(a, a)[::2], alone[::2])
 
 
 @SINGLES
@@ -109,6 +145,13 @@ def test_cond_follows_numpy_at_any_scale(usual_site, p):
 
 def test_cond_of_a_badly_scaled_matrix_is_finite():
     assert cuinv.cond(np.diag(np.float32([1e15, 1e-15])), "fro") == pytest.approx(1e30)
+    assert cuinv.cond(np.diag(np.float32([1e20, 1e-20])), -1) == pytest.approx(1e-40, 1e-4, 0)
+
+
+@pytest.mark.parametrize("scale", [1.5e38, 2.5e-39])
+def test_pinv_at_any_scale(scale):
+    a = np.float32(M * scale)
+    np.testing.assert_allclose(cuinv.pinv(a), np.linalg.inv(a.astype(float)), rtol=1e-5)
 
 
 def test_half_results_overflow_to_infinity(usual_site):

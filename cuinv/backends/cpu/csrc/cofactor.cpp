@@ -24,15 +24,20 @@ class Cofactors {
       odd ^= (rows_.items[k] != k) ^ (columns_.items[k] != k);
       eliminate(k);
     }
-    for (int k = 0; k < n_; k++) {
+    // The last weight is about the largest. Were it to overflow, it would turn zeros into NaN.
+    Mask excess{};
+    for (int k = n_ - 1; k >= 0; k--) {
       Product<Z> others;
       others.negate_where(odd);
-      for (int i = 0; i < n_; i++) {
-        if (i != k) others.multiply(a_(i, i), i);
-      }
+      for (int i = 0; i < n_; i++) others.multiply(i == k ? Z::one() : a_(i, i), i);
+      if (k == n_ - 1) excess = maximum(excess, others.exponent - (Product<Z>::Bias - 16));
+      others.exponent -= excess;
       weights_.items[k] = others.value();
     }
     for (int k = 0; k < n_; k++) add_outer_product(k);
+    for (int e = 0; any(excess != 0) && e < n_ * n_; e++) {
+      a_[e] = select(excess != 0, Product<Z>{a_[e], excess}.value(), a_[e]);
+    }
     a_.transpose();
     for (int k = n_ - 2; k >= 0; k--) {
       a_.exchange_rows(k, rows_.items[k], k);

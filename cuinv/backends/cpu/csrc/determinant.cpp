@@ -1,20 +1,21 @@
 // The product of LU's pivots, with its exponent kept apart.
 #include <math.h>
 
-#include "factors.hpp"
+#include "guarded_lu.hpp"
 
 namespace cuinv::CUINV_ISA {
 namespace {
 
 template <class Factors, class Z = typename Factors::Z>
-INLINE Product<Z> determinant(Factors& a, const typename Z::Real* batch, Index item) {
-  const auto [exponent, not_finite] = factor_in_range(a, batch, item);
+INLINE Product<Z> determinant(GuardedLU<Factors>& lu, Factors& a, const typename Z::Real* batch,
+                              Index item) {
+  const auto not_finite = lu.factor(a, batch, item);
   Product<Z> product;
   for (int k = 0; k < a.n; k++) {
     product.multiply(a(k, k), k);
     product.negate_where(a.pivot_row(k) != k);
-    product.exponent -= exponent;
   }
+  for (int k = 0; lu.is_scaled && k < a.n; k++) product.exponent -= lu.shift(k);
   product.mantissa = select(not_finite, Z::not_a_number(), product.mantissa + Z{});  // not -0
   return product;
 }
@@ -29,11 +30,12 @@ Index determinants(const Job& job, typename Factors::Size n, bool logarithmic, I
   Reader<Real> matrices(job.operands[0], capacity);
   Writer<Real> values(job.results[0], Z::Parts, capacity), logarithms(job.results[1], 1, capacity);
   Factors a(n);
+  GuardedLU<Factors> lu(n);
 
   for_each_chunk(first, last, capacity, Group, [&](Chunk chunk) {
     const Real* in = matrices.read(chunk);
     for (Index item = 0; item < chunk.padded; item += Group) {
-      const Product<Z> product = determinant(a, in, item);
+      const Product<Z> product = determinant(lu, a, in, item);
       Z value = product.value();
       if (logarithmic) {
         const Z m = product.mantissa;

@@ -71,10 +71,6 @@ class ColumnFactors {
     }
   }
 
-  void scale(typename Z::Reals factor) {
-    for (int e = 0; e < n * stride_; e++) columns_[e] = columns_[e].times(factor);
-  }
-
   void factor_lu(bool pivoted) {
     auto& a = *this;
     for (int first = 0; first < n; first += Panel) {

@@ -27,10 +27,6 @@ class LaneFactors : public Lanes<Number, SizeType, SizeType> {
     return [first = &(*this)(0, j), n = n](int i) { return first[i * n]; };
   }
 
-  INLINE void scale(typename Z::Reals factor) {
-    for (int e = 0; e < n * n; e++) (*this)[e] = (*this)[e].times(factor);
-  }
-
   INLINE void factor_lu(bool pivoted) {
     auto& a = *this;
     for_each_step(n, [&](int k) INLINE_LAMBDA {

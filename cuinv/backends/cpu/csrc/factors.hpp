@@ -46,28 +46,4 @@ INLINE Index report(Mask info, std::int32_t* to, Index count) {
   return failures;
 }
 
-template <class Z>
-struct Outcome {
-  typename Z::Mask exponent;    // the factors are those of the matrix times 2^exponent
-  typename Z::Mask not_finite;  // the matrix holds NaN or infinity
-};
-
-// Reads and factors a group. Any value out of range reaches a pivot, so only those are checked. A
-// matrix that overflowed is factored again, shrunk by more than its entries can grow.
-template <class Factors, class Z = typename Factors::Z>
-INLINE Outcome<Z> factor_in_range(Factors& a, const typename Z::Real* batch, Index item) {
-  Outcome<Z> outcome{};
-  for (bool again = false;; again = true) {
-    a.read(batch, item);
-    if (again) a.scale(Product<Z>::power_of_two(outcome.exponent));
-    a.factor_lu(true);
-    typename Z::Reals poison{};
-    for (int k = 0; k < a.n; k++) a(k, k).poison(poison);
-    outcome.not_finite = poison != poison;
-    if (again || !any(outcome.not_finite)) [[likely]]
-      return outcome;
-    outcome.exponent = outcome.not_finite & -static_cast<int>(smaller(a.n, 32) + 8);
-  }
-}
-
 }  // namespace cuinv::CUINV_ISA

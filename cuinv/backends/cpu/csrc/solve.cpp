@@ -1,5 +1,5 @@
 // Solves op(A) X = B by substitution, where A is general, already factored, or triangular.
-#include "factors.hpp"
+#include "guarded_lu.hpp"
 
 namespace cuinv::CUINV_ISA {
 namespace {
@@ -25,6 +25,7 @@ class Solver {
         system_(system),
         options_(job.options),
         a_(n),
+        lu_(n),
         x_(n, {}) {}
 
   Index run(Index first, Index last) {
@@ -59,18 +60,21 @@ class Solver {
   INLINE Mask prepare(const Real* matrices, const std::int32_t* pivots, Index item) {
     Mask info{};
     if (system_ == System::General) {
-      const auto [exponent, not_finite] = factor_in_range(a_, matrices, item);
+      const Mask not_finite = lu_.factor(a_, matrices, item);
       info = first_zero_on_diagonal(a_);
-      scale_ =
-          (info != 0) | not_finite ? Z::not_a_number().part[0] : Product<Z>::power_of_two(exponent);
+      spoil_where((info != 0) | not_finite);
     } else {
       a_.read(matrices, item);
       if (pivots) info = read_pivots(pivots + item * a_.n);
-      scale_ = info != 0 ? Z::not_a_number().part[0] : Z::one().part[0];
+      spoil_where(info != 0);
       if (!pivots && !(options_ & UnitDiagonal)) info = first_zero_on_diagonal(a_);
     }
     if (options_ & Transposed) a_.transpose();
     return info;
+  }
+
+  INLINE void spoil_where(Mask mask) {
+    spoiler_ = select(mask, Z::not_a_number(), Z::one()).part[0];
   }
 
   // Returns the first that is out of range, counting from 1.
@@ -132,7 +136,8 @@ class Solver {
     const bool transposed = options_ & Transposed, upper = options_ & Upper;
     const bool both = system_ != System::Triangular, unit = options_ & UnitDiagonal;
     const Size n = a_.n;
-    for (int i = 0; i < n; i++) x_[i] = conjugate_if_asked(x_[i]).times(scale_);
+    for (int i = 0; i < n; i++) x_[i] = conjugate_if_asked(x_[i]).times(spoiler_);
+    if (lu_.is_scaled && !transposed) scale_rows();
     const auto exchange = [&](int k) INLINE_LAMBDA { x_.exchange_rows(k, a_.pivot_row(k), 0); };
     if (both && !transposed) for_each_step(n, exchange);
     if (both || upper == transposed) {
@@ -145,7 +150,12 @@ class Solver {
       });
     }
     if (both && transposed) for_each_step(n, [&](int k) INLINE_LAMBDA { exchange(n - 1 - k); });
+    if (lu_.is_scaled && transposed) scale_rows();
     for (int i = 0; i < n; i++) x_[i] = conjugate_if_asked(x_[i]);
+  }
+
+  void scale_rows() {
+    for (int i = 0; i < a_.n; i++) x_[i] = x_[i].times(Product<Z>::power_of_two(lu_.shift(i)));
   }
 
   // Finds unknown k, and takes it out of rows [first, last).
@@ -163,8 +173,9 @@ class Solver {
   const System system_;
   const int options_;
   Factors a_;
+  GuardedLU<Factors> lu_;
   Column x_;
-  typename Z::Reals scale_;  // of B: as A was scaled, or NaN if there is no answer
+  typename Z::Reals spoiler_;  // 1, or NaN if there is no answer
 };
 
 Index run(const Job& job, System system, Index first, Index last) {

@@ -25,7 +25,7 @@ def cofactor(task: Task, a: Array) -> tuple[Array, ...]:
     found = factors.factor_in_range(a.mT)
     mantissa, exponent = _determinant(found)
     getri = get_lapack_funcs("getri", dtype=a.dtype)
-    hard = (mantissa == 0) | arrays.has_odd_diagonal(found.lu) | (found.exponents != 0)
+    hard = (mantissa == 0) | arrays.has_odd_diagonal(found.lu) | found.shifts.any(axis=1)
     for item in np.flatnonzero(~hard):
         getri(found.lu[item], found.pivots[item], lwork=64 * task.n, overwrite_lu=True)
     hard |= ~arrays.all_finite(found.lu)
@@ -41,7 +41,7 @@ def _determinant(found: factors.Factors) -> tuple[Array, Array]:
     odd = (found.pivots != np.arange(n)).sum(axis=1) % 2
     mantissa = np.where(odd, -mantissa, mantissa) + 0  # not -0
     arrays.spoil(mantissa, ~found.finite)
-    return mantissa, exponent - n * found.exponents
+    return mantissa, exponent - found.shifts.sum(axis=1)
 
 
 def _product(x: Array) -> tuple[Array, Array]:
@@ -74,9 +74,11 @@ def _by_complete_pivoting(a: Array) -> Array:
         a[:, :k, k + 1 :] += a[:, :k, k, None] * a[:, k, None, k + 1 :]
 
     eye = np.eye(n, dtype=bool)
-    weights = sign[:, None] * arrays.scale(*_product(np.where(eye, 1, diagonals(a)[:, None])))
+    mantissas, exponents = _product(np.where(eye, 1, diagonals(a)[:, None]))
+    excess = np.maximum(0, exponents[:, -1:] - 1000) * (mantissas[:, -1:] != 0)
+    weights = sign[:, None] * arrays.scale(mantissas, exponents - excess)
     result: Array = (((np.triu(a, 1) + eye) * weights[:, None]) @ (np.tril(a, -1) + eye)).mT
     for k, rows, columns in reversed(exchanges):
         exchange_rows(result, k, rows)
         exchange_rows(result.mT, k, columns)
-    return result
+    return arrays.scale(result, excess[..., None])

@@ -16,8 +16,8 @@ _PANEL = 32
 class Factors(NamedTuple):
     lu: Array
     pivots: Array
-    exponents: Array  # they are the factors of the matrix times 2^exponent
-    finite: Array  # whether the matrix was
+    shifts: Array  # they are the factors of the rows times 2^shift
+    finite: Array  # whether there is an answer
 
 
 def lu_factor(task: Task, a: Array) -> tuple[Array, ...]:
@@ -26,14 +26,31 @@ def lu_factor(task: Task, a: Array) -> tuple[Array, ...]:
 
 
 def factor_in_range(a: Array) -> Factors:
-    """A matrix that overflows is factored again, shrunk by more than it is apt to grow."""
-    lu, pivots = _factor(a)
-    overflowed = ~arrays.all_finite(diagonals(lu))
-    exponents = np.where(overflowed, -min(a.shape[-1], 32) - 8, 0)
-    if overflowed.any():
-        shrunk = arrays.scale(a[overflowed], exponents[overflowed, None, None])
-        lu[overflowed], pivots[overflowed] = _factor(shrunk)
-    return Factors(lu, pivots, exponents, arrays.all_finite(diagonals(lu)))
+    """The method of guarded_lu.hpp."""
+    (lu, pivots), shifts = _factor(a), np.zeros(a.shape[:2], int)
+    sizes, far_apart = arrays.sizes(diagonals(lu)), 2.0 ** (90 if _is_single(a) else 900)
+    suspect = ~arrays.all_finite(sizes) | (sizes.min(axis=1) * far_apart < sizes.max(axis=1))
+    if suspect.any():
+        shifts[suspect] = _row_shifts(a[suspect], sizes[suspect].max(axis=1, keepdims=True))
+    if (again := shifts.any(axis=1)).any():
+        lu[again], pivots[again] = _factor(arrays.scale(a[again], shifts[again][..., None]))
+    return Factors(lu, pivots, shifts, arrays.all_finite(diagonals(lu)))
+
+
+def _row_shifts(a: Array, greatest: Array) -> Array:
+    least, spread, ceiling = (-32, 90, 88) if _is_single(a) else (-256, 900, 980)
+    exponents, normal = arrays.exponents_of(a) - 1, np.finfo(a.dtype).minexp
+    high = exponents.max(axis=2, where=a != 0, initial=-(1 << 12))
+    low = exponents.min(axis=2, where=a != 0, initial=1 << 12)
+    overflowed = ~np.isfinite(greatest)
+    floor = np.maximum(least, np.where(overflowed, ceiling, np.frexp(greatest)[1] - 1) - spread)
+    down = np.minimum(0, np.maximum(ceiling - high, normal - low))
+    up = (floor - high).clip(0, -normal) * a.any(axis=2)
+    return np.where(overflowed & (high > ceiling), down, up)
+
+
+def _is_single(a: Array) -> bool:
+    return a.real.itemsize == 4
 
 
 def row_order(pivots: Array) -> Array:

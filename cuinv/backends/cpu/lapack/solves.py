@@ -10,10 +10,13 @@ from cuinv.backends.tasks import Task
 
 
 def solve(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
-    lu, pivots, exponents, finite = factors.factor_in_range(a)
-    if exponents.any():
-        b = arrays.scale(b, exponents[:, None, None])
+    lu, pivots, shifts, finite = factors.factor_in_range(a)
+    transposed = task.options & options.TRANSPOSED
+    if shifts.any() and not transposed:
+        b = arrays.scale(b, shifts[..., None])
     x, info = _solve_factored(task, lu, pivots, b), first_true(diagonals(lu) == 0)
+    if shifts.any() and transposed:
+        x = arrays.scale(x, shifts[..., None])
     arrays.spoil(x, ~finite | (info != 0))
     return x, info
 

@@ -15,7 +15,6 @@ from cuinv.backends.cuda.vendors import workbench
 from cuinv.backends.cuda.vendors.workbench import (
     CONJUGATE,
     LOWER_ONLY,
-    SCALE,
     STANDS_IN,
     Part,
     Workbench,
@@ -42,6 +41,16 @@ class Routines(NamedTuple):
     multiply: Callable[[Workbench, Part, Part, Part], None] | None = None
 
 
+class _Rows(NamedTuple):
+    """How the rows of A were exchanged and scaled."""
+
+    order: int
+    shifts: int
+
+
+_UNCHANGED = _Rows(0, 0)
+
+
 class _Job:
     def __init__(self, routines: Routines, task: Task, views: list[View], bench: Workbench) -> None:
         self.routines, self.task, self.bench = routines, task, bench
@@ -50,13 +59,13 @@ class _Job:
 
     def lu_factor(self) -> None:
         bench, (lu, pivots, info) = self.bench, self.results
-        gauges = self._factor(bench.part(pivots), 0)
+        _, spoiled = self._factor(bench.part(pivots), scaled=False)
         bench.judge(self.a, workbench.FIRST_ZERO, info)
-        bench.move(self.a, bench.part(lu), 0, gauges)
+        bench.move(self.a, bench.part(lu), spoiled=spoiled)
 
     def det(self) -> None:
         pivots = self.bench.stack("pivots", self.task.n, 1, dtypes.int32)
-        self.bench.multiply_pivots(self.a, pivots, self._factor(pivots, SCALE), self.results)
+        self.bench.multiply_pivots(self.a, pivots, *self._factor(pivots), self.results)
 
     slogdet = det
 
@@ -68,22 +77,25 @@ class _Job:
         bench.move(source, self.a, LOWER_ONLY)
         assert self.routines.factor_cholesky
         self.routines.factor_cholesky(bench, self.a, reported)
-        gauges = bench.gauges()
-        bench.judge(self.a, workbench.FIRST_NOT_POSITIVE, self.results[1], reported, gauges)
-        bench.move(self.a, target, LOWER_ONLY, gauges)
+        spoiled = bench.zeros("spoiled")
+        bench.judge(self.a, workbench.FIRST_NOT_POSITIVE, self.results[1], reported, spoiled)
+        bench.move(self.a, target, LOWER_ONLY, spoiled=spoiled)
 
     def solve(self) -> None:
         bench, pivots = self.bench, self.bench.stack("pivots", self.task.n, 1, dtypes.int32)
-        gauges = self._factor(pivots, SCALE)
-        bench.judge(self.a, workbench.FIRST_ZERO, self.results[1], gauges=gauges)
-        self._solve_factored(bench.order_rows(pivots), gauges)
+        shifts, spoiled = self._factor(pivots)
+        bench.judge(self.a, workbench.FIRST_ZERO, self.results[1], spoiled=spoiled)
+        self._solve_factored(bench.order_rows(pivots), spoiled, shifts)
 
     def lu_solve(self) -> None:
         bench, reported = self.bench, self.bench.allocate("info", self.bench.capacity * WORD)
         bench.move(bench.part(self.operands[0]), self.a)
-        order, gauges = bench.order_rows(bench.part(self.operands[1]), reported), bench.gauges()
-        bench.judge(self.a, workbench.AS_REPORTED, self.results[1], reported, gauges)
-        self._solve_factored(order, gauges)
+        order, spoiled = (
+            bench.order_rows(bench.part(self.operands[1]), reported),
+            bench.zeros("spoiled"),
+        )
+        bench.judge(self.a, workbench.AS_REPORTED, self.results[1], reported, spoiled)
+        self._solve_factored(order, spoiled)
 
     def solve_triangular(self) -> None:
         bench, chosen = self.bench, self.task.options
@@ -101,41 +113,45 @@ class _Job:
         assert self.routines.multiply
         self.routines.multiply(bench, self.a, right, bench.part(self.results[0]))
 
-    def _factor(self, pivots: Part, treatment: int) -> int:
-        """Returns the gauges."""
+    def _factor(self, pivots: Part, scaled: bool = True) -> tuple[int, int]:
+        """Returns what `measure` found."""
         bench, source = self.bench, self.bench.part(self.operands[0])
-        gauges, steps = bench.gauges(source), pivots.view.shape[-2]
-        bench.move(source, self.a, treatment | STANDS_IN, gauges)
+        (shifts, spoiled), steps = bench.measure(source), pivots.view.shape[-2]
+        bench.move(source, self.a, STANDS_IN, shifts if scaled else 0, spoiled)
         if self.task.options & options.UNPIVOTED:
             self.routines.factor_lu(bench, self.a, 0)
             bench.take_pivots(0, 0, 0, pivots)
         else:
             raw = bench.allocate("raw pivots", bench.capacity * steps * WORD)
             bench.take_pivots(raw, *self.routines.factor_lu(bench, self.a, raw), pivots)
-        return gauges
+        return shifts, spoiled
 
-    def _solve_factored(self, order: int, gauges: int) -> None:
-        lower, upper = options.UNIT_DIAGONAL, options.UPPER
+    def _solve_factored(self, order: int, spoiled: int, shifts: int = 0) -> None:
+        lower, upper, rows = options.UNIT_DIAGONAL, options.UPPER, _Rows(order, shifts)
         if self.task.options & options.TRANSPOSED:
             steps = [upper | options.TRANSPOSED, lower | options.TRANSPOSED]
-            self._substitute(steps, gauges, result_order=order)
+            self._substitute(steps, spoiled, after=rows)
         else:
-            self._substitute([lower, upper], gauges, side_order=order)
+            self._substitute([lower, upper], spoiled, before=rows)
 
     def _substitute(
-        self, steps: list[int], gauges: int = 0, side_order: int = 0, result_order: int = 0
+        self,
+        steps: list[int],
+        spoiled: int = 0,
+        before: _Rows = _UNCHANGED,
+        after: _Rows = _UNCHANGED,
     ) -> None:
         bench, width = self.bench, _block_width(self.task)
-        sides = bench.part(self.operands[-1])._replace(order=side_order)
-        result = bench.part(self.results[0])._replace(order=result_order)
+        sides = bench.part(self.operands[-1])._replace(order=before.order)
+        result = bench.part(self.results[0])._replace(order=after.order)
         conjugate = CONJUGATE if self.task.options & options.CONJUGATED else 0
         for first in range(0, self.task.columns, width):
             count = min(width, self.task.columns - first)
             x = bench.stack("sides", self.task.n, width).columns(0, count)
-            bench.move(sides.columns(first, count), x, conjugate | (SCALE if gauges else 0), gauges)
+            bench.move(sides.columns(first, count), x, conjugate, before.shifts)
             for step in steps:
                 self.routines.substitute(bench, self.a, x, step)
-            bench.move(x, result.columns(first, count), conjugate, gauges)
+            bench.move(x, result.columns(first, count), conjugate, after.shifts, spoiled)
 
 
 def plan(routines: Routines, task: Task) -> Launch:

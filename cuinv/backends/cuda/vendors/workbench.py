@@ -16,10 +16,9 @@ from cuinv.dtypes import DType
 from cuinv.views import View, dense_strides
 
 # Treatment and Verdict in moving.cu.
-CONJUGATE, SCALE, STANDS_IN, LOWER_ONLY = 1, 2, 4, 8
+CONJUGATE, STANDS_IN, LOWER_ONLY = 1, 2, 4
 AS_REPORTED, FIRST_ZERO, FIRST_NOT_POSITIVE = range(3)
 
-_GAUGE_BYTES = 8
 _THREADS = 128
 _PATCH_ROWS, _PATCH_COLUMNS = 64, 8
 
@@ -57,7 +56,7 @@ class Workbench:
         self.dtype, self.device = task.operands[0].dtype.working, task.device
         self.context, self.stream, self._batch = context, context.stream, task.batch
         self._any_failed = any_failed
-        integers = 6 * min(task.operands[0].shape[-2:]) + 16  # pivots, orders and pointers
+        integers = 6 * task.operands[0].shape[-2] + 16  # pivots, orders, shifts and pointers
         scratch = math.prod(task.operands[0].shape[-2:]) * self.dtype.itemsize  # for cuSOLVER
         self.capacity = workspace.share(
             task.batch, entries * self.dtype.itemsize + integers * 4, scratch
@@ -102,17 +101,30 @@ class Workbench:
     def pointers_to(self, stack: Part) -> int:
         return self.pointers(stack.address, stack.view.strides[0])
 
-    def gauges(self, a: Part | None = None) -> int:
-        """Those of the matrices, or else of ordinary ones."""
-        gauges = self.allocate("gauges", self.capacity * _GAUGE_BYTES)
-        runtime.memsetAsync(gauges, 0, self.count * _GAUGE_BYTES, self.stream)
-        if a is not None:
-            self._on_entries(f"measure<cuinv::{a.view.dtype.name}>", [a], gauges)
-        return gauges
+    def zeros(self, name: str) -> int:
+        """An int for each item."""
+        array = self.allocate(name, self.capacity * 4)
+        runtime.memsetAsync(array, 0, self.count * 4, self.stream)
+        return array
 
-    def move(self, source: Part, target: Part, treatment: int = 0, gauges: int = 0) -> None:
+    def measure(self, a: Part) -> tuple[int, int]:
+        """The shifts of the rows, and which matrices are spoiled."""
+        rows, columns = a.view.shape[-2:]
+        shifts, spoiled = self.allocate("shifts", self.capacity * rows * 4), self.zeros("spoiled")
+        name, threads = f"measure<cuinv::{a.view.dtype.name}>", self.count * rows * WARP
+        fixed = a.pack(), self.count, rows, columns, self.zeros("tops")
+        for target in 0, shifts:
+            self._launch("moving.cu", name, threads, *fixed, target, spoiled)
+        return shifts, spoiled
+
+    def move(
+        self, source: Part, target: Part, treatment: int = 0, shifts: int = 0, spoiled: int = 0
+    ) -> None:
         name = f"move<cuinv::{source.view.dtype.name}, cuinv::{target.view.dtype.name}>"
-        self._on_entries(name, [source, target], treatment, gauges)
+        rows, columns = source.view.shape[-2:]
+        patches = self.count * ceil_div(rows, _PATCH_ROWS) * ceil_div(columns, _PATCH_COLUMNS)
+        arguments = source.pack(), target.pack(), self.count, rows, columns, treatment
+        self._launch("moving.cu", name, patches * WARP, *arguments, shifts, spoiled)
 
     def take_pivots(self, source: int, width: int, pitch: int, target: Part) -> None:
         steps = target.view.shape[-2]
@@ -127,27 +139,28 @@ class Workbench:
         return order
 
     def judge(
-        self, factors: Part, verdict: int, info: View, reported: int = 0, gauges: int = 0
+        self, factors: Part, verdict: int, info: View, reported: int = 0, spoiled: int = 0
     ) -> None:
         sizes = factors.pack(), self.count, min(factors.view.shape[-2:])
-        arrays = reported, gauges, self.part(info).address, self._any_failed
+        arrays = reported, spoiled, self.part(info).address, self._any_failed
         self._launch(
             "moving.cu", f"judge<cuinv::{self.dtype.name}>", self.count, *sizes, verdict, *arrays
         )
 
     def multiply_pivots(
-        self, factors: Part, pivots: Part, gauges: int, results: list[View]
+        self, factors: Part, pivots: Part, shifts: int, spoiled: int, results: list[View]
     ) -> None:
         values, logarithms, *_ = *[self.part(view).address for view in results], 0
-        arguments = factors.pack(), self.count, factors.view.shape[-1], pivots.address, gauges
+        arguments = (
+            factors.pack(),
+            self.count,
+            factors.view.shape[-1],
+            pivots.address,
+            shifts,
+            spoiled,
+        )
         name = f"multiply_pivots<cuinv::{results[0].dtype.name}>"
         self._launch("moving.cu", name, self.count, *arguments, values, logarithms)
-
-    def _on_entries(self, kernel: str, parts: list[Part], *arguments: int) -> None:
-        rows, columns = parts[0].view.shape[-2:]
-        patches = self.count * ceil_div(rows, _PATCH_ROWS) * ceil_div(columns, _PATCH_COLUMNS)
-        fixed = *[part.pack() for part in parts], self.count, rows, columns
-        self._launch("moving.cu", kernel, patches * WARP, *fixed, *arguments)
 
     def _launch(self, file: str, kernel: str, threads: int, *arguments: object) -> None:
         function = loader.load(file, f"cuinv::{kernel}", self.device.ordinal)
