@@ -14,12 +14,23 @@ class LaneFactors : public Lanes<Number, SizeType, SizeType> {
  public:
   using Z = Number;
   using Size = SizeType;
+  using Real = typename Z::Real;
   using Mask = typename Z::Mask;
   static constexpr int Group = Z::Lanes;
 
   const Size n;
 
   INLINE explicit LaneFactors(Size n) : Lanes<Z, Size, Size>(n, n), n(n), pivot_rows_(n) {}
+
+  INLINE void read(const Real* batch, Index item) {
+    Lanes<Z, Size, Size>::read(batch, item);
+    next_input_ = batch + (item + Group) * n * n * Z::Parts;
+  }
+
+  INLINE void write(Real* batch, Index item) {
+    Lanes<Z, Size, Size>::write(batch, item);
+    next_output_ = batch + (item + Group) * n * n * Z::Parts;
+  }
 
   INLINE Mask& pivot_row(int k) { return pivot_rows_.items[k]; }
 
@@ -30,6 +41,7 @@ class LaneFactors : public Lanes<Number, SizeType, SizeType> {
   INLINE void factor_lu(bool pivoted) {
     auto& a = *this;
     for_each_step(n, [&](int k) INLINE_LAMBDA {
+      prefetch_share(k);
       subtract_sums(
           k, k, [&](int i) -> Z& { return a(i, k); },
           [&](int i, int t) { return a(i, t) * a(t, k); });
@@ -55,19 +67,31 @@ class LaneFactors : public Lanes<Number, SizeType, SizeType> {
   INLINE void factor_cholesky() {
     auto& a = *this;
     for_each_step(n, [&](int k) INLINE_LAMBDA {
+      prefetch_share(k);
       subtract_sums(
           k, k, [&](int i) -> Z& { return a(i, k); },
           [&](int i, int t) { return a(i, t) * a(k, t).conjugate(); });
-      const auto root = square_root(a(k, k).part[0]);
+      const auto root = square_root(a(k, k).part[0]), scale = 1 / root;
       a(k, k) = Z(root);
       for (int i = k + 1; i < n; i++) {
-        a(i, k) = Z::from_parts([&](int p) { return a(i, k).part[p] / root; });
+        // Division is exact on textbook examples, but soon costs more than all the rest.
+        a(i, k) = Z::from_parts(
+            [&](int p) { return Known<Size> ? a(i, k).part[p] / root : a(i, k).part[p] * scale; });
         a(k, i) = Z{};
       }
     });
   }
 
  private:
+  // Each step asks for a part of the next group's memory, which so arrives during the arithmetic.
+  INLINE void prefetch_share(int step) const {
+    const int length = Known<Size> ? 0 : Group * n * Z::Parts;
+    for (int e = step * length; e < (step + 1) * length; e += 64 / sizeof(Real)) {
+      __builtin_prefetch(next_input_ + e, 0, 2);
+      if (next_output_) __builtin_prefetch(next_output_ + e, 0, 2);
+    }
+  }
+
   // For each i from `first` on, subtracts term(i, t) from entry(i), for t < depth in order.
   template <int Tile = Known<Size> ? 1 : 4>
   INLINE void subtract_sums(int first, int depth, auto entry, auto term) {
@@ -83,6 +107,7 @@ class LaneFactors : public Lanes<Number, SizeType, SizeType> {
   }
 
   Storage<Mask, Known<Size>> pivot_rows_;
+  const Real *next_input_ = nullptr, *next_output_ = nullptr;
 };
 
 }  // namespace cuinv::CUINV_ISA

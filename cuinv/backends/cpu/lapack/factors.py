@@ -46,7 +46,7 @@ def _row_shifts(a: Array, greatest: Array) -> Array:
     floor = np.maximum(least, np.where(overflowed, ceiling, np.frexp(greatest)[1] - 1) - spread)
     down = np.minimum(0, np.maximum(ceiling - high, normal - low))
     up = (floor - high).clip(0, -normal) * a.any(axis=2)
-    return np.where(overflowed & (high > ceiling), down, up)
+    return np.asarray(np.where(overflowed & (high > ceiling), down, up))
 
 
 def _is_single(a: Array) -> bool:
