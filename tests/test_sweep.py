@@ -90,6 +90,7 @@ def test_bad_options_are_refused_before_any_work(tmp_path, capsys, arguments, me
 
 def test_a_slow_contender_gets_part_of_the_batch(monkeypatch):
     now = [0.0]
+    monkeypatch.setattr(timing, "_wait_for_quiet", lambda: None)
     monkeypatch.setattr(timing, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
 
     def contender(problem):

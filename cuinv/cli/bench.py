@@ -13,7 +13,7 @@ from cuinv.cli import contenders, timing
 from cuinv.cli.contenders import Problem
 from cuinv.cli.workloads import Workload
 
-_BUDGET = timing.Budget(repeat_seconds=0.5, longest_call_seconds=0.7)
+_BUDGET = timing.Budget(repeat_seconds=0.25, longest_call_seconds=0.2)
 
 
 def report(workloads: Iterable[Workload]) -> None:

@@ -25,7 +25,7 @@ def save(report: dict[str, Any], path: Path) -> None:
             )
         copies = [_ratio(row, row["copy"]) for row in rows]
         panel.plot([row["n"] for row in rows], copies, ":", color="grey", label="a copy")
-        panel.set(title=dtype, xlabel="n", yscale="log", ylim=(0.1, None))
+        panel.set(title=dtype, xlabel="n", yscale="log")
         panel.set_xscale("log", base=2)
         for axis in panel.xaxis, panel.yaxis:
             axis.set_major_formatter("{x:g}")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cuinv.cli.contenders import Call, Contender, Problem
 
 _PROBE_ELEMENTS = 1 << 15
+_PAUSE_SECONDS, _MOST_PAUSES = 0.012, 30  # other threads' time is counted once a tick
 _GROWTH = 64  # at most, from one trial to the next: a small trial shows little but latency
 
 
@@ -22,6 +23,7 @@ class Timing(NamedTuple):
 
 def measure(contender: Contender, problem: Problem, budget: Budget) -> Timing:
     """The best time, leaving out a first call, which compiles and loads."""
+    _wait_for_quiet()
     count = min(problem.batch, max(1, _PROBE_ELEMENTS // problem.operands[0][0].size))
     while True:
         call = contender(problem.first(count))
@@ -34,6 +36,15 @@ def measure(contender: Contender, problem: Problem, budget: Budget) -> Timing:
     if seconds < budget.repeat_seconds:
         seconds = min(seconds, _best_time(call, budget.repeat_seconds))
     return Timing(seconds * problem.batch / count, count)
+
+
+def _wait_for_quiet() -> None:
+    """The last contender's threads may still be spinning, which can slow the next a hundredfold."""
+    for _ in range(_MOST_PAUSES):
+        busy = time.process_time()
+        time.sleep(_PAUSE_SECONDS)
+        if time.process_time() - busy < _PAUSE_SECONDS / 4:
+            return
 
 
 def _best_time(call: Call, budget: float) -> float:

@@ -86,10 +86,8 @@ class LaneFactors : public Lanes<Number, SizeType, SizeType> {
   // Each step asks for a part of the next group's memory, which so arrives during the arithmetic.
   INLINE void prefetch_share(int step) const {
     const int length = Known<Size> ? 0 : Group * n * Z::Parts;
-    for (int e = step * length; e < (step + 1) * length; e += 64 / sizeof(Real)) {
-      __builtin_prefetch(next_input_ + e, 0, 2);
-      if (next_output_) __builtin_prefetch(next_output_ + e, 0, 2);
-    }
+    prefetch_run(next_input_ + step * length, length);
+    if (next_output_) prefetch_run(next_output_ + step * length, length);
   }
 
   // For each i from `first` on, subtracts term(i, t) from entry(i), for t < depth in order.

@@ -108,6 +108,10 @@ INLINE bool invert_by_picks(const typename Z::Real* in, typename Z::Real* out, S
   }
 
   for (int k = 0; k < N; k++) {
+    if constexpr (Z::Lanes * Length * sizeof(*in) > PrefetchBytes) {  // a share for each step
+      prefetch_run(in + Z::Lanes * (Length + k * N * Z::Parts), Z::Lanes * N * Z::Parts);
+      prefetch_run(out + Z::Lanes * (Length + k * N * Z::Parts), Z::Lanes * N * Z::Parts);
+    }
     const Mask chosen = search.tag_of(best);
     pivot_rows[k] = search.row_of(best);
     const Z* rows[Z::Lanes];

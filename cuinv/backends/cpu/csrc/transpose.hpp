@@ -66,18 +66,24 @@ INLINE void runs_to_lanes(const Real* runs, Index stride, VectorAt vector, int l
   }
 }
 
-// Asks for the cache lines of a later group. Loads and stores come in bursts between long stretches
-// of arithmetic, which hardware prefetchers do not follow well. Addresses past the end are
-// harmless.
+// Loads and stores come in bursts between long stretches of arithmetic, which hardware prefetchers
+// do not follow well. Addresses past the end are harmless.
+constexpr int PrefetchBytes = 2048;
+
+template <class Real>
+INLINE void prefetch_run(const Real* run, int length, int ahead = 0) {
+  UNROLL_BY(4)
+  for (int byte = 0; byte < length * int{sizeof(Real)}; byte += 64) {
+    __builtin_prefetch(
+        reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(run) + ahead + byte));
+  }
+}
+
+// Asks for a later group, if they are small. A large one is asked for piece by piece.
 template <int GroupLength, class Real>
 INLINE void prefetch(const Real* group) {
-  constexpr int GroupBytes = GroupLength * sizeof(Real), Line = 64, Ahead = 2048;
-  if constexpr (GroupBytes <= Ahead) {
-    UNROLL
-    for (int byte = Ahead; byte < Ahead + GroupBytes; byte += Line) {
-      __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(group) + byte));
-    }
-  }
+  if constexpr (GroupLength * sizeof(Real) <= PrefetchBytes)
+    prefetch_run(group, GroupLength, PrefetchBytes);
 }
 
 // The reverse of runs_to_lanes.
