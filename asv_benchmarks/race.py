@@ -10,7 +10,7 @@ from cuinv.cli import contenders, sweep, workloads
 from cuinv.cli.contenders import Call, Problem
 
 # Imported before asv forks, which saves seconds each time, and gives all the same base of memory.
-for _module in "scipy.linalg", "torch", "jax":
+for _module in "scipy.linalg", "torch", "jax", "cupy":
     with contextlib.suppress(ImportError):
         importlib.import_module(_module)
 
@@ -50,7 +50,7 @@ def prepare_op(library: str, op: str, dtype: str, n: int, on_gpu: bool, batch: i
 
 
 class Brief:
-    """The suite has over a thousand cells, so each gets a few short samples."""
+    """The suite has some 900 cells, so each gets a few short samples."""
 
     rounds, repeat, sample_time, warmup_time = 1, (3, 7, 0.2), 0.005, 0
     call: Call
