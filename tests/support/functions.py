@@ -1,11 +1,23 @@
 """The table of functions that drives the tests in tests/family. torch is the reference."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 from support.matrices import gaussian, well_conditioned, widest
+
+
+@contextmanager
+def one_thread():
+    """After any call of set_num_threads, torch's threaded LU of large batches is garbage."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def general(batch, n, dtype):
@@ -30,6 +42,7 @@ def triangle(upper):
     return make
 
 
+@one_thread()
 def factored(batch, n, dtype):
     lu, pivots = torch.linalg.lu_factor(torch.tensor(general(batch, n, dtype)[0]))
     return [lu.numpy().copy(), pivots.numpy()]
@@ -86,6 +99,7 @@ class Case:
         found = getattr(module, self.name)(*operands, **self.options, **more)
         return tuple(found) if isinstance(found, tuple) else (found,)
 
+    @one_thread()
     def expected(self, operands):
         wide = [a if a.dtype == np.int32 else a.astype(widest(a.dtype)) for a in operands]
         if self.options.get("pivot") is False:
