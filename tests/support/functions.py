@@ -11,7 +11,7 @@ from support.matrices import gaussian, well_conditioned, widest
 
 @contextmanager
 def one_thread():
-    """After any call of set_num_threads, torch's threaded LU of large batches is garbage."""
+    """After set_num_threads, torch's threaded LU of large matrices can give wrong pivots."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
