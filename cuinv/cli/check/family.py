@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import cuinv
-from cuinv.cli.check.reference import Array, gaussian, well_conditioned
+from cuinv.cli.check.reference import Array, gaussian, in_double, well_conditioned
 from cuinv.cli.check.subject import Check, NotApplicable, Subject, expect
 from cuinv.cli.check.tensors import import_torch
 
@@ -20,7 +20,7 @@ def _samples(subject: Subject, primitive: str) -> Iterator[Array]:
         raise NotApplicable
     for n, dtype in _SAMPLES[: 1 if subject.quick else None]:
         if subject.takes(n, dtype, primitive):
-            batch = (well_conditioned(35 if n < 10 else 9, n, _wide_name(dtype)) / 3).astype(dtype)
+            batch = (well_conditioned(35 if n < 10 else 9, n, in_double(dtype)) / 3).astype(dtype)
             yield batch
             yield batch[0]
 
@@ -30,12 +30,8 @@ def _run(subject: Subject, function: Callable[..., Any], *operands: Array, **opt
     return tuple(map(subject.get, found)) if isinstance(found, tuple) else subject.get(found)
 
 
-def _wide_name(dtype: str) -> str:
-    return "complex128" if "complex" in dtype else "float64"
-
-
 def _wide(a: Array) -> Array:
-    return a.astype(_wide_name(a.dtype.name))
+    return a.astype(in_double(a.dtype.name))
 
 
 def _error(name: str, a: Array, found: Array, expected: Array, least: float = 0) -> float:

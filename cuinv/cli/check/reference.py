@@ -19,7 +19,7 @@ def gaussian(count: int, n: int, dtype: str) -> Array:
 
 def well_conditioned(count: int, n: int, dtype: str) -> Array:
     """Each needs its own order of pivots."""
-    a = gaussian(count, n, _double(dtype)) / (4 * np.sqrt(n)) + 3 * np.eye(n)
+    a = gaussian(count, n, in_double(dtype)) / (4 * np.sqrt(n)) + 3 * np.eye(n)
     order = np.random.default_rng(n).random((count, n, 1)).argsort(axis=1)
     return np.take_along_axis(a, order, axis=1).astype(dtype)
 
@@ -32,7 +32,7 @@ def verify(a: Array, x: Array, conditioned: bool = True) -> float:
     """
     n, case = a.shape[-1], f"{a.dtype} of shape {a.shape}"
     expect((x.shape, x.dtype) == (a.shape, a.dtype), f"{case} gave {x.dtype} of shape {x.shape}")
-    wide = a.astype(_double(a.dtype.name))
+    wide = a.astype(in_double(a.dtype.name))
     inverse, correction = _precise_inverse(wide)
     errors = _norm(x.astype(wide.dtype) - inverse - correction) / _norm(inverse)
     if not conditioned:
@@ -64,5 +64,5 @@ def _norm(a: Array) -> Array:
     return np.asarray(abs(a).sum(axis=-2).max(axis=-1))
 
 
-def _double(dtype: str) -> str:
+def in_double(dtype: str) -> str:
     return "complex128" if "complex" in dtype else "float64"

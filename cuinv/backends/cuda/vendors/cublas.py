@@ -156,7 +156,7 @@ def begin(task: Task, context: Context) -> None:
     use_stream(context.stream)
 
 
-_ROUTINES = family.Routines(begin, _factor_lu, substitute, multiply=_multiply)
+_ROUTINES = family.Routines(begin, begin, _factor_lu, substitute, multiply=_multiply)
 
 
 def plan(task: Task) -> Launch:

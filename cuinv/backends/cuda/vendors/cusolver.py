@@ -13,6 +13,7 @@ from cupy.cuda import runtime
 from cuinv.backends.cuda import jobs
 from cuinv.backends.cuda.vendors import binding, cublas, family, staging
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
+from cuinv.backends.cuda.vendors.cublas import CUBLAS_OP_T
 from cuinv.backends.cuda.vendors.handles import Handles
 from cuinv.backends.cuda.vendors.staging import Chunk, Job
 from cuinv.backends.cuda.vendors.workbench import Part, Workbench
@@ -58,7 +59,6 @@ STATUSES = {
     7: "CUSOLVER_STATUS_INTERNAL_ERROR",
     9: "CUSOLVER_STATUS_NOT_SUPPORTED",
 }
-CUBLAS_OP_T = 1
 DATA_TYPES = {"float32": 0, "float64": 1, "complex64": 4, "complex128": 5}
 
 # The 32-bit routines count their workspace in an int, and may want more than a matrix of it.
@@ -182,10 +182,7 @@ def _invert_chunk(routines: _Routines32 | _Routines64, chunk: Chunk) -> None:
 
 
 def _begin(task: Task, context: Context) -> None:
-    if task.primitive not in ("lu_solve", "solve_triangular"):
-        _use_stream(context.stream)
-    if len(task.operands) > 1:
-        cublas.begin(task, context)
+    _use_stream(context.stream)
 
 
 def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
@@ -238,7 +235,7 @@ def _factor_large_cholesky(bench: Workbench, a: Part, info: int) -> None:
             runtime.streamSynchronize(bench.stream)
 
 
-_ROUTINES = family.Routines(_begin, _factor_lu, cublas.substitute, _factor_cholesky)
+_ROUTINES = family.Routines(_begin, cublas.begin, _factor_lu, cublas.substitute, _factor_cholesky)
 
 
 def plan(task: Task) -> Launch:

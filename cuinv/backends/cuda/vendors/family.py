@@ -31,7 +31,9 @@ _MOST_BLOCK_BYTES = 128 << 20
 class Routines(NamedTuple):
     """Each works in place on the chunk's column-major matrices."""
 
-    begin: Callable[[Task, Context], None]  # may refuse, before any work has been queued
+    # These two ready a library, and may refuse, before any work has been queued.
+    begin_factoring: Callable[[Task, Context], object]
+    begin_blas: Callable[[Task, Context], object]
     # Given pivots to fill, or null for none. Returns the bytes of one pivot, and of one item's.
     factor_lu: Callable[[Workbench, Part, int], tuple[int, int]]
     # Given options.UPPER, UNIT_DIAGONAL and TRANSPOSED.
@@ -167,7 +169,10 @@ def _prepare(routines: Routines, task: Task) -> Queue:
     )
 
     def queue(addresses: list[int], any_failed: int, context: Context) -> None:
-        routines.begin(task, context)
+        if task.primitive not in ("lu_solve", "solve_triangular", "matmul"):
+            routines.begin_factoring(task, context)
+        if len(task.operands) > 1:
+            routines.begin_blas(task, context)
         bench = Workbench(task, context, any_failed, n * (rows + columns))
         step = getattr(_Job(routines, task, task.views_at(addresses), bench), task.primitive)
         for _ in bench.chunks():

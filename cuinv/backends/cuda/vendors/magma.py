@@ -181,10 +181,7 @@ def _getrf(stream: int, dtype: DType, *arguments: int) -> None:
 
 
 def _begin(task: Task, context: Context) -> None:
-    if task.primitive not in ("lu_solve", "solve_triangular"):
-        _queue_for(task.device, context)
-    if len(task.operands) > 1:
-        cublas.begin(task, context)
+    _queue_for(task.device, context)
 
 
 def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
@@ -214,7 +211,7 @@ def _prove(queue: int, device: Device, context: Context) -> None:
         )
 
 
-_ROUTINES = family.Routines(_begin, _factor_lu, cublas.substitute)
+_ROUTINES = family.Routines(_begin, cublas.begin, _factor_lu, cublas.substitute)
 
 
 def plan(task: Task) -> Launch:
