@@ -44,6 +44,10 @@ def install(torch: bool = False) -> None:
     from . import cupy_backend
 
     cupy_backend.install()
+
+    from . import cupy_spectral
+
+    cupy_spectral.install()
     if torch:
         from . import torch_backend
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 
 import ml_dtypes
 import numpy as np
@@ -58,18 +57,6 @@ def assert_close(found, expected, n=3, case=None):
         assert error <= roundings * float(ml_dtypes.finfo(found.dtype).eps) * size
 
 
-def _on_the_host(function):
-    """CuPy's SVD and eigh do not run on the simulator."""
-
-    def call(a, **options):
-        import cupy
-
-        found = function(a.get(), **options)
-        return tuple(map(cupy.asarray, found)) if isinstance(found, tuple) else cupy.asarray(found)
-
-    return call
-
-
 def _site_fixture(*names):
     def marks(name):
         return {"cupy": pytest.mark.gpu, "cuda": pytest.mark.gpu_torch}.get(name.split("-")[0], ())
@@ -83,9 +70,6 @@ def _site_fixture(*names):
         optional = backend == "magma" and "CUINV_MAGMA_LIBRARY" not in os.environ
         if optional and (why := selection.why_missing("cuda", "magma")):
             pytest.skip(f"MAGMA is optional, and {why}")
-        if kind == "cupy" and "gpusim.cupy_backend" in sys.modules:
-            for name in "svd", "eigh":
-                monkeypatch.setattr(f"cupy.linalg.{name}", _on_the_host(getattr(np.linalg, name)))
         arrays = {"numpy": libraries.NumPy, "cupy": libraries.CuPy}
         library = arrays[kind]() if kind in arrays else libraries.Torch(kind)
         return Site(library, backend or None, kind in ("cupy", "cuda"))
