@@ -11,15 +11,15 @@ from cuinv.backends import routes
 from cuinv.backends.cuda.tiling import Resources
 from cuinv.views import Device
 
-LIMIT = routes.CPU_KERNEL_LIMIT
+LIMIT = routes.CPU_INVERSE_LIMIT
 
 
 @pytest.mark.parametrize(
     ("n", "start"),
     [
         (16, "kernel: a matrix per SIMD lane"),
-        (17, "kernel: SIMD vectors along rows"),
-        (LIMIT, "kernel: SIMD vectors along rows"),
+        (17, "kernel: SIMD vectors along columns"),
+        (LIMIT, "kernel: SIMD vectors along columns"),
         (LIMIT + 1, "lapack: "),
     ],
 )

@@ -19,8 +19,10 @@ BACKENDS = {"cpu": ("kernel", "lapack"), "cuda": ("kernel", "cusolver", "cublas"
 
 # LargestForLanes in inverse.cpp.
 CPU_LANES_LIMIT = 16
-# Measured on one Ice Lake core against OpenBLAS: at n = 256 the kernel is 1.4 (complex128) to 3.1
-# (float32) times as fast. By 384 complex128 has outgrown the L2 cache, and it is 0.7 times.
+# Measured on one Zen 5 core against OpenBLAS: at n = 512 the inverse is 1.8 to 2.8 times as fast
+# with AVX-512, and 1.1 to 1.9 times with AVX2. Above, LAPACK gains most from threads on one matrix.
+CPU_INVERSE_LIMIT = 512
+# For the other primitives, whose lead is 1.0 to 1.7 at n = 64 and 128, and shrinks with n.
 CPU_KERNEL_LIMIT = 256
 # LargestInLanes in factors.hpp. Measured on one EPYC core: at n = 32 the fused backward is 1.4 to
 # 2.4 times as fast as torch's two products. The lead shrinks as the groups outgrow the cache.
@@ -152,6 +154,8 @@ def largest_for_kernel(kind: str, dtype: DType, primitive: str) -> int | None:
         return None
     if kind == "cuda":
         return tiling.largest_n(dtype, primitive)
+    if primitive == "inv":
+        return CPU_INVERSE_LIMIT
     return CPU_OTHER_LANES_LIMIT if primitive in _ONLY_IN_LANES else CPU_KERNEL_LIMIT
 
 
@@ -227,5 +231,4 @@ def _method(name: str, work: Work) -> str:
     in_lanes = CPU_LANES_LIMIT if primitive == "inv" else CPU_OTHER_LANES_LIMIT
     if n <= in_lanes:
         return f"a matrix per SIMD lane, for n <= {in_lanes}"
-    lines = "rows" if primitive == "inv" else "columns"
-    return f"SIMD vectors along {lines}, for n <= {CPU_KERNEL_LIMIT}"
+    return f"SIMD vectors along columns, for n <= {largest_for_kernel('cpu', dtype, primitive)}"

@@ -21,22 +21,25 @@ target_link_libraries(_kernels PRIVATE Threads::Threads)
 set(FAMILY cofactor.cpp determinant.cpp factorisation.cpp matmul.cpp solve.cpp)
 set_source_files_properties(${FAMILY} PROPERTIES COMPILE_OPTIONS -O3)
 
-# Compiles the kernels into the namespace `name`; module.cpp chooses among them at run time.
-function(add_instruction_set name)
-  add_library(${name} OBJECT kernels.cpp inverse.cpp inverse_backward.cpp ${FAMILY})
+set(KERNELS inverse.cpp inverse_backward.cpp kernels.cpp ${FAMILY})
+
+# Compiles `sources` into the namespace `name`; module.cpp chooses among them at run time.
+function(add_instruction_set name sources)
+  add_library(${name} OBJECT ${sources})
   target_compile_definitions(${name} PRIVATE CUINV_ISA=${name})
   # Only the FMAs that the source spells out, so that results do not depend on the optimiser.
   target_compile_options(${name} PRIVATE -O2 -Wall -Wextra -ffp-contract=off ${ARGN})
   target_link_libraries(_kernels PRIVATE ${name})
 endfunction()
 
-add_instruction_set(baseline)
+add_instruction_set(baseline "${KERNELS}")
 
 # Ask the compiler, not the host: the two differ when cross-compiling.
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ cstddef CUINV_X86)
 if(CUINV_X86)
-  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx2 "${KERNELS}" -mavx2 -mfma -mf16c)
+  add_instruction_set(avx512 inverse.cpp -mfma -mavx512bw -mavx512dq -mavx512vl)
   target_compile_definitions(_kernels PRIVATE CUINV_X86)
 endif()
 

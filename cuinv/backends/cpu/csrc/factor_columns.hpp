@@ -51,7 +51,7 @@ class ColumnFactors {
         std::memset(last_rows_, 0, W * length * sizeof(Real));
         rows = static_cast<Real*>(std::memcpy(last_rows_, rows, count * length * sizeof(Real)));
       }
-      runs_to_lanes<0>(rows, length, across(v), length);
+      runs_to_lanes<0>(strided(rows, length), across(v), length);
     }
   }
 
@@ -60,7 +60,7 @@ class ColumnFactors {
     for (int v = 0; v < vectors_; v++) {
       Real* rows = batch + (item * n + v * W) * length;
       const int count = n - v * W;
-      lanes_to_runs<0>(across(v), count < W ? last_rows_ : rows, length, length);
+      lanes_to_runs<0>(across(v), strided<Real>(count < W ? last_rows_ : rows, length), length);
       if (count < W) std::memcpy(rows, last_rows_, count * length * sizeof(Real));
     }
   }

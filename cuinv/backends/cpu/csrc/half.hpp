@@ -14,7 +14,9 @@ struct Float16 {
   static constexpr float Overflow = 65520;  // the least magnitude that rounds to infinity
 
   static INLINE Vector<float> widen(Halves halves) {
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+    return _mm512_maskz_cvtph_ps(0xffff, (__m256i)halves);
+#elif defined(__AVX2__)
     return _mm256_cvtph_ps((__m128i)halves);
 #else
     const Words bits = __builtin_convertvector(halves, Words), size = bits & 0x7fff;
@@ -26,7 +28,9 @@ struct Float16 {
   }
 
   static INLINE Halves narrow(Vector<float> x) {
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+    return (Halves)_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__AVX2__)
     return (Halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
 #else
     const Words bits = (Words)x, size = bits & 0x7fffffff;

@@ -3,8 +3,9 @@
 #include <type_traits>
 
 #include "buffer.hpp"
-#include "inverse_lanes.hpp"
-#include "inverse_rows.hpp"
+#include "inverse_columns.hpp"
+#include "inverse_picks.hpp"
+#include "inverse_swaps.hpp"
 #include "job.hpp"
 #include "rescue.hpp"
 #include "staging.hpp"
@@ -14,6 +15,26 @@ namespace {
 
 constexpr int LargestForLanes = 16;
 
+// Swaps cost in proportion to the rows, and picks to the lanes. Measured on Zen 5 with 4, 8 and 16
+// lanes: swaps are 1.4 to 2.4 times as fast at n = 5, and the two meet near n = lanes + 4.
+template <class Z, int N>
+bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* status, Index count) {
+  bool all_well = true;
+  for (Index i = 0; i < count; i += Z::Lanes) {
+    const Index offset = i * N * N * Z::Parts;
+    prefetch<Z::Lanes * N * N * Z::Parts>(in + offset);
+    prefetch<Z::Lanes * N * N * Z::Parts>(out + offset);
+    if constexpr (N <= 4) {
+      all_well &= invert_unrolled<Z, N>(in + offset, out + offset, status + i);
+    } else if constexpr (N <= Z::Lanes + 4) {
+      all_well &= invert_by_swaps<Z, N>(in + offset, out + offset, status + i);
+    } else {
+      all_well &= invert_by_picks<Z, N>(in + offset, out + offset, status + i);
+    }
+  }
+  return all_well;
+}
+
 // A kernel inverts dense matrices, Group at a time. It sets the status of any that are in trouble,
 // and returns whether all went well.
 template <class Z>
@@ -22,6 +43,7 @@ struct LaneKernel {
   static constexpr int Group = Z::Lanes;
   bool (*function)(const Real*, Real*, Status*, Index) = nullptr;
 
+  static int least_chunk(Index) { return Group; }
   explicit LaneKernel(int n) {
     for_each_constant<LargestForLanes>([&](auto i) {
       if (n == i + 1) function = invert_lanes<Z, i + 1>;
@@ -32,19 +54,36 @@ struct LaneKernel {
   }
 };
 
+// A step is one long chain of latencies, so two matrices take turns while both fit in the L1 cache.
+// Measured on Zen 5: up to a quarter faster, and no faster beyond 16 KiB each.
 template <class Z>
-struct RowKernel {
+struct ColumnKernel {
   using Real = typename Z::Real;
   static constexpr int Group = 1;
-  RowInverter<Z> inverter;
-  Index length;
+  ColumnInverter<Z> inverters[2];
+  Index n, row, length;
 
-  explicit RowKernel(int n) : inverter(n), length(Index{n} * n * Z::Parts) {}
+  static int least_chunk(Index length) { return length * sizeof(Real) <= 16 << 10 ? 2 : 1; }
+  explicit ColumnKernel(int n)
+      : inverters{ColumnInverter<Z>(n), ColumnInverter<Z>(n)},
+        n(n),
+        row(n * Z::Parts),
+        length(n * row) {}
+
   bool operator()(const Real* in, Real* out, Status* status, Index count) {
     bool all_well = true;
-    for (Index i = 0; i < count; i++) {
-      status[i] = inverter.invert(in + i * length, out + i * length);
-      all_well &= status[i] == Inverted;
+    for (; count > 0; count -= 2, in += 2 * length, out += 2 * length, status += 2) {
+      const int together = smaller(count, 2);
+      for (int m = 0; m < together; m++) inverters[m].read(in + m * length);
+      for (int k = 0; k < n; k++) {
+        prefetch_run(in + together * (length + k * row), together * row);
+        prefetch_run(out + together * k * row, together * row);
+        for (int m = 0; m < together; m++) inverters[m].step(k);
+      }
+      for (int m = 0; m < together; m++) {
+        status[m] = inverters[m].write(out + m * length);
+        all_well &= status[m] == Inverted;
+      }
     }
     return all_well;
   }
@@ -74,7 +113,10 @@ Status settle(const Job& job, Status status, const Real* in, Real* out) {
       if (!__builtin_isfinite(in[e])) return fill_nan(0);
     }
     status = rescue<Z::Parts>(in, out, n, [n](const Real* scaled, Real* result) {
-      return RowInverter<Z>(n).invert(scaled, result);
+      ColumnKernel<Z> invert(n);
+      Status outcome;
+      invert(scaled, result, &outcome, 1);
+      return outcome;
     });
   }
   if (status > 0) return fill_nan(status);
@@ -86,7 +128,7 @@ Index invert_with(const Job& job, Index first, Index last) {
   using Real = typename Z::Real;
   const int n = job.operands[0].rows;
   const Index length = Index{n} * n * Z::Parts;
-  const Index capacity = chunk_capacity<Real>(length, last - first, Inverter::Group);
+  const Index capacity = chunk_capacity<Real>(length, last - first, Inverter::least_chunk(length));
   Inverter invert(n);
   Reader<Real> matrices(job.operands[0], capacity);
   Writer<Real> inverses(job.results[0], length, capacity);
@@ -114,8 +156,9 @@ Index invert_with(const Job& job, Index first, Index last) {
 
 Index inverse(const Job& job, Index first, Index last) {
   return with_numbers(job.operands[0], [&]<class Z>() {
-    return job.operands[0].rows <= LargestForLanes ? invert_with<Z, LaneKernel<Z>>(job, first, last)
-                                                   : invert_with<Z, RowKernel<Z>>(job, first, last);
+    return job.operands[0].rows <= LargestForLanes
+               ? invert_with<Z, LaneKernel<Z>>(job, first, last)
+               : invert_with<Z, ColumnKernel<Z>>(job, first, last);
   });
 }
 

@@ -54,4 +54,9 @@ namespace avx2 {
 Kernel* find_kernel(const char* primitive);
 }
 
+// Only the inverse: all the kernels would make the build half as long again.
+namespace avx512 {
+Kernel inverse;
+}
+
 }  // namespace cuinv

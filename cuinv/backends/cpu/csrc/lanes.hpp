@@ -67,11 +67,11 @@ class Lanes {
   // Takes the matrices of a dense batch from `item` on.
   INLINE void read(const Real* batch, Index item) {
     prefetch<KnownLength * Z::Lanes>(batch + item * length());
-    runs_to_lanes<KnownLength>(batch + item * length(), length(), vectors(), length());
+    runs_to_lanes<KnownLength>(strided(batch + item * length(), length()), vectors(), length());
   }
 
   INLINE void write(Real* batch, Index item) {
-    lanes_to_runs<KnownLength>(vectors(), batch + item * length(), length(), length());
+    lanes_to_runs<KnownLength>(vectors(), strided(batch + item * length(), length()), length());
   }
 
   // Of square matrices.

@@ -28,6 +28,13 @@ const std::vector<InstructionSet> supported = [] {
   std::vector<InstructionSet> sets;
 #ifdef CUINV_X86
   __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    sets.push_back({"avx512", [](const char* primitive) {
+                      return std::string_view(primitive) == "inv" ? avx512::inverse
+                                                                  : avx2::find_kernel(primitive);
+                    }});
+  }
   // Every processor with these two has F16C, which older compilers cannot ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     sets.push_back({"avx2", avx2::find_kernel});

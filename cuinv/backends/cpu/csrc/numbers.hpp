@@ -66,6 +66,10 @@ struct Numbers {
     return (part[0] == other.part[0]) & (part[Parts - 1] == other.part[Parts - 1]);
   }
 
+  INLINE Numbers zero_where(Mask mask) const {
+    return from_parts([&](int p) { return (Reals)((Mask)part[p] & ~mask); });
+  }
+
   INLINE Numbers times(Reals scale) const {
     return from_parts([&](int p) { return part[p] * scale; });
   }
@@ -87,11 +91,17 @@ struct Numbers {
   }
 
   friend INLINE void swap_where(Mask mask, Numbers& a, Numbers& b) {
-    UNROLL
-    for (int p = 0; p < Parts; p++) {
-      const Mask difference = ((Mask)a.part[p] ^ (Mask)b.part[p]) & mask;
-      a.part[p] = (Reals)((Mask)a.part[p] ^ difference);
-      b.part[p] = (Reals)((Mask)b.part[p] ^ difference);
+    if constexpr (HasMaskRegisters) {
+      const Numbers first = select(mask, b, a);
+      b = select(mask, a, b);
+      a = first;
+    } else {
+      UNROLL
+      for (int p = 0; p < Parts; p++) {
+        const Mask difference = ((Mask)a.part[p] ^ (Mask)b.part[p]) & mask;
+        a.part[p] = (Reals)((Mask)a.part[p] ^ difference);
+        b.part[p] = (Reals)((Mask)b.part[p] ^ difference);
+      }
     }
   }
 

@@ -20,11 +20,14 @@
 
 namespace cuinv::CUINV_ISA {
 
-#ifdef __AVX2__
-constexpr int VectorBytes = 32;
+#if defined(__AVX512F__)
+constexpr int VectorBytes = 64, VectorRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int VectorBytes = 32, VectorRegisters = 16;
 #else
-constexpr int VectorBytes = 16;
+constexpr int VectorBytes = 16, VectorRegisters = 16;
 #endif
+constexpr bool HasMaskRegisters = VectorBytes == 64;  // which make a select as cheap as a move
 
 template <class T, int Bytes>
 struct VectorOf {
@@ -94,7 +97,13 @@ INLINE V shuffle(V a, V b, Source) {
 // a * b + c, rounded once where the processor can.
 template <class V>
 INLINE V multiply_add(V a, V b, V c) {
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) {
+    return _mm512_fmadd_ps(a, b, c);
+  } else {
+    return _mm512_fmadd_pd(a, b, c);
+  }
+#elif defined(__AVX2__)
   if constexpr (sizeof(a[0]) == 4) {
     return _mm256_fmadd_ps(a, b, c);
   } else {
@@ -113,7 +122,13 @@ INLINE V multiply_add(V a, V b, V c) {
 
 template <class V>
 INLINE V square_root(V v) {
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+  if constexpr (sizeof(v[0]) == 4) {
+    return _mm512_sqrt_ps(v);
+  } else {
+    return _mm512_sqrt_pd(v);
+  }
+#elif defined(__AVX2__)
   if constexpr (sizeof(v[0]) == 4) {
     return _mm256_sqrt_ps(v);
   } else {
@@ -127,7 +142,9 @@ INLINE V square_root(V v) {
 
 template <class Mask>
 INLINE bool any(Mask mask) {
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
+#elif defined(__AVX2__)
   return _mm256_movemask_epi8((__m256i)mask);
 #else
   const auto halves = (Vector<std::int64_t>)mask;
@@ -160,24 +177,35 @@ INLINE V maximum_of_lanes(V v) {
 template <class Real>
 constexpr int BlockWidth = 16 / sizeof(Real);
 
-// Block b of the vector comes from `from + b * stride`.
-template <class Real>
-INLINE Vector<Real> load_blocks(const Real* from, [[maybe_unused]] std::ptrdiff_t stride) {
-#if defined(__AVX2__)
-  const __m128 low = load<float, 16>(from), high = load<float, 16>(from + stride);
+// Block b of the vector comes from the address block(b).
+template <class Real, class BlockAt>
+INLINE Vector<Real> load_blocks(BlockAt block) {
+#if defined(__AVX512F__)
+  __m512 v{};
+  UNROLL
+  for (int b = 0; b < 4; b++) {
+    v = _mm512_mask_broadcast_f32x4(v, b ? 0xf << 4 * b : 0xffff, load<float, 16>(block(b)));
+  }
+  return (Vector<Real>)v;
+#elif defined(__AVX2__)
+  const __m128 low = load<float, 16>(block(0)), high = load<float, 16>(block(1));
   return (Vector<Real>)_mm256_insertf128_ps(_mm256_castps128_ps256(low), high, 1);
 #else
-  return load<Real>(from);
+  return load<Real>(block(0));
 #endif
 }
 
-template <class Real>
-INLINE void store_blocks(Real* to, [[maybe_unused]] std::ptrdiff_t stride, Vector<Real> v) {
-#if defined(__AVX2__)
-  store(to, (Vector<float, 16>)_mm256_castps256_ps128((__m256)v));
-  store(to + stride, (Vector<float, 16>)_mm256_extractf128_ps((__m256)v, 1));
+template <class V, class BlockAt>
+INLINE void store_blocks(BlockAt block, V v) {
+#if defined(__AVX512F__)
+  for_each_constant<4>([&](auto b) INLINE_LAMBDA {
+    store(block(b), (Vector<float, 16>)_mm512_maskz_extractf32x4_ps(0xf, (__m512)v, b));
+  });
+#elif defined(__AVX2__)
+  store(block(0), (Vector<float, 16>)_mm256_castps256_ps128((__m256)v));
+  store(block(1), (Vector<float, 16>)_mm256_extractf128_ps((__m256)v, 1));
 #else
-  store(to, v);
+  store(block(0), v);
 #endif
 }
 

@@ -124,7 +124,7 @@ class Solver {
         substitute();
         for (int i = 0; i < n; i++) {
           const Chunk run{(item * n + i) * k + chunk.first + j, smaller(W, chunk.count - j), W};
-          lanes_to_runs<Z::Parts>(vectors_of(&x_[i]), results.place(run), Z::Parts);
+          lanes_to_runs<Z::Parts>(vectors_of(&x_[i]), strided(results.place(run), Z::Parts));
           results.commit(run);
         }
       }

@@ -42,23 +42,31 @@ INLINE void for_each_block(int length, F f) {
   }
 }
 
-// Sets lane l of vector(e) to runs[l * stride + e], for each e < length. Length is that, or 0 if it
-// is known only at run time.
-template <int Length, class Real, class VectorAt>
-INLINE void runs_to_lanes(const Real* runs, Index stride, VectorAt vector, int length = Length) {
+// Runs that start `stride` apart.
+template <class Real>
+INLINE auto strided(Real* first, Index stride) {
+  return [=](int lane) { return first + lane * stride; };
+}
+
+// Sets lane l of vector(e) to run(l)[e], for each e < length. Length is that, or 0 if it is known
+// only at run time.
+template <int Length, class RunAt, class VectorAt>
+INLINE void runs_to_lanes(RunAt run, VectorAt vector, int length = Length) {
+  using Real = std::remove_cvref_t<decltype(*run(0))>;
   constexpr int B = BlockWidth<Real>;
   if (length < B) {
     for (int e = 0; e < length; e++) {
       Vector<Real> v{};
       UNROLL
-      for (int lane = 0; lane < Width<Real>; lane++) v[lane] = runs[lane * stride + e];
+      for (int lane = 0; lane < Width<Real>; lane++) v[lane] = run(lane)[e];
       vector(e) = v;
     }
   } else if constexpr (Length == 0 || Length >= B) {
     for_each_block<Length, B>(length, [&](int e) INLINE_LAMBDA {
       Vector<Real> v[B];
       UNROLL
-      for (int i = 0; i < B; i++) v[i] = load_blocks(runs + i * stride + e, B * stride);
+      for (int i = 0; i < B; i++)
+        v[i] = load_blocks<Real>([&](int b) { return run(b * B + i) + e; });
       transpose_blocks(v);
       UNROLL
       for (int i = 0; i < B; i++) vector(e + i) = v[i];
@@ -83,17 +91,18 @@ INLINE void prefetch_run(const Real* run, int length, int ahead = 0) {
 template <int GroupLength, class Real>
 INLINE void prefetch(const Real* group) {
   if constexpr (GroupLength * sizeof(Real) <= PrefetchBytes)
-    prefetch_run(group, GroupLength, PrefetchBytes);
+    prefetch_run(group, GroupLength, 2 * PrefetchBytes);
 }
 
 // The reverse of runs_to_lanes.
-template <int Length, class Real, class VectorAt>
-INLINE void lanes_to_runs(VectorAt vector, Real* runs, Index stride, int length = Length) {
+template <int Length, class VectorAt, class RunAt>
+INLINE void lanes_to_runs(VectorAt vector, RunAt run, int length = Length) {
+  using Real = std::remove_cvref_t<decltype(*run(0))>;
   constexpr int B = BlockWidth<Real>;
   if (length < B) {
     for (int e = 0; e < length; e++) {
       UNROLL
-      for (int lane = 0; lane < Width<Real>; lane++) runs[lane * stride + e] = vector(e)[lane];
+      for (int lane = 0; lane < Width<Real>; lane++) run(lane)[e] = vector(e)[lane];
     }
   } else if constexpr (Length == 0 || Length >= B) {
     for_each_block<Length, B>(length, [&](int e) INLINE_LAMBDA {
@@ -102,7 +111,7 @@ INLINE void lanes_to_runs(VectorAt vector, Real* runs, Index stride, int length 
       for (int i = 0; i < B; i++) v[i] = vector(e + i);
       transpose_blocks(v);
       UNROLL
-      for (int i = 0; i < B; i++) store_blocks(runs + i * stride + e, B * stride, v[i]);
+      for (int i = 0; i < B; i++) store_blocks([&](int b) { return run(b * B + i) + e; }, v[i]);
     });
   }
 }
