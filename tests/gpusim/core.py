@@ -83,6 +83,7 @@ class Launch(Structure):
         ("reverse", c_bool),
         ("check_races", c_bool),
         ("budget", c_uint64),
+        ("visits", POINTER(c_uint64)),
     )
 
 

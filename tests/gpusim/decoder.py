@@ -40,6 +40,7 @@ class Kernel:
     local_bytes: int
     program: core.Program
     statements: list[str]  # the text of each instruction, for messages
+    lines: list[int]
 
 
 def decode(entry: ptx.Entry, global_addresses: Mapping[str, int]) -> Kernel:
@@ -64,6 +65,7 @@ def decode(entry: ptx.Entry, global_addresses: Mapping[str, int]) -> Kernel:
         local_bytes=sizes["local"],
         program=_Decoder(entry, addresses).program(),
         statements=entry.statements,
+        lines=entry.lines,
     )
 
 

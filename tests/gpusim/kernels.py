@@ -57,6 +57,7 @@ class Function:
         stream = streams.lookup(stream_handle)
         self._check_devices(stream)
         self._check_configuration(grid, block, dynamic_shared_bytes)
+        visits = (ctypes.c_uint64 * len(self.kernel.lines))() if config.count_lines else None
         launch = core.Launch(
             program=self.kernel.program,
             grid=grid,
@@ -69,12 +70,15 @@ class Function:
             reverse=config.reverse,
             check_races=config.check_races,
             budget=config.budget,
+            visits=visits,
         )
 
         def run() -> None:
             counters = self._run(launch).as_dict()
             where = {"grid": grid, "block": block, "device": self.device, "stream": stream_handle}
             launches.append({"kernel": self.kernel.name, **where, **counters})
+            if visits:
+                launches[-1]["line_visits"] = dict(zip(self.kernel.lines, visits, strict=True))
 
         stream.enqueue(run)
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 
-_COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/|^[ \t]*\.(?:loc|file)\s.*", re.MULTILINE)
+_COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/|^[ \t]*\.(?:loc|file)[ \t].*", re.MULTILINE)
 _FUNCTION = re.compile(r"\.(?P<kind>entry|func)\s+(?P<header>[^{;]*)\{")
 _BRACE = re.compile(r"[{}]")
 _NAME = re.compile(r"[\w$]+")
@@ -63,6 +63,7 @@ class Entry:
     registers: set[str] = dataclasses.field(default_factory=set)  # `%r` stands for `%r<n>`
     labels: dict[str, int] = dataclasses.field(default_factory=dict)
     statements: list[str] = dataclasses.field(default_factory=list)
+    lines: list[int] = dataclasses.field(default_factory=list)  # on which each ends, from 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,13 +72,14 @@ class _Function:
     header: str
     body: str
     span: slice
+    first_line: int  # of the body
 
 
 class Module:
     """Parses each kernel only when asked, so that one that is not simulated spoils no other."""
 
     def __init__(self, text: str) -> None:
-        text = _COMMENT.sub("", text)
+        text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
         self._entries: dict[str, _Function] = {}
         outside, position = [], 0
         for function in _functions(text):
@@ -99,9 +101,12 @@ class Module:
         entry = Entry(name, max_threads, parameters=_variables(function.header))
         mentioned = set(_NAME.findall(function.body)) if self._shared else set()
         entry.variables += [variable for variable in self._shared if variable.name in mentioned]
+        line = function.first_line
         for statement in function.body.split(";"):
-            _add_statement(entry, statement)
+            line += statement.count("\n")
+            _add_statement(entry, statement, line)
         entry.statements.append("ret")  # a kernel may end by running off its last statement
+        entry.lines.append(line)
         return entry
 
 
@@ -125,7 +130,8 @@ def _functions(text: str) -> Iterator[_Function]:
             depth += 1 if brace[0] == "{" else -1
             if not depth:
                 body, span = text[match.end() : brace.start()], slice(match.start(), brace.end())
-                yield _Function(match["kind"] == "entry", match["header"], body, span)
+                line = 1 + text.count("\n", 0, match.end())
+                yield _Function(match["kind"] == "entry", match["header"], body, span, line)
                 break
 
 
@@ -144,7 +150,7 @@ def _variables(text: str) -> list[Variable]:
     ]
 
 
-def _add_statement(entry: Entry, text: str) -> None:
+def _add_statement(entry: Entry, text: str, line: int) -> None:
     # Nested scopes are flattened: the compiler uses them only for short-lived names.
     while prefix := _SCOPE_OR_LABEL.match(text):
         if label := prefix["label"]:
@@ -158,3 +164,4 @@ def _add_statement(entry: Entry, text: str) -> None:
         entry.variables += _variables(text)
     elif text and not text.startswith(".pragma"):
         entry.statements.append(" ".join(text.split()))
+        entry.lines.append(line)

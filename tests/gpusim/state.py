@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 Dim3 = tuple[int, int, int]
 
@@ -19,6 +19,7 @@ class Config:
     check_races: bool = True
     deferred: bool = False  # run work only when the host waits for it
     early_memset: bool = False  # MAGMA's memset of `info` overtakes deferred work, not trails it
+    count_lines: bool = False  # record how many warps reach each line of the PTX
     budget: int = 10**9  # warp instructions per launch, so that an endless loop is a fault
 
     def update(self, **settings: Any) -> None:
@@ -38,6 +39,7 @@ class LaunchRecord(TypedDict):
     store_sectors: int
     shared_requests: int
     bank_conflicts: int
+    line_visits: NotRequired[dict[int, int]]
 
 
 config = Config()

@@ -4,8 +4,10 @@
 into zeros, and its cache does not notice a changed header.
 """
 
+import contextlib
 import functools
 import hashlib
+from collections.abc import Iterator
 from importlib import resources
 from typing import NamedTuple
 
@@ -46,14 +48,21 @@ def build(file: str, kernel: str, architecture: str) -> Binary:
 
 
 def compile_kernel(file: str, kernel: str, architecture: str) -> Binary:
+    with compiled(file, kernel, architecture) as program:
+        image = (nvrtc.getCUBIN if architecture.startswith("sm_") else nvrtc.getPTX)(program)
+        # CuPy drops the last byte, a zero, from both. A cubin in a file is cut short without it.
+        return Binary(nvrtc.getLoweredName(program, kernel), image + b"\0")
+
+
+@contextlib.contextmanager
+def compiled(file: str, kernel: str, architecture: str, *more_options: str) -> Iterator[int]:
+    """NVRTC's handle of the program."""
     headers = {name.encode(): text.encode() for name, text in sources().items() if name != file}
     program = nvrtc.createProgram(sources()[file], file, list(headers.values()), list(headers))
     try:
         nvrtc.addNameExpression(program, kernel)
-        nvrtc.compileProgram(program, [*OPTIONS, f"-arch={architecture}"])
-        image = (nvrtc.getCUBIN if architecture.startswith("sm_") else nvrtc.getPTX)(program)
-        # CuPy drops the last byte, a zero, from both. A cubin in a file is cut short without it.
-        return Binary(nvrtc.getLoweredName(program, kernel), image + b"\0")
+        nvrtc.compileProgram(program, [*OPTIONS, f"-arch={architecture}", *more_options])
+        yield program
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         raise BackendError(

@@ -203,6 +203,7 @@ class Interpreter {
       fail(warp.thread(0), "instruction budget exhausted");
     }
     counters_.thread_instructions += __builtin_popcount(lanes);
+    if (launch_.visits) launch_.visits[pc_]++;
   }
 
   const Launch& launch_;

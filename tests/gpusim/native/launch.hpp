@@ -69,6 +69,7 @@ struct Launch {
   int device;
   bool reverse, check_races;
   u64 budget;
+  u64* visits;  // unless null, counts the warps that reach each instruction
 };
 
 struct Counters {

@@ -1,0 +1,103 @@
+"""How often each machine instruction of a kernel runs.
+
+The simulator runs PTX, and counts the warps that reach each line of it. With -lineinfo, every SASS
+instruction names the line that it came from, so those counts carry over to its basic block.
+"""
+
+import re
+import statistics
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+_LINE = re.compile(r'\s+//## File ".*", line (\d+)')
+_LABEL = re.compile(r"(\S+):$")
+_INSTRUCTION = re.compile(r"\s+/\*\w+\*/\s+(?P<guard>@\S+ )?\s*(?P<opcode>[\w.]+)(?P<operands>.*);")
+_TARGET = re.compile(r"`\((\S+)\)")
+_ENDS_A_BLOCK = "BRA", "BRX", "EXIT", "CALL", "RET"
+
+
+class Instruction(NamedTuple):
+    opcode: str  # with its modifiers, as in LDS.128
+    operands: str
+    is_guarded: bool
+    ptx_line: int
+
+    @property
+    def name(self) -> str:
+        return self.opcode.partition(".")[0]
+
+
+@dataclass
+class Block:
+    labels: list[str] = field(default_factory=list)
+    instructions: list[Instruction] = field(default_factory=list)
+
+
+def disassemble(cubin: bytes) -> str:
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    if not (nvdisasm := find_nvidia_binary_utility("nvdisasm")):
+        raise FileNotFoundError("nvdisasm was not found; install nvidia-cuda-nvdisasm")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "kernel.cubin")
+        path.write_bytes(cubin)
+        command = [nvdisasm, "--print-code", "--print-line-info-ptx", str(path)]
+        return subprocess.check_output(command, text=True)
+
+
+def executions(listing: str, visits: Mapping[int, int]) -> Counter[str]:
+    """The warp instructions that run, by opcode, given those at each line of the PTX."""
+    counts: Counter[str] = Counter()
+    for block in _fast_path(_blocks(listing)):
+        # The assembler moves a few instructions between blocks, so the majority decides.
+        lines = [i.ptx_line for i in block.instructions if i.ptx_line in visits]
+        times = max(statistics.multimode(visits[line] for line in lines), default=0)
+        for instruction in block.instructions:
+            counts[instruction.opcode] += times
+    return +counts
+
+
+def _blocks(listing: str) -> list[Block]:
+    blocks, ptx_line = [Block()], 0
+    for text in listing.splitlines():
+        if match := _LINE.match(text):
+            ptx_line = int(match[1])
+        elif match := _LABEL.match(text):
+            if blocks[-1].instructions:
+                blocks.append(Block())
+            blocks[-1].labels.append(match[1])
+        elif match := _INSTRUCTION.match(text):
+            found = Instruction(match["opcode"], match["operands"], bool(match["guard"]), ptx_line)
+            blocks[-1].instructions.append(found)
+            if found.name in _ENDS_A_BLOCK:
+                blocks.append(Block())
+    return [block for block in blocks if block.instructions]
+
+
+def _fast_path(blocks: list[Block]) -> list[Block]:
+    """Leaves out what the assembler adds for rare cases, under the line of the usual one.
+
+    Those are the calls that divide extreme numbers, and the shuffles of warps that have diverged.
+    """
+    numbers = {label: number for number, block in enumerate(blocks) for label in block.labels}
+    reached: set[int] = set()
+    waiting = [0]
+    while waiting:
+        number = waiting.pop()
+        last = blocks[number].instructions[-1]
+        if number in reached or (last.name == "CALL" and not last.is_guarded):
+            continue
+        reached.add(number)
+        if last.name == "BRX":
+            raise NotImplementedError("jump tables are not modelled")
+        if last.name == "BRA" and last.opcode != "BRA.DIV":
+            waiting += [numbers[label] for label in _TARGET.findall(last.operands)]
+        is_conditional = last.is_guarded or "," in last.operands
+        if last.name not in ("BRA", "EXIT") or is_conditional:
+            waiting.append(number + 1)
+    return [blocks[number] for number in sorted(reached)]
