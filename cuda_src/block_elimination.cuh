@@ -51,25 +51,33 @@ class BlockElimination {
       tags_[slot] = row_at(slot) < N ? candidate_tag(slot) : 0;
     }
     Block::sync();
-    ROLLED
+    // Modelled: two steps a trip save the moves that close the rotation, a tenth of all float32
+    // instructions. Other types are bound by their FMAs or by shared memory.
+    constexpr int StepsPerTrip = sizeof(T) == 4 ? 2 : 1;
+#pragma unroll StepsPerTrip
     for (unsigned k = 0; k < N; k++) {
-      if (Block::Warps == 1 || Block::warp() == k / Block::SlabWidth) choose_pivot(a, k);
+      const bool chooses = Block::Warps == 1 || Block::warp() == k / Block::SlabWidth;
+      const unsigned chosen = chooses ? choose_pivot(a, k) : 0;
       Block::sync();
-      update(a, k);
+      update(a, k, Block::Warps == 1 ? chosen : pivot_rows_[k]);
     }
+    // All at once, which spares each step a store. They are first read after a barrier.
+    ROLLED
+    for (unsigned k = threadIdx.x; k < N; k += Block::Threads) scales_[k] = reciprocal(pivots_[k]);
   }
 
   // The record of the steps.
   DEVICE T pivot(unsigned step) const { return pivots_[step]; }
   DEVICE T scale(unsigned step) const { return scales_[step]; }
-  DEVICE unsigned pivot_row(unsigned step) const { return row_at(pivot_slots_[step]); }
+  DEVICE unsigned pivot_row(unsigned step) const { return pivot_rows_[step]; }
   DEVICE unsigned step_of(unsigned i, unsigned top) const { return tags_[slot_of(i, top)]; }
 
   // The column that register c holds once N steps have rotated them.
   static DEVICE unsigned final_column(int c) { return Block::left() + (c + N) % Columns; }
 
  private:
-  DEVICE void choose_pivot(Registers& a, unsigned k) {
+  // Returns its row.
+  DEVICE unsigned choose_pivot(Registers& a, unsigned k) {
     const bool holds_column = k - Block::left() < Columns;
     UNROLL
     for (int p = 0; p < Packs; p++) {
@@ -98,9 +106,8 @@ class BlockElimination {
     }
     if (lane_id() == slot % WarpSize) {
       tags_[slot] = k;
-      pivot_slots_[k] = slot;
+      pivot_rows_[k] = row_at(slot);
       pivots_[k] = pivot.value;
-      scales_[k] = pivot.inverse;
     }
 
     // The identity's column takes its place, and is then updated like any other.
@@ -109,12 +116,12 @@ class BlockElimination {
       const T identity = select(slot - slot_of(0, Block::top()) == slot_of(i, 0), T{1}, T{});
       a[i][0] = select(holds_column, identity, a[i][0]);
     }
+    return row_at(slot);
   }
 
-  DEVICE void update(Registers& a, unsigned k) const {
-    const unsigned slot = pivot_slots_[k];
+  DEVICE void update(Registers& a, unsigned k, unsigned row) const {
     T pivot_row[Columns];
-    fetch_row<0, Rows>(a, register_at(slot), Block::lane_at(top_at(slot)), pivot_row);
+    fetch_row<0, Rows>(a, row / RowLanes, Block::lane_at(row % RowLanes), pivot_row);
     UNROLL
     for (int p = 0; p < Packs; p++) {
       const Pack m = multipliers_[k % 2].packs[p][Block::top()];
@@ -148,7 +155,7 @@ class BlockElimination {
   Column multipliers_[2];  // slow warps read one while the next step's are written
   T pivots_[N], scales_[N];
   unsigned tags_[Slots];  // once a row has been the pivot, the step at which it was
-  unsigned char pivot_slots_[N];
+  unsigned pivot_rows_[N];
 };
 
 }  // namespace cuinv

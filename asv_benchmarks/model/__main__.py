@@ -7,32 +7,22 @@ from concurrent.futures import ProcessPoolExecutor
 
 from cuinv import dtypes
 from cuinv.backends.cuda import tiling
-from cuinv.dtypes import DType
 
-from . import h100
+from . import goals, h100
 from .profile import profile
 
 DTYPES = "float32", "float64", "complex64", "complex128"
-MOST_SPILLED_BYTES = 64
-
-
-def goal(dtype: DType, n: int) -> float:
-    if n > 32:
-        return 3.5 if n % 32 else 2.1
-    if dtype.is_complex:
-        return 1.4 if n <= 16 else 2.0
-    return 1.2 if n <= 16 else 1.5
 
 
 def _row(case: tuple[str, int]) -> tuple[str, bool]:
     dtype, n = dtypes.FLOATING[case[0]], case[1]
     kernel = profile(dtype, n)
     estimate = h100.estimate(kernel)
-    is_met = estimate.ratio <= goal(dtype, n) and kernel.spilled_bytes <= MOST_SPILLED_BYTES
+    is_met = estimate.ratio <= goals.ratio(dtype, n) and kernel.spilled_bytes <= goals.SPILLED_BYTES
     loads = sorted(estimate.nanoseconds.items(), key=lambda item: -item[1])[:3]
     text = (
         f"{dtype.name:11}{n:4}  {kernel.shape.design:31}{kernel.registers:4}"
-        f"{kernel.spilled_bytes:6}{h100.resident_warps(kernel):6}{goal(dtype, n):6.1f}  "
+        f"{kernel.spilled_bytes:6}{h100.resident_warps(kernel):6}{goals.ratio(dtype, n):6.1f}  "
         + "".join(f"{time / estimate.limit:5.2f} {pipe:7}" for pipe, time in loads)
     )
     return text + ("" if is_met else "MISSED"), is_met

@@ -16,7 +16,7 @@ from cuinv.views import Device, View, dense_strides
 
 from . import sass
 
-_TESTS = str(Path(__file__).parents[2] / "tests")  # where the simulator lives
+TESTS = str(Path(__file__).parents[2] / "tests")  # where the simulator lives
 _SECTOR_BYTES = 32
 _BLOCKS = 4  # their traffic and their bank conflicts differ a little
 
@@ -28,11 +28,19 @@ class Profile(NamedTuple):
     # As compiled:
     registers: int
     shared_bytes: int
-    spilled_bytes: int
+    spilled_bytes: int  # with any array that could not be kept in registers
     # As simulated, per matrix:
     instructions: dict[str, float]  # of whole warps, by SASS opcode
     bank_conflicts: float
     global_bytes: float
+
+
+def simulator() -> Any:
+    if TESTS not in sys.path:
+        sys.path.append(TESTS)
+    import gpusim
+
+    return gpusim
 
 
 def profile(dtype: DType, n: int) -> Profile:
@@ -56,16 +64,11 @@ def profile(dtype: DType, n: int) -> Profile:
         shape,
         registers=_reported(r"Used (\d+) registers", log),
         shared_bytes=_reported(r"(\d+) bytes smem", log),
-        spilled_bytes=spilled_bytes(log),
+        spilled_bytes=_reported(r"(\d+) bytes stack frame", log),
         instructions={opcode: count / batch for opcode, count in counts.items()},
         bank_conflicts=launch["bank_conflicts"] / batch,
         global_bytes=(launch["load_sectors"] + launch["store_sectors"]) * _SECTOR_BYTES / batch,
     )
-
-
-def spilled_bytes(log: str) -> int:
-    """The stack frame, which also holds any array that could not be kept in registers."""
-    return _reported(r"(\d+) bytes stack frame", log)
 
 
 def _reported(pattern: str, log: str) -> int:
@@ -74,9 +77,7 @@ def _reported(pattern: str, log: str) -> int:
 
 def _simulate(ptx: bytes, symbol: str, dtype: DType, n: int, warps: int, batch: int) -> Any:
     """Needs no `gpusim.install`, and so works beside a real GPU too."""
-    if _TESTS not in sys.path:
-        sys.path.append(_TESTS)
-    import gpusim
+    gpusim = simulator()
     from gpusim import kernels, memory
 
     shape = batch, n, n

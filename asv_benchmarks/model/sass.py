@@ -17,8 +17,9 @@ from typing import NamedTuple
 _LINE = re.compile(r'\s+//## File ".*", line (\d+)')
 _LABEL = re.compile(r"(\S+):$")
 _INSTRUCTION = re.compile(r"\s+/\*\w+\*/\s+(?P<guard>@\S+ )?\s*(?P<opcode>[\w.]+)(?P<operands>.*);")
-_TARGET = re.compile(r"`\((\S+)\)")
-_ENDS_A_BLOCK = "BRA", "BRX", "EXIT", "CALL", "RET"
+_TARGET = re.compile(r"\.L_x_\d+")
+_BRANCHES = "BRA", "BRX"  # the second lists the targets of its table
+_ENDS_A_BLOCK = *_BRANCHES, "EXIT", "CALL", "RET"
 
 
 class Instruction(NamedTuple):
@@ -93,11 +94,9 @@ def _fast_path(blocks: list[Block]) -> list[Block]:
         if number in reached or (last.name == "CALL" and not last.is_guarded):
             continue
         reached.add(number)
-        if last.name == "BRX":
-            raise NotImplementedError("jump tables are not modelled")
-        if last.name == "BRA" and last.opcode != "BRA.DIV":
+        if last.name in _BRANCHES and last.opcode != "BRA.DIV":
             waiting += [numbers[label] for label in _TARGET.findall(last.operands)]
-        is_conditional = last.is_guarded or "," in last.operands
-        if last.name not in ("BRA", "EXIT") or is_conditional:
+        is_conditional = last.is_guarded or (last.name == "BRA" and "," in last.operands)
+        if last.name not in (*_BRANCHES, "EXIT") or is_conditional:
             waiting.append(number + 1)
     return [blocks[number] for number in sorted(reached)]

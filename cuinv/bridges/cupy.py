@@ -2,10 +2,12 @@
 
 import weakref
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from cuinv import dtypes
@@ -43,7 +45,7 @@ class CupyBridge(NdarrayBridge):
         return array.dtype, array.shape, array.strides, array.data.device_id
 
     def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
-        return cupy.empty(shape, dtypes.to_numpy(dtype))
+        return cupy.ndarray(shape, dtypes.to_numpy(dtype))
 
     def scope(self, array: Any) -> Any:
         return array.device
@@ -53,7 +55,7 @@ class CupyBridge(NdarrayBridge):
             return cupy.arange(n, dtype=np.int32)
 
     def context(self, device: Device) -> Context:
-        return Context(cupy.cuda.get_current_stream(device.ordinal).ptr, None, _allocate)
+        return _context(cupy.cuda.get_current_stream(device.ordinal).ptr)
 
     def to_numpy(self, array: Any) -> NDArray[Any]:
         return np.asarray(array.get())
@@ -61,20 +63,24 @@ class CupyBridge(NdarrayBridge):
     def run(
         self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
     ) -> Sequence[Any]:
-        with arrays[0].device:
-            if not cupy.cuda.runtime.streamIsCapturing(cupy.cuda.get_current_stream().ptr):
-                return super().run(primitive, arrays, request, out)
-            # CuPy would lend a graph's workspace to other arrays, for a replay to overwrite.
-            allocate, kept = cupy.cuda.get_allocator(), []
+        if arrays[0].data.device_id != runtime.getDevice():
+            with arrays[0].device:
+                return self.run(primitive, arrays, request, out)
+        stream = cupy.cuda.get_current_stream(arrays[0].data.device_id).ptr
+        if not (stream and runtime.streamIsCapturing(stream)):  # the null stream cannot be
+            return super().run(primitive, arrays, request, out)
 
-            def allocate_and_keep(size: int) -> Any:
-                kept.append(allocate(size))
-                return kept[-1]
+        # CuPy would lend a graph's workspace to other arrays, for a replay to overwrite.
+        allocate, kept = cupy.cuda.get_allocator(), []
 
-            with cupy.cuda.using_allocator(allocate_and_keep):
-                results = super().run(primitive, arrays, request, out)
-            weakref.finalize(results[0] if results[0].base is None else results[0].base, kept.clear)
-            return results
+        def allocate_and_keep(size: int) -> Any:
+            kept.append(allocate(size))
+            return kept[-1]
+
+        with cupy.cuda.using_allocator(allocate_and_keep):
+            results = super().run(primitive, arrays, request, out)
+        weakref.finalize(results[0] if results[0].base is None else results[0].base, kept.clear)
+        return results
 
 
 def _aligned(array: Any) -> Any:
@@ -85,6 +91,11 @@ def _aligned(array: Any) -> Any:
     with array.device:
         raw = cupy.ndarray((*array.shape, size), np.uint8, array.data, (*array.strides, 1))
         return raw.copy().view(array.dtype)[..., 0]
+
+
+@lru_cache
+def _context(stream: int) -> Context:
+    return Context(stream, None, _allocate)
 
 
 def _allocate(size: int, device: Device) -> tuple[int, object]:

@@ -34,7 +34,7 @@ def instance(dtype, n):
         (dtypes.bfloat16, 4, "ThreadPerMatrix"),
         (dtypes.complex128, 3, "ThreadPerMatrix"),
         (dtypes.float16, 17, "SubwarpPerMatrix"),
-        (dtypes.complex128, 32, "SubwarpPerMatrix"),
+        (dtypes.complex128, 21, "SubwarpPerMatrix"),
         (dtypes.bfloat16, 33, "BlockPerMatrix"),
         (dtypes.float64, 128, "BlockPerMatrix"),
     ],

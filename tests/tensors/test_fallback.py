@@ -11,7 +11,7 @@ HERE = Path(__file__).parent
 
 
 def test_this_torch_has_the_private_api():
-    assert cuinv.bridges.torch.calls.support.__name__.endswith("internals")
+    assert cuinv.bridges.torch.versions.support.__name__.endswith("internals")
 
 
 def test_no_other_module_uses_it():
@@ -28,7 +28,7 @@ def test_a_missing_name_selects_the_fallback(python):
         import torch
         del torch._C._is_tracing
         import cuinv.bridges.torch.calls
-        print(cuinv.bridges.torch.calls.support.__name__, cuinv.inv(4 * torch.eye(1)).item())
+        print(cuinv.bridges.torch.versions.support.__name__, cuinv.inv(4 * torch.eye(1)).item())
     """
     assert python(script) == "cuinv.bridges.torch.fallback 0.25\n"
 

@@ -29,15 +29,17 @@ def plan(prepare: Callable[[Task], Queue], task: Task) -> Launch:
         queue = _split(prepare, task)
 
     def launch(addresses: list[int], context: Context) -> bool:
-        with cupy.cuda.Device(ordinal):
-            if not check:
-                queue(addresses, 0, context)
-                return False
-            refuse_capture(context.stream, _WAIT, remedy)
-            flag = _cleared_flag()
-            queue(addresses, ctypes.addressof(flag), context)
-            runtime.streamSynchronize(context.stream)
-            return bool(flag.value)
+        if runtime.getDevice() != ordinal:
+            with cupy.cuda.Device(ordinal):
+                return launch(addresses, context)
+        if not check:
+            queue(addresses, 0, context)
+            return False
+        refuse_capture(context.stream, _WAIT, remedy)
+        flag = _cleared_flag()
+        queue(addresses, ctypes.addressof(flag), context)
+        runtime.streamSynchronize(context.stream)
+        return bool(flag.value)
 
     return launch
 

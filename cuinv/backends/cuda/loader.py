@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from cuinv.backends.cuda import compiler, devices
 _lock = threading.Lock()  # of threads that start cold together, all but one find the cache filled
 
 
+@lru_cache
 class _Stream(NamedTuple):
     ptr: int  # all that a launch asks of a stream
 

@@ -1,6 +1,7 @@
 """How matrices are shared out among lanes, warps and blocks. It depends on dtype and n alone.
 
-The limits come from a throughput model of the H100, not from measurements.
+The limits come from the throughput model of the H100 in asv_benchmarks/model,
+not from measurements.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,7 @@ _THREAD_BYTES = 288
 # Each shuffle of the pivot row feeds one FMA per row that a lane holds, so more rows are better,
 # until the selects that pick the pivot row bind, or the lane's registers run out.
 _MOST_ROWS = 5
-_LANE_BYTES = 576
+_LANE_BYTES = 672
 # An SM holds only 16 to 32 blocks, so warps with small tiles must share one to fill it.
 _BLOCK_BYTES = 16 << 10
 _MOST_WARPS = 4
@@ -64,7 +65,10 @@ def choose(dtype: DType, n: int, primitive: str = "inv") -> Tiling:
     size = dtype.working.itemsize
     if primitive == "inv_backward":
         return _for_products(size, n)
-    return _within_warps(size, n) if n <= WARP else _across_a_block(size, n)
+    # With one row to a lane, shuffles would bind: that is complex128 from n = 22.
+    if n <= WARP and _LANE_BYTES // (n * size) >= 2:
+        return _within_warps(size, n)
+    return _across_a_block(size, n)
 
 
 def _within_warps(size: int, n: int) -> Tiling:
@@ -82,7 +86,7 @@ def _within_warps(size: int, n: int) -> Tiling:
 
 
 def _across_a_block(size: int, n: int) -> Tiling:
-    row_lanes = 8 if n <= 64 and size < 16 else 16
+    row_lanes = 8 if n * size <= _BLOCK_LANE_BYTES and n <= 64 else 16
     columns = _BLOCK_LANE_BYTES // (ceil_div(n, row_lanes) * size)
     warps = ceil_div(n, WARP // row_lanes * columns)
     summary = f"a block of {warps * WARP} threads"

@@ -1,7 +1,7 @@
 """Calls a primitive on tensors: straight to a backend if they are plain, or else through its op."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,17 +9,8 @@ from torch import Tensor
 from cuinv.bridges.torch import kernels
 from cuinv.bridges.torch.differentiation import as_tuple
 from cuinv.bridges.torch.memory import MEMORY
+from cuinv.bridges.torch.versions import support
 from cuinv.primitives import INV, Primitive, Request
-
-if TYPE_CHECKING:
-    from cuinv.bridges.torch import internals as support
-else:
-    try:
-        from cuinv.bridges.torch import internals as support
-    except (AttributeError, ImportError):
-        from cuinv.bridges.torch import fallback as support
-
-__all__ = ["OPS", "call", "has_memory", "support"]
 
 # By name, and whether it raises on a failure. Filled by ops.py, whose formulas use these calls.
 OPS: dict[tuple[str, bool], Callable[..., Any]] = {}

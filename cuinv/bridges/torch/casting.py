@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from cuinv.bridges.base import Cache
-from cuinv.bridges.torch.calls import support
+from cuinv.bridges.torch.versions import support
 from cuinv.dtypes import DType
 
 R = TypeVar("R")

@@ -17,6 +17,10 @@ def version(tensor: Tensor) -> int | None:
     return None
 
 
+def current_stream(device: int) -> int:
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
 def differentiate(
     library: torch.library.Library, op: Any, derivative: Derivative
 ) -> Callable[..., Any]:

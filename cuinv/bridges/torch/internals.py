@@ -42,6 +42,11 @@ def version(tensor: Tensor) -> int | None:
     return _version(tensor) if _is_ordinary(tensor) and not tensor.is_inference() else None
 
 
+def current_stream(device: int) -> int:
+    """Several microseconds faster than making a Stream. Only CUDA builds have it."""
+    return int(torch._C._cuda_getCurrentRawStream(device))
+
+
 def _is_ordinary(tensor: Tensor) -> bool:
     """Whether it has storage of its own, and no transform or tracer is at work."""
     return (

@@ -15,6 +15,7 @@ from cuinv.backends.cpu import openmp
 from cuinv.backends.tasks import Context
 from cuinv.bridges import dlpack
 from cuinv.bridges.base import Bridge
+from cuinv.bridges.torch.versions import support
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError, DTypeError, LinAlgError
 from cuinv.primitives import Primitive, Request
@@ -113,7 +114,7 @@ class TensorMemory(Bridge):
 
     def context(self, device: Device) -> Context:
         if device.kind == "cuda":
-            return Context(torch.cuda.current_stream(device.ordinal).cuda_stream, None, _allocate)
+            return Context(support.current_stream(device.ordinal), None, _allocate)
         return _host_context(torch.get_num_threads())
 
     def to_numpy(self, array: Tensor) -> NDArray[Any]:
@@ -128,7 +129,7 @@ class TensorMemory(Bridge):
     def run(
         self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
     ) -> Sequence[Any]:
-        if arrays[0].is_cpu:
+        if arrays[0].is_cpu or arrays[0].get_device() == torch.cuda.current_device():
             return super().run(primitive, arrays, request, out)
         # CuPy's guard alone would, on leaving, start a context on a device that is not in use.
         with torch.cuda.device(arrays[0].get_device()):

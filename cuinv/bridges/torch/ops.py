@@ -20,6 +20,7 @@ from cuinv.bridges.torch.derivatives import (
 )
 from cuinv.bridges.torch.differentiation import Derivative, from_tuple, map_over_batch
 from cuinv.bridges.torch.memory import MEMORY
+from cuinv.bridges.torch.versions import support
 from cuinv.primitives import Primitive, Request
 
 _library = torch.library.Library("cuinv", "FRAGMENT")  # registrations last as long as it does
@@ -31,7 +32,7 @@ def _register(primitive: Primitive, derivative: Derivative | None) -> None:
         op = _define(primitive, checked)
         _implement(op, primitive)
         if derivative:
-            op = calls.support.differentiate(_library, op, derivative)
+            op = support.differentiate(_library, op, derivative)
         calls.OPS[primitive.name, checked] = op
 
 

@@ -1,0 +1,64 @@
+"""What can be known of the GPU without one. These need the `test` extra."""
+
+import importlib.util
+from typing import Any
+
+from cuinv import dtypes
+from cuinv.backends.cuda import tiling
+
+from .model import h100, profile
+from .race import DTYPES
+
+# The simulator checks every allocation, slowly. On a GPU both libraries reuse their memory.
+_POOLS = {
+    "cupy": "xp.cuda.set_allocator(xp.cuda.MemoryPool().malloc)",
+    "torch": "gpusim.memory.allocate, gpusim.memory.free = lambda *_: a.data_ptr(), lambda _: None",
+}
+
+
+def _require_simulator() -> None:
+    if not importlib.util.find_spec("cupy"):
+        raise NotImplementedError("CuPy is not installed")
+    if reason := profile.simulator().why_unavailable():
+        raise NotImplementedError(reason)
+
+
+class ModelledH100:
+    """Modelled, not measured: the inverse's time over the limit that its bytes or flops set."""
+
+    params: Any = [3, 4, 8, 16, 24, 32, 48, 64, 96, 128], DTYPES
+    param_names = "n", "dtype"
+    unit = "modelled time / limit"
+
+    def setup(self, n: int, dtype: str) -> None:
+        _require_simulator()
+        if n > tiling.largest_n(dtypes.FLOATING[dtype]):
+            raise NotImplementedError("no own kernel takes this size")
+
+    def track_ratio(self, n: int, dtype: str) -> float:
+        return h100.estimate(profile.profile(dtypes.FLOATING[dtype], n)).ratio
+
+
+class HostTime:
+    """The host's part of `inv_ex` on the simulator, up to the driver's call that would launch."""
+
+    params: Any = tuple(_POOLS)
+    param_names = ("library",)
+    number, repeat, rounds = 5000, 3, 1
+
+    def setup(self, library: str) -> None:
+        _require_simulator()
+
+    def timeraw_inv_ex(self, library: str) -> tuple[str, str]:
+        setup = f"""
+            import sys
+            sys.path.append({profile.TESTS!r})
+            import gpusim
+            gpusim.install(torch={library == "torch"})
+            import cuinv, {library} as xp
+            a = xp.ones((1000, 4, 4){", device='cuda'" if library == "torch" else ""})
+            gpusim.kernels.Function.launch = lambda *arguments: None
+            cuinv.inv_ex(a)
+            {_POOLS[library]}
+        """
+        return "cuinv.inv_ex(a)", setup
