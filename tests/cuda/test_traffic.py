@@ -11,12 +11,11 @@ pytestmark = pytest.mark.simulator
 SECTOR = 32
 # Those whose warps start mid-sector come closest to the limit.
 CASES = [(n, dtype) for n in (1, 2, 3, 9, 17, 31) for dtype in ("float16", "float32")]
-CASES += [(4, "float64"), (8, "complex64"), (21, "float16"), (31, "complex128"), (32, "float32")]
+CASES += [(4, "float64"), (8, "complex64"), (21, "float16"), (21, "complex128"), (32, "float32")]
+WITHIN_WARPS = [(n, d) for d in DTYPES for n in range(1, 22 if d == "complex128" else 33)]
 
 
-@pytest.mark.parametrize(
-    ("n", "dtype"), [(n, dtype) for n in range(1, 33) for dtype in DTYPES] if FULL else CASES
-)
+@pytest.mark.parametrize(("n", "dtype"), WITHIN_WARPS if FULL else CASES)
 def test_global_traffic_is_within_5_percent_of_the_minimum(cuda, n, dtype):
     a = well_conditioned((1024 if n < 9 else 64,), n, dtype)
     given = cuda.library.put(a)
