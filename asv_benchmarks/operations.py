@@ -33,6 +33,20 @@ class Others(Brief):
         self.call()
 
 
+class BeyondTorch(Brief):
+    """No peer has these. `inv` and `solve` are here to compare with."""
+
+    params: Any = [3, 16, 64], ["inv", "safe_inv", "spd_inv", "solve", "solve_slogdet"], DTYPES[::3]
+    param_names = "n", "op", "dtype"
+    on_gpu = False
+
+    def setup(self, n: int, op: str, dtype: str) -> None:
+        self.call = prepare_op("cuinv", op, dtype, n, self.on_gpu)
+
+    def time_large_batch(self, *_: object) -> None:
+        self.call()
+
+
 class Batches(Brief):
     """float32 4 x 4. A batch of one shows what a call costs."""
 
@@ -66,6 +80,10 @@ class GpuInverse(Inverse):
 
 class GpuOthers(Others):
     params, on_gpu = (*Others.params[:-1], GPU_LIBRARIES), True
+
+
+class GpuBeyondTorch(BeyondTorch):
+    on_gpu = True
 
 
 class GpuBatches(Batches):

@@ -16,12 +16,13 @@ struct BlockPerMatrix {
   static constexpr int Rows = ceil_div(N, RowLanes), Columns = ceil_div(N, Warps* ColumnLanes);
   static constexpr int SlabWidth = ColumnLanes * Columns;
 
-  // Element [i][c] is in row i RowLanes + top(), and in column left() + c.
+  // Element [i][c] is in row(i), and in column left() + c.
   template <class T>
   using Registers = T[Rows][Columns];
 
   static DEVICE unsigned warp() { return Warps > 1 ? warp_id() : 0; }
   static DEVICE unsigned top() { return lane_id() / ColumnLanes; }
+  static DEVICE unsigned row(int i) { return i * RowLanes + top(); }
   static DEVICE unsigned left() { return warp() * SlabWidth + lane_id() % ColumnLanes * Columns; }
 
   // The lane of this warp that holds the caller's columns, in the rows that start at `top`.

@@ -61,7 +61,7 @@ class BlockElimination {
       Block::sync();
       update(a, k, Block::Warps == 1 ? chosen : pivot_rows_[k]);
     }
-    // All at once, which spares each step a store. They are first read after a barrier.
+    // All at once, which spares each step a store. Readers must pass a barrier first.
     ROLLED
     for (unsigned k = threadIdx.x; k < N; k += Block::Threads) scales_[k] = reciprocal(pivots_[k]);
   }
@@ -76,7 +76,7 @@ class BlockElimination {
   static DEVICE unsigned final_column(int c) { return Block::left() + (c + N) % Columns; }
 
  private:
-  // Returns its row.
+  // Returns the pivot's row.
   DEVICE unsigned choose_pivot(Registers& a, unsigned k) {
     const bool holds_column = k - Block::left() < Columns;
     UNROLL

@@ -32,13 +32,13 @@ DEVICE int line_shift(int n, int band, Entry entry, Shifted shifted) {
   return exponent == NotFinite ? NotFinite : exponent - max(-band, min(exponent, band));
 }
 
-template <class In>
-DEVICE int row_shift(Source<In> a, int n, int i, int band) {
+template <class Entries>
+DEVICE int row_shift(Entries a, int n, int i, int band) {
   return line_shift(n, band, [&](int j) { return a(i, j); }, [](int) { return 0; });
 }
 
-template <class In>
-DEVICE int column_shift(Source<In> a, int n, int j, int band, const int* row_shifts) {
+template <class Entries>
+DEVICE int column_shift(Entries a, int n, int j, int band, const int* row_shifts) {
   return line_shift(n, band, [&](int i) { return a(i, j); }, [&](int i) { return row_shifts[i]; });
 }
 

@@ -41,15 +41,8 @@ __global__ void determinant(const Layout layout, long long batch, long long, con
                             Out* values, RealOf<Out>* logarithms) {
   const auto f = factors_for<T, Design>(share_of_warp<Design::Count, Design::Warps>(batch));
   if (f.items.count <= 0) return;
-  const auto [is_scaled, finite] = f.template factor_in_range<In>(input, layout);
-  if (!f.speaks()) return;
-  Product<T> product{select(finite, T{1}, not_a_number<T>())};
-  for (int k = 0; k < f.N; k++) {
-    product.multiply(f.a(k, k));
-    product.negate_if(f.pivot_rows[k] != k);
-    if (is_scaled) product.exponent -= f.shifts[k];
-  }
-  product.store(values, logarithms, f.item);
+  const auto outcome = f.template factor_in_range<In>(input, layout);
+  if (f.speaks()) f.determinant(outcome).store(values, logarithms, f.item);
 }
 
 }  // namespace cuinv

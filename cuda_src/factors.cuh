@@ -166,6 +166,16 @@ struct Factors {
     }
   }
 
+  DEVICE Product<T> determinant(Outcome outcome) const {
+    Product<T> product{select(outcome.finite, T{1}, not_a_number<T>())};
+    for (int k = 0; k < N; k++) {
+      product.multiply(a(k, k));
+      product.negate_if(pivot_rows[k] != k);
+      if (outcome.is_scaled) product.exponent -= shifts[k];
+    }
+    return product;
+  }
+
  private:
   DEVICE void scale_row(int i, int top) const {
     RowRange<T> range;

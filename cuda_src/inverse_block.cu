@@ -2,11 +2,12 @@
 #include "block_elimination.cuh"
 #include "block_strip.cuh"
 #include "equilibration.cuh"
+#include "gauge.cuh"
 
 namespace cuinv {
 
 // Lives in shared memory.
-template <class In, class Out, class Block>
+template <class In, class Out, class Block, class Gauge>
 class BlockInverse {
   using T = Working<In>;
   using Registers = typename Block::template Registers<T>;
@@ -14,40 +15,53 @@ class BlockInverse {
 
  public:
   // Writes the result, and returns its info.
-  DEVICE int run(Source<In> source, Out* result) {
-    Status status = invert(source, result);
+  DEVICE int run(Source<In> source, Out* result, Gauge& gauge) {
+    Status status = invert(source, result, gauge);
     if (status == Inverted) return 0;
     if (status == OutOfRange) {
-      if (!measure(source)) return fail(result, 0);
-      status = invert_equilibrated(source, result);
+      const auto entry = [&](int i, int j) {
+        T x = source(i, j);
+        if constexpr (Gauge::IsOn) x = gauge.shifted(x, i == j);
+        return x;
+      };
+      if (!measure(entry)) return fail(result, 0);
+      status = invert_equilibrated(entry, result, gauge);
       if (status == Inverted) return 0;
     }
     return fail(result, status != OutOfRange ? status : IsHalf<Out> ? N + 1 : 0);
   }
 
  private:
-  DEVICE Status invert(Source<In> source, Out* result) {
+  DEVICE Status invert(Source<In> source, Out* result, Gauge& gauge) {
     Registers a;
     if (source.is_dense(N)) {
       strip_.load(reinterpret_cast<const In*>(source.data), a);
     } else {
       strip_.gather(source, source.layout.by_columns(), a);
     }
+    if constexpr (Gauge::IsOn) {
+      gauge.of_matrix = norm([&](int i, int c) {
+        const unsigned j = Block::left() + c;
+        a[i][c] = gauge.shifted(a[i][c], Block::row(i) == j);
+        return select(Block::row(i) < N && j < N, a[i][c], T{});
+      });
+    }
     const Status status = eliminate(a, [](T pivot) { return is_moderate(pivot); });
     if (status != Inverted) return status;
-    return store(a, result, [](int, int, T x) { return x; }) ? Inverted : OutOfRange;
+    return store(a, result, gauge, [](int, int, T x) { return x; }) ? Inverted : OutOfRange;
   }
 
   // The second try, for a matrix whose elimination left the range of its type.
-  DEVICE Status invert_equilibrated(Source<In> source, Out* result) {
+  template <class Entry>
+  DEVICE Status invert_equilibrated(Entry entry, Out* result, Gauge& gauge) {
     const auto scale = [&](int i, int j, T x) {
       return times_power_of_two(x, -row_shifts_[i] - column_shifts_[j]);
     };
     Registers a;
-    strip_.gather([&](int i, int j) { return scale(i, j, source(i, j)); }, false, a);
+    strip_.gather([&](int i, int j) { return scale(i, j, entry(i, j)); }, false, a);
     const Status status = eliminate(a, [](T pivot) { return is_usable(pivot); });
     if (status != Inverted) return status;
-    const bool all_fit = store(a, result, [&](int i, int j, T x) { return scale(j, i, x); });
+    const bool all_fit = store(a, result, gauge, [&](int i, int j, T x) { return scale(j, i, x); });
     return all_fit || !IsHalf<Out> ? Inverted : OutOfRange;
   }
 
@@ -59,7 +73,15 @@ class BlockInverse {
 
   // Returns whether the result is finite as stored.
   template <class Adjust>
-  DEVICE bool store(const Registers& a, Out* result, Adjust adjust) {
+  DEVICE bool store(const Registers& a, Out* result, Gauge& gauge, Adjust adjust) {
+    if constexpr (Gauge::IsOn) {
+      Block::sync();  // for the scales
+      gauge.of_inverse = norm([&](int i, int c) {
+        const unsigned step = steps_.step_of(i, Block::top()), j = steps_.final_column(c);
+        const T x = adjust(step, steps_.pivot_row(min(j, N - 1u)), a[i][c] * steps_.scale(step));
+        return select(Block::row(i) < N && j < N, x, T{});
+      });
+    }
     if (threadIdx.x == 0) all_fit_ = true;
     bool mine_fit = true;
     strip_.scatter(a, steps_, [&](int i, int j, T entry) {
@@ -72,6 +94,20 @@ class BlockInverse {
     return all_fit_;
   }
 
+  // Of the matrix of which this thread holds entry(i, c), for each of its registers.
+  template <class Entry>
+  DEVICE RealOf<T> norm(Entry entry) {
+    constexpr unsigned Across = Block::ColumnLanes - 1, Down = WarpSize - 1 - Across;
+    auto largest = Gauge::template norm<Block::Rows, Block::Columns, Down>(entry);
+    largest = combine_lanes<Across>(largest, [](auto a, auto b) { return larger(a, b); });
+    if (lane_id() == 0) norms_[Block::warp()] = largest;
+    Block::sync();
+    UNROLL
+    for (int warp = 0; warp < Block::Warps; warp++) largest = larger(largest, norms_[warp]);
+    Block::sync();
+    return largest;
+  }
+
   static DEVICE int fail(Out* result, int info) {
     ROLLED
     for (int e = threadIdx.x; e < N * N; e += Block::Threads) {
@@ -81,16 +117,17 @@ class BlockInverse {
   }
 
   // Finds the shifts, and returns whether the matrix is finite.
-  DEVICE bool measure(Source<In> source) {
+  template <class Entry>
+  DEVICE bool measure(Entry entry) {
     ROLLED
     for (int i = Block::warp(); i < N; i += Block::Warps) {
-      const int shift = row_shift(source, N, i, 0);
+      const int shift = row_shift(entry, N, i, 0);
       if (lane_id() == 0) row_shifts_[i] = shift;
     }
     Block::sync();
     ROLLED
     for (int j = Block::warp(); j < N; j += Block::Warps) {
-      const int shift = column_shift(source, N, j, 0, row_shifts_);
+      const int shift = column_shift(entry, N, j, 0, row_shifts_);
       if (lane_id() == 0) column_shifts_[j] = shift;
     }
     Block::sync();
@@ -100,6 +137,7 @@ class BlockInverse {
   BlockElimination<T, Block> steps_;
   Strip<T, Block> strip_;
   int row_shifts_[N], column_shifts_[N];
+  RealOf<T> norms_[Block::Warps];
   bool all_fit_;
 };
 
@@ -108,13 +146,38 @@ template <class In, class Out, class Block>
 __global__ void __launch_bounds__(Block::Threads)
     inverse_block(const Layout layout, long long, const char* input, Out* output, int* info,
                   int* any_failed) {
-  __shared__ BlockInverse<In, Out, Block> shared;
+  __shared__ BlockInverse<In, Out, Block, NoGauge> shared;
+  NoGauge none;
   const long long item = blockIdx.x;
-  const int outcome =
-      shared.run({input + layout.matrix_offset(item), layout}, output + item * Block::N * Block::N);
+  const int outcome = shared.run({input + layout.matrix_offset(item), layout},
+                                 output + item * Block::N * Block::N, none);
   if (threadIdx.x == 0) {
     info[item] = outcome;
     if (outcome != 0 && any_failed) *any_failed = 1;
+  }
+}
+
+// The arguments are those of `safe_inverse`.
+template <class In, class Out, class Block, class T = Working<In>>
+__global__ void __launch_bounds__(Block::Threads)
+    safe_inverse_block(const Layout layout, long long, const char* input, Out* output, bool* ok,
+                       RealOf<T>* rcond, const Terms terms) {
+  constexpr int N = Block::N;
+  __shared__ BlockInverse<In, Out, Block, Gauge<T, N>> shared;
+  Gauge<T, N> gauge{terms};
+  const long long item = blockIdx.x;
+  Out* const result = output + item * N * N;
+  const bool accepted =
+      gauge.accepts(shared.run({input + layout.matrix_offset(item), layout}, result, gauge));
+  if (threadIdx.x == 0) {
+    ok[item] = accepted;
+    rcond[item] = gauge.rcond();
+  }
+  if (accepted) return;
+  Block::sync();  // these stores must follow other threads' to the same places
+  ROLLED
+  for (int e = threadIdx.x; e < N * N; e += Block::Threads) {
+    result[e] = Format<Out>::narrow(gauge.fill(e));
   }
 }
 

@@ -5,6 +5,7 @@
 // stays rolled without indexing registers at run time. After N steps the columns are back in place.
 #pragma once
 
+#include "gauge.cuh"
 #include "pivoting.cuh"
 #include "tile.cuh"
 
@@ -22,9 +23,9 @@ struct SubwarpPerMatrix {
     unsigned char pivot_rows[N][Count];
   };
 
-  template <class In, class Out, class T = Working<In>>
+  template <class In, class Out, class Gauge, class T = Working<In>>
   static DEVICE Status invert(Tile<In, N, Count, Rows> from, Tile<Out, N, Count, Rows> to,
-                              Scratch<T>& steps) {
+                              Scratch<T>& steps, Gauge& gauge) {
     const unsigned matrix = lane_id() / Lanes, top = lane_id() % Lanes * Rows;
     const auto exists = [&](int i) { return Lanes * Rows == N || top + i < N; };
     T a[Rows][N];
@@ -33,6 +34,13 @@ struct SubwarpPerMatrix {
     for (int i = 0; i < Rows; i++) {
       from.template take<N>(matrix, exists(i) ? top + i : N - 1, a[i]);
       tags[i] = exists(i) ? candidate_tag(top + i) : 0;
+    }
+    if constexpr (Gauge::IsOn) {
+      gauge.of_matrix = gauge.template norm<Rows, N, Lanes - 1>([&](int i, int j) {
+        // Only these of a lane's entries can be on the diagonal.
+        if (j % Rows == i) a[i][j] = gauge.shifted(a[i][j], top + i == j);
+        return select(exists(i), a[i][j], T{});
+      });
     }
 
     Status status = Inverted;
@@ -88,6 +96,12 @@ struct SubwarpPerMatrix {
         const T x = a[i][j] * scales[i];
         all_fit &= fits<Out>(x) | !exists(i);
         if (exists(i)) results[i][column] = Format<Out>::narrow(x);
+        a[i][j] = select(exists(i), x, T{});
+      }
+      if constexpr (Gauge::IsOn) {
+        const auto sum =
+            gauge.template norm<Rows, 1, Lanes - 1>([&](int i, int) { return a[i][j]; });
+        gauge.of_inverse = j ? larger(gauge.of_inverse, sum) : sum;
       }
     }
     const bool any_misfit = group_max<Lanes>(!all_fit);

@@ -1,6 +1,7 @@
 // A thread per matrix: unrolled, with the whole matrix in registers and rows exchanged by selects.
 #pragma once
 
+#include "gauge.cuh"
 #include "pivoting.cuh"
 #include "tile.cuh"
 
@@ -20,14 +21,20 @@ struct ThreadPerMatrix {
   template <class T>
   struct Scratch {};
 
-  template <class In, class Out, class T = Working<In>>
+  template <class In, class Out, class Gauge, class T = Working<In>>
   static DEVICE Status invert(Tile<In, N, Count, Rows> from, Tile<Out, N, Count, Rows> to,
-                              Scratch<T>&) {
+                              Scratch<T>&, Gauge& gauge) {
     T a[N * N], scales[N];
     int pivot_rows[N];
     from.template take<N * N>(lane_id(), 0, a);
     UNROLL
     for (int i = 0; i < N; i++) pivot_rows[i] = i;
+    const auto entry = [&](int i, int j) -> T& { return a[i * N + j]; };
+    if constexpr (Gauge::IsOn) {
+      UNROLL
+      for (int i = 0; i < N; i++) entry(i, i) = gauge.shifted(entry(i, i), true);
+      gauge.of_matrix = gauge.template norm<N, N, 0>(entry);
+    }
 
     Status status = Inverted;
     UNROLL
@@ -57,11 +64,12 @@ struct ThreadPerMatrix {
       const T scale = select(status == Inverted, scales[i], not_a_number<T>());
       UNROLL
       for (int j = 0; j < N; j++) {
-        const T x = a[i * N + j] * scale;
+        const T x = entry(i, j) = entry(i, j) * scale;
         all_fit &= fits<Out>(x);
         result[i * N + pivot_rows[j]] = Format<Out>::narrow(x);
       }
     }
+    if constexpr (Gauge::IsOn) gauge.of_inverse = gauge.template norm<N, N, 0>(entry);
     return status == Inverted && !all_fit ? OutOfRange : status;
   }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "formats.cuh"
+#include "gauge.cuh"
 #include "layout.cuh"
 #include "pivoting.cuh"
 #include "warp.cuh"
@@ -23,13 +24,15 @@ class Rescue {
   DEVICE explicit Rescue(void* shared) : a_(static_cast<T*>(shared)) {}
 
   // Writes the matrix's final result, and returns its info.
-  DEVICE int run(const char* matrix, const Layout& layout, Out* result) {
+  template <class Gauge>
+  DEVICE int run(const char* matrix, const Layout& layout, Out* result, Gauge& gauge) {
+    if constexpr (Gauge::IsOn) gauge.of_inverse = not_a_number<RealOf<T>>();
     int info = 0;
-    if (read(matrix, layout)) {
+    if (read(matrix, layout, gauge)) {
       equilibrate();
       info = eliminate();
       if (info == 0) {
-        if (write(result) || !IsHalf<Out>) return 0;
+        if (write(result, gauge) || !IsHalf<Out>) return 0;
         info = N + 1;
       }
     }
@@ -44,11 +47,13 @@ class Rescue {
   DEVICE T& at(int i, int j) const { return a_[i * N + j]; }
 
   // Returns whether the matrix is finite.
-  DEVICE bool read(const char* matrix, const Layout& layout) const {
+  template <class Gauge>
+  DEVICE bool read(const char* matrix, const Layout& layout, const Gauge& gauge) const {
     bool finite = true;
     ROLLED
     for (int e = lane_; e < N * N; e += WarpSize) {
       a_[e] = Format<In>::widen(load_unaligned<In>(matrix + layout.element_offset(e / N, e % N)));
+      if constexpr (Gauge::IsOn) a_[e] = gauge.shifted(a_[e], e % (N + 1) == 0);
       finite &= fits<T>(a_[e]);
     }
     __syncwarp();
@@ -102,16 +107,22 @@ class Rescue {
   }
 
   // Undoes the scaling and both permutations. Returns whether the result is finite as stored.
-  DEVICE bool write(Out* result) const {
+  template <class Gauge>
+  DEVICE bool write(Out* result, Gauge& gauge) const {
     const int column_exponent = shuffle(column_exponent_, step_);
     bool all_fit = true;
     ROLLED
     for (int j = 0; j < N; j++) {
       const int p = shuffle(pivot_row_, j), exponent = -column_exponent - shuffle(row_exponent_, p);
+      T x{};
       if (active_) {
-        const T x = times_power_of_two(at(lane_, j) * scale_, exponent);
+        x = times_power_of_two(at(lane_, j) * scale_, exponent);
         all_fit &= fits<Out>(x);
         result[step_ * N + p] = Format<Out>::narrow(x);
+      }
+      if constexpr (Gauge::IsOn) {
+        const auto sum = gauge.template norm<1, 1, WarpSize - 1>([&](int, int) { return x; });
+        gauge.of_inverse = j ? larger(gauge.of_inverse, sum) : sum;
       }
     }
     return __all_sync(AllLanes, all_fit);

@@ -64,11 +64,12 @@ DEVICE int order_rows(unsigned char* order, PivotRow pivot_row) {
 }
 
 // Only a Design of one team per warp may have fewer than all the columns as its `width`.
+// Unless null, `signs` and `logarithms` get the determinants of a general system.
 template <class In, class Out, class Design, System Kind, class T = Working<In>>
 __global__ void solve(const Layout a_layout, const Layout pivots_layout, const Layout b_layout,
                       long long batch, long long options, long long columns, long long width,
                       const char* matrices, const char* pivots, const char* sides, Out* output,
-                      int* info, int* any_failed) {
+                      Out* signs, RealOf<Out>* logarithms, int* info, int* any_failed) {
   constexpr int N = Design::N;
   using Team = Group<Design::Lanes>;
   __shared__ unsigned char orders[Design::Warps][Design::Count][N];
@@ -87,6 +88,9 @@ __global__ void solve(const Layout a_layout, const Layout pivots_layout, const L
     is_scaled = outcome.is_scaled;
     answerable = outcome.finite && status == 0;
     if (f.speaks()) order_rows<N>(order, [&](int k) { return f.pivot_rows[k]; });
+    if (signs && f.speaks() && turn.first % parts == 0) {
+      f.determinant(outcome).store(signs, logarithms, f.item);
+    }
   } else {
     f.template load<In>(matrices, a_layout);
   }

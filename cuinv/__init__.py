@@ -7,14 +7,16 @@ from cuinv import precision
 from cuinv.backends.cpu.threads import get_num_threads, set_num_threads
 from cuinv.backends.selection import backend
 from cuinv.errors import BackendError, DTypeError, LinAlgError, ShapeError
-from cuinv.linalg.cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve
+from cuinv.integrations.patching import patch_torch
+from cuinv.linalg.cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve, spd_inv
 from cuinv.linalg.conditioning import cond, pinv
 from cuinv.linalg.determinants import det, logdet, slogdet
 from cuinv.linalg.explanation import explain
 from cuinv.linalg.inverses import inv, inv_ex, inverse, tensorinv
 from cuinv.linalg.lu import lu, lu_factor, lu_factor_ex, lu_solve
 from cuinv.linalg.powers import matrix_power
-from cuinv.linalg.solves import solve, solve_ex, solve_triangular, tensorsolve
+from cuinv.linalg.safe import safe_inv
+from cuinv.linalg.solves import solve, solve_ex, solve_slogdet, solve_triangular, tensorsolve
 
 __version__ = "0.1.0"
 
@@ -41,13 +43,17 @@ __all__ = [
     "lu_factor_ex",
     "lu_solve",
     "matrix_power",
+    "patch_torch",
     "pinv",
     "precision",
+    "safe_inv",
     "set_num_threads",
     "slogdet",
     "solve",
     "solve_ex",
+    "solve_slogdet",
     "solve_triangular",
+    "spd_inv",
     "tensorinv",
     "tensorsolve",
 ]

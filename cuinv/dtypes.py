@@ -27,6 +27,11 @@ class DType:
         return self
 
     @property
+    def epsilon(self) -> float:
+        """Of its working precision."""
+        return 2.0**-52 if self.real == "float64" else 2.0**-23
+
+    @property
     def real_part(self) -> "DType":
         return BY_NAME[self.real]
 
@@ -44,12 +49,13 @@ complex32 = DType("complex32", 4, "float16", is_complex=True)
 complex64 = DType("complex64", 8, "float32", is_complex=True)
 complex128 = DType("complex128", 16, "float64", is_complex=True)
 int32 = DType("int32", 4, "int32")
+boolean = DType("bool", 1, "bool")
 
 FLOATING = {
     dtype.name: dtype
     for dtype in (float16, bfloat16, float32, float64, complex32, complex64, complex128)
 }
-BY_NAME = FLOATING | {"int32": int32}
+BY_NAME = FLOATING | {"int32": int32, "bool": boolean}
 
 
 def promote(types: Sequence[DType]) -> DType:

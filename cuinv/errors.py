@@ -1,5 +1,6 @@
 """The exceptions. All are RuntimeErrors, as torch's are."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -42,25 +43,29 @@ class LinAlgError(RuntimeError):
         super().__init__(*args)
         self.indices: NDArray[np.intp] = np.empty((0, 0), np.intp)
         self.info: NDArray[np.int32] = np.empty(0, np.int32)
+        self._function = self._diagnosis = ""
 
     @classmethod
     def _from_info(
         cls, function: str, primitive: str, info: NDArray[np.int32], n: int, dtype: str
     ) -> Self:
-        indices = np.argwhere(info)
-        codes = info[info != 0]
+        error = cls()
+        error.indices, error.info = np.argwhere(info), info[info != 0]
+        error._function = function
+        error._diagnosis = _diagnosis(function, primitive, error.info[0], n, dtype)
+        return error._worded(f"{len(error.info)} of {info.size} matrices failed")
+
+    def _within_whole(self, corner: Sequence[int]) -> Self:
+        """For a chunk that starts at this index of a larger batch."""
+        self.indices = self.indices + np.array(corner, np.intp)
+        return self._worded(f"{len(self.info)} of one chunk's matrices failed")
+
+    def _worded(self, summary: str) -> Self:
         subject = "the matrix"
-        if info.ndim:
-            first = tuple(indices[0].tolist())
-            subject = (
-                f"{len(codes)} of {info.size} matrices failed. "
-                f"The first, at batch index {first if info.ndim > 1 else first[0]},"
-            )
-        error = cls(
-            f"cuinv.{function}: {subject} {_diagnosis(function, primitive, codes[0], n, dtype)}."
-        )
-        error.indices, error.info = indices, codes
-        return error
+        if first := tuple(self.indices[0].tolist()):
+            subject = f"{summary}. The first, at batch index {first if first[1:] else first[0]},"
+        self.args = (f"cuinv.{self._function}: {subject} {self._diagnosis}.",)
+        return self
 
 
 def _diagnosis(function: str, primitive: str, code: int, n: int, dtype: str) -> str:
@@ -78,7 +83,11 @@ def _diagnosis(function: str, primitive: str, code: int, n: int, dtype: str) -> 
     elif code > n:
         cause = f"has an inverse too large for {dtype}"
         remedy = 'cuinv.precision.policy(half="float32") to get the result in single precision'
-    quiet = "check_errors=False" if function.endswith("_ex") else f"cuinv.{primitive}_ex"
+    quiet = f"cuinv.{primitive.removesuffix('_slogdet')}_ex"
+    if function.endswith("_ex"):
+        quiet = "check_errors=False"
+    elif primitive == "inv":
+        quiet += " or cuinv.safe_inv"
     return f"{cause}. Try {remedy}, or {quiet}, which reports failures instead of raising"
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cuinv.backends import selection
 from cuinv.backends.routes import Work
 from cuinv.backends.tasks import Launch, Task
-from cuinv.primitives import Output, Primitive, Request
+from cuinv.primitives import SAFE_INV, Output, Primitive, Request
 from cuinv.views import Device, Shape, View, dense_strides
 
 _MOST_PLANS = 1024
@@ -19,6 +19,7 @@ class Plan(NamedTuple):
     distinct: Shape  # the batch, with each axis that only repeats an item cut to one
     outputs: tuple[Output, ...]
     launch: Launch | None  # of the distinct items, unless there is nothing to compute
+    is_composed: bool  # then there is no launch: see bridges/gauging.py
 
 
 cache: dict[Hashable, Plan] = {}
@@ -38,15 +39,17 @@ def make(key: Hashable, primitive: Primitive, views: Sequence[View], request: Re
     )
     route = selection.route(request.function, work, request.backend)
 
+    has_work = 0 not in first.shape and any(0 not in output.core for output in outputs)
+    is_composed = has_work and primitive is SAFE_INV and route.backend != "kernel"
     launch = None
-    if 0 not in first.shape and any(0 not in output.core for output in outputs):
+    if has_work and not is_composed:
         operands = tuple(_as_matrices(view, distinct) for view in views)
         results = tuple(_dense(output, distinct, first.device) for output in outputs)
         task = Task(primitive.name, operands, results, request.check_errors, request.options)
         launch = selection.load(first.device.kind, route.backend).plan(task)
     if len(cache) >= _MOST_PLANS:
         cache.clear()
-    plan = cache[key] = Plan(first.device, batch, distinct, outputs, launch)
+    plan = cache[key] = Plan(first.device, batch, distinct, outputs, launch, is_composed)
     return plan
 
 

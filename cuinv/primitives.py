@@ -1,6 +1,6 @@
 """The operations that backends provide. Every public function is composed of these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ class Request(NamedTuple):
     widen: bool = False  # whether half input gives a single-precision result
     backend: str | None = None
     options: int = 0  # from options.py
+    scalars: Sequence[float] = ()  # these reach a launch, and no plan depends on them
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,12 @@ def _result_dtype(request: Request, a: Operand) -> DType:
 
 def _inv(request: Request, a: Operand) -> tuple[Output, ...]:
     return Output("inverse", a.core, _result_dtype(request, a)), _INFO
+
+
+def _safe_inv(request: Request, a: Operand) -> tuple[Output, ...]:
+    """Its scalars: the threshold, the ridge, the fill's two parts, and a term for its diagonal."""
+    rcond = Output("rcond", (), a.dtype.working.real_part, neutral=1)
+    return _inv(request, a)[0], Output("ok", (), dtypes.boolean, neutral=1), rcond
 
 
 def _inv_backward(request: Request, x: Operand, g: Operand, info: Operand) -> tuple[Output, ...]:
@@ -98,6 +105,10 @@ def _slogdet(request: Request, a: Operand) -> tuple[Output, ...]:
     return Output("sign", (), dtype, neutral=1), Output("logabsdet", (), dtype.real_part)
 
 
+def _solve_slogdet(request: Request, a: Operand, b: Operand) -> tuple[Output, ...]:
+    return _solve(request, a, b)[0], *_slogdet(request, a), _INFO
+
+
 def _cofactor(request: Request, a: Operand) -> tuple[Output, ...]:
     return (Output("cofactors", *a),)
 
@@ -115,6 +126,7 @@ def _svdvals(request: Request, a: Operand) -> tuple[Output, ...]:
 
 
 INV = Primitive("inv", {"A": 2}, 2, _inv, can_fail=True)
+SAFE_INV = Primitive("safe_inv", {"A": 2}, 3, _safe_inv)
 INV_BACKWARD = Primitive("inv_backward", {"X": 2, "G": 2, "info": 0}, 1, _inv_backward)
 LU_FACTOR = Primitive("lu_factor", {"A": 2}, 3, _lu_factor, can_fail=True)
 ROW_ORDER = Primitive("row_order", {"pivots": 2}, 1, _row_order)
@@ -124,6 +136,7 @@ LU_SOLVE = Primitive("lu_solve", {"LU": 2, "pivots": 1, "B": 2}, 2, _solve, can_
 SOLVE_TRIANGULAR = Primitive("solve_triangular", {"A": 2, "B": 2}, 2, _solve, can_fail=True)
 DET = Primitive("det", {"A": 2}, 1, _det)
 SLOGDET = Primitive("slogdet", {"A": 2}, 2, _slogdet)
+SOLVE_SLOGDET = Primitive("solve_slogdet", {"A": 2, "B": 2}, 4, _solve_slogdet, can_fail=True)
 # The rest take no half precision.
 COFACTOR = Primitive("cofactor", {"A": 2}, 1, _cofactor)
 MATMUL = Primitive("matmul", {"A": 2, "B": 2}, 1, _matmul)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cuinv
+from cuinv.backends.cpu import simd
 from support.matrices import (
     SINGLE_AND_DOUBLE,
     assert_all_nan,
@@ -174,3 +175,18 @@ def test_the_error_can_be_built_from_a_string(library):
         cuinv.inv(library.put(with_failures()))
     rebuilt = type(caught.value)("from a worker")
     assert (str(rebuilt), len(rebuilt.indices), len(rebuilt.info)) == ("from a worker", 0, 0)
+
+
+@pytest.mark.parametrize("instruction_set", simd.instruction_sets())
+@pytest.mark.parametrize("n", [5, 20])
+@pytest.mark.parametrize(("first", "second"), [(3e38, 1), (2.0**-110, 2.0**-110)])
+def test_a_second_try_still_finds_a_zero_that_an_fma_misses(
+    monkeypatch, instruction_set, n, first, second
+):
+    a = np.eye(n, dtype=np.float32) * np.float32(second)
+    a[:2, :2], a[2:4, 2:4] = (
+        first * np.array([[1, 1], [-1, 1]]),
+        second * np.array([[1, 2], [3, 6]]),
+    )
+    monkeypatch.setattr(simd, "instruction_set", instruction_set)
+    assert cuinv.inv_ex(a).info == 4

@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ def test_heavy_libraries_are_imported_only_when_needed(python):
     script = """
         import sys, cuinv
         cuinv.inv([[2.0]])
-        print({"torch", "cupy", "scipy", "jax"} & set(sys.modules))
+        print({"torch", "cupy", "scipy", "jax", "dask"} & set(sys.modules))
     """
     assert python(script) == "set()\n"
 
@@ -58,6 +59,12 @@ def test_docstring_examples(name):
 def test_manual_examples(page):
     blocks = re.findall(r"```pycon\n(.*?)```", PAGES[page], re.DOTALL)
     assert_examples_hold("\n".join(blocks))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda p: p.stem)
+def test_the_examples_check_their_own_answers(path):
+    assert "\nassert " in path.read_text()
+    runpy.run_path(str(path))
 
 
 def test_the_manual_lists_the_public_names():

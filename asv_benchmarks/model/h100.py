@@ -1,12 +1,13 @@
 """The time of a kernel on an H100 SXM, if only its busiest resource held it back.
 
-That leaves out latency, stalls at barriers, the instruction cache and the last partial wave. None
-of it has been checked against hardware.
+That is a lower bound: it leaves out waits for memory, shuffles and barriers, the instruction cache
+and the last partial wave. None of it has been checked against hardware.
 """
 
 from collections import defaultdict
 from typing import NamedTuple
 
+from . import sass
 from .profile import Profile
 
 _SM_CLOCKS_PER_NS = 132 * 1.75
@@ -52,6 +53,8 @@ def estimate(kernel: Profile) -> Estimate:
         for pipe, cost in ({"issue": 1} | _cost(opcode)).items():
             work[pipe] += count * cost
     times = {pipe: amount / _RATES[pipe] / _SM_CLOCKS_PER_NS for pipe, amount in work.items()}
+    # However idle the pipes are, each warp must sit out its own stalls.
+    times["latency"] = kernel.stalls / resident_warps(kernel) / _SM_CLOCKS_PER_NS
 
     dtype, n = kernel.dtype, kernel.n
     warp_fmas = n**3 * (4 if dtype.is_complex else 1) / 32
@@ -70,8 +73,8 @@ def resident_warps(kernel: Profile) -> int:
 
 
 def _cost(opcode: str) -> dict[str, int]:
-    name, *modifiers = opcode.split(".")
+    name = opcode.partition(".")[0]
     if name in _MEMORY:  # a pass per register, even for a broadcast or for idle lanes
-        return {"shared": 4 if "128" in modifiers else 2 if "64" in modifiers else 1}
+        return {"shared": sass.words(opcode)}
     is_uniform = name.startswith("U")  # on a path of its own, once for the warp
     return _COSTS.get(name, {} if is_uniform else {"alu": 1})

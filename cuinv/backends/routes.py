@@ -74,6 +74,7 @@ _METHODS = {
     "row_order": {"lapack": "NumPy's indexing"},
     "inv_backward": {},
 }
+_ROUTED_AS = {"safe_inv": "inv", "solve_slogdet": "solve"}
 
 
 class Work(NamedTuple):
@@ -96,6 +97,7 @@ class Work(NamedTuple):
         chosen: int = 0,
     ) -> "Work":
         """Given the shapes of the operands, and the options."""
+        primitive = _ROUTED_AS.get(primitive, primitive)
         rows, columns = shapes[0][-2:]
         n = max(rows, columns, shapes[1][-1] if primitive == "matmul" else 0)
         is_square = primitive != "lu_factor" or rows == columns

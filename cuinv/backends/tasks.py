@@ -15,6 +15,7 @@ class Context(NamedTuple):
     # Workspace from the array library: its address, and an object that keeps it alive.
     allocate: Callable[[int, Device], tuple[int, object]]
     openmp: int = 0  # the entry to its own team of so many threads, from openmp.find
+    scalars: tuple[float, ...] = ()  # those of the Request
 
 
 class Task(NamedTuple):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cuinv import plans
 from cuinv.backends.tasks import Context
-from cuinv.bridges import spectral
+from cuinv.bridges import gauging, spectral
 from cuinv.dtypes import DType
 from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError, UnfitRouteError
 from cuinv.options import UNPIVOTED
@@ -133,11 +133,13 @@ class Bridge(ABC):
         """The primitive's outputs, of which the first are the arrays in `out`."""
         if primitive in spectral.ROUTINES:
             return [spectral.ROUTINES[primitive](self, request, *arrays)]
-        key = primitive, request, *map(self.signature, arrays)
-        device, batch, distinct, outputs, launch = plans.cache.get(key) or plans.make(
+        key = primitive, request[:-1], *map(self.signature, arrays)
+        device, batch, distinct, outputs, launch, is_composed = plans.cache.get(key) or plans.make(
             key, primitive, [self.describe(array) for array in arrays], request
         )
         like = arrays[0]
+        if is_composed:
+            return gauging.safe_inverse(self, request, like, outputs[0].dtype)
         results = list(out) if out and distinct == batch and self._can_fill(out, arrays) else []
         for _, core, dtype, _ in outputs[len(results) :]:
             results.append(self.empty(distinct + core, dtype, like))
@@ -147,8 +149,11 @@ class Bridge(ABC):
             for result, output in zip(results, outputs, strict=True):
                 result[...] = output.neutral
         else:
+            context = self.context(device)
+            if request.scalars:
+                context = context._replace(scalars=tuple(request.scalars))
             try:
-                failed = launch([*map(self.address, (*arrays, *results))], self.context(device))
+                failed = launch([*map(self.address, (*arrays, *results))], context)
             except UnfitRouteError as error:
                 plans.avoid(device, *error.args)
                 return self.run(primitive, arrays, request, out)

@@ -67,7 +67,7 @@ class CupyBridge(NdarrayBridge):
             with arrays[0].device:
                 return self.run(primitive, arrays, request, out)
         stream = cupy.cuda.get_current_stream(arrays[0].data.device_id).ptr
-        if not (stream and runtime.streamIsCapturing(stream)):  # the null stream cannot be
+        if not (stream and runtime.streamIsCapturing(stream)):  # the null stream never is
             return super().run(primitive, arrays, request, out)
 
         # CuPy would lend a graph's workspace to other arrays, for a replay to overwrite.

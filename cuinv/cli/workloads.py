@@ -57,7 +57,7 @@ def operands(op: str, dtype: str, n: int, batch: int) -> tuple[NDArray[Any], ...
         gaussian(count, n, dtype)[..., :1],
     )
     made: tuple[NDArray[Any], ...] = (a, sides) if "solve" in op else (a,)
-    if op in ("cholesky", "solve_triangular"):
+    if op in ("cholesky", "spd_inv", "solve_triangular"):
         made = a @ a.conj().mT, *made[1:]
     elif op == "lu_solve":
         made = *cuinv.lu_factor(a), sides

@@ -88,10 +88,12 @@ class Call:
         options: int = 0,
         check: bool = False,
         last: bool = False,
+        scalars: tuple[float, ...] = (),
     ) -> Sequence[Any]:
         """Only the `last` step rounds to half precision. Only steps that solve can be forced."""
         backend = None if primitive is MATMUL or primitive is ROW_ORDER else selection.forced.value
-        request = Request(self.function, check, not (last and self.dtype.is_half), backend, options)
+        widen = not (last and self.dtype.is_half)
+        request = Request(self.function, check, widen, backend, options, scalars)
         return self.bridge.run(primitive, arrays, request)
 
     def multiply(self, a: Any, b: Any) -> Any:
@@ -111,9 +113,12 @@ class Call:
         return self.bridge.conjugate(a).mT
 
     def hermitian_from_lower(self, a: Any) -> Any:
-        below = self.xp.tril(a, -1)
+        indices = self.bridge.arange(a.shape[-1], a)
+        whole = self.xp.where(indices[:, None] >= indices, a, self.adjoint(a))
+        if not self.dtype.is_complex:
+            return whole
         real = self.bridge.as_dtype(a.real, self.bridge.dtype(a))
-        return self.xp.where(self.diagonal_mask(*a.shape[-2:]), real, below + self.adjoint(below))
+        return self.xp.where(indices[:, None] == indices, real, whole)
 
     def finish(self, result: Any, out: object, rules: arguments.OutRules = arguments.STRICT) -> Any:
         return self.finish_all([result], () if out is None else (out,), (), rules)[0]
@@ -125,8 +130,18 @@ class Call:
         fields: tuple[str, ...],
         rules: arguments.OutRules = arguments.STRICT,
     ) -> Sequence[Any]:
-        """Rounds the results, and makes them row-major arrays of the caller's kind."""
-        results = [self.bridge.row_major(self._rounded(result)) for result in results]
+        """Rounds the results, and hands them over."""
+        return self.hand_over([self._rounded(result) for result in results], out, fields, rules)
+
+    def hand_over(
+        self,
+        results: Sequence[Any],
+        out: tuple[object, ...] = (),
+        fields: tuple[str, ...] = (),
+        rules: arguments.OutRules = arguments.STRICT,
+    ) -> Sequence[Any]:
+        """Makes them row-major arrays of the caller's kind."""
+        results = [self.bridge.row_major(result) for result in results]
         if self._library(self._first):
             arguments.refuse_out(self.function, out, self._first)
             return [foreign.hand_back(result, self._first) for result in results]

@@ -1,10 +1,11 @@
 """The Cholesky factorisation."""
 
-from typing import Generic, NamedTuple, cast
+from typing import Any, Generic, NamedTuple, cast
 
 from cuinv.linalg import arguments, systems
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.lazy import over_chunks
 from cuinv.options import ADJOINT, UPPER
 from cuinv.primitives import CHOLESKY, SOLVE_TRIANGULAR
 
@@ -14,6 +15,7 @@ class CholeskyExResult(NamedTuple, Generic[Array]):
     info: Array
 
 
+@over_chunks
 def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> Array:
     """Factor each Hermitian positive-definite matrix as `L L^H`, or as `U^H U` if `upper`.
 
@@ -41,6 +43,7 @@ def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> 
     )
 
 
+@over_chunks
 def cholesky_ex(
     input: Array,
     *,
@@ -68,6 +71,7 @@ def cholesky_ex(
     )
 
 
+@over_chunks
 def cholesky_solve(
     input: Array, input2: Array, upper: bool = False, *, out: Array | None = None
 ) -> Array:
@@ -98,6 +102,7 @@ def cholesky_solve(
         return cast(Array, call.finish(x, out, arguments.CASTING))
 
 
+@over_chunks
 def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = None) -> Array:
     """Invert a matrix, given its Cholesky factor. The result is exactly Hermitian.
 
@@ -121,12 +126,43 @@ def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = N
     with Call("cholesky_inverse", input=input) as call:
         (factor,) = call.widened()
         arguments.require_square(call.label("input"), factor)
-        chosen |= ADJOINT if chosen else 0
-        root, _ = call.run(
-            SOLVE_TRIANGULAR, factor, call.identity(factor), options=chosen, check=True
-        )
-        inverse = call.hermitian_from_lower(call.multiply(call.adjoint(root), root))
+        inverse = _invert_factored(call, factor, ADJOINT | UPPER if chosen else 0, check=True)
         return cast(Array, call.finish(inverse, out, arguments.CASTING))
+
+
+@over_chunks
+def spd_inv(A: Array) -> Array:
+    """Invert each Hermitian positive-definite matrix, through its Cholesky factor.
+
+    The result is exactly Hermitian, as a precision matrix must be. That of `inv` is only nearly so.
+    On a GPU this waits for the device, like `cholesky`.
+
+    Args:
+        A: Matrices of shape `(*, n, n)`, read as by `cholesky`. The gradient is Hermitian too.
+
+    Returns:
+        The inverses, with the shape and dtype of `A`.
+
+    Raises:
+        LinAlgError: A matrix is not positive definite, or holds NaN.
+        ShapeError, DTypeError: `A` does not fit.
+
+    Example:
+        >>> cuinv.spd_inv(np.array([[1.0, 1.0], [1.0, 2.0]]))
+        array([[ 2., -1.],
+               [-1.,  1.]])
+    """
+    with Call("spd_inv", A=A) as call:
+        arguments.require_square(call.label("A"), call.operands[0])
+        factor, _ = call.run(CHOLESKY, call.operands[0], check=True)
+        return cast(Array, call.finish(_invert_factored(call, factor, 0, check=False), None))
+
+
+def _invert_factored(call: Call, factor: Any, options: int, check: bool) -> Any:
+    """Under these options, op(factor) is L."""
+    identity = call.identity(factor)
+    root, _ = call.run(SOLVE_TRIANGULAR, factor, identity, options=options, check=check)
+    return call.hermitian_from_lower(call.multiply(call.adjoint(root), root))
 
 
 def _triangle(function: str, upper: object) -> int:

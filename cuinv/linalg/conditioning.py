@@ -9,6 +9,7 @@ from cuinv.errors import ArgumentError, DTypeError, ShapeError
 from cuinv.linalg import arguments
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import INV, PINV, SVDVALS
 
 _OF_ANY_SHAPE: tuple[object, ...] = None, 2, -2
@@ -17,6 +18,7 @@ _BY_INVERSE = 1, -1, math.inf, -math.inf, "fro"
 _MATRIX = -2, -1
 
 
+@over_chunks
 def cond(input: Array, p: float | str | None = None, *, out: Array | None = None) -> Array:
     """The condition number of each matrix: its norm times its inverse's.
 
@@ -101,6 +103,7 @@ def _each(xp: Any, mask: Any) -> Any:
     return xp.all(mask, axis=_MATRIX, keepdims=True)
 
 
+@over_chunks
 def pinv(
     input: Array,
     rcond: float | Array | None = None,
@@ -143,9 +146,8 @@ def pinv(
         (arguments.require_square if chosen else arguments.require_matrices)(call.label("input"), a)
         absolute = _tolerance(call, "atol", 0.0 if atol is None else atol, a)
         if rtol is None and rcond is None:
-            epsilon = 2.0**-52 if call.dtype.real == "float64" else 2.0**-23
             relative = xp.where(
-                absolute > 0, 0, _tolerance(call, "rtol", max(a.shape[-2:]) * epsilon, a)
+                absolute > 0, 0, _tolerance(call, "rtol", max(a.shape[-2:]) * call.dtype.epsilon, a)
             )
         else:
             relative = _tolerance(call, *(("rtol", rtol) if rcond is None else ("rcond", rcond)), a)

@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, cast
 from cuinv.linalg import arguments
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import DET, SLOGDET
 
 
@@ -14,6 +15,7 @@ class SlogdetResult(NamedTuple, Generic[Array]):
     logabsdet: Array
 
 
+@over_chunks
 def det(A: Array, *, out: Array | None = None) -> Array:
     """The determinant of each matrix. Its partial products never overflow or underflow.
 
@@ -37,6 +39,7 @@ def det(A: Array, *, out: Array | None = None) -> Array:
     return cast(Array, arguments.call(DET, "det", "A", A, False, () if out is None else (out,))[0])
 
 
+@over_chunks
 def slogdet(A: Array, *, out: tuple[Array, Array] | None = None) -> SlogdetResult[Array]:
     """The sign of each determinant, and the logarithm of its magnitude.
 
@@ -59,6 +62,7 @@ def slogdet(A: Array, *, out: tuple[Array, Array] | None = None) -> SlogdetResul
     return SlogdetResult(*arguments.call(SLOGDET, "slogdet", "A", A, False, targets))
 
 
+@over_chunks
 def logdet(input: Array) -> Array:
     """The logarithm of each determinant.
 

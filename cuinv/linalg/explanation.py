@@ -8,13 +8,13 @@ from cuinv.views import distinct_count
 
 # The primitive that does each function's main work.
 _OPERATIONS = {
-    **dict.fromkeys(["inv", "inv_ex", "inverse"], "inv"),
-    **dict.fromkeys(["solve", "solve_ex"], "solve"),
+    **dict.fromkeys(["inv", "inv_ex", "inverse", "safe_inv"], "inv"),
+    **dict.fromkeys(["solve", "solve_ex", "solve_slogdet"], "solve"),
     **dict.fromkeys(["lu_factor", "lu_factor_ex", "lu"], "lu_factor"),
     "lu_solve": "lu_solve",
     "det": "det",
     **dict.fromkeys(["slogdet", "logdet"], "slogdet"),
-    **dict.fromkeys(["cholesky", "cholesky_ex"], "cholesky"),
+    **dict.fromkeys(["cholesky", "cholesky_ex", "spd_inv"], "cholesky"),
     **dict.fromkeys(["solve_triangular", "cholesky_solve", "cholesky_inverse"], "solve_triangular"),
 }
 

@@ -7,6 +7,7 @@ from cuinv.errors import ShapeError
 from cuinv.linalg import arguments
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import INV
 
 
@@ -15,6 +16,7 @@ class InvExResult(NamedTuple, Generic[Array]):
     info: Array
 
 
+@over_chunks
 def inv(A: Array, *, out: Array | None = None) -> Array:
     """Invert each matrix of a batch.
 
@@ -44,12 +46,14 @@ def inv(A: Array, *, out: Array | None = None) -> Array:
     return cast(Array, arguments.call(INV, "inv", "A", A, True, () if out is None else (out,))[0])
 
 
+@over_chunks
 def inverse(input: Array, *, out: Array | None = None) -> Array:
     """`inv`, under the name and argument name of `torch.inverse`."""
     targets = () if out is None else (out,)
     return cast(Array, arguments.call(INV, "inverse", "input", input, True, targets)[0])
 
 
+@over_chunks
 def inv_ex(
     A: Array, *, check_errors: bool = False, out: tuple[Array, Array] | None = None
 ) -> InvExResult[Array]:

@@ -7,6 +7,7 @@ from cuinv.errors import ShapeError
 from cuinv.linalg import arguments, systems
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import LU_FACTOR, LU_SOLVE, ROW_ORDER
 
 
@@ -27,6 +28,7 @@ class LuResult(NamedTuple, Generic[Array]):
     U: Array
 
 
+@over_chunks
 def lu_factor(
     A: Array, *, pivot: bool = True, out: tuple[Array, Array] | None = None
 ) -> LuFactorResult[Array]:
@@ -57,6 +59,7 @@ def lu_factor(
     )
 
 
+@over_chunks
 def lu_factor_ex(
     A: Array,
     *,
@@ -82,6 +85,7 @@ def lu_factor_ex(
     )
 
 
+@over_chunks
 def lu_solve(
     LU: Array,
     pivots: Array,
@@ -128,6 +132,7 @@ def lu_solve(
         return cast(Array, call.finish(x, out))
 
 
+@over_chunks
 def lu(
     A: Array, *, pivot: bool = True, out: tuple[Array, Array, Array] | None = None
 ) -> LuResult[Array]:

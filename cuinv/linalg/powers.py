@@ -9,9 +9,11 @@ from cuinv.bridges.base import Bridge
 from cuinv.linalg import arguments
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import INV
 
 
+@over_chunks
 def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
     """Raise each matrix to an integer power, by repeated squaring.
 

@@ -9,7 +9,8 @@ from cuinv.errors import ShapeError
 from cuinv.linalg import arguments, systems
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
-from cuinv.primitives import SOLVE, SOLVE_TRIANGULAR
+from cuinv.linalg.lazy import over_chunks
+from cuinv.primitives import SOLVE, SOLVE_SLOGDET, SOLVE_TRIANGULAR, Primitive
 
 
 class SolveExResult(NamedTuple, Generic[Array]):
@@ -17,6 +18,13 @@ class SolveExResult(NamedTuple, Generic[Array]):
     info: Array
 
 
+class SolveSlogdetResult(NamedTuple, Generic[Array]):
+    result: Array
+    sign: Array
+    logabsdet: Array
+
+
+@over_chunks
 def solve(A: Array, B: Array, *, left: bool = True, out: Array | None = None) -> Array:
     """Solve `A X = B`, or `X A = B`, by LU with partial pivoting.
 
@@ -47,6 +55,7 @@ def solve(A: Array, B: Array, *, left: bool = True, out: Array | None = None) ->
         return cast(Array, call.finish(_solve(call, left, True)[0], out))
 
 
+@over_chunks
 def solve_ex(
     A: Array,
     B: Array,
@@ -73,9 +82,30 @@ def solve_ex(
         return SolveExResult(*call.finish_all(_solve(call, left, check), targets, fields))
 
 
-def _solve(call: Call, left: object, check: bool) -> tuple[Any, Any]:
+@over_chunks
+def solve_slogdet(A: Array, B: Array) -> SolveSlogdetResult[Array]:
+    """Both `solve(A, B)` and `slogdet(A)`, from one factorisation.
+
+    A Gaussian likelihood needs the two together. On a GPU this waits for the device, like `solve`.
+
+    Returns:
+        The named tuple `(result, sign, logabsdet)`. The last two have the batch shape of `A` alone.
+
+    Raises:
+        LinAlgError, ShapeError, DTypeError: As for `solve`.
+
+    Example:
+        >>> cuinv.solve_slogdet(np.array([[0.0, 2.0], [0.5, 0.0]]), np.ones(2))
+        SolveSlogdetResult(result=array([2. , 0.5]), sign=array(-1.), logabsdet=array(0.))
+    """
+    with Call("solve_slogdet", A=A, B=B) as call:
+        *results, _ = _solve(call, True, True, SOLVE_SLOGDET)
+        return SolveSlogdetResult(*call.finish_all(results, (), ()))
+
+
+def _solve(call: Call, left: object, check: bool, primitive: Primitive = SOLVE) -> Sequence[Any]:
     (a, b), left = call.operands, arguments.flag(call.label("left"), left)
-    is_vector = b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape == a.shape[:-1])
+    is_vector = systems.holds_vectors(a, b)
     if is_vector and not left:
         raise ShapeError(
             f"{call.label('B')} counts as vectors, given its shape {tuple(b.shape)}, and they need "
@@ -85,10 +115,11 @@ def _solve(call: Call, left: object, check: bool) -> tuple[Any, Any]:
         raise ShapeError(f"{call.label('B')} must have length {a.shape[-1]}, got {b.shape[0]}")
     b = b[..., None] if is_vector and b.ndim else b
     systems.check_sides(call, ("A", "B"), a, b, left)
-    x, info = systems.solve(call, SOLVE, [a], b, 0, left=left, check=check)
-    return x[..., 0] if is_vector else x, info
+    x, *rest = systems.solve(call, primitive, [a], b, 0, left=left, check=check)
+    return x[..., 0] if is_vector else x, *rest
 
 
+@over_chunks
 def solve_triangular(
     input: Array,
     B: Array,

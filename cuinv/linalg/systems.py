@@ -1,7 +1,7 @@
 """Broadcasting for the solves. One matrix against many right-hand sides becomes one wide system."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuinv.errors import ShapeError
@@ -10,6 +10,11 @@ from cuinv.linalg.call import Call
 from cuinv.options import TRANSPOSED
 from cuinv.primitives import Primitive
 from cuinv.views import Shape
+
+
+def holds_vectors(a: Any, b: Any) -> bool:
+    """torch's rule for the B of a general solve."""
+    return bool(b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape == a.shape[:-1]))
 
 
 def check_sides(call: Call, names: tuple[str, str], a: Any, b: Any, left: bool) -> None:
@@ -36,13 +41,13 @@ def solve(
     left: bool = True,
     check: bool = False,
     last: bool = True,
-) -> tuple[Any, Any]:
-    """X, in any layout, and the info of each of `factors[0]`."""
+) -> Sequence[Any]:
+    """X, in any layout, then the other outputs, which have a number for each of `factors[0]`."""
     if not left:  # X op(A) = B is op(A)^T X^T = B^T
-        x, info = solve(
+        x, *rest = solve(
             call, primitive, factors, b.mT, options ^ TRANSPOSED, check=check, last=last
         )
-        return x.mT, info
+        return x.mT, *rest
 
     def run(factors: Sequence[Any], b: Any) -> Sequence[Any]:
         shape = (*factors[0].shape[:-2], *b.shape[-2:])
@@ -55,18 +60,19 @@ def solve(
         return _solve_folded(call, run, factors, b)
     if check:  # on no columns, so that an error names every copy of a matrix that fails
         run(factors, call.bridge.empty((b.shape[-2], 0), call.bridge.dtype(b), b))
-    x, info = _solve_folded(call, run, [f[tuple(map(slice, distinct))] for f in factors], b)
+    x, *rest = _solve_folded(call, run, [f[tuple(map(slice, distinct))] for f in factors], b)
     shape = (*_padded(own, x.ndim - 2), 1, 1)
     shape = tuple(size if size != 1 else other for size, other in zip(shape, x.shape, strict=True))
-    return _repeat(call, x, shape), _repeat(call, info, own)
+    return _repeat(call, x, shape), *[_repeat(call, numbers, own) for numbers in rest]
 
 
-def _solve_folded(call: Call, run: Any, factors: Sequence[Any], b: Any) -> tuple[Any, Any]:
+def _solve_folded(
+    call: Call, run: Callable[..., Sequence[Any]], factors: Sequence[Any], b: Any
+) -> Sequence[Any]:
     """Moves each axis of B along which A does not vary into B's columns, and back."""
     own, (n, k) = tuple(factors[0].shape[:-2]), b.shape[-2:]
     if b.shape[:-2] == own:
-        x, info = run(factors, b)
-        return x, info
+        return run(factors, b)
     rank = max(len(own), b.ndim - 2)
     of_a, of_b = _padded(own, rank), _padded(tuple(b.shape[:-2]), rank)
     shared = tuple(axis for axis in range(rank) if of_a[axis] == 1)
@@ -74,9 +80,9 @@ def _solve_folded(call: Call, run: Any, factors: Sequence[Any], b: Any) -> tuple
 
     kept = [1 if axis in shared else of_b[axis] for axis in range(rank - len(own), rank)]
     sides = call.xp.moveaxis(b.reshape(*of_b, n, k), shared, places)
-    x, info = run(factors, sides.reshape(*kept, n, math.prod(sizes) * k))
+    x, *rest = run(factors, sides.reshape(*kept, n, math.prod(sizes) * k))
     x = x.reshape(*[size for size in own if size != 1], n, *sizes, k)
-    return call.xp.moveaxis(x, places, shared), info
+    return call.xp.moveaxis(x, places, shared), *rest
 
 
 def _distinct_batch(call: Call, factors: Sequence[Any]) -> Shape:

@@ -31,6 +31,10 @@ def policy(*, half: HalfPolicy) -> Override[HalfPolicy]:
     return Override(_policy, half)
 
 
+def current() -> HalfPolicy:
+    return _policy.value
+
+
 def widens(label: str, bridge: Bridge, array: Any) -> bool:
     """Whether `array` is half precision and its result is to be single."""
     dtype = bridge.dtype(array)

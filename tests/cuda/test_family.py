@@ -14,7 +14,8 @@ from support.functions import CASES, ONE_EACH, PRIMITIVES
 from support.matrices import gaussian
 from support.sites import assert_close
 
-NEVER_WAIT = [c for c in ONE_EACH if re.search("_ex$|det$|^lu$|_solve$|triangular", c.name)]
+_NEVER_WAIT = r"\w+_ex|(s?log)?det|lu|\w+_solve|solve_triangular|safe_inv"
+NEVER_WAIT = [case for case in ONE_EACH if re.fullmatch(_NEVER_WAIT, case.name)]
 
 
 def assert_right(site, case, operands):

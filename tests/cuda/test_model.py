@@ -28,6 +28,14 @@ def test_the_modelled_time_meets_its_goal(name, n):
     assert 0.5 < fmas / n**3 / (4 if dtype.is_complex else 1) < 2
 
 
+@pytest.mark.simulator
+@pytest.mark.parametrize(("name", "n"), [("float32", 2), ("complex64", 17), ("float32", 33)])
+def test_the_safe_inverse_is_modelled_to_cost_under_half_as_much_again(name, n):
+    plain, safe = (profile.profile(dtypes.FLOATING[name], n, op) for op in ("inv", "safe_inv"))
+    assert 1 < h100.estimate(safe).ratio / h100.estimate(plain).ratio < 1.5
+    assert safe.spilled_bytes <= goals.SPILLED_BYTES
+
+
 def listing(*lines):
     """A number stands for the line of the PTX from which the next instructions came."""
 
@@ -45,7 +53,7 @@ def test_a_block_runs_as_often_as_most_of_its_lines():
         *(".L_x_0:", 2, "FFMA R3, R2, R2, R3", 3, "@P0 BRA `(.L_x_0)"),
         *(4, "EXIT"),
     )
-    counts = sass.executions(code, {1: 2, 2: 20, 3: 20, 4: 2})
+    counts, _ = sass.executions(code, {1: 2, 2: 20, 3: 20, 4: 2})
     assert counts == {"S2R": 2, "LDC": 2, "MOV": 2, "FFMA": 20, "BRA": 20, "EXIT": 2}
 
 
@@ -55,4 +63,4 @@ def test_the_assemblers_slow_paths_are_left_out():
         *(".L_x_0:", "MUFU.RCP R0, R9", ".L_x_1:", "BRA.DIV UR4, `(.L_x_2)", "EXIT"),
         *(".L_x_2:", "SHFL.IDX PT, R1, R2, R3, R4", "BRA `(.L_x_1)", "slowpath:", "RET.REL R2"),
     )
-    assert sass.executions(code, {1: 3}) == {"BRA": 3, "MUFU.RCP": 3, "BRA.DIV": 3, "EXIT": 3}
+    assert sass.executions(code, {1: 3})[0] == {"BRA": 3, "MUFU.RCP": 3, "BRA.DIV": 3, "EXIT": 3}

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import cuinv
-from support.matrices import gaussian
+from support.matrices import assert_same_bits, gaussian
 from support.sites import assert_close
 
 
@@ -95,3 +95,32 @@ def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call(np.eye(4))
     assert isinstance(caught.value, RuntimeError)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64", "float16"])
+@pytest.mark.parametrize("n", [6, 33])
+def test_spd_inv_is_exactly_hermitian_and_reads_one_triangle(usual_site, n, dtype):
+    root = gaussian((20, n, 2 * n), "complex128" if "complex" in dtype else "float64")
+    a = (root @ root.conj().mT).astype(dtype)
+    x = usual_site.spd_inv(a)
+    assert (x == x.conj().mT).all()
+    assert (usual_site.spd_inv(np.where(np.tri(n), a, np.nan).astype(dtype)) == x).all()
+
+
+def test_multivariate_normal_accepts_spd_inv_as_a_precision(device):
+    q = np.linalg.qr(gaussian((200, 6, 6)))[0]
+    a = torch.tensor(q * np.geomspace(1, 1e-3, 6) @ q.mT, dtype=torch.float32).to(device)
+    constraint = torch.distributions.MultivariateNormal.arg_constraints["precision_matrix"]
+    assert constraint.check(cuinv.spd_inv(a)).all()
+    assert not constraint.check(torch.linalg.inv(a)).all()
+
+
+@pytest.mark.parametrize(
+    ("of_a", "of_b"), [((), (40, 3, 1)), ((2, 1), (5, 3, 40)), ((2,), (1, 3, 0))]
+)
+@pytest.mark.parametrize("scale", [1, 1e38])
+def test_solve_slogdet_gives_the_bits_of_both(kernel_site, of_a, of_b, scale):
+    a, b = (m.astype("float32") for m in (gaussian((*of_a, 3, 3)) * scale, gaussian(of_b)))
+    expected = kernel_site.solve(a, b), *kernel_site.slogdet(a)
+    for found, wanted in zip(kernel_site.solve_slogdet(a, b), expected, strict=True):
+        assert_same_bits(found, wanted)

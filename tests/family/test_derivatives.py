@@ -10,6 +10,7 @@ from support.functions import CASES, ONE_EACH, hermitian_part
 from support.matrices import FULL
 from support.tensors import noise_like, tensor
 
+EXACT = torch.int32, torch.bool
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 every_function = pytest.mark.parametrize("case", ONE_EACH, ids=str)
 
@@ -23,7 +24,7 @@ def problem(case, dtype="float64", device="cpu", batch=(2,), n=3):
         results = case.call(
             cuinv, [a if a.dtype == torch.int32 else inputs.pop(0) for a in operands]
         )
-        return tuple(x for x in results[case.name == "lu" :] if x.dtype != torch.int32)
+        return tuple(x for x in results[case.name == "lu" :] if x.dtype not in EXACT)
 
     return function, tuple(a.requires_grad_() for a in operands if a.dtype != torch.int32)
 

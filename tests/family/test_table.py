@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cuinv
-from support.functions import CASES, ONE_EACH, PRIMITIVES
+from support.functions import CASES, ONE_EACH, PRIMITIVES, TAKING_OUT
 from support.matrices import DTYPES, FULL, assert_same_bits
 from support.sites import assert_close
 
@@ -20,7 +20,14 @@ def assert_right(site, case, operands, n=3):
 
 
 def test_the_table_is_whole():
-    others = {"backend", "explain", "precision", "set_num_threads", "get_num_threads"}
+    others = {
+        "backend",
+        "explain",
+        "patch_torch",
+        "precision",
+        "set_num_threads",
+        "get_num_threads",
+    }
     functions = {name for name in cuinv.__all__ if name.islower()} - others
     assert {case.name for case in CASES} == functions
 
@@ -32,7 +39,8 @@ def test_values(site, case, dtype):
     before = [a.copy() for a in operands]
     results = assert_right(site, case, operands)
     kept = "float32" if dtype == "float16" and "lu_factor" in case.name else dtype
-    assert {x.dtype.name for x in results} <= {kept, np.dtype(kept).type().real.dtype.name, "int32"}
+    numbers = results[:1] if case.name == "safe_inv" else results
+    assert {x.dtype.name for x in numbers} <= {kept, np.dtype(kept).type().real.dtype.name, "int32"}
     assert all(x.flags.c_contiguous for x in results)
     assert all(map(np.array_equal, operands, before))
 
@@ -135,7 +143,7 @@ def test_a_nan_stays_in_its_item_and_is_not_hidden(array_site, case):
     sound = array_site.run(case, operands)
     matrices = operands[case.name == "cholesky_solve"]
     matrices[1, 1, 0] = matrices[1, 0, 1] = np.nan
-    if case.name == "cholesky":
+    if case.name in ("cholesky", "spd_inv"):
         with pytest.raises(cuinv.LinAlgError, match="order 2"):
             array_site.run(case, operands)
         return
@@ -165,7 +173,7 @@ def test_a_matrix_of_zeros(site, case):
             assert_close(found[0] if found.size else found, expected, 3, case)
 
 
-@pytest.mark.parametrize("case", [case for case in ONE_EACH if case.name != "logdet"], ids=str)
+@pytest.mark.parametrize("case", TAKING_OUT, ids=str)
 class TestOut:
     def prepare(self, site, case):
         operands = case.operands((4,), 3, "float64")

@@ -104,8 +104,24 @@ class Case:
         wide = [a if a.dtype == np.int32 else a.astype(widest(a.dtype)) for a in operands]
         if self.options.get("pivot") is False:
             return _without_pivots(self.name, wide[0])
+        if self.name in _BEYOND_TORCH:
+            found = _BEYOND_TORCH[self.name](*map(torch.tensor, wide), **self.options)
+            return [x.numpy(force=True) for x in found]
         module = torch.linalg if hasattr(torch.linalg, self.name) else torch
         return [x.numpy(force=True) for x in self.call(module, map(torch.tensor, wide))]
+
+
+def _safe_inv(a, ridge=0):
+    a = a + ridge * torch.eye(a.shape[-1])
+    rcond = 1 / torch.linalg.cond(a, 1) if a.numel() else a.real.new_ones(a.shape[:-2])
+    return torch.linalg.inv(a), rcond > 0, rcond
+
+
+_BEYOND_TORCH = {
+    "safe_inv": _safe_inv,
+    "spd_inv": lambda a: [torch.linalg.inv(a)],
+    "solve_slogdet": lambda a, b: [torch.linalg.solve(a, b), *torch.linalg.slogdet(a)],
+}
 
 
 def _without_pivots(name, a):
@@ -135,6 +151,11 @@ CASES = [
     Case("solve", with_sides(general, None), variant="vectors", raises=True),
     Case("solve", with_sides(general, left=False), RIGHT, raises=True),
     Case("solve_ex", with_sides(general)),
+    Case("safe_inv", general),
+    Case("safe_inv", general, {"ridge": 0.25}),
+    Case("spd_inv", positive, raises=True, **CHOLESKY),
+    Case("solve_slogdet", with_sides(general), raises=True),
+    Case("solve_slogdet", with_sides(general, None), variant="vectors", raises=True),
     Case("lu_factor", general, raises=True, square=False),
     Case("lu_factor", dominant, {"pivot": False}, raises=True, lacking=("magma",), square=False),
     Case("lu_factor_ex", general, square=False),
@@ -186,5 +207,7 @@ CASES = [
 
 # The first case of each function, and of each primitive that has a kernel.
 ONE_EACH = list({case.name: case for case in reversed(CASES)}.values())[::-1]
-_PRIMITIVES = "solve", "lu_factor", "lu_solve", "det", "slogdet", "cholesky", "solve_triangular"
+_SOLVES = "solve", "solve_slogdet", "lu_solve", "solve_triangular"
+_PRIMITIVES = *_SOLVES, "lu_factor", "det", "slogdet", "cholesky"
 PRIMITIVES = [case for case in ONE_EACH if case.name in _PRIMITIVES]
+TAKING_OUT = [case for case in ONE_EACH if case.name not in ("logdet", *_BEYOND_TORCH)]

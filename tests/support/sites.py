@@ -46,8 +46,8 @@ class Site:
 def assert_close(found, expected, n=3, case=None):
     """Within a few roundings of the largest entry, or in half precision only the last."""
     assert found.shape == expected.shape
-    if found.dtype.kind == "i":
-        assert (found.dtype, found.tolist()) == (np.int32, expected.tolist())
+    if found.dtype.kind in "bi":
+        assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
     elif found.size:
         assert (found.dtype.kind == "c") == (expected.dtype.kind == "c")
         roundings = 0.55 if found.dtype.name in HALVES else 12 + 2 * n

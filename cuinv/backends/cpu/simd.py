@@ -35,14 +35,14 @@ def plan(task: Task) -> Launch:
     worthwhile = min(task.batch, work // _WORK_PER_THREAD)
     if worthwhile < 2:
         count = _KEEP_THE_GIL if work < _WORK_UNDER_THE_GIL else 1
-        return lambda addresses, context: run(addresses, count, 0)
+        return lambda addresses, context: run(addresses, context.scalars, count, 0)
 
     def launch(addresses: list[int], context: Context) -> bool:
         count = threads.allowed(context.max_threads)
         # Only the whole team: for a smaller one, the runtime would end threads and restart them.
         if context.openmp and openmp.is_safe and count == context.max_threads:
-            return run(addresses, count, context.openmp)
-        return run(addresses, min(count, worthwhile), 0)
+            return run(addresses, context.scalars, count, context.openmp)
+        return run(addresses, context.scalars, min(count, worthwhile), 0)
 
     return launch
 

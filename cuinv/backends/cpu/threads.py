@@ -3,7 +3,11 @@
 import operator
 import os
 
+from cuinv.settings import ThreadSetting
+
 _requested: int | None = None
+# Whether this thread is one of many that a scheduler keeps busy.
+within_a_task = ThreadSetting(False)
 
 
 def set_num_threads(n: int) -> None:
@@ -31,7 +35,7 @@ def get_num_threads() -> int:
 
 def allowed(library_limit: int | None) -> int:
     """The most threads that a call may use."""
-    threads = min(get_num_threads(), _cpu_count())
+    threads = 1 if within_a_task.value else min(get_num_threads(), _cpu_count())
     return threads if library_limit is None else min(threads, library_limit)
 
 

@@ -17,14 +17,16 @@ from cuinv.views import View
 Queue = Callable[[list[int], int, Context], None]
 
 _WAIT = "the wait for the device that raising on a singular matrix takes"
+_REMEDIES = {
+    "solve_triangular": "Use cuinv.cholesky_solve",  # only cholesky_inverse checks it
+    "solve_slogdet": "Use cuinv.solve_ex and cuinv.slogdet",
+}
 
 
 def plan(prepare: Callable[[Task], Queue], task: Task) -> Launch:
     """`prepare` gets a task whose batch axes are merged, and few enough for a Layout."""
     ordinal, check = task.device.ordinal, task.check
-    remedy = f"Use cuinv.{task.primitive}_ex, without check_errors"
-    if task.primitive == "solve_triangular":  # which only cholesky_inverse checks
-        remedy = "Use cuinv.cholesky_solve"
+    remedy = _REMEDIES.get(task.primitive, f"Use cuinv.{task.primitive}_ex, without check_errors")
     with cupy.cuda.Device(ordinal):
         queue = _split(prepare, task)
 

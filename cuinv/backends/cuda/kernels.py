@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 from cupy.cuda import nvrtc, runtime
 
 from cuinv.backends.cuda import jobs, layout, loader, teams, tiling
@@ -28,11 +29,15 @@ def instance(source: DType, result: DType, n: int, primitive: str = "inv") -> tu
     """The file and the template instance, given the dtypes of the first operand and result."""
     shape = tiling.choose(source, n, primitive)
     arguments = f"cuinv::{source.name}, cuinv::{result.name}, cuinv::{shape.design}"
-    return f"{shape.kernel}.cu", f"cuinv::{shape.kernel}<{arguments}>"
+    prefix = "safe_" if primitive == "safe_inv" else ""
+    return f"{shape.kernel}.cu", f"cuinv::{prefix}{shape.kernel}<{arguments}>"
 
 
 def _prepare(task: Task) -> Queue:
-    """The inverse's kernels take the operands' Layouts, the batch, addresses and `any_failed`."""
+    """The inverse's kernels take the operands' Layouts, the batch, and addresses.
+
+    Last come the safe inverse's Terms, or else `any_failed`.
+    """
     if task.primitive in teams.PREPARE:
         return teams.PREPARE[task.primitive](task)
     source, result = task.operands[0].dtype, task.results[0].dtype
@@ -43,7 +48,8 @@ def _prepare(task: Task) -> Queue:
     threads, fixed = shape.warps * tiling.WARP, (*map(layout.pack, task.operands), task.batch)
 
     def queue(addresses: list[int], any_failed: int, context: Context) -> None:
-        kernel.launch(blocks, threads, context.stream, *fixed, *addresses, any_failed)
+        last = layout.as_struct(np.array(context.scalars)) if context.scalars else any_failed
+        kernel.launch(blocks, threads, context.stream, *fixed, *addresses, last)
 
     return queue
 

@@ -16,7 +16,7 @@ def pack(a: View) -> NDArray[Any]:
     return _pack(a.shape, a.strides, a.dtype.itemsize)
 
 
-def as_struct(fields: NDArray[np.int64]) -> NDArray[Any]:
+def as_struct(fields: NDArray[Any]) -> NDArray[Any]:
     """CuPy passes an array of one element by value."""
     return fields.view(f"V{fields.nbytes}")
 

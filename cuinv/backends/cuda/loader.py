@@ -13,9 +13,11 @@ from cuinv.backends.cuda import compiler, devices
 _lock = threading.Lock()  # of threads that start cold together, all but one find the cache filled
 
 
-@lru_cache
 class _Stream(NamedTuple):
     ptr: int  # all that a launch asks of a stream
+
+
+_stream = lru_cache(_Stream)  # faster than making one
 
 
 class Kernel(NamedTuple):
@@ -23,7 +25,7 @@ class Kernel(NamedTuple):
 
     def launch(self, blocks: int, threads: int, stream: int, *arguments: object) -> None:
         """Every Python int among the arguments is passed as 64 bits."""
-        self.function((blocks,), (threads,), arguments, stream=_Stream(stream))
+        self.function((blocks,), (threads,), arguments, stream=_stream(stream))
 
 
 @cache

@@ -21,7 +21,12 @@ _COLUMNS_PER_LANE = 16
 _LARGE_COFACTOR_WARPS = 16
 _THREADS = 128
 
-_SYSTEMS = {"solve": "General", "lu_solve": "Factored", "solve_triangular": "Triangular"}
+_SYSTEMS = {
+    "solve": "General",
+    "solve_slogdet": "General",
+    "lu_solve": "Factored",
+    "solve_triangular": "Triangular",
+}
 _FILES = {"lu_factor": "factorisation", "cholesky": "factorisation", "determinant": "factorisation"}
 
 
@@ -84,7 +89,9 @@ def _system(task: Task) -> Queue:
     fixed = *layouts, task.batch, task.options, task.columns, width
 
     def queue(addresses: list[int], any_failed: int, context: Context) -> None:
-        arrays = *addresses[:2], *addresses[-3:]
+        *_, sides = operands = addresses[: len(task.operands)]
+        result, *determinants, info = addresses[len(operands) :]
+        arrays = *operands[:2], sides, result, *(determinants or (0, 0)), info
         kernel.launch(blocks, teams.warps * WARP, context.stream, *fixed, *arrays, any_failed)
 
     return queue

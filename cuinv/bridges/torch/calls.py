@@ -10,7 +10,7 @@ from cuinv.bridges.torch import kernels
 from cuinv.bridges.torch.differentiation import as_tuple
 from cuinv.bridges.torch.memory import MEMORY
 from cuinv.bridges.torch.versions import support
-from cuinv.primitives import INV, Primitive, Request
+from cuinv.primitives import INV, SAFE_INV, Primitive, Request
 
 # By name, and whether it raises on a failure. Filled by ops.py, whose formulas use these calls.
 OPS: dict[tuple[str, bool], Callable[..., Any]] = {}
@@ -31,7 +31,7 @@ def _dispatch(
     primitive: Primitive, tensors: Sequence[Tensor], request: Request
 ) -> Sequence[Tensor]:
     op, types = OPS[primitive.name, request.check_errors], [MEMORY.dtype(t) for t in tensors]
-    if primitive is INV or not types[0].is_half:
+    if primitive is INV or primitive is SAFE_INV or not types[0].is_half:
         return as_tuple(op(*tensors, *request))
     # The formulas need single precision. Only the inverse must round its own result, to judge it.
     _, outputs = primitive.outputs(request, [t.shape for t in tensors], types)

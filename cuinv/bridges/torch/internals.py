@@ -22,6 +22,9 @@ from torch.autograd.function import _SingleLevelFunction
 
 from cuinv.bridges.torch.differentiation import Derivative
 
+if torch.version.cuda:  # only such builds have it, or need it
+    from torch._C import _cuda_getCurrentRawStream
+
 _is_functional, _is_zero = torch._is_functional_tensor, Tensor._is_zerotensor
 _key = torch.autograd.Function._compiled_autograd_key
 _version: Callable[[Tensor], int] = Tensor._version.__get__  # type: ignore[attr-defined]
@@ -43,8 +46,8 @@ def version(tensor: Tensor) -> int | None:
 
 
 def current_stream(device: int) -> int:
-    """Several microseconds faster than making a Stream. Only CUDA builds have it."""
-    return int(torch._C._cuda_getCurrentRawStream(device))
+    """Several microseconds faster than making a Stream."""
+    return int(_cuda_getCurrentRawStream(device))
 
 
 def _is_ordinary(tensor: Tensor) -> bool:

@@ -24,7 +24,7 @@ from cuinv.bridges.torch.versions import support
 from cuinv.primitives import Primitive, Request
 
 _library = torch.library.Library("cuinv", "FRAGMENT")  # registrations last as long as it does
-_REQUEST = "str function, bool check_errors, bool widen, str? backend, int options"
+_REQUEST = "str function, bool check_errors, bool widen, str? backend, int options, float[] scalars"
 
 
 def _register(primitive: Primitive, derivative: Derivative | None) -> None:
@@ -66,12 +66,14 @@ def _implement(op: Any, primitive: Primitive) -> None:
 
 
 _register(primitives.INV, inverses.Inverse())
+_register(primitives.SAFE_INV, inverses.SafeInverse())
 _register(primitives.INV_BACKWARD, inverses.InverseBackward())
 _register(primitives.PINV, spectral.PseudoInverse())
 _register(primitives.SVDVALS, spectral.SingularValues())
 _register(primitives.LU_FACTOR, factorisations.LuFactor())
 _register(primitives.CHOLESKY, factorisations.Cholesky())
 _register(primitives.SOLVE, solves.Solve())
+_register(primitives.SOLVE_SLOGDET, solves.SolveSlogdet())
 _register(primitives.LU_SOLVE, solves.LuSolve())
 _register(primitives.SOLVE_TRIANGULAR, solves.SolveTriangular())
 _register(primitives.DET, determinants.Det())

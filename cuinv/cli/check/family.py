@@ -1,4 +1,4 @@
-"""Checks of every primitive but the inverse, against NumPy in double precision."""
+"""Checks of every primitive but the plain inverse, against NumPy in double precision."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -55,6 +55,35 @@ def solves(subject: Subject) -> float:
             worst = max(worst, _error("solve", a, x, np.linalg.solve(_wide(a), _wide(b))))
         x, info = _run(subject, cuinv.solve_ex, np.zeros_like(a), a)
         expect((info == 1).all() and np.isnan(x).all(), f"n = {n}: a matrix of zeros was solved")
+    return worst
+
+
+def solves_with_determinants(subject: Subject) -> float:
+    worst = 0.0
+    for a in _samples(subject, "solve"):
+        expected = np.linalg.solve(_wide(a), _wide(a.mT)), *np.linalg.slogdet(_wide(a))
+        for found, wanted in zip(
+            _run(subject, cuinv.solve_slogdet, a, a.mT), expected, strict=True
+        ):
+            worst = max(worst, _error("solve_slogdet", a, found, wanted, least=1))
+    return worst
+
+
+def safe_inverses(subject: Subject) -> float:
+    worst = 0.0
+    for a in _samples(subject, "inv"):
+        shifted = _wide(a) + np.eye(a.shape[-1]) / 8
+        x, ok, rcond = _run(subject, cuinv.safe_inv, a, ridge=1 / 8)
+        expect(ok.all(), f"{a.dtype} of shape {a.shape}: a sound matrix was rejected")
+        worst = max(
+            worst,
+            _error("safe_inv", a, x, np.linalg.inv(shifted)),
+            _error("its rcond", a, rcond, 1 / np.linalg.cond(shifted, 1).real),
+        )
+        for value in 0, np.nan:
+            x, ok, _ = _run(subject, cuinv.safe_inv, np.full_like(a, value), fill="identity")
+            filled = (x == np.eye(a.shape[-1])).all()
+            expect(filled and not ok.any(), f"{a.dtype} of shape {a.shape}: all {value} passed")
     return worst
 
 
@@ -171,7 +200,9 @@ def singular_values(subject: Subject) -> float:
 
 
 CHECKS: dict[str, Check] = {
+    "safe inverse": safe_inverses,
     "solve": solves,
+    "solve with slogdet": solves_with_determinants,
     "LU, and its solve": lu_factors,
     "determinants": determinants,
     "Cholesky": choleskys,

@@ -1,93 +1,13 @@
-// Drives the inverse's kernels over a batch.
+// Drives the inverse's kernels over a batch, as they are or with a verdict on each result.
 #include <cstring>
 #include <type_traits>
 
-#include "buffer.hpp"
-#include "inverse_columns.hpp"
-#include "inverse_picks.hpp"
-#include "inverse_swaps.hpp"
-#include "job.hpp"
-#include "rescue.hpp"
+#include "inverters.hpp"
+#include "norms.hpp"
 #include "staging.hpp"
 
 namespace cuinv::CUINV_ISA {
 namespace {
-
-constexpr int LargestForLanes = 16;
-
-// Swaps cost in proportion to the rows, and picks to the lanes. Measured on Zen 5 with 4, 8 and 16
-// lanes: swaps are 1.4 to 2.4 times as fast at n = 5, and the two meet near n = lanes + 4.
-template <class Z, int N>
-bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* status, Index count) {
-  bool all_well = true;
-  for (Index i = 0; i < count; i += Z::Lanes) {
-    const Index offset = i * N * N * Z::Parts;
-    prefetch<Z::Lanes * N * N * Z::Parts>(in + offset);
-    prefetch<Z::Lanes * N * N * Z::Parts>(out + offset);
-    if constexpr (N <= 4) {
-      all_well &= invert_unrolled<Z, N>(in + offset, out + offset, status + i);
-    } else if constexpr (N <= Z::Lanes + 4) {
-      all_well &= invert_by_swaps<Z, N>(in + offset, out + offset, status + i);
-    } else {
-      all_well &= invert_by_picks<Z, N>(in + offset, out + offset, status + i);
-    }
-  }
-  return all_well;
-}
-
-// A kernel inverts dense matrices, Group at a time. It sets the status of any that are in trouble,
-// and returns whether all went well.
-template <class Z>
-struct LaneKernel {
-  using Real = typename Z::Real;
-  static constexpr int Group = Z::Lanes;
-  bool (*function)(const Real*, Real*, Status*, Index) = nullptr;
-
-  static int least_chunk(Index) { return Group; }
-  explicit LaneKernel(int n) {
-    for_each_constant<LargestForLanes>([&](auto i) {
-      if (n == i + 1) function = invert_lanes<Z, i + 1>;
-    });
-  }
-  bool operator()(const Real* in, Real* out, Status* status, Index count) const {
-    return function(in, out, status, count);
-  }
-};
-
-// A step is one long chain of latencies, so two matrices take turns while both fit in the L1 cache.
-// Measured on Zen 5: up to a quarter faster, and no faster beyond 16 KiB each.
-template <class Z>
-struct ColumnKernel {
-  using Real = typename Z::Real;
-  static constexpr int Group = 1;
-  ColumnInverter<Z> inverters[2];
-  Index n, row, length;
-
-  static int least_chunk(Index length) { return length * sizeof(Real) <= 16 << 10 ? 2 : 1; }
-  explicit ColumnKernel(int n)
-      : inverters{ColumnInverter<Z>(n), ColumnInverter<Z>(n)},
-        n(n),
-        row(n * Z::Parts),
-        length(n * row) {}
-
-  bool operator()(const Real* in, Real* out, Status* status, Index count) {
-    bool all_well = true;
-    for (; count > 0; count -= 2, in += 2 * length, out += 2 * length, status += 2) {
-      const int together = smaller(count, 2);
-      for (int m = 0; m < together; m++) inverters[m].read(in + m * length);
-      for (int k = 0; k < n; k++) {
-        prefetch_run(in + together * (length + k * row), together * row);
-        prefetch_run(out + together * k * row, together * row);
-        for (int m = 0; m < together; m++) inverters[m].step(k);
-      }
-      for (int m = 0; m < together; m++) {
-        status[m] = inverters[m].write(out + m * length);
-        all_well &= status[m] == Inverted;
-      }
-    }
-    return all_well;
-  }
-};
 
 // Whether the results can be stored: only rounding to half precision can prevent it.
 template <class Real>
@@ -97,30 +17,6 @@ bool can_store(const Job& job, const Real* results, Index length) {
     if (is_half(format)) return fits(format, results, length);
   }
   return true;
-}
-
-// Gives a matrix that may be in trouble its final result, and returns its info.
-template <class Z, class Real>
-Status settle(const Job& job, Status status, const Real* in, Real* out) {
-  const int n = job.operands[0].rows, length = n * n * Z::Parts;
-  const auto fill_nan = [&](Status info) {
-    for (int e = 0; e < length; e++) out[e] = __builtin_nan("");
-    return info;
-  };
-  if (status == Doubtful) status = first_zero_pivot<Z>(in, n);
-  if (status == NotFinite) {
-    for (int e = 0; e < length; e++) {
-      if (!__builtin_isfinite(in[e])) return fill_nan(0);
-    }
-    status = rescue<Z::Parts>(in, out, n, [n](const Real* scaled, Real* result) {
-      ColumnKernel<Z> invert(n);
-      Status outcome;
-      invert(scaled, result, &outcome, 1);
-      return outcome;
-    });
-  }
-  if (status > 0) return fill_nan(status);
-  return can_store(job, out, length) ? 0 : fill_nan(n + 1);
 }
 
 template <class Z, class Inverter>
@@ -141,8 +37,12 @@ Index invert_with(const Job& job, Index first, Index last) {
     Status* status = infos.place(chunk);
     std::memset(status, 0, chunk.padded * sizeof(Status));
     if (!invert(in, out, status, chunk.padded) || !can_store(job, out, chunk.count * length)) {
-      for (Index i = 0; i < chunk.count; i++) {
-        status[i] = settle<Z>(job, status[i], in + i * length, out + i * length);
+      for (Index i = 0; i < chunk.count; i++, in += length, out += length) {
+        status[i] = settle<Z>(n, status[i], in, out);
+        if (!status[i] && !can_store(job, out, length) && is_finite(in, length)) {
+          fill_nan(out, length);
+          status[i] = n + 1;
+        }
         failures += status[i] != 0;
       }
     }
@@ -150,6 +50,70 @@ Index invert_with(const Job& job, Index first, Index last) {
     infos.commit(chunk);
   });
   return failures;
+}
+
+template <class Z, class Real>
+void add_to_diagonals(Real* matrices, int n, Index count, Real term) {
+  for (Index i = 0; i < count; i++, matrices += n * n * Z::Parts) {
+    for (int k = 0; k < n; k++) matrices[k * (n + 1) * Z::Parts] += term;
+  }
+}
+
+// The norms are taken while a chunk is still in the L1 cache.
+template <class Z, class Inverter, class Norms>
+void invert_safely(const Job& job, Norms& norm, Index first, Index last) {
+  using Real = typename Z::Real;
+  using Reals = typename Z::Reals;
+  const auto [threshold, ridge, fill_re, fill_im, fill_diagonal] = job.scalars;
+  const int n = job.operands[0].rows;
+  const Index length = Index{n} * n * Z::Parts;
+  const Index capacity = chunk_capacity<Real>(length, last - first, Inverter::least_chunk(length));
+  const Real scale = norm_scale<Real>(n), least = threshold, infinity = __builtin_inf();
+  Inverter invert(n);
+  Reader<Real> matrices(job.operands[0], capacity);
+  Writer<Real> inverses(job.results[0], length, capacity), rconds(job.results[2], 1, capacity);
+  Writer<std::uint8_t> oks(job.results[1], 1, capacity);
+  Buffer<Real> shifted(ridge != 0 ? capacity * length : 0), fill(length);
+  Buffer<Status> status(capacity);
+  for (Index e = 0; e < length; e++) fill[e] = e % Z::Parts ? fill_im : fill_re;
+  add_to_diagonals<Z, Real>(fill, n, 1, fill_diagonal);
+
+  for_each_chunk(first, last, capacity, Inverter::Group, [&, ridge = Real(ridge)](Chunk chunk) {
+    const Real* in = matrices.read(chunk);
+    Real *out = inverses.place(chunk), *rcond = rconds.place(chunk);
+    std::uint8_t* ok = oks.place(chunk);
+    if (ridge != 0) {
+      in = static_cast<Real*>(std::memcpy(shifted, in, chunk.padded * length * sizeof(Real)));
+      add_to_diagonals<Z, Real>(shifted, n, chunk.padded, ridge);
+    }
+    std::memset(status, 0, chunk.padded * sizeof(Status));
+    for (Index i = 0; i < chunk.padded; i++) ok[i] = 1;
+    if (!invert(in, out, status, chunk.padded)) {
+      for (Index i = 0; i < chunk.count; i++) {
+        if (status[i]) settle<Z>(n, status[i], in + i * length, out + i * length);
+      }
+    }
+
+    const bool all_fit = can_store(job, out, chunk.count * length);
+    for (Index item = 0; item < chunk.padded; item += Inverter::Group) {
+      const Reals of_matrix = norm(in, item, scale), of_inverse = norm(out, item, scale);
+      const Reals quotient = minimum(scale * scale / (of_matrix * of_inverse), broadcast(Real{1}));
+      const auto both_finite = (of_matrix < infinity) & (of_inverse < infinity);
+      const Reals found =
+          both_finite ? quotient : of_matrix * 0;  // 0, or NaN for the input's fault
+      const auto passes = both_finite & (found >= least);
+      std::memcpy(rcond + item, &found, Inverter::Group * sizeof(Real));
+      if (all_fit && !any(~passes)) [[likely]]
+        continue;
+      for (Index i = item; i < item + Inverter::Group; i++) {
+        ok[i] = passes[i - item] && can_store(job, out + i * length, length);
+        if (!ok[i]) std::memcpy(out + i * length, fill, length * sizeof(Real));
+      }
+    }
+    inverses.commit(chunk);
+    oks.commit(chunk);
+    rconds.commit(chunk);
+  });
 }
 
 }  // namespace
@@ -160,6 +124,21 @@ Index inverse(const Job& job, Index first, Index last) {
                ? invert_with<Z, LaneKernel<Z>>(job, first, last)
                : invert_with<Z, ColumnKernel<Z>>(job, first, last);
   });
+}
+
+Index safe_inverse(const Job& job, Index first, Index last) {
+  const int n = job.operands[0].rows;
+  with_numbers(job.operands[0], [&]<class Z>() {
+    if (n > LargestForLanes) {
+      WideNorms<Z> norms(n);
+      return invert_safely<Z, ColumnKernel<Z>>(job, norms, first, last);
+    }
+    with_size(n, [&]<class Size>(Size size) {
+      LaneNorms<Z, Size> norms(size);
+      invert_safely<Z, LaneKernel<Z>>(job, norms, first, last);
+    });
+  });
+  return 0;
 }
 
 }  // namespace cuinv::CUINV_ISA

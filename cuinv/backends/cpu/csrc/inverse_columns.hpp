@@ -39,6 +39,9 @@ class ColumnInverter {
         steps_(n),
         spare_row_(n * Parts) {
     for (int i = 0; i <= panel_count_; i++) panels_[i] = slices_ + i * vectors_;
+    for (int e = 0; e < vectors_ * PanelColumns; e++) {
+      panels_[panel_count_][e / PanelColumns][e % PanelColumns] = Z{};
+    }
   }
 
   // Call this, then step(0) to step(n - 1), then write.
@@ -110,6 +113,7 @@ class ColumnInverter {
     for (int other = 0; other < panel_count_; other++) {
       if (other == done) continue;
       Slice* const source = panels_[other];
+      // Columns past the last are left stale. They only ever feed themselves.
       const int columns = smaller(PanelColumns, n_ - other * PanelColumns);
       for (int left = 0; left < columns; left += TileColumns) {
         multiply(done, source, spare, 0, left);

@@ -13,8 +13,8 @@ template <class Z, int N, class Real>
 INLINE void prefetch_share(const Real* in, const Real* out, int k) {
   constexpr int Share = Z::Lanes * N * Z::Parts;
   if constexpr (N * Share * sizeof(Real) > PrefetchBytes) {
-    prefetch_run(in + (N + k) * Share, Share);
-    prefetch_run(out + (N + k) * Share, Share);
+    prefetch_run(in + k * Share, Share, N * Share * sizeof(Real));
+    prefetch_run(out + k * Share, Share, N * Share * sizeof(Real));
   }
 }
 

@@ -10,7 +10,7 @@ namespace cuinv {
 using Index = std::ptrdiff_t;
 
 // How each real number is stored. A complex number is two of them, the real part first.
-enum class Format { float16, bfloat16, float32, float64, int32 };
+enum class Format { float16, bfloat16, float32, float64, int32, boolean };
 
 // A batch in any layout. Strides are in bytes, and nothing need be aligned. A vector is a matrix of
 // one column, and a number a vector of one row.
@@ -31,7 +31,7 @@ struct Result {
   Format format;
 };
 
-constexpr int MostArrays = 3;
+constexpr int MostArrays = 4, MostScalars = 5;
 
 // As in options.py.
 enum Option { Transposed = 1, Conjugated = 2, Upper = 4, UnitDiagonal = 8, Unpivoted = 16 };
@@ -41,6 +41,7 @@ struct Job {
   Matrices operands[MostArrays];
   Result results[MostArrays];
   int options;
+  double scalars[MostScalars];
 };
 
 // Does the items numbered [first, last) in row-major order. Returns how many failed.
@@ -54,9 +55,9 @@ namespace avx2 {
 Kernel* find_kernel(const char* primitive);
 }
 
-// Only the inverse: all the kernels would make the build half as long again.
+// Only the inverses: all the kernels would make the build half as long again.
 namespace avx512 {
-Kernel inverse;
+Kernel inverse, safe_inverse;
 }
 
 }  // namespace cuinv

@@ -5,8 +5,8 @@
 
 namespace cuinv::CUINV_ISA {
 
-Kernel inverse, inverse_backward, lu_factor, cholesky, det, slogdet, cofactor, solve, lu_solve,
-    solve_triangular, matmul, row_order;
+Kernel inverse, safe_inverse, solve_slogdet, inverse_backward, lu_factor, cholesky, det, slogdet,
+    cofactor, solve, lu_solve, solve_triangular, matmul, row_order;
 
 Kernel* find_kernel(const char* primitive) {
   const struct {
@@ -14,6 +14,7 @@ Kernel* find_kernel(const char* primitive) {
     Kernel* kernel;
   } table[] = {
       {"inv", inverse},
+      {"safe_inv", safe_inverse},
       {"inv_backward", inverse_backward},
       {"lu_factor", lu_factor},
       {"cholesky", cholesky},
@@ -21,6 +22,7 @@ Kernel* find_kernel(const char* primitive) {
       {"slogdet", slogdet},
       {"cofactor", cofactor},
       {"solve", solve},
+      {"solve_slogdet", solve_slogdet},
       {"lu_solve", lu_solve},
       {"solve_triangular", solve_triangular},
       {"matmul", matmul},

@@ -23,6 +23,14 @@ struct InstructionSet {
   Kernel* (*find_kernel)(const char*);
 };
 
+#ifdef CUINV_X86
+Kernel* find_avx512_kernel(const char* primitive) {
+  if (std::string_view(primitive) == "inv") return avx512::inverse;
+  if (std::string_view(primitive) == "safe_inv") return avx512::safe_inverse;
+  return avx2::find_kernel(primitive);
+}
+#endif
+
 // Those that this processor runs, the fastest first.
 const std::vector<InstructionSet> supported = [] {
   std::vector<InstructionSet> sets;
@@ -30,10 +38,7 @@ const std::vector<InstructionSet> supported = [] {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    sets.push_back({"avx512", [](const char* primitive) {
-                      return std::string_view(primitive) == "inv" ? avx512::inverse
-                                                                  : avx2::find_kernel(primitive);
-                    }});
+    sets.push_back({"avx512", find_avx512_kernel});
   }
   // Every processor with these two has F16C, which older compilers cannot ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
@@ -64,6 +69,7 @@ Format find_format(std::string_view name) {
   if (name == "float16") return Format::float16;
   if (name == "bfloat16") return Format::bfloat16;
   if (name == "int32") return Format::int32;
+  if (name == "bool") return Format::boolean;
   throw std::invalid_argument("unknown number format");
 }
 
@@ -91,11 +97,14 @@ class Plan {
 
   // Takes the addresses of the operands, then of the results. Returns whether any item failed.
   // With no threads it runs on the caller's, and keeps the GIL.
-  bool run(const nb::list& addresses, int threads, uintptr_t openmp) const {
+  bool run(const nb::list& addresses, const nb::tuple& scalars, int threads,
+           uintptr_t openmp) const {
     if (addresses.size() != operands_.size() + result_count_) {
       throw std::invalid_argument("expected an address for each array");
     }
+    if (scalars.size() > MostScalars) throw std::invalid_argument("too many scalars");
     Job job = job_;
+    for (size_t i = 0; i < scalars.size(); i++) job.scalars[i] = nb::cast<double>(scalars[i]);
     auto address = addresses.begin();
     const auto next = [&] { return reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(*address++)); };
     for (size_t i = 0; i < operands_.size(); i++) job.operands[i].data = next();

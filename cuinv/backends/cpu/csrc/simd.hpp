@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+// AVX-512 is used through masked intrinsics, because GCC 12 warns within some of the plain ones.
 #ifdef __SSE2__
 #include <immintrin.h>
 #elif defined(__aarch64__)
@@ -124,9 +125,9 @@ template <class V>
 INLINE V square_root(V v) {
 #if defined(__AVX512F__)
   if constexpr (sizeof(v[0]) == 4) {
-    return _mm512_sqrt_ps(v);
+    return _mm512_maskz_sqrt_ps(0xffff, v);
   } else {
-    return _mm512_sqrt_pd(v);
+    return _mm512_maskz_sqrt_pd(0xff, v);
   }
 #elif defined(__AVX2__)
   if constexpr (sizeof(v[0]) == 4) {

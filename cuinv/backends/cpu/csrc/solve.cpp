@@ -1,5 +1,5 @@
 // Solves op(A) X = B by substitution, where A is general, already factored, or triangular.
-#include "guarded_lu.hpp"
+#include "determinant.hpp"
 
 namespace cuinv::CUINV_ISA {
 namespace {
@@ -28,7 +28,7 @@ class Solver {
         lu_(n),
         x_(n, {}) {}
 
-  Index run(Index first, Index last) {
+  Index run(bool with_slogdet, Index first, Index last) {
     const Index n = a_.n, k = sides_.columns;
     const bool in_lanes = Group > 1 && k <= MostSidesInLanes;
     const Index capacity =
@@ -36,7 +36,9 @@ class Solver {
     Reader<Real> matrices(job_.operands[0], capacity), sides(sides_, in_lanes ? capacity : 0);
     Reader<std::int32_t> pivots(job_.operands[1], system_ == System::Factored ? capacity : 0);
     Writer<Real> results(job_.results[0], n * k * Z::Parts, in_lanes ? capacity : 0);
-    Writer<std::int32_t> infos(job_.results[1], 1, capacity);
+    Writer<std::int32_t> infos(job_.results[with_slogdet ? 3 : 1], 1, capacity);
+    Writer<Real> signs(job_.results[1], Z::Parts, with_slogdet ? capacity : 0);
+    Writer<Real> logarithms(job_.results[2], 1, with_slogdet ? capacity : 0);
     Lanes<Z, int, int> block(n, in_lanes ? k : 0);
 
     Index failures = 0;
@@ -46,11 +48,18 @@ class Solver {
       for (Index item = 0; item < chunk.padded; item += Group) {
         const Mask info = prepare(a, rows, item);
         failures += report<Group>(info, infos.place(chunk) + item, chunk.count - item);
+        if (with_slogdet) {
+          store_slogdet(signs.place(chunk) + item * Z::Parts, logarithms.place(chunk) + item);
+        }
         if (b) solve_in_lanes(block, b, results.place(chunk), item);
       }
       if (b) results.commit(chunk);
       if (!in_lanes) solve_across_lanes(chunk.first);
       infos.commit(chunk);
+      if (with_slogdet) {
+        signs.commit(chunk);
+        logarithms.commit(chunk);
+      }
     });
     return failures;
   }
@@ -60,9 +69,9 @@ class Solver {
   INLINE Mask prepare(const Real* matrices, const std::int32_t* pivots, Index item) {
     Mask info{};
     if (system_ == System::General) {
-      const Mask not_finite = lu_.factor(a_, matrices, item);
+      not_finite_ = lu_.factor(a_, matrices, item);
       info = first_zero_on_diagonal(a_);
-      spoil_where((info != 0) | not_finite);
+      spoil_where((info != 0) | not_finite_);
     } else {
       a_.read(matrices, item);
       if (pivots) info = read_pivots(pivots + item * a_.n);
@@ -71,6 +80,10 @@ class Solver {
     }
     if (options_ & Transposed) a_.transpose();
     return info;
+  }
+
+  __attribute__((noinline)) void store_slogdet(Real* signs, Real* logarithms) {
+    store_determinants<Group>(determinant(lu_, a_, not_finite_), signs, logarithms);
   }
 
   INLINE void spoil_where(Mask mask) {
@@ -175,12 +188,13 @@ class Solver {
   Factors a_;
   GuardedLU<Factors> lu_;
   Column x_;
+  Mask not_finite_{};
   typename Z::Reals spoiler_;  // 1, or NaN if there is no answer
 };
 
-Index run(const Job& job, System system, Index first, Index last) {
+Index run(const Job& job, System system, Index first, Index last, bool with_slogdet = false) {
   return with_factors(job.operands[0], [&]<class Factors>(auto n) {
-    return Solver<Factors>(job, system, n).run(first, last);
+    return Solver<Factors>(job, system, n).run(with_slogdet, first, last);
   });
 }
 
@@ -188,6 +202,10 @@ Index run(const Job& job, System system, Index first, Index last) {
 
 Index solve(const Job& job, Index first, Index last) {
   return run(job, System::General, first, last);
+}
+
+Index solve_slogdet(const Job& job, Index first, Index last) {
+  return run(job, System::General, first, last, true);
 }
 
 Index lu_solve(const Job& job, Index first, Index last) {

@@ -26,6 +26,7 @@ _ROUTINES: dict[str, Callable[..., Sequence[Array]]] = {
     "slogdet": determinants.slogdet,
     "cofactor": determinants.cofactor,
     "solve": solves.solve,
+    "solve_slogdet": solves.solve_slogdet,
     "lu_solve": solves.lu_solve,
     "solve_triangular": solves.solve_triangular,
     "matmul": lambda task, a, b: [a @ b],

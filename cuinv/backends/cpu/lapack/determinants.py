@@ -15,7 +15,11 @@ def det(task: Task, a: Array) -> tuple[Array, ...]:
 
 
 def slogdet(task: Task, a: Array) -> tuple[Array, ...]:
-    mantissa, exponent = _determinant(factors.factor_in_range(a.mT))
+    return sign_and_logarithm(factors.factor_in_range(a.mT))
+
+
+def sign_and_logarithm(found: factors.Factors) -> tuple[Array, Array]:
+    mantissa, exponent = _determinant(found)
     size = abs(mantissa)
     return np.where(size == 0, 0, mantissa / size), np.log(2 * size) + (exponent - 1) * np.log(2)
 

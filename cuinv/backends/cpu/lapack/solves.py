@@ -4,13 +4,23 @@ import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from cuinv import options
-from cuinv.backends.cpu.lapack import arrays, factors
+from cuinv.backends.cpu.lapack import arrays, determinants, factors
 from cuinv.backends.cpu.lapack.arrays import Array, diagonals, first_true
 from cuinv.backends.tasks import Task
 
 
 def solve(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
-    lu, pivots, shifts, finite = factors.factor_in_range(a)
+    return _solve_general(task, factors.factor_in_range(a), b)
+
+
+def solve_slogdet(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
+    found = factors.factor_in_range(a)
+    x, info = _solve_general(task, found, b)
+    return x, *determinants.sign_and_logarithm(found), info
+
+
+def _solve_general(task: Task, found: factors.Factors, b: Array) -> tuple[Array, Array]:
+    lu, pivots, shifts, finite = found
     transposed = task.options & options.TRANSPOSED
     if shifts.any() and not transposed:
         b = arrays.scale(b, shifts[..., None])

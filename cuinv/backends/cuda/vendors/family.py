@@ -86,8 +86,12 @@ class _Job:
     def solve(self) -> None:
         bench, pivots = self.bench, self.bench.stack("pivots", self.task.n, 1, dtypes.int32)
         shifts, spoiled = self._factor(pivots)
-        bench.judge(self.a, workbench.FIRST_ZERO, self.results[1], spoiled=spoiled)
+        if determinants := self.results[1:-1]:
+            bench.multiply_pivots(self.a, pivots, shifts, spoiled, determinants)
+        bench.judge(self.a, workbench.FIRST_ZERO, self.results[-1], spoiled=spoiled)
         self._solve_factored(bench.order_rows(pivots), spoiled, shifts)
+
+    solve_slogdet = solve
 
     def lu_solve(self) -> None:
         bench, reported = self.bench, self.bench.allocate("info", self.bench.capacity * WORD)

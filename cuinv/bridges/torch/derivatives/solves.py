@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from cuinv import options
@@ -14,6 +15,7 @@ from cuinv.bridges.torch.derivatives.algebra import (
     sum_of_products,
     unless_failed,
 )
+from cuinv.bridges.torch.derivatives.determinants import Slogdet
 from cuinv.bridges.torch.differentiation import Call, Change, Derivative
 from cuinv.primitives import LU_SOLVE, SOLVE, SOLVE_TRIANGULAR, Primitive
 
@@ -72,6 +74,38 @@ class Solve(_System):
         return da
 
     from_matrix = to_matrix  # type: ignore[assignment]
+
+
+class SolveSlogdet(Derivative):
+    """The sum of Solve and Slogdet."""
+
+    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
+        x, sign, _, info = results
+        return operands[0], x, sign, info
+
+    def backward(
+        self, call: Call, g: Change, g_sign: Change, g_log: Change, _: None
+    ) -> Sequence[Change]:
+        system, determinant = self._parts(call)
+        ga, gb = (None, None) if g is None else Solve().backward(system, g, None)
+        if call.needs[0] and not (g_sign is None and g_log is None):
+            (more,) = Slogdet().backward(determinant, g_sign, g_log)
+            assert more is not None
+            ga = more if ga is None else ga + more
+        return ga, gb
+
+    def tangent(self, call: Call, da: Change, db: Change) -> Sequence[Change]:
+        system, determinant = self._parts(call)
+        dx, _ = Solve().tangent(system, da, db)
+        if da is None:
+            zeros = torch.zeros_like(call.saved[2])
+            return dx, zeros, zeros.real.clone(), None
+        return dx, *Slogdet().tangent(determinant, da), None
+
+    def _parts(self, call: Call) -> tuple[Call, Call]:
+        a, x, sign, info = call.saved
+        call = call._replace(request=call.request._replace(check_errors=False))
+        return call._replace(saved=(a, x, info)), call._replace(saved=(a, sign))
 
 
 class SolveTriangular(_System):

@@ -1,0 +1,99 @@
+// What the safe inverse adds to the kernels: a ridge, both 1-norms, and a verdict from them.
+#pragma once
+
+#include "formats.cuh"
+#include "warp.cuh"
+
+namespace cuinv {
+
+// For the plain inverse.
+struct NoGauge {
+  static constexpr bool IsOn = false;
+};
+
+// NaN wins.
+template <class Real>
+DEVICE Real larger(Real a, Real b) {
+  return a >= b || a != a ? a : b;
+}
+
+// Combines the x of the lanes whose numbers differ only in these Bits.
+template <unsigned Bits, class Real, class Combine>
+DEVICE Real combine_lanes(Real x, Combine combine) {
+  UNROLL
+  for (int bit = 1; bit < WarpSize; bit *= 2) {
+    if (Bits & bit) x = combine(x, __shfl_xor_sync(AllLanes, x, bit));
+  }
+  return x;
+}
+
+__device__ constexpr int ceil_log2(int n) { return n > 1 ? 1 + ceil_log2((n + 1) / 2) : 0; }
+
+// As in primitives.py.
+struct Terms {
+  double threshold, ridge, fill_re, fill_im, fill_diagonal;
+};
+
+template <class T, int N>
+struct Gauge {
+  using Real = RealOf<T>;
+  static constexpr bool IsOn = true;
+  static constexpr int Shift = 1 + ceil_log2(N);  // norms are kept over 2^Shift, lest they overflow
+
+  Terms terms;
+  Real of_matrix = 0, of_inverse = not_a_number<Real>();
+
+  DEVICE T shifted(T entry, bool on_diagonal) const {
+    return select(on_diagonal, entry + T{Real(terms.ridge)}, entry);
+  }
+
+  // The norm of columns that are shared among the lanes whose numbers differ only in these Bits.
+  template <int Rows, int Columns, unsigned Bits, class Entry>
+  static DEVICE Real norm(Entry entry) {
+    Real largest = 0;
+    UNROLL
+    for (int j = 0; j < Columns; j++) {
+      Real sum = 0;
+      UNROLL
+      for (int i = 0; i < Rows; i++) sum = add_modulus(entry(i, j), sum);
+      largest = larger(largest, combine_lanes<Bits>(sum, [](Real a, Real b) { return a + b; }));
+    }
+    return largest;
+  }
+
+  // Without a finite inverse it is 0, or NaN if the matrix is not finite either.
+  DEVICE Real rcond() const {
+    const Real quotient = power_of_two(Real{}, -2 * Shift) / (of_matrix * of_inverse);
+    return both_finite() ? fmin(quotient, Real{1}) : of_matrix * 0;
+  }
+
+  DEVICE bool accepts(int info) const {
+    return info == 0 && both_finite() && rcond() >= Real(terms.threshold);
+  }
+
+  // Element e of a matrix that is not accepted.
+  DEVICE T fill(unsigned e) const {
+    const Real re = Real(terms.fill_re) + (e % (N + 1) ? 0 : Real(terms.fill_diagonal));
+    if constexpr (IsComplex<T>) {
+      return {re, Real(terms.fill_im)};
+    } else {
+      return re;
+    }
+  }
+
+ private:
+  DEVICE bool both_finite() const { return fits<Real>(of_matrix) && fits<Real>(of_inverse); }
+
+  static DEVICE Real add_modulus(T x, Real sum) {
+    if constexpr (IsComplex<T>) {
+      constexpr int Reach = sizeof(Real) == 4 ? 100 : 900;  // brings any square within range
+      const int exponent = max(-Reach, min(exponent_of_normal(largest_part(x)), Reach));
+      const T z = times(x, power_of_two(sum, -exponent));
+      return fma(sqrt(fma(z.re, z.re, z.im * z.im)), power_of_two(sum, exponent - Shift), sum);
+    } else {
+      return fma(fabs(x), power_of_two(sum, -Shift), sum);
+    }
+  }
+};
+
+}  // namespace cuinv

@@ -1,0 +1,122 @@
+// The inverse's kernels behind one interface, and the remedies for what they report.
+#pragma once
+
+#include "inverse_columns.hpp"
+#include "inverse_picks.hpp"
+#include "inverse_swaps.hpp"
+#include "rescue.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+constexpr int LargestForLanes = 16;
+
+// Swaps cost in proportion to the rows, and picks to the lanes. Measured on Zen 5 with 4, 8 and 16
+// lanes: swaps are 1.4 to 2.4 times as fast at n = 5, and the two meet near n = lanes + 4.
+template <class Z, int N>
+bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* status, Index count) {
+  bool all_well = true;
+  for (Index i = 0; i < count; i += Z::Lanes) {
+    const Index offset = i * N * N * Z::Parts;
+    prefetch<Z::Lanes * N * N * Z::Parts>(in + offset);
+    prefetch<Z::Lanes * N * N * Z::Parts>(out + offset);
+    if constexpr (N <= 4) {
+      all_well &= invert_unrolled<Z, N>(in + offset, out + offset, status + i);
+    } else if constexpr (N <= Z::Lanes + 4) {
+      all_well &= invert_by_swaps<Z, N>(in + offset, out + offset, status + i);
+    } else {
+      all_well &= invert_by_picks<Z, N>(in + offset, out + offset, status + i);
+    }
+  }
+  return all_well;
+}
+
+// A kernel inverts dense matrices, Group at a time. It sets the status of any that are in trouble,
+// and returns whether all went well.
+template <class Z>
+struct LaneKernel {
+  using Real = typename Z::Real;
+  static constexpr int Group = Z::Lanes;
+  bool (*function)(const Real*, Real*, Status*, Index) = nullptr;
+
+  static int least_chunk(Index) { return Group; }
+  explicit LaneKernel(int n) {
+    for_each_constant<LargestForLanes>([&](auto i) {
+      if (n == i + 1) function = invert_lanes<Z, i + 1>;
+    });
+  }
+  bool operator()(const Real* in, Real* out, Status* status, Index count) const {
+    return function(in, out, status, count);
+  }
+};
+
+// A step is one long chain of latencies, so the matrices of a chunk take turns, in pairs. Measured
+// on Zen 5: up to a quarter faster, and no faster beyond 16 KiB each, where a chunk is one matrix.
+template <class Z>
+struct ColumnKernel {
+  using Real = typename Z::Real;
+  static constexpr int Group = 1;
+  ColumnInverter<Z> inverters[2];
+  Index n, row, length;
+
+  static int least_chunk(Index length) { return length * sizeof(Real) <= 16 << 10 ? 2 : 1; }
+  explicit ColumnKernel(int n)
+      : inverters{ColumnInverter<Z>(n), ColumnInverter<Z>(n)},
+        n(n),
+        row(n * Z::Parts),
+        length(n * row) {}
+
+  bool operator()(const Real* in, Real* out, Status* status, Index count) {
+    bool all_well = true;
+    for (; count > 0; count -= 2, in += 2 * length, out += 2 * length, status += 2) {
+      const int together = smaller(count, 2);
+      for (int m = 0; m < together; m++) inverters[m].read(in + m * length);
+      for (int k = 0; k < n; k++) {
+        prefetch_run(in + together * k * row, together * row, together * length * sizeof(Real));
+        prefetch_run(out + together * k * row, together * row);
+        for (int m = 0; m < together; m++) inverters[m].step(k);
+      }
+      for (int m = 0; m < together; m++) {
+        status[m] = inverters[m].write(out + m * length);
+        all_well &= status[m] == Inverted;
+      }
+    }
+    return all_well;
+  }
+};
+
+template <class Real>
+bool is_finite(const Real* in, Index length) {
+  for (Index e = 0; e < length; e++) {
+    if (!__builtin_isfinite(in[e])) return false;
+  }
+  return true;
+}
+
+template <class Real>
+void fill_nan(Real* out, Index length) {
+  for (Index e = 0; e < length; e++) out[e] = __builtin_nan("");
+}
+
+// Gives a matrix that may be in trouble its final result, and returns its info.
+template <class Z, class Real>
+Status settle(int n, Status status, const Real* in, Real* out) {
+  const int length = n * n * Z::Parts;
+  if (status == Doubtful) status = first_zero_pivot<Z>(in, n);
+  if (status == NotFinite) {
+    if (!is_finite(in, length)) {
+      fill_nan(out, length);
+      return 0;
+    }
+    status = rescue<Z::Parts>(in, out, n, [n](const Real* scaled, Real* result) {
+      ColumnKernel<Z> invert(n);
+      Status outcome;
+      invert(scaled, result, &outcome, 1);
+      return outcome == Doubtful ? first_zero_pivot<Z>(scaled, n) : outcome;
+    });
+  }
+  if (status == Inverted || status == NotFinite) return 0;
+  fill_nan(out, length);
+  return status;
+}
+
+}  // namespace cuinv::CUINV_ISA

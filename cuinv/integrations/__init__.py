@@ -1,0 +1,1 @@
+"""Callers of cuinv.linalg that fit it into other libraries."""

@@ -1,0 +1,69 @@
+"""Puts cuinv beneath torch's own linear algebra, for as long as any handle is live."""
+
+import threading
+from collections import Counter
+from typing import Any, Self
+
+_lock = threading.Lock()
+
+
+class TorchPatch:
+    """What `patch_torch` returns. Leaving its `with` block undoes it.
+
+    Attributes:
+        calls: How many calls cuinv has run while this was live, by ATen's name for the operation.
+    """
+
+    _live: tuple["TorchPatch", ...] = ()
+    _library: Any = None  # its registrations last as long as it does
+
+    def __init__(self) -> None:
+        from cuinv.integrations import overrides
+
+        self.calls: Counter[str] = Counter()
+        with _lock:
+            if not TorchPatch._live:
+                TorchPatch._library = overrides.register(_count)
+            TorchPatch._live += (self,)
+
+    def undo(self) -> None:
+        """Ends this patch, if it has not ended. With the last one, torch's kernels come back."""
+        with _lock:
+            TorchPatch._live = tuple(patch for patch in TorchPatch._live if patch is not self)
+            if not TorchPatch._live:
+                TorchPatch._library = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.undo()
+
+
+def patch_torch() -> TorchPatch:
+    """Make torch's own inverses, solves, determinants and Cholesky run on cuinv, in every thread.
+
+    This replaces ATen's kernels, so it reaches `A.inverse()`, names imported earlier, other
+    people's libraries and backward passes. They then accept half precision too. Results keep
+    torch's strides, and errors are torch's. Matrices above n = 32 stay with torch where cuinv has
+    no advantage. Do not patch or undo while another thread is inside one of those functions.
+
+    Returns:
+        A handle, which is a context manager, has `undo()`, and counts what cuinv ran in `calls`.
+        Patches nest, and may be undone in any order.
+
+    Example:
+        >>> import torch
+        >>> with cuinv.patch_torch() as patch:
+        ...     torch.eye(2, dtype=torch.float16).inverse().dtype
+        torch.float16
+        >>> patch.calls
+        Counter({'linalg_inv_ex': 1})
+    """
+    return TorchPatch()
+
+
+def _count(operation: str) -> None:
+    with _lock:
+        for patch in TorchPatch._live:
+            patch.calls[operation] += 1

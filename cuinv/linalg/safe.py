@@ -1,0 +1,89 @@
+"""The inverse that says whether it can be trusted."""
+
+import math
+import numbers
+from typing import Generic, Literal, NamedTuple
+
+import numpy as np
+
+from cuinv.bridges.base import type_name
+from cuinv.errors import ArgumentError, DTypeError
+from cuinv.linalg import arguments
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.linalg.lazy import over_chunks
+from cuinv.primitives import SAFE_INV
+
+
+class SafeInvResult(NamedTuple, Generic[Array]):
+    inverse: Array
+    ok: Array
+    rcond: Array
+
+
+@over_chunks
+def safe_inv(
+    A: Array,
+    *,
+    rcond: float | None = None,
+    ridge: float = 0.0,
+    fill: complex | Literal["identity"] = math.nan,
+) -> SafeInvResult[Array]:
+    """Invert each matrix of `A + ridge * I`, and say whether the result can be trusted.
+
+    It never raises on a value. On cuinv's kernels it is one pass that never waits for the device.
+
+    Args:
+        A: As for `inv`.
+        rcond: The least reciprocal condition number that is ok. By default n times the epsilon of
+            the working precision. Half input has far more noise than that, so give it your own.
+        ridge: A real number, which is added to the diagonals in working precision.
+        fill: What the inverses that are not ok hold: a number, or `"identity"`.
+
+    Returns:
+        The named tuple `(inverse, ok, rcond)`, of which the last two have the batch's shape.
+        `rcond` is 1 / (|A| |inverse|) in the 1-norm, not an estimate, and is real and of working
+        precision. It is 0 if there is no finite inverse, and NaN if the matrix is not finite.
+        `ok` is false in those cases, where `rcond` is under the threshold, and where the inverse
+        overflows its dtype. Items that are not ok pass back zero gradient.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+        ValueError: `rcond` is negative or NaN, `ridge` is not finite, or `fill` is another string.
+
+    Example:
+        >>> a = np.array([[[2.0, 0.0], [0.0, 4.0]], [[1.0, 1.0], [1.0, 1 + 2.0**-52]]])
+        >>> inverse, ok, rcond = cuinv.safe_inv(a, fill=0)
+        >>> ok, rcond.round(2), inverse[1].tolist()
+        (array([ True, False]), array([0.5, 0. ]), [[0.0, 0.0], [0.0, 0.0]])
+    """
+    with Call("safe_inv", A=A) as call:
+        (a,), ridge = call.operands, _real(call.label("ridge"), ridge)
+        arguments.require_square(call.label("A"), a)
+        default = int(a.shape[-1]) * call.dtype.epsilon
+        threshold = default if rcond is None else _real(call.label("rcond"), rcond)
+        if not threshold >= 0:
+            raise ArgumentError(f"{call.label('rcond')} must be at least 0, got {rcond}")
+        if not -math.inf < ridge < math.inf:
+            raise ArgumentError(f"{call.label('ridge')} must be finite, got {ridge}")
+        scalars = threshold, ridge, *_fill(call, fill)
+        return SafeInvResult(*call.hand_over(call.run(SAFE_INV, a, last=True, scalars=scalars)))
+
+
+def _real(label: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise DTypeError(f"{label} must be one real number, got {type_name(value)}")
+    return float(value)
+
+
+def _fill(call: Call, fill: object) -> tuple[float, float, float]:
+    """Its two parts, and a term for the diagonal."""
+    label = call.label("fill")
+    if isinstance(fill, str):
+        if fill != "identity":
+            raise ArgumentError(f"{label} must be a number or 'identity', got {fill!r}")
+        return 0.0, 0.0, 1.0
+    if call.dtype.is_complex and isinstance(fill, complex | np.complexfloating):
+        return float(fill.real), float(fill.imag), 0.0
+    value = _real(label, fill)
+    return value, value if value != value else 0.0, 0.0  # NaN in both parts, as from inv_ex

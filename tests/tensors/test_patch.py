@@ -1,0 +1,283 @@
+"""patch_torch: unmodified torch code runs on cuinv, and cannot tell."""
+
+import gc
+import math
+import threading
+
+import pytest
+import torch
+from torch.autograd import grad, gradcheck, gradgradcheck
+from torch.distributions import MultivariateNormal
+from torch.linalg import inv as imported_earlier
+
+import cuinv
+from support.tensors import noise_like, tensor
+
+aten = torch.ops.aten
+
+
+@pytest.fixture
+def patch():
+    with cuinv.patch_torch() as handle:
+        yield handle
+
+
+def positive(a):
+    return a @ a.mH / 9 + torch.eye(a.shape[-1], device=a.device, dtype=a.dtype)
+
+
+def factors(a):
+    lu, pivots = torch.linalg.lu_factor(a.to(torch.promote_types(a.dtype, torch.float32)))
+    return lu.to(a.dtype), pivots
+
+
+# Each takes square matrices and a B with as many rows, and makes one call of the operation.
+CALLS = [
+    ("linalg_inv_ex", lambda a, b: aten.linalg_inv_ex(a)),
+    ("_linalg_solve_ex", lambda a, b: aten._linalg_solve_ex(a, b)),
+    ("_linalg_solve_ex", lambda a, b: aten._linalg_solve_ex(a, b[..., 0])),
+    ("_linalg_solve_ex", lambda a, b: aten._linalg_solve_ex(a, b[None].mT, left=False)),
+    ("linalg_lu_solve", lambda a, b: aten.linalg_lu_solve(*factors(a), b, adjoint=True)),
+    ("linalg_lu_solve", lambda a, b: aten.linalg_lu_solve(*factors(a), b.mT, left=False)),
+    ("_linalg_det", lambda a, b: aten._linalg_det(a / 3)),
+    ("_linalg_slogdet", lambda a, b: aten._linalg_slogdet(a / 3)),
+    ("linalg_cholesky_ex", lambda a, b: aten.linalg_cholesky_ex(positive(a))),
+    ("linalg_cholesky_ex", lambda a, b: aten.linalg_cholesky_ex(positive(a), upper=True)),
+    (
+        "linalg_solve_triangular",
+        lambda a, b: aten.linalg_solve_triangular(positive(a), b, upper=True),
+    ),
+    (
+        "linalg_solve_triangular",
+        lambda a, b: aten.linalg_solve_triangular(
+            positive(a).conj(), b.mT, upper=False, left=False, unitriangular=True
+        ),
+    ),
+    ("cholesky_inverse", lambda a, b: aten.cholesky_inverse(positive(a).tril())),
+    ("cholesky_solve", lambda a, b: aten.cholesky_solve(b, positive(a).triu(), True)),
+]
+every_call = pytest.mark.parametrize(("name", "call"), CALLS)
+
+
+def operands(batch=(2,), n=3, dtype="float64", device="cpu"):
+    a = tensor(batch, n, dtype)
+    return a.to(device), noise_like(a.new_empty(*batch, n, 2)).to(device)
+
+
+def strides(x):
+    """Those that lead anywhere."""
+    return [step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1 and x.numel()]
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+@every_call
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("layout", [lambda a: a, lambda a: a.mT], ids=["rows", "columns"])
+def test_every_output_has_torchs_values_and_strides(device, name, call, dtype, layout):
+    shapes = [
+        ((2,), 3),
+        ((), 3),
+        ((0,), 3),
+        ((2,), 0),
+        *[((2, 1), 1), ((), 32)] * (device == "cpu"),
+    ]
+    for batch, n in shapes:
+        a, b = operands(batch, n, dtype, device)
+        expected = call(layout(a), b)
+        with cuinv.patch_torch() as patch:
+            found = call(layout(a), b)
+        assert patch.calls == {name: 1}
+        torch.testing.assert_close(found, expected)
+        assert list(map(strides, as_tuple(found))) == list(map(strides, as_tuple(expected)))
+
+
+@every_call
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_torchs_own_derivatives_hold(patch, name, call, dtype):
+    def function(a, b):
+        return as_tuple(call(a, b))[: 2 if name == "_linalg_slogdet" else 1]
+
+    for layout in torch.clone, lambda a: a.mT.clone():
+        a, b = operands((), 2, dtype)
+        inputs = layout(a).requires_grad_(), b.requires_grad_()
+        # Torch's tangent of cholesky_inverse is wrong without the patch too.
+        assert gradcheck(function, inputs, check_forward_ad=name != "cholesky_inverse")
+        assert gradgradcheck(function, inputs, fast_mode=True)
+    assert patch.calls[name]
+
+
+@every_call
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("n", [3, 40])
+def test_half_precision_forward_and_backward(device, name, call, autocast, n):
+    def run(dtype):
+        inputs = [x.half().to(dtype).requires_grad_() for x in operands(n=n, device=device)]
+        with torch.autocast(device, torch.float16, enabled=autocast and dtype == torch.float16):
+            result = as_tuple(call(*inputs))[name == "_linalg_slogdet"]
+        return result, grad(result, inputs[0], torch.ones_like(result))[0]
+
+    expected = run(torch.float64)
+    with cuinv.patch_torch() as patch, cuinv.precision.policy(half="error"):
+        found = run(torch.float16)
+    assert found[0].dtype == (torch.float32 if autocast else torch.float16)
+    assert patch.calls[name] or (autocast and n > 32)
+    for ours, exact in zip(found, expected, strict=True):
+        assert (ours - exact).abs().max() < 0.01 * max(exact.abs().max(), 0.3)
+
+
+SINGULAR = torch.stack([torch.eye(3), torch.tensor([[1.0, 2, 0], [2, 4, 0], [0, 0, 0]])])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: a.inverse(),
+        lambda a: a[1].inverse(),
+        lambda a: torch.linalg.inv_ex(a, check_errors=True),
+        lambda a: torch.linalg.solve(a, a),
+        lambda a: torch.linalg.solve_ex(a[1], a, check_errors=True),
+        lambda a: torch.linalg.cholesky(a),
+        lambda a: torch.linalg.cholesky_ex(a, check_errors=True),
+        lambda a: torch.cholesky_inverse(a),
+        lambda a: a.long().inverse(),
+        lambda a: a[..., :2].det(),
+        lambda a: a[0, 0].inverse(),
+        lambda a: torch.linalg.solve(a, a.double()),
+        lambda a: torch.linalg.solve(a, a.half()),
+        lambda a: torch.linalg.solve(a, a[:, :2]),
+        lambda a: torch.linalg.solve(a, a[0, 0], left=False),
+        lambda a: torch.linalg.lu_solve(a, torch.full((2, 3), 4, dtype=torch.int32), a),
+        lambda a: torch.linalg.lu_solve(a, torch.ones(2, 3, dtype=torch.int64), a),
+        lambda a: torch.cholesky_solve(a.repeat(2, 1, 1), a),
+        lambda a: torch.linalg.solve_triangular(a, a[0, 0], upper=True),
+    ],
+)
+def test_errors_are_torchs(call):
+    with pytest.raises(RuntimeError) as expected:
+        call(SINGULAR)
+    with cuinv.patch_torch(), pytest.raises(RuntimeError) as found:
+        call(SINGULAR)
+    assert (found.type, str(found.value)) == (expected.type, str(expected.value))
+
+
+def test_it_reaches_methods_earlier_imports_backward_and_other_threads(patch):
+    a = tensor((2,), 3).requires_grad_()
+    thread = threading.Thread(target=imported_earlier, args=(a,))
+    thread.start()
+    thread.join()
+    a.inverse().det().sum().backward()
+    assert patch.calls == {"linalg_inv_ex": 2, "_linalg_det": 1, "linalg_lu_solve": 1}
+
+
+def test_large_matrices_stay_with_torch_unless_cuinv_is_ahead(patch):
+    for n in 33, 129:
+        a = tensor((), n)
+        torch.testing.assert_close(
+            torch.linalg.solve(a, a.inverse() @ a @ a), torch.eye(n).double()
+        )
+    assert patch.calls == {"linalg_inv_ex": 1}
+
+
+def test_patches_nest_and_leave_no_trace(python):
+    script = """
+        import contextlib, gc, io, sys, torch, cuinv
+        def state():
+            names = "linalg_inv_ex", "_linalg_det", "cholesky_solve"
+            return [torch._C._dispatch_dump_table(f"aten::{name}") for name in names]
+        gc.disable()
+        before, a = state(), torch.eye(2)
+        outer, inner = cuinv.patch_torch(), cuinv.patch_torch()
+        a.inverse()
+        outer.undo()
+        outer.undo()
+        a.half().inverse()
+        with inner:
+            assert state() != before
+        a.inverse()
+        print(outer.calls.total(), inner.calls.total(), state() == before)
+    """
+    quietly = (
+        f"import os, warnings; os.dup2(1, 2); warnings.simplefilter('error')\nif True:{script}"
+    )
+    assert python(quietly) == "1 2 True\n"
+
+
+def test_a_forgotten_handle_keeps_the_patch():
+    undo = cuinv.patch_torch().undo
+    gc.collect()
+    assert torch.eye(2).half().det() == 1
+    undo()
+    with pytest.raises(RuntimeError, match="Half"):
+        torch.eye(2).half().det()
+
+
+def test_multivariate_normal(device):
+    def run(dtype):
+        root = tensor((4,), 3).to(device, dtype).requires_grad_()
+        mean = root.new_zeros(3)
+        normals = [
+            MultivariateNormal(mean, **{kind: positive(root)}, validate_args=False)
+            for kind in ("covariance_matrix", "precision_matrix")
+        ]
+        total = sum(n.log_prob(mean + 1) + n.precision_matrix.sum((-2, -1)) for n in normals)
+        return total.double(), grad(total.sum(), root)[0].double()
+
+    expected = run(torch.float64)
+    with cuinv.patch_torch() as patch:
+        torch.testing.assert_close(run(torch.float64), expected)
+        torch.testing.assert_close(run(torch.float16), expected, rtol=0, atol=0.02)
+    assert set(patch.calls) == {"linalg_cholesky_ex", "linalg_solve_triangular", "cholesky_inverse"}
+
+
+def test_matrix_power(device):
+    a = tensor((4,), 3).to(device)
+    expected = torch.linalg.matrix_power(a, -3)
+    with cuinv.patch_torch() as patch:
+        torch.testing.assert_close(torch.linalg.matrix_power(a, -3), expected)
+    assert patch.calls == {"linalg_inv_ex": 1}
+
+
+def test_kornia(device):
+    from kornia.geometry import invert_affine_transform
+
+    a = tensor((5,), 3).to(device)
+    a[:, :2, :2] = tensor((5,), 2).to(device)
+    expected = invert_affine_transform(a[:, :2])
+    with cuinv.patch_torch() as patch:
+        torch.testing.assert_close(invert_affine_transform(a[:, :2]), expected)
+    assert patch.calls == {"linalg_inv_ex": 1}
+
+
+def test_under_torchs_transforms(patch):
+    def curvature(linalg):
+        def function(a):
+            return linalg.solve(a, linalg.inv(a)).sum() + linalg.slogdet(a)[1]
+
+        return torch.func.vmap(torch.func.hessian(function))(tensor((2,), 3))
+
+    torch.testing.assert_close(curvature(torch.linalg), curvature(cuinv))
+    assert patch.calls
+
+
+def test_compiled_code_finds_the_strides_that_it_asserts(patch):
+    def function(a, b):
+        return tuple(as_tuple(call(a, b))[0] for _, call in CALLS)
+
+    a, b = operands()
+    compiled = torch.compile(function, fullgraph=True)(a, b)
+    assert set(patch.calls) == {name for name, _ in CALLS}
+    torch.testing.assert_close(compiled, function(a, b))
+
+
+def test_what_it_does_not_cover(patch):
+    half = torch.eye(2).half()
+    with pytest.raises(RuntimeError, match="Low precision"):
+        half.logdet()
+    with pytest.raises(RuntimeError, match="Low precision"):
+        torch.compile(torch.linalg.inv, backend="aot_eager", fullgraph=True)(half)
+    assert torch.linalg.inv(2 * torch.eye(1), out=torch.empty(1, 1)) == 0.5
+    assert not patch.calls
+    assert math.isclose(half.slogdet()[1], 0)
