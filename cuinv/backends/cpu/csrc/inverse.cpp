@@ -3,7 +3,6 @@
 #include <type_traits>
 
 #include "inverters.hpp"
-#include "norms.hpp"
 #include "staging.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -52,61 +51,55 @@ Index invert_with(const Job& job, Index first, Index last) {
   return failures;
 }
 
-template <class Z, class Real>
-void add_to_diagonals(Real* matrices, int n, Index count, Real term) {
-  for (Index i = 0; i < count; i++, matrices += n * n * Z::Parts) {
-    for (int k = 0; k < n; k++) matrices[k * (n + 1) * Z::Parts] += term;
-  }
-}
-
-// The norms are taken while a chunk is still in the L1 cache.
-template <class Z, class Inverter, class Norms>
-void invert_safely(const Job& job, Norms& norm, Index first, Index last) {
+template <class Z, class Inverter>
+Index invert_safely(const Job& job, Index first, Index last) {
   using Real = typename Z::Real;
   using Reals = typename Z::Reals;
+  constexpr int W = Z::Lanes;
   const auto [threshold, ridge, fill_re, fill_im, fill_diagonal] = job.scalars;
   const int n = job.operands[0].rows;
   const Index length = Index{n} * n * Z::Parts;
   const Index capacity = chunk_capacity<Real>(length, last - first, Inverter::least_chunk(length));
-  const Real scale = norm_scale<Real>(n), least = threshold, infinity = __builtin_inf();
   Inverter invert(n);
+  Gauge<Z> gauge(n, ridge, round_up(capacity, W));
   Reader<Real> matrices(job.operands[0], capacity);
   Writer<Real> inverses(job.results[0], length, capacity), rconds(job.results[2], 1, capacity);
   Writer<std::uint8_t> oks(job.results[1], 1, capacity);
-  Buffer<Real> shifted(ridge != 0 ? capacity * length : 0), fill(length);
+  Buffer<Real> shifted(length), fill(length);
   Buffer<Status> status(capacity);
   for (Index e = 0; e < length; e++) fill[e] = e % Z::Parts ? fill_im : fill_re;
-  add_to_diagonals<Z, Real>(fill, n, 1, fill_diagonal);
+  for (Index k = 0; k < n; k++) fill[k * (n + 1) * Z::Parts] += Real(fill_diagonal);
+  const Real least = threshold, infinity = __builtin_inf(), unit = gauge.scale * gauge.scale;
 
-  for_each_chunk(first, last, capacity, Inverter::Group, [&, ridge = Real(ridge)](Chunk chunk) {
+  for_each_chunk(first, last, capacity, Inverter::Group, [&](Chunk chunk) {
     const Real* in = matrices.read(chunk);
     Real *out = inverses.place(chunk), *rcond = rconds.place(chunk);
     std::uint8_t* ok = oks.place(chunk);
-    if (ridge != 0) {
-      in = static_cast<Real*>(std::memcpy(shifted, in, chunk.padded * length * sizeof(Real)));
-      add_to_diagonals<Z, Real>(shifted, n, chunk.padded, ridge);
-    }
     std::memset(status, 0, chunk.padded * sizeof(Status));
-    for (Index i = 0; i < chunk.padded; i++) ok[i] = 1;
-    if (!invert(in, out, status, chunk.padded)) {
+    for (Index i = 0; i < chunk.count; i++) ok[i] = 1;
+    if (!invert(in, out, status, chunk.padded, &gauge)) {
       for (Index i = 0; i < chunk.count; i++) {
-        if (status[i]) settle<Z>(n, status[i], in + i * length, out + i * length);
+        if (status[i] == Inverted) continue;
+        settle<Z>(n, status[i], gauge.shift(in + i * length, shifted), out + i * length);
+        gauge.of_inverses[i] = gauge.norm(out + i * length);
       }
     }
 
     const bool all_fit = can_store(job, out, chunk.count * length);
-    for (Index item = 0; item < chunk.padded; item += Inverter::Group) {
-      const Reals of_matrix = norm(in, item, scale), of_inverse = norm(out, item, scale);
-      const Reals quotient = minimum(scale * scale / (of_matrix * of_inverse), broadcast(Real{1}));
+    for (Index item = 0; item < chunk.count; item += W) {
+      const Reals of_matrix = load<Real>(gauge.of_matrices + item);
+      const Reals of_inverse = load<Real>(gauge.of_inverses + item);
+      const Reals quotient = minimum(unit / (of_matrix * of_inverse), broadcast(Real{1}));
       const auto both_finite = (of_matrix < infinity) & (of_inverse < infinity);
-      const Reals found =
-          both_finite ? quotient : of_matrix * 0;  // 0, or NaN for the input's fault
+      const Reals found = both_finite ? quotient : of_matrix * 0;  // NaN if the input is at fault
       const auto passes = both_finite & (found >= least);
-      std::memcpy(rcond + item, &found, Inverter::Group * sizeof(Real));
-      if (all_fit && !any(~passes)) [[likely]]
+      if (item + W <= chunk.count && all_fit && !any(~passes)) [[likely]] {
+        store(rcond + item, found);
         continue;
-      for (Index i = item; i < item + Inverter::Group; i++) {
-        ok[i] = passes[i - item] && can_store(job, out + i * length, length);
+      }
+      for (Index i = item; i < smaller(item + W, chunk.count); i++) {
+        rcond[i] = found[i - item];
+        ok[i] = passes[i - item] && (all_fit || can_store(job, out + i * length, length));
         if (!ok[i]) std::memcpy(out + i * length, fill, length * sizeof(Real));
       }
     }
@@ -114,6 +107,7 @@ void invert_safely(const Job& job, Norms& norm, Index first, Index last) {
     oks.commit(chunk);
     rconds.commit(chunk);
   });
+  return 0;
 }
 
 }  // namespace
@@ -127,18 +121,11 @@ Index inverse(const Job& job, Index first, Index last) {
 }
 
 Index safe_inverse(const Job& job, Index first, Index last) {
-  const int n = job.operands[0].rows;
-  with_numbers(job.operands[0], [&]<class Z>() {
-    if (n > LargestForLanes) {
-      WideNorms<Z> norms(n);
-      return invert_safely<Z, ColumnKernel<Z>>(job, norms, first, last);
-    }
-    with_size(n, [&]<class Size>(Size size) {
-      LaneNorms<Z, Size> norms(size);
-      invert_safely<Z, LaneKernel<Z>>(job, norms, first, last);
-    });
+  return with_numbers(job.operands[0], [&]<class Z>() {
+    return job.operands[0].rows <= LargestForLanes
+               ? invert_safely<Z, LaneKernel<Z>>(job, first, last)
+               : invert_safely<Z, GaugedColumnKernel<Z>>(job, first, last);
   });
-  return 0;
 }
 
 }  // namespace cuinv::CUINV_ISA

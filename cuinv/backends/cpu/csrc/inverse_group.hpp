@@ -2,11 +2,40 @@
 // the same bits in any.
 #pragma once
 
+#include "gauge.hpp"
 #include "pivoting.hpp"
 #include "singularity.hpp"
 #include "transpose.hpp"
 
 namespace cuinv::CUINV_ISA {
+
+// Where a group of matrices comes from, and where its results go.
+template <class Z>
+struct LaneGroup {
+  const typename Z::Real* in;
+  typename Z::Real* out;
+  Status* status;
+  Gauge<Z>* gauge;  // or null
+  Index item;       // its first, within the chunk
+
+  template <int N>
+  INLINE void read(Z* a) const {
+    runs_to_lanes<N * N * Z::Parts>(strided(in, N * N * Z::Parts), vectors_of(a));
+    if (gauge) gauge->template shift_and_measure<N>(a, item);
+  }
+
+  // The order of x's rows and columns does not matter.
+  template <int N>
+  INLINE void measure(const Z* x) const {
+    if (gauge) gauge->template measure_inverses<N>(x, item);
+  }
+
+  template <int N>
+  INLINE void write(Z* x) const {
+    measure<N>(x);
+    lanes_to_runs<N * N * Z::Parts>(vectors_of(x), strided(out, N * N * Z::Parts));
+  }
+};
 
 // Asks for step k's share of the next group, if groups are too large to be asked for whole.
 template <class Z, int N, class Real>

@@ -22,20 +22,19 @@ INLINE Z pick_lanes(const Z* const* rows, int column) {
 }
 
 template <class Z, int N>
-INLINE bool invert_by_picks(const typename Z::Real* in, typename Z::Real* out, Status* status) {
+INLINE bool invert_by_picks(LaneGroup<Z> group) {
   using Mask = typename Z::Mask;
-  constexpr int Length = N * N * Z::Parts;
   const PivotSearch<Z> search(N);
   Z a[N * N], pivots[N], scales[N] = {};
   Mask tags[N], pivot_rows[N], best{};
-  runs_to_lanes<Length>(strided(in, Length), vectors_of(a));
+  group.template read<N>(a);
   for (int i = 0; i < N; i++) {
     tags[i] = search.tag(Mask{} + i);
     best = maximum(best, search.key(a[i * N], tags[i]));
   }
 
   for (int k = 0; k < N; k++) {
-    prefetch_share<Z, N>(in, out, k);
+    prefetch_share<Z, N>(group.in, group.out, k);
     const Mask chosen = search.tag_of(best);
     pivot_rows[k] = search.row_of(best);
     const Z* rows[Z::Lanes];
@@ -69,6 +68,8 @@ INLINE bool invert_by_picks(const typename Z::Real* in, typename Z::Real* out, S
     for (int j = 0; j < N; j++) (a[i * N + j] = a[i * N + j] * scales[i]).poison(row_poison);
     poison += row_poison;
   }
+  group.template measure<N>(a);
+  auto* out = group.out;
   // With p the pivot rows, entry (k, p[j]) of the inverse lies at (p[k], j).
   for (int lane = 0; lane < Z::Lanes; lane++) {
     Index p[N];
@@ -84,7 +85,7 @@ INLINE bool invert_by_picks(const typename Z::Real* in, typename Z::Real* out, S
       }
     }
   }
-  return report_lanes(pivots, poison, has_tiny_pivot(pivots, N), status);
+  return report_lanes(pivots, poison, has_tiny_pivot(pivots, N), group.status);
 }
 
 }  // namespace cuinv::CUINV_ISA

@@ -7,11 +7,10 @@ namespace cuinv::CUINV_ISA {
 
 // The smallest matrices: unrolled, with rows exchanged under masks.
 template <class Z, int N>
-INLINE bool invert_unrolled(const typename Z::Real* in, typename Z::Real* out, Status* status) {
-  constexpr int Length = N * N * Z::Parts;
+INLINE bool invert_unrolled(LaneGroup<Z> group) {
   Z a[N * N], pivots[N], scales[N];
   typename Z::Mask swapped[N][N];
-  runs_to_lanes<Length>(strided(in, Length), vectors_of(a));
+  group.template read<N>(a);
 
   UNROLL
   for (int k = 0; k < N; k++) {
@@ -55,24 +54,23 @@ INLINE bool invert_unrolled(const typename Z::Real* in, typename Z::Real* out, S
       for (int j = N - 1; j > k; j--) swap_where(swapped[k][j], row[k], row[j]);
     }
   }
-  lanes_to_runs<Length>(vectors_of(a), strided(out, Length));
-  return report_lanes(pivots, poison, typename Z::Mask{}, status);
+  group.template write<N>(a);
+  return report_lanes(pivots, poison, typename Z::Mask{}, group.status);
 }
 
 // Larger ones: loops, in which a step's search collects the pivot row, and its update puts row k in
 // that row's place.
 template <class Z, int N>
-INLINE bool invert_by_swaps(const typename Z::Real* in, typename Z::Real* out, Status* status) {
+INLINE bool invert_by_swaps(LaneGroup<Z> group) {
   using Mask = typename Z::Mask;
-  constexpr int Length = N * N * Z::Parts;
   Z entries[N * N], pivots[N], scales[N];
   const auto a = [&](int i, int j) -> Z& { return entries[i * N + j]; };
   Mask partners[N];
-  runs_to_lanes<Length>(strided(in, Length), vectors_of(entries));
+  group.template read<N>(entries);
 
   UNROLL_BY(1)
   for (int k = 0; k < N; k++) {
-    prefetch_share<Z, N>(in, out, k);
+    prefetch_share<Z, N>(group.in, group.out, k);
     Z largest = a(k, k), pivot_row[N];
     Mask partner = Mask{} + k;
     UNROLL
@@ -129,8 +127,8 @@ INLINE bool invert_by_swaps(const typename Z::Real* in, typename Z::Real* out, S
     UNROLL
     for (int j = 0; j < N; j++) a(i, j) = row[j];
   }
-  lanes_to_runs<Length>(vectors_of(entries), strided(out, Length));
-  return report_lanes(pivots, poison, has_tiny_pivot(pivots, N), status);
+  group.template write<N>(entries);
+  return report_lanes(pivots, poison, has_tiny_pivot(pivots, N), group.status);
 }
 
 }  // namespace cuinv::CUINV_ISA

@@ -8,6 +8,7 @@
 #include "half.hpp"
 #include "job.hpp"
 #include "numbers.hpp"
+#include "transpose.hpp"
 
 namespace cuinv::CUINV_ISA {
 
@@ -77,6 +78,28 @@ void gather_elements(const Matrices matrices, Index first, Index count, std::byt
   }
 }
 
+// For matrices that lie by columns, as torch's results do. Word has the size of an element, and a
+// row must fill a vector; its last overlaps its neighbour.
+template <class Word>
+void gather_columns(const Matrices matrices, Index first, Index count, Word* to) {
+  struct Place {
+    Word* address;
+    INLINE void operator=(Vector<Word> v) const { store(address, v); }
+  };
+  const Index rows = matrices.rows, columns = matrices.columns;
+  for (Index item = first; item < first + count; item++, to += rows * columns) {
+    for (Index j = 0; j < columns; j += Width<Word>) {
+      const Index left = smaller(j, columns - Width<Word>);
+      const std::byte* from = locate(matrices, item) + left * matrices.column_stride;
+      runs_to_lanes<0>(
+          [=](int lane) {
+            return reinterpret_cast<const Word*>(from + lane * matrices.column_stride);
+          },
+          [=](int i) { return Place{to + i * columns + left}; }, rows);
+    }
+  }
+}
+
 // Copies matrices [first, first + count) to dense memory, in the format that they have.
 inline void gather(const Matrices& matrices, Index first, Index count, void* dense) {
   const Index element = element_bytes(matrices);
@@ -84,6 +107,11 @@ inline void gather(const Matrices& matrices, Index first, Index count, void* den
   if (is_dense(matrices)) {
     std::memcpy(to, locate(matrices, first), count * matrices.batch_strides[0]);
     return;
+  }
+  if (matrices.row_stride == element && matrices.rows * element >= 16 &&
+      matrices.columns * element >= VectorBytes) {
+    if (element == 4) return gather_columns(matrices, first, count, static_cast<float*>(dense));
+    if (element == 8) return gather_columns(matrices, first, count, static_cast<double*>(dense));
   }
   for_each_constant<4>([&](auto power) {
     if (element == 2 << power) gather_elements<(2 << power)>(matrices, first, count, to);
