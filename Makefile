@@ -8,7 +8,7 @@ CSRC := cuinv/backends/cpu/csrc
 BUILD_INPUTS := pyproject.toml $(wildcard $(CSRC)/*)
 NATIVE_SOURCES := $(shell find cuda_src $(CSRC) tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-full bench bench-check gpu-report lint format
+.PHONY: demo test test-full bench bench-check gpu-report install-check sanitize lint format
 
 demo: .venv/.demo
 	$(BIN)/python -m cuinv bench
@@ -42,6 +42,24 @@ gpu-report:
 	run bench cuinv bench --full --json $$folder/bench.json; \
 	run tests pytest -q -m 'gpu or gpu_torch'; \
 	test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
+
+install-check: .venv/.test
+	tests/install.sh $(BIN)/python $(ALSO)
+
+# Builds the C++ twice more, and works it under each sanitizer. It needs GCC, on Linux.
+sanitize: .venv/.test
+	$(BIN)/pip install --quiet cmake ninja nanobind
+	$(MAKE) sanitize-address,undefined RUNTIME=asan
+	$(MAKE) sanitize-thread RUNTIME=tsan
+
+# Python leaks by design, and ThreadSanitizer cannot follow every randomised layout of memory.
+sanitize-%:
+	PATH=$(abspath $(BIN)):$$PATH; cmake -S $(CSRC) -B build/$(RUNTIME) -G Ninja -DCUINV_SANITIZE=$* \
+		-DPython_EXECUTABLE=$(abspath $(BIN))/python -Dnanobind_DIR=$$(python -m nanobind --cmake_dir) \
+		&& cmake --build build/$(RUNTIME)
+	ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 setarch -R env \
+		LD_PRELOAD="$$(g++ -print-file-name=lib$(RUNTIME).so) $$(g++ -print-file-name=libstdc++.so)" \
+		$(BIN)/python tests/sanitize.py build/$(RUNTIME)/_kernels*.so
 
 lint: .venv/.test
 	$(BIN)/ruff check

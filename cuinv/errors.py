@@ -87,7 +87,7 @@ def _diagnosis(function: str, primitive: str, code: int, n: int, dtype: str) -> 
     if function.endswith("_ex"):
         quiet = "check_errors=False"
     elif primitive == "inv":
-        quiet += " or cuinv.safe_inv"
+        quiet += " (or cuinv.safe_inv)"
     return f"{cause}. Try {remedy}, or {quiet}, which reports failures instead of raising"
 
 

@@ -64,6 +64,9 @@ def test_cupy_chunks(case):
         ((5,), (5, 3)),
         ((3,), (3, 3)),
         ((4,), (3, 3)),  # whose first chunk, of three matrices, would take B for vectors
+        ((), (0, 3, 2)),
+        ((1,), (0, 3, 2)),
+        ((0,), (1, 3, 2)),
         ((4, 1), (2, 1, 5, 3, 1)),
     ],
 )
@@ -87,6 +90,13 @@ def test_tolerances_may_be_lazy_too():
 def test_empty_input(batch, n):
     a = np.ones((*batch, n, n), int)
     assert_lazily_equal(cuinv.safe_inv, [a], [da.from_array(a, 2)])
+
+
+def test_a_filter_that_leaves_one_matrix():
+    a = well_conditioned((4,), 3)
+    kept = da.from_array(a, (1, 3, 3))[da.arange(4, chunks=1) == 1].compute_chunk_sizes()
+    assert_lazily_equal(cuinv.inv_ex, [a[1:2]], [kept])
+    assert "inv_ex" in str(list(cuinv.inv_ex(kept).info.dask.layers))
 
 
 def test_joining_matrices_keeps_the_size_of_chunks():
@@ -143,6 +153,7 @@ def test_a_task_uses_one_thread(monkeypatch):
         (lambda a: cuinv.solve(a, a[0, 0], left=False), cuinv.ShapeError, "left=True"),
         (lambda a: cuinv.solve(a, torch.ones(3)), cuinv.DTypeError, "NumPy or CuPy arrays"),
         (lambda a: cuinv.safe_inv(a, ridge=a[:, 0, 0]), cuinv.DTypeError, "one real number"),
+        (lambda a: cuinv.lu_solve(a, np.ones((1, 3), "i"), a), cuinv.ShapeError, "pivots must"),
         (lambda a: cuinv.tensorinv(a[0], 1), cuinv.DTypeError, "got a Dask array"),
         (lambda a: cuinv.inv(da.ma.masked_equal(a, 0)), cuinv.DTypeError, "must not be masked"),
     ],
@@ -178,3 +189,4 @@ def test_two_workers_take_several_times_their_memory():
     assert caught.value.indices.tolist() == [[9001]]
     assert len(peaks) == 2
     assert max(peaks.values()) < limit
+    print(f"peaks of {[peak >> 20 for peak in peaks.values()]} MiB")

@@ -1,5 +1,6 @@
 """The package as a whole: what it imports, what it ships, and whether its docs are true."""
 
+import ast
 import doctest
 import re
 import runpy
@@ -19,6 +20,37 @@ PUBLIC |= {f"precision.{name}": getattr(cuinv.precision, name) for name in cuinv
 
 def test_the_extension_was_built():
     assert selection.why_missing("cpu", "kernel") is None
+
+
+LAYERS = [
+    "__main__",
+    "cli",
+    "__init__ torch",
+    "integrations",
+    "linalg",
+    "precision",
+    "bridges",
+    "plans",
+    "primitives",
+    "backends",
+    "settings views",
+    "dtypes errors options wrappers",
+]
+
+
+def test_imports_point_down():
+    depths = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
+    for path in (ROOT / "cuinv").rglob("*.py"):
+        own = path.relative_to(ROOT / "cuinv").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{path} has a relative import"
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for alias in node.names:
+                    package, part, *_ = *(prefix + alias.name).split("."), "__init__"
+                    if package == "cuinv" and part != own:
+                        part = part if part in depths else "__init__"
+                        assert depths[part] > depths[own], f"{path} imports cuinv.{part}"
 
 
 def test_heavy_libraries_are_imported_only_when_needed(python):

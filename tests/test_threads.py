@@ -12,7 +12,7 @@ import threadpoolctl
 import torch
 
 import cuinv
-from cuinv.backends.cpu import lapack, simd, threads
+from cuinv.backends.cpu import blas_threads, lapack, simd, threads
 from support.matrices import assert_inverse, assert_same_bits, gaussian, well_conditioned
 
 LARGE = gaussian((20_001, 8, 8))
@@ -31,7 +31,7 @@ def threads_used(monkeypatch):
 
     def spy(*args):
         run = plan(*args).run
-        return SimpleNamespace(run=lambda *args: counts.append(max(1, args[1])) or run(*args))
+        return SimpleNamespace(run=lambda *args: counts.append(max(1, args[2])) or run(*args))
 
     monkeypatch.setattr(simd, "Plan", spy)
 
@@ -106,19 +106,32 @@ def test_every_thread_flushes_subnormals_if_the_caller_does():
 
 
 def test_lapack_is_limited_and_then_restored(monkeypatch):
-    def blas_threads():
+    def limits():
         return {
             p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"
         }
 
     seen, invert = [], lapack.inverse._invert
-    monkeypatch.setattr(
-        lapack.inverse, "_invert", lambda a: seen.append(blas_threads()) or invert(a)
-    )
+    monkeypatch.setattr(lapack.inverse, "_invert", lambda a: seen.append(limits()) or invert(a))
     cuinv.set_num_threads(1)
     with threadpoolctl.threadpool_limits(2, "blas"), cuinv.backend("lapack"):
         cuinv.inv(np.eye(3))
-        assert (seen, blas_threads()) == ([{1}], {2})
+        assert (seen, limits()) == ([{1}], {2})
+
+
+def test_blas_is_restored_by_whichever_thread_leaves_last():
+    def limits():
+        return [
+            p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"
+        ]
+
+    with threadpoolctl.threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        first, second = blas_threads.at_most(1), blas_threads.at_most(1)
+        other.submit(first.__enter__).result()
+        with second:
+            other.submit(first.__exit__, None, None, None).result()
+            assert set(limits()) == {1}
+        assert set(limits()) == {2}
 
 
 def test_the_gil_is_released():
@@ -183,9 +196,9 @@ def test_tensors_use_torchs_threads_but_not_after_a_fork(python, imported):
             from cuinv.backends.cpu import simd
 
             class Spy(simd.Plan):
-                def run(self, addresses, threads, openmp):
+                def run(self, addresses, scalars, threads, openmp):
                     print(bool(openmp), end=" ")
-                    return super().run(addresses, threads, openmp)
+                    return super().run(addresses, scalars, threads, openmp)
 
             cuinv.set_num_threads(3)
             cuinv.plans.cache.clear()

@@ -29,6 +29,8 @@ CPU_KERNEL_LIMIT = 256
 CPU_OTHER_LANES_LIMIT = 32
 _ONLY_IN_LANES = "inv_backward", "cofactor", "matmul"
 
+# Pivots and info are 32-bit integers, and so are the sizes that SciPy gives LAPACK.
+INTEGER_LIMIT = 2**31 - 1
 # cuBLAS's batched routines have no 64-bit form, so n^2 must stay well inside an int.
 CUBLAS_LIMIT = 1 << 15
 # Above this MAGMA's batched LU prints a warning on every call, that it is the wrong tool.
@@ -126,6 +128,8 @@ def choose(work: Work, forced: str | None, machine: Machine) -> Route:
             f"backend {forced!r} does not run on {kind} arrays, and nothing is moved between "
             f"devices; theirs are {', '.join(map(repr, BACKENDS[kind]))}"
         )
+    if work.n > INTEGER_LIMIT:
+        raise BackendError(f"a matrix may have {INTEGER_LIMIT} rows or columns, got {work.n}")
     if kind == "cuda" and (reason := machine.why_missing("kernel")):  # vendors' routes use some too
         raise BackendError(f"the GPU cannot be used: {reason}")
 

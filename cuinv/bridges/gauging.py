@@ -34,7 +34,8 @@ def safe_inverse(bridge: "Bridge", request: Request, a: Any, dtype: DType) -> li
 
 def _scaled_norm(bridge: "Bridge", a: Any) -> tuple[Any, Any]:
     """The 1-norms times a power of two, and that. Large ones are kept from overflowing."""
-    xp, sizes = bridge.namespace, abs(bridge.row_major(a / 2))
+    xp = bridge.namespace
+    sizes = abs(bridge.row_major(a / 2))  # a complex modulus can overflow where its parts do not
     largest = xp.amax(sizes, axis=(-2, -1), keepdims=True)
     scale = xp.where(largest > 1, 2.0 ** -int(a.shape[-1]).bit_length(), xp.ones_like(largest))
     return xp.amax(xp.sum(sizes * scale, axis=-2), axis=-1), scale[..., 0, 0] / 2

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cuinv.bridges.torch.differentiation import as_tuple
 from cuinv.errors import ShapeError
 from cuinv.linalg import cholesky, determinants, inverses, lu, solves, systems
 
@@ -40,17 +41,21 @@ def _lu_solve(
     return _by_columns(x) if left else x
 
 
-def _det(a: Tensor) -> Tensors:
-    return determinants.det(a), *_factors_for_backward(a)
+def _with_factors(determinant: Callable[[Tensor], Any]) -> Callable[[Tensor], Tensors]:
+    """Torch's gradient is det(A) over the factors, so both must share any tiny pivot."""
+
+    def operation(a: Tensor) -> Tensors:
+        a = a.mT if a.is_contiguous() and not a.is_complex() else a
+        factors, pivots, _ = lu.lu_factor_ex(a)
+        return *as_tuple(determinant(a)), _by_columns(factors), pivots
+
+    return operation
 
 
-def _slogdet(a: Tensor) -> Tensors:
-    return *determinants.slogdet(a), *_factors_for_backward(a)
-
-
-def _factors_for_backward(a: Tensor) -> Tensors:
-    factors, pivots, _ = lu.lu_factor_ex(a.mT if a.is_contiguous() and not a.is_complex() else a)
-    return _by_columns(factors), pivots
+def _solve_triangular(a: Tensor, b: Tensor, **options: Any) -> Tensor:
+    x = solves.solve_triangular(a, b, **options)
+    is_adjoint = a.is_conj() and a.expand(*x.shape[:-2], -1, -1).mT.is_contiguous()
+    return x if is_adjoint else _by_columns(x)
 
 
 def _cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Tensors:
@@ -78,10 +83,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "linalg_inv_ex": _inv_ex,
     "_linalg_solve_ex": _solve_ex,
     "linalg_lu_solve": _lu_solve,
-    "_linalg_det": _det,
-    "_linalg_slogdet": _slogdet,
+    "_linalg_det": _with_factors(determinants.det),
+    "_linalg_slogdet": _with_factors(determinants.slogdet),
     "linalg_cholesky_ex": _cholesky_ex,
-    "linalg_solve_triangular": _in_columns(solves.solve_triangular),
+    "linalg_solve_triangular": _solve_triangular,
     "cholesky_inverse": _in_columns(cholesky.cholesky_inverse),
     "cholesky_solve": _in_columns(cholesky.cholesky_solve),
 }

@@ -12,24 +12,33 @@ from cuinv.bridges.torch.memory import MEMORY
 from cuinv.errors import DTypeError, LinAlgError, ShapeError
 from cuinv.integrations import aten
 from cuinv.precision.half import policy
+from cuinv.settings import Override
 
 # Above these, the copy into torch's layout eats most of the lead, and torch can spread one matrix
 # over threads or a whole GPU. See the figures by size in docs/performance.md.
 _LARGEST = dict.fromkeys(aten.OPERATIONS, 32) | {"linalg_inv_ex": 128}
+# Where compiled code falls back to eager, Dynamo would compile any Python that it then calls.
+_untraced: Callable[[Any], Any] = torch.compiler.disable
 
 
-def register(count: Callable[[str], None]) -> torch.library.Library:
-    """`count` is told of each call that cuinv runs. Dropping the result undoes everything."""
-    library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"(?s).*Overriding a previously registered kernel")
-        for name in aten.OPERATIONS:
-            op = getattr(torch.ops.aten, name).default
-            for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
-                kernel = _kernel(name, torch.library.get_kernel(op, key), count)
-                library.impl(op, kernel, key, with_keyset=True)
-                library.impl(op, _in_single_precision(op, key.lower()), f"Autocast{key}")
-    return library
+class Registration:
+    """`count` is told of each call that cuinv runs."""
+
+    def __init__(self, count: Callable[[str], None]) -> None:
+        self._library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"(?s).*Overriding a previously registered kernel")
+            for name in aten.OPERATIONS:
+                op = getattr(torch.ops.aten, name).default
+                for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
+                    kernel = _kernel(name, torch.library.get_kernel(op, key), count)
+                    self._library.impl(op, _untraced(kernel), key, with_keyset=True)
+                    self._library.impl(
+                        op, _untraced(_in_single_precision(op, key.lower())), f"Autocast{key}"
+                    )
+
+    def undo(self) -> None:
+        del self._library  # whose only reference this is; its registrations go with it
 
 
 def _kernel(name: str, original: Any, count: Callable[[str], None]) -> Callable[..., Any]:
@@ -38,7 +47,8 @@ def _kernel(name: str, original: Any, count: Callable[[str], None]) -> Callable[
     def kernel(keys: Any, *args: Any, **options: Any) -> Any:
         if _is_ours(name, args):
             try:
-                with policy(half="auto"):  # torch's formulas expect the input's dtype
+                # cuinv's settings are for its own callers. Torch's formulas expect their own dtype.
+                with policy(half="auto"), Override(selection.forced, None):
                     results = operation(*map(_detached, args), **options)
             except (DTypeError, LinAlgError, ShapeError):
                 # Torch is about to refuse it too, in the words that its callers expect.
@@ -52,7 +62,7 @@ def _kernel(name: str, original: Any, count: Callable[[str], None]) -> Callable[
 
 
 def _is_ours(name: str, args: Sequence[Any]) -> bool:
-    matrices = args[name == "cholesky_solve"]
+    matrices = args[1] if name == "cholesky_solve" else args[0]
     dtype = MEMORY.floating_dtype(matrices)
     if dtype is None or matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
         return False

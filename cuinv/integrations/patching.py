@@ -15,7 +15,7 @@ class TorchPatch:
     """
 
     _live: tuple["TorchPatch", ...] = ()
-    _library: Any = None  # its registrations last as long as it does
+    _registration: Any = None
 
     def __init__(self) -> None:
         from cuinv.integrations import overrides
@@ -23,15 +23,15 @@ class TorchPatch:
         self.calls: Counter[str] = Counter()
         with _lock:
             if not TorchPatch._live:
-                TorchPatch._library = overrides.register(_count)
+                TorchPatch._registration = overrides.Registration(_count)
             TorchPatch._live += (self,)
 
     def undo(self) -> None:
         """Ends this patch, if it has not ended. With the last one, torch's kernels come back."""
         with _lock:
+            if TorchPatch._live == (self,):
+                TorchPatch._registration.undo()
             TorchPatch._live = tuple(patch for patch in TorchPatch._live if patch is not self)
-            if not TorchPatch._live:
-                TorchPatch._library = None
 
     def __enter__(self) -> Self:
         return self

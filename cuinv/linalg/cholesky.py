@@ -141,7 +141,8 @@ def spd_inv(A: Array) -> Array:
         A: Matrices of shape `(*, n, n)`, read as by `cholesky`. The gradient is Hermitian too.
 
     Returns:
-        The inverses, with the shape and dtype of `A`.
+        The inverses, with the shape and dtype of `A`. As in `cholesky_inverse`, an entry that
+        overflows half precision is infinite, and is no error.
 
     Raises:
         LinAlgError: A matrix is not positive definite, or holds NaN.

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from cuinv.settings import Override
 # The parameters that can be arrays, with the rank of one item.
 _RANKS = dict.fromkeys(["A", "B", "LU", "input", "input2"], 2) | {"pivots": 1}
 _TOLERANCES = "rcond", "atol", "rtol"
+_SPECTRAL = "pinv", "cond"  # NumPy does their work, so no route limits its threads
 _NO_ITEMS = 0, 0  # a batch that no other output's shape starts with
 
 
@@ -36,6 +38,11 @@ class _Task:
     policy: half.HalfPolicy
     backend: str | None
 
+    @property
+    def __name__(self) -> str:
+        """Dask names the tasks after this."""
+        return self.function.__name__
+
     def __call__(self, *blocks: Any) -> Any:
         """After the operands comes, for each batch axis of the first, the numbers along it."""
         operands, positions = dict(zip(self.names, blocks, strict=False)), blocks[len(self.names) :]
@@ -43,7 +50,7 @@ class _Task:
             # Dask has a task running on every core already.
             with (
                 Override(threads.within_a_task, True),
-                blas_threads.at_most(1),
+                blas_threads.at_most(1) if self.__name__ in _SPECTRAL else nullcontext(),
                 Override(selection.forced, self.backend),
                 half.policy(half=self.policy),
             ):
@@ -82,7 +89,7 @@ def map_function(function: Callable[..., Any], args: Sequence[Any], options: dic
     settings = half.current(), selection.forced.value
     task = _Task(function, tuple(operands), options, kept, outputs[0].ndim - 2, *settings)
     results = dict(zip(kept, _map(task, operands, ranks, [outputs[i] for i in kept]), strict=True))
-    found = [results[i] if i in results else da.from_array(x) for i, x in enumerate(outputs)]
+    found = [results[i] if i in results else _empty(operands, x) for i, x in enumerate(outputs)]
     return type(sample)(*found) if isinstance(sample, tuple) else found[0]
 
 
@@ -109,6 +116,8 @@ def _whole_items(label: str, array: Any, rank: int) -> Any:
     if rank == 2:
         arguments.require_matrices(label, array)
     batch = array.ndim - rank
+    # Dask takes an axis of one element for a broadcast one, and then trips over its empty chunks.
+    array = array.rechunk(tuple(tuple(filter(None, sizes)) or (0,) for sizes in array.chunks))
     if all(count == 1 for count in array.numblocks[batch:]):
         return array
     # The batch is cut finer as the items grow, so that chunks keep their size.
@@ -128,6 +137,9 @@ def _rehearse(
             f"cuinv.{function.__name__}: {' and '.join(operands)} must have batches that "
             f"broadcast, got {' and '.join(map(str, batches))}"
         ) from None
+    if "pivots" in operands and operands["pivots"].shape != operands["LU"].shape[:-1]:
+        wanted, got = operands["LU"].shape[:-1], operands["pivots"].shape
+        raise ShapeError(f"cuinv.lu_solve: pivots must have shape {wanted}, got {got}")
     empty = {
         key: np.empty(_NO_ITEMS + a.shape[len(batch) :], a.dtype)
         for (key, a), batch in zip(operands.items(), batches, strict=True)
@@ -141,6 +153,14 @@ def _rehearse(
 
 
 def _map(task: _Task, operands: dict[str, Any], ranks: dict[str, int], outputs: Any) -> list[Any]:
+    batch = np.broadcast_shapes(*[a.shape[: a.ndim - ranks[key]] for key, a in operands.items()])
+    if 0 in batch and any(
+        0 not in a.shape[: a.ndim - ranks[key]] for key, a in operands.items()
+    ):  # Dask cannot broadcast one item to none
+        a, *_ = operands.values()
+        of_a = task.function(a, a[..., :0])[1:] if outputs[1:] else ()
+        return [_empty(operands, outputs[0], batch), *of_a]
+
     cores = [[f"{key}{axis}" for axis in range(ranks[key])] for key in operands]
     labelled = []
     for a, core in zip(operands.values(), cores, strict=True):
@@ -173,6 +193,14 @@ def _map(task: _Task, operands: dict[str, Any], ranks: dict[str, int], outputs: 
         extra = others[0].ndim - len(own)
         others = [x[(0,) * extra + tuple(slice(size) for size in own)] for x in others]
     return [result, *others]
+
+
+def _empty(operands: dict[str, Any], like: Any, batch: tuple[int, ...] = ()) -> Any:
+    """An array with no elements, of the chunks' own library."""
+    shape = batch + like.shape[2:] if batch else like.shape
+    return da.from_array(
+        np.empty_like(next(iter(operands.values()))._meta, like.dtype, shape=shape)
+    )
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:

@@ -97,8 +97,8 @@ def test_no_singular_integer_matrix_passes(kernel_site, dtype):
 def test_rcond_does_not_depend_on_the_scale(site, n, dtype, power):
     a = well_conditioned((3,), n, dtype)
     scale = 2.0 ** int(power * np.finfo(dtype).maxexp - 1)
-    if power > 0.9 and site.on_gpu and site.backend != "kernel":
-        scale /= 2**30  # CuPy's arithmetic would flush the inverse's subnormals
+    if abs(power) > 0.9 and site.on_gpu and site.backend != "kernel":
+        scale *= 2.0 ** (-30 if power > 0 else 30)  # CuPy's arithmetic would flush subnormals
     _, ok, rcond = site.safe_inv(a * scale)
     assert ok.all()
     np.testing.assert_allclose(rcond, exact_rcond(a), rtol=1e-2 if power > 0.9 else 1e-5)

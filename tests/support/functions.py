@@ -86,6 +86,11 @@ class Case:
     square: bool = True  # whether it must be
     domain: object = None  # maps any tensor to one on which the gradient is the true derivative
 
+    @property
+    def is_own(self):
+        """Whether all of its arithmetic is cuinv's."""
+        return self.name not in ("cond", "pinv", "logdet")
+
     def __str__(self):
         options = (f"{key}={value}" for key, value in self.options.items())
         return "-".join([self.name, *filter(None, [self.variant]), *options])

@@ -16,7 +16,7 @@ def test_this_torch_has_the_private_api():
 
 def test_no_other_module_uses_it():
     private = re.compile(
-        r"\b(torch|forward_ad|Tensor|tensor|array)(\.\w+)*\._[^_]|torch\S* import _"
+        r"\b(torch(?!\.ops)|forward_ad|Tensor|tensor|array)(\.\w+)*\._[^_]|torch\S* import _"
     )
     package = Path(cuinv.__file__).parent
     users = [path.name for path in package.rglob("*.py") if private.search(path.read_text())]

@@ -53,6 +53,10 @@ CALLS = [
             positive(a).conj(), b.mT, upper=False, left=False, unitriangular=True
         ),
     ),
+    (
+        "linalg_solve_triangular",
+        lambda a, b: aten.linalg_solve_triangular(positive(a).mH, b, upper=True),
+    ),
     ("cholesky_inverse", lambda a, b: aten.cholesky_inverse(positive(a).tril())),
     ("cholesky_solve", lambda a, b: aten.cholesky_solve(b, positive(a).triu(), True)),
 ]
@@ -126,6 +130,28 @@ def test_half_precision_forward_and_backward(device, name, call, autocast, n):
     assert patch.calls[name] or (autocast and n > 32)
     for ours, exact in zip(found, expected, strict=True):
         assert (ours - exact).abs().max() < 0.01 * max(exact.abs().max(), 0.3)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, lambda a: a.mT.contiguous().mT])
+def test_dets_gradient_is_accurate_near_a_singular_matrix(patch, device, layout):
+    a = torch.tensor([[1, 2, 3], [4, 5, 6], [7, 8, 9.00001]], device=device)
+    a = layout(a).requires_grad_()
+    torch.testing.assert_close(grad(a.det(), a), grad(cuinv.det(a), a), rtol=1e-4, atol=0)
+
+
+def test_a_graph_break_compiles_none_of_cuinv(patch):
+    def function(a):
+        for _ in range(2):
+            if a.sum() > 0:
+                a = torch.linalg.inv(a)
+        return a
+
+    graphs = []
+    with cuinv.backend("cublas"):  # which is not for torch's calls
+        torch.compile(function, backend=lambda graph, _: graphs.append(graph) or graph)(
+            torch.eye(2)
+        )
+    assert (graphs, patch.calls) == ([], {"linalg_inv_ex": 2})
 
 
 SINGULAR = torch.stack([torch.eye(3), torch.tensor([[1.0, 2, 0], [2, 4, 0], [0, 0, 0]])])

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import scipy.linalg  # noqa: F401 (its BLAS must be loaded before the libraries are listed)
 from threadpoolctl import ThreadpoolController
 
 
@@ -35,7 +36,11 @@ class _Limits:
     def _apply(self) -> None:
         for library, original in zip(_libraries(), self._original, strict=True):
             if (wanted := min([original, *self._active])) != library.num_threads:
+                # From 3.8, threadpoolctl ignores every thread but the first that set a limit.
+                release = getattr(library, "clear_controlling_thread", lambda force: None)
+                release(force=True)
                 library.set_num_threads(wanted)
+                release(force=True)
 
     def _after_fork(self) -> None:
         """The threads that held the lock or a limit do not exist in the child."""

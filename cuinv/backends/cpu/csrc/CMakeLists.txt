@@ -10,6 +10,13 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+set(CUINV_SANITIZE "" CACHE STRING "For development: what to pass to -fsanitize=")
+if(CUINV_SANITIZE)
+  add_compile_options(-fsanitize=${CUINV_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${CUINV_SANITIZE})
+  add_compile_definitions(CUINV_SANITIZED)
+endif()
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
@@ -19,7 +26,9 @@ target_link_libraries(_kernels PRIVATE Threads::Threads)
 
 # Their loops serve constant sizes and run-time ones alike, so no pragma can unroll them.
 set(FAMILY cofactor.cpp determinant.cpp factorisation.cpp matmul.cpp solve.cpp)
-set_source_files_properties(${FAMILY} PROPERTIES COMPILE_OPTIONS -O3)
+if(NOT CUINV_SANITIZE)
+  set_source_files_properties(${FAMILY} PROPERTIES COMPILE_OPTIONS -O3)
+endif()
 
 set(KERNELS inverse.cpp inverse_backward.cpp kernels.cpp ${FAMILY})
 
@@ -29,6 +38,7 @@ function(add_instruction_set name sources)
   target_compile_definitions(${name} PRIVATE CUINV_ISA=${name})
   # Only the FMAs that the source spells out, so that results do not depend on the optimiser.
   target_compile_options(${name} PRIVATE -O2 -Wall -Wextra -ffp-contract=off ${ARGN})
+  target_compile_options(${name} PRIVATE $<$<BOOL:${CUINV_SANITIZE}>:-Og>)
   target_link_libraries(_kernels PRIVATE ${name})
 endfunction()
 

@@ -75,6 +75,7 @@ Index invert_safely(const Job& job, Index first, Index last) {
     const Real* in = matrices.read(chunk);
     Real *out = inverses.place(chunk), *rcond = rconds.place(chunk);
     std::uint8_t* ok = oks.place(chunk);
+    prefetch_run(rcond, chunk.count);
     std::memset(status, 0, chunk.padded * sizeof(Status));
     for (Index i = 0; i < chunk.count; i++) ok[i] = 1;
     if (!invert(in, out, status, chunk.padded, &gauge)) {

@@ -42,6 +42,9 @@ struct Job {
   Result results[MostArrays];
   int options;
   double scalars[MostScalars];
+  // Unless null, a kernel whose one item can take long calls it now and then. It may throw.
+  void (*checkpoint)(void* argument);
+  void* checkpoint_argument;
 };
 
 // Does the items numbered [first, last) in row-major order. Returns how many failed.

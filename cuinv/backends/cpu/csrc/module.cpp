@@ -4,12 +4,12 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <optional>
 #include <stdexcept>
 #include <string_view>
 #include <tuple>
 #include <vector>
 
+#include "interruption.hpp"
 #include "job.hpp"
 #include "threads.hpp"
 
@@ -110,10 +110,21 @@ class Plan {
     for (size_t i = 0; i < operands_.size(); i++) job.operands[i].data = next();
     for (size_t i = 0; i < result_count_; i++) job.results[i].data = next();
 
-    std::optional<nb::gil_scoped_release> unlocked;
-    if (threads > 0) unlocked.emplace();
-    return parallel_sum(count_, slice_, threads, reinterpret_cast<OpenMP*>(openmp),
-                        [&](Index first, Index last) { return kernel_(job, first, last); });
+    if (threads == 0) return kernel_(job, 0, count_);
+
+    Interruption interruption;
+    job.checkpoint = [](void* argument) { static_cast<Interruption*>(argument)->check(); };
+    job.checkpoint_argument = &interruption;
+    try {
+      const nb::gil_scoped_release unlocked;
+      return parallel_sum(count_, slice_, threads, reinterpret_cast<OpenMP*>(openmp),
+                          [&](Index first, Index last) {
+                            interruption.check();
+                            return kernel_(job, first, last);
+                          });
+    } catch (Interrupted) {
+      throw nb::python_error();
+    }
   }
 
  private:

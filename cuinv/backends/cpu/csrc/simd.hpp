@@ -13,10 +13,16 @@
 #include <arm_neon.h>
 #endif
 
+#ifdef CUINV_SANITIZED  // which would take far too long to compile if it were all spelled out
+#define INLINE inline
+#define INLINE_LAMBDA
+#define UNROLL_BY(count)
+#else
 #define INLINE inline __attribute__((always_inline))
 #define INLINE_LAMBDA __attribute__((always_inline))
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA(GCC unroll count)
+#endif
 #define UNROLL UNROLL_BY(32)
 
 namespace cuinv::CUINV_ISA {

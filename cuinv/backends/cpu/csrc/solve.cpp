@@ -131,6 +131,7 @@ class Solver {
     Writer<Real> results(job_.results[0], Z::Parts, W);
 
     for_each_chunk(0, k, capacity, W, [&](Chunk chunk) {
+      if (job_.checkpoint) job_.checkpoint(job_.checkpoint_argument);
       const Real* b = sides.read(chunk);
       for (Index j = 0; j < chunk.count; j += W) {
         x_.read(b, j);

@@ -11,7 +11,9 @@ from cuinv import dtypes
 from cuinv.backends.cpu import blas_threads, threads
 from cuinv.backends.cpu.lapack import determinants, factors, inverse, solves
 from cuinv.backends.cpu.lapack.arrays import Array
+from cuinv.backends.routes import INTEGER_LIMIT
 from cuinv.backends.tasks import Context, Launch, Task
+from cuinv.errors import BackendError
 from cuinv.views import View, as_numpy
 
 _CHUNK_BYTES = 1 << 20
@@ -38,6 +40,11 @@ def start() -> str:
 
 
 def plan(task: Task) -> Launch:
+    if task.columns > INTEGER_LIMIT:
+        raise BackendError(
+            f"cuinv.{task.primitive}: LAPACK takes {INTEGER_LIMIT} right-hand sides, "
+            f"got {task.columns}"
+        )
     task = task.map_views(View.merge_batch_axes)
     routine, count = _ROUTINES[task.primitive], len(task.operands)
     largest = max(math.prod(v.shape[-2:]) * v.dtype.itemsize for v in task.operands + task.results)

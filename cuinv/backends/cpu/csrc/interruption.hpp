@@ -1,0 +1,37 @@
+// Lets Ctrl-C end a job that has released the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace cuinv {
+
+// Python's exception is pending on the thread that made the call.
+struct Interrupted {};
+
+class Interruption {
+  using Clock = std::chrono::steady_clock;
+  // Winning the GIL back can take 5 ms.
+  static constexpr std::chrono::milliseconds Interval{100};
+
+ public:
+  // Any of the job's threads may call this. Only the caller's can run Python's signal handlers.
+  void check() {
+    if (!has_come_ && std::this_thread::get_id() == caller_ && Clock::now() > due_) {
+      nanobind::gil_scoped_acquire locked;
+      has_come_ = PyErr_CheckSignals() != 0;
+      due_ = Clock::now() + Interval;
+    }
+    if (has_come_) throw Interrupted{};
+  }
+
+ private:
+  const std::thread::id caller_ = std::this_thread::get_id();
+  Clock::time_point due_ = Clock::now() + Interval;
+  std::atomic<bool> has_come_ = false;
+};
+
+}  // namespace cuinv

@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Installs cuinv as a stranger would, outside the checkout: `make install-check`.
+# Usage: install.sh PYTHON [git], where PYTHON has `build`. With `git`, also from a git URL.
+set -euo pipefail
+python=$(realpath --no-symlinks "$1")
+project=$(realpath "$(dirname "$0")/..")
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+export CUINV_CACHE_DIR=$scratch/cache PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+
+fresh() {
+    echo "== $1"
+    rm -rf env
+    "$python" -m venv env
+}
+
+# Runs the main job, and requires this of its route and of `info`.
+works() {
+    env/bin/python - "$1" <<'PYTHON'
+import sys
+import numpy as np
+import cuinv
+
+a = np.random.default_rng(0).standard_normal((1000, 4, 4)) + 4 * np.eye(4)
+assert np.allclose(cuinv.inv(a) @ a, np.eye(4))
+assert cuinv.explain(a).backend == sys.argv[1], cuinv.explain(a)
+PYTHON
+    env/bin/python -m cuinv info > info.txt
+    grep -E "$2" info.txt
+}
+
+"$python" -m build --outdir dist "$project" > build.log 2>&1 || { cat build.log; exit 1; }
+
+fresh "From a wheel, which was built from the sdist, with no extra"
+env/bin/pip install dist/*.whl
+works kernel "cuda kernel +unavailable: CuPy cannot be imported; install cuinv's cuda12 or cuda13"
+
+if [ "$(uname)" = Linux ]; then
+    echo "== With CuPy and NVRTC"
+    env/bin/pip install $("$python" -m pip freeze | grep -iE '^(cupy-cuda|nvidia-cuda-nvrtc)')
+    works kernel "cuda kernel +(available|unavailable: there is no usable GPU or driver)"
+    env/bin/python - <<'PYTHON'
+from cuinv import dtypes
+from cuinv.backends.cuda import compiler, kernels
+
+name = kernels.instance(dtypes.float32, dtypes.float32, 4)
+assert compiler.build(*name, "sm_90").image.startswith(b"\x7fELF")
+PYTHON
+fi
+
+fresh "From the sdist, with no C++ compiler"
+CXX=$scratch/missing env/bin/pip install dist/*.tar.gz
+works lapack "cpu kernel +unavailable: the C\+\+ extension is missing; reinstall with GCC or Clang"
+
+if [ "${2:-}" = git ]; then
+    fresh "From a git URL"
+    env/bin/pip install "git+file://$project"
+    works kernel "cpu kernel +available"
+fi

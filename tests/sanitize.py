@@ -1,0 +1,102 @@
+"""Works every C++ kernel, on each instruction set, in a build with a sanitizer: `make sanitize`.
+
+It is a script, because torch and the simulator cannot live in such a process. The answers
+are checked only loosely: the test suite judges those.
+"""
+
+import importlib.util
+import itertools
+import os
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+
+NAME = "cuinv.backends.cpu._kernels"
+spec = importlib.util.spec_from_file_location(NAME, sys.argv[1])
+sys.modules[NAME] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[NAME])
+
+import cuinv  # noqa: E402
+from cuinv import bridges, primitives  # noqa: E402
+from cuinv.backends.cpu import simd, threads  # noqa: E402
+from support.matrices import DTYPES, gaussian, well_conditioned  # noqa: E402
+
+
+def unaligned(a):
+    memory = np.empty(a.nbytes + 1, np.uint8)
+    moved = memory[1:].view(a.dtype).reshape(a.shape)
+    moved[...] = a
+    return moved
+
+
+# Each ends where its allocation does, so that any overrun is seen.
+LAYOUTS = np.copy, unaligned, lambda a: unaligned(a.mT).mT, lambda a: np.flip(np.flip(a).copy())
+
+
+def run(primitive, *operands):
+    return bridges.NUMPY.run(primitive, operands, primitives.Request("sanitize"))
+
+
+def calls(a, b):
+    yield cuinv.inv_ex, a
+    yield (lambda a: cuinv.safe_inv(a, ridge=0.5, fill="identity")), a
+    yield cuinv.det, a
+    yield cuinv.slogdet, a
+    yield cuinv.lu, a
+    yield (lambda a: cuinv.cholesky_ex(a, upper=True)), a
+    yield (lambda a, b: cuinv.solve_ex(a, b.mT, left=False)), a, b
+    yield (lambda a, b: run(primitives.SOLVE_SLOGDET, a, b)), a, b
+    yield (lambda a, b: cuinv.lu_solve(*cuinv.lu_factor_ex(a)[:2], b)), a, b
+    yield (lambda a, b: cuinv.solve_triangular(a, b, upper=False)), a, b
+    if a.itemsize > 2 and a.shape[-1] <= 32:
+        yield (lambda a: run(primitives.COFACTOR, a)), a
+        yield (lambda a, b: run(primitives.MATMUL, a, b)), a, b
+        yield (lambda a: run(primitives.INV_BACKWARD, a, a, np.zeros(len(a), np.int32))), a
+
+
+def work(n, dtype, count, columns, layout):
+    a = well_conditioned((count,), n, dtype)
+    limits = ml_dtypes.finfo(a.dtype)
+    troubles = 0, np.nan, np.inf, limits.max, limits.smallest_subnormal, 1
+    for item, value in zip(range(1, count), troubles, strict=False):
+        a[item] = np.sign(a[item].real) * value
+    a, b = layout(a), layout(gaussian((count, n, columns), dtype))
+    for function, *operands in calls(a, b):
+        function(*operands)
+    x = cuinv.inv_ex(a).inverse[0].astype(complex)
+    assert abs(x @ a[0].astype(complex) - np.eye(n)).max() < 0.05
+
+
+def interrupt():
+    memory = np.ones(1 << 22, np.float32)
+    batch = np.lib.stride_tricks.as_strided(memory, (1 << 21, 64, 64), (4, 256, 4))
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        cuinv.det(batch)
+    except KeyboardInterrupt:
+        return
+    raise AssertionError("the batch ran to its end")
+
+
+def main():
+    np.seterr(all="ignore")
+    threads._cpu_count = lambda: 4
+    shapes = itertools.cycle(itertools.product((1, 2, 7, 17, 35), (1, 3, 33)))
+    for name in simd.instruction_sets():
+        simd.instruction_set = name
+        cuinv.plans.cache.clear()
+        sizes = *range(1, 21), 23, 31, 32, 33, 47, 65
+        for n, dtype, layout in itertools.product(sizes, DTYPES, LAYOUTS):
+            work(n, dtype, *next(shapes), layout)
+        with ThreadPoolExecutor(3) as pool:  # each of these calls starts threads of its own
+            large = (3, "float16", 40_000), (16, "complex64", 500), (40, "float64", 40)
+            list(pool.map(lambda job: work(*job, 2, np.copy), large))
+        interrupt()
+        print(f"{name}: clean")
+
+
+main()
