@@ -8,7 +8,7 @@ CSRC := cuinv/backends/cpu/csrc
 BUILD_INPUTS := pyproject.toml $(wildcard $(CSRC)/*)
 NATIVE_SOURCES := $(shell find cuda_src $(CSRC) tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-full bench bench-check gpu-report install-check sanitize lint format
+.PHONY: demo test test-full test-variant bench bench-check gpu-report install-check sanitize lint format
 
 demo: .venv/.demo
 	$(BIN)/python -m cuinv bench
@@ -19,6 +19,9 @@ test: .venv/.test
 # Every dtype at every size on the GPU, where `test` rotates them.
 test-full: .venv/.test
 	CUINV_TEST_FULL=1 $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-variant: .venv/.test
+	CUINV_TEST_VARIANT=1 $(BIN)/python -m pytest $(PYTEST_ARGS) -m 'gpu or gpu_torch'
 
 # Adds this commit's figures to .asv/results, and draws all of them in .asv/html.
 bench: .venv/.test

@@ -36,6 +36,11 @@ def set_up_gpu():
         return dict.fromkeys(["gpu", "gpu_torch", "simulator"], reason)
     reason = gpusim.why_unavailable(torch=True)
     gpusim.install(torch=not reason)
+    if os.environ.get("CUINV_TEST_VARIANT") == "1":
+        import cupy
+
+        gpusim.config.update(capability=(7, 5), reverse=True)
+        cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     return {"gpu_torch": reason} if reason else {}
 
 

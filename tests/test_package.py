@@ -99,6 +99,18 @@ def test_the_examples_check_their_own_answers(path):
     runpy.run_path(str(path))
 
 
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(path):
+    for file, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", path.read_text()):
+        target = path.parent / file if file else path
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
 def test_the_manual_lists_the_public_names():
-    cells = re.findall(r"^\| (`cuinv\..*?) \|", PAGES["usage.md"], re.MULTILINE)
+    cells = re.findall(r"^\| (`cuinv\..*?) \|", PAGES["api.md"], re.MULTILINE)
     assert sorted(re.findall(r"`cuinv\.([\w.]+)", "".join(cells))) == sorted(PUBLIC)

@@ -26,17 +26,22 @@ def set_num_threads(n: int) -> None:
 
 def get_num_threads() -> int:
     """The limit from `set_num_threads`, or else from `OMP_NUM_THREADS` and the affinity mask."""
-    if _requested is not None:
-        return _requested
-    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    limit = int(outermost) if outermost.isdecimal() else 0
-    return min(limit, _cpu_count()) if limit else _cpu_count()
+    return _limit(_cpu_count())
 
 
 def allowed(library_limit: int | None) -> int:
     """The most threads that a call may use."""
-    threads = 1 if within_a_task.value else min(get_num_threads(), _cpu_count())
-    return threads if library_limit is None else min(threads, library_limit)
+    if library_limit == 1 or within_a_task.value or (cpus := _cpu_count()) == 1:
+        return 1
+    return min(_limit(cpus), cpus, library_limit or cpus)
+
+
+def _limit(cpus: int) -> int:
+    if _requested is not None:
+        return _requested
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limit = int(outermost) if outermost.isdecimal() else 0
+    return min(limit, cpus) if limit else cpus
 
 
 def _cpu_count() -> int:
