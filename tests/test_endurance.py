@@ -107,7 +107,11 @@ def test_ctrl_c_ends_one_wide_system(python):
             raise KeyboardInterrupt
         signal.signal(signal.SIGINT, stop)
         a, out = 2 * np.eye(256, dtype="f"), np.zeros((256, 1_000_000), "f")
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        def press():
+            while not out[0, 0]:
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+        threading.Thread(target=press, daemon=True).start()
         try:
             cuinv.bridges.NUMPY.run(
                 cuinv.primitives.SOLVE,
