@@ -129,7 +129,7 @@ def _rehearse(
     function: Callable[..., Any], operands: dict[str, Any], ranks: dict[str, int], options: Any
 ) -> Any:
     """A call on no items checks the arguments now, and gives the results' dtypes and shapes."""
-    batches = [a.shape[: a.ndim - ranks[key]] for key, a in operands.items()]
+    batches = _batches(operands, ranks)
     try:
         np.broadcast_shapes(*batches)
     except ValueError:
@@ -153,10 +153,9 @@ def _rehearse(
 
 
 def _map(task: _Task, operands: dict[str, Any], ranks: dict[str, int], outputs: Any) -> list[Any]:
-    batch = np.broadcast_shapes(*[a.shape[: a.ndim - ranks[key]] for key, a in operands.items()])
-    if 0 in batch and any(
-        0 not in a.shape[: a.ndim - ranks[key]] for key, a in operands.items()
-    ):  # Dask cannot broadcast one item to none
+    batches = _batches(operands, ranks)
+    batch = np.broadcast_shapes(*batches)
+    if 0 in batch and not all(0 in own for own in batches):  # Dask cannot broadcast one to none
         a, *_ = operands.values()
         of_a = task.function(a, a[..., :0])[1:] if outputs[1:] else ()
         return [_empty(operands, outputs[0], batch), *of_a]
@@ -193,6 +192,10 @@ def _map(task: _Task, operands: dict[str, Any], ranks: dict[str, int], outputs: 
         extra = others[0].ndim - len(own)
         others = [x[(0,) * extra + tuple(slice(size) for size in own)] for x in others]
     return [result, *others]
+
+
+def _batches(operands: dict[str, Any], ranks: dict[str, int]) -> list[tuple[int, ...]]:
+    return [a.shape[: a.ndim - ranks[key]] for key, a in operands.items()]
 
 
 def _empty(operands: dict[str, Any], like: Any, batch: tuple[int, ...] = ()) -> Any:
