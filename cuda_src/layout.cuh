@@ -39,10 +39,14 @@ struct Layout {
   }
 };
 
+// Volatile, or NVRTC may merge it with an aligned load of the same address in another branch.
 template <class T>
-DEVICE T load_unaligned(const char* from) {
+DEVICE T load_unaligned(const volatile char* from) {
+  char bytes[sizeof(T)];
+  UNROLL
+  for (int b = 0; b < sizeof(T); b++) bytes[b] = from[b];
   T x;
-  memcpy(&x, from, sizeof x);
+  memcpy(&x, bytes, sizeof x);
   return x;
 }
 

@@ -11,6 +11,7 @@ import gpusim
 from cuinv import dtypes
 from cuinv.backends.cuda import workspace
 from support.functions import CASES, ONE_EACH, PRIMITIVES
+from support.layouts import Arrangement
 from support.matrices import gaussian
 from support.sites import assert_close
 
@@ -190,3 +191,18 @@ def test_the_largest_kernels_compile(primitive, architecture, dtype, n):
     dtype = dtypes.FLOATING[dtype]
     name = teams.instance(primitive, dtype, dtype, teams.choose(dtype, n))
     assert compiler.compile_kernel(*name, architecture).image.startswith(b"\x7fELF")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize(("offset", "gap"), [(1, 0), (0, 1)])
+def test_unaligned_arrays_on_a_vendors_route(vendor_site, case, dtype, offset, gap):
+    def unaligned(a):
+        order = list(range(a.ndim))[::-1]
+        return Arrangement(order, [1] * a.ndim, [gap] * a.ndim, offset, True, False).apply(a)
+
+    operands = case.operands((2,), 3, dtype)
+    found = vendor_site.run(case, map(unaligned, operands))
+    for x, expected in zip(found, case.expected(operands), strict=True):
+        assert_close(x, expected, 3, case)
