@@ -33,20 +33,20 @@ class Problem(NamedTuple):
 
 
 def draw_problem(data, site, cases, batches=batches):
-    case = data.draw(st.sampled_from([case for case in cases if case.batched]), "function")
+    case = data.draw(st.sampled_from([case for case in cases if case.batched]), label="function")
     if site.on_gpu:  # every other pair would be a kernel to compile
         n, dtype = 3, data.draw(st.sampled_from(["float64", "complex64", "float16"]))
     else:
-        n = data.draw(st.integers(0, 9) | st.sampled_from([15, 16, 17, 31, 33, 40]), "n")
-        dtype = data.draw(st.sampled_from(DTYPES), "dtype")
-    return Problem(case, case.operands(data.draw(batches, "batch"), n, dtype), n)
+        n = data.draw(st.integers(0, 9) | st.sampled_from([15, 16, 17, 31, 33, 40]), label="n")
+        dtype = data.draw(st.sampled_from(DTYPES), label="dtype")
+    return Problem(case, case.operands(data.draw(batches, label="batch"), n, dtype), n)
 
 
 def draw_layout(data, site, a):
     """Tensors have no negative or odd strides, and only NumPy has another byte order."""
     kind = type(site.library)
     wanted = arrangements(a.ndim, is_free=kind is not Torch, may_swap=kind is NumPy)
-    return data.draw(wanted, "layout").apply(a)
+    return data.draw(wanted, label="layout").apply(a)
 
 
 @seeded
@@ -75,19 +75,19 @@ def test_any_layout_gives_the_answer_of_a_dense_copy(site, data):
 def test_out_may_overlap_an_operand_in_any_way(site, data):
     case, operands, n = draw_problem(data, site, TAKING_OUT, st.tuples(st.integers(1, 20)))
     expected = site.run(case, operands)
-    position = data.draw(st.sampled_from(range(len(operands))), "operand")
+    position = data.draw(st.sampled_from(range(len(operands))), label="operand")
     a, x = operands[position], expected[0]
     if a.dtype != x.dtype or not a.size or not x.size:
         return
     memory = np.zeros(2 * (a.size + x.size), a.dtype)
     memory[x.size :][: a.size] = a.ravel()
-    start = data.draw(st.integers(0, a.size + x.size), "start of out")
+    start = data.draw(st.integers(0, a.size + x.size), label="start of out")
     shared = site.put(memory)
 
     given = [site.put(operand) for operand in operands]
     given[position] = shared[x.size :][: a.size].reshape(a.shape)
     out = [shared[start:][: x.size].reshape(x.shape)]
-    if x.ndim > 2 and x.shape[-1] == x.shape[-2] and data.draw(st.booleans(), "transposed"):
+    if x.ndim > 2 and x.shape[-1] == x.shape[-2] and data.draw(st.booleans(), label="transposed"):
         out[0] = out[0].mT
     out += [site.put(np.zeros_like(other)) for other in expected[1:]]
     with site.forcing(case):
@@ -105,11 +105,11 @@ def test_special_values_stay_in_their_item(site, data):
     if not floating:
         return
     sound = site.run(case, operands)
-    a = data.draw(st.sampled_from(floating), "operand")
-    item = data.draw(st.sampled_from(range(len(a))), "item")
+    a = data.draw(st.sampled_from(floating), label="operand")
+    item = data.draw(st.sampled_from(range(len(a))), label="item")
     entries = a[item].reshape(-1)
     changes = st.tuples(st.sampled_from(range(entries.size)), st.sampled_from(SPECIAL))
-    for place, value in data.draw(st.lists(changes, min_size=1, max_size=12), "changes"):
+    for place, value in data.draw(st.lists(changes, min_size=1, max_size=12), label="changes"):
         entries[place] = getattr(finfo(a.dtype), value) if isinstance(value, str) else value
     a[item] = entries.reshape(a[item].shape)
 

@@ -33,11 +33,12 @@ class Site:
 
     def __getattr__(self, name):
         """cuinv's function, on NumPy arrays."""
+        function = getattr(cuinv, name)
 
         def call(*args, **options):
             with self.forcing():
                 args = [self.put(a) if isinstance(a, np.ndarray) else a for a in args]
-                found = getattr(cuinv, name)(*args, **options)
+                found = function(*args, **options)
             return tuple(map(self.get, found)) if isinstance(found, tuple) else self.get(found)
 
         return call
