@@ -7,7 +7,7 @@ import numpy as np
 
 from cuinv.backends import selection
 from cuinv.cli import contenders, sweep, workloads
-from cuinv.cli.contenders import Call, Problem
+from cuinv.cli.contenders import Problem, Trial
 
 # Imported before asv forks, which saves seconds each time, and gives all the same base of memory.
 for _module in "scipy.linalg", "torch", "jax", "cupy":
@@ -30,7 +30,7 @@ def large_batch(dtype: str, n: int, on_gpu: bool) -> int:
     return max(2, size // (n * n * np.dtype(dtype).itemsize))
 
 
-def prepare(library: str, problem: Problem) -> Call:
+def prepare(library: str, problem: Problem) -> Trial:
     """A call that waits for the device, and has been made once, so that it has compiled."""
     if problem.on_gpu:
         require_gpu()
@@ -42,7 +42,7 @@ def prepare(library: str, problem: Problem) -> Call:
     return call
 
 
-def prepare_op(library: str, op: str, dtype: str, n: int, on_gpu: bool, batch: int = 0) -> Call:
+def prepare_op(library: str, op: str, dtype: str, n: int, on_gpu: bool, batch: int = 0) -> Trial:
     if on_gpu:
         require_gpu()
     operands = workloads.operands(op, dtype, n, batch or large_batch(dtype, n, on_gpu))
@@ -53,4 +53,4 @@ class Brief:
     """The suite has some 900 cells, so each gets a few short samples."""
 
     rounds, repeat, sample_time, warmup_time = 1, (3, 7, 0.2), 0.005, 0
-    call: Call
+    call: Trial

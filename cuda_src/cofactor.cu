@@ -6,7 +6,8 @@
 
 namespace cuinv {
 
-// Calls f(i, j) for this thread's share of a rectangle, and waits for the team.
+// Calls f(i, j) for this thread's share of a rectangle, and waits for the team. Lanes run along a
+// row, and the warps of a block take the rows in turn.
 template <class Team, class F>
 DEVICE void for_rectangle(int top, int bottom, int left, int right, F f) {
   constexpr int Across = Team::Size < WarpSize ? Team::Size : WarpSize;
@@ -89,10 +90,11 @@ DEVICE void adjugate(Matrix<T> a, int n, Step<T>* steps) {
   for (int k = n - 1; k >= 0; k--) exchange_lines<Team>(a, n, k, steps[k].column, steps[k].row);
 }
 
+// Team t of a warp holds its matrix t in shared memory.
 // The layouts are those of the transposes, whose adjugates are the cofactor matrices.
-template <class T, class, class Design>
-__global__ void cofactor(const Layout layout, long long batch, long long, const char* input,
-                         T* output) {
+template <class T, class /*Out*/, class Design>
+__global__ void cofactor(const Layout layout, long long batch, long long /*options*/,
+                         const char* input, T* output) {
   __shared__ Step<T> steps[Design::Warps][Design::Count][Design::N];
   const auto f = factors_for<T, Design>(share_of_warp<Design::Count, Design::Warps>(batch));
   if (f.items.count <= 0) return;

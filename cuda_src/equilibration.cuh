@@ -4,7 +4,6 @@
 // matrix's inverse by 2^(column shift i + row shift j). The rows are measured first.
 #pragma once
 
-#include "layout.cuh"
 #include "warp.cuh"
 
 namespace cuinv {

@@ -1,4 +1,5 @@
-// The factorisations of small matrices, and their determinants. Each warp works alone.
+// The factorisations of small matrices, and their determinants. Each warp works alone, and
+// factors.cuh says which lane does what.
 #include "factors.cuh"
 
 namespace cuinv {
@@ -37,8 +38,8 @@ __global__ void cholesky(const Layout layout, long long batch, long long options
 
 // Serves `det`, whose `logarithms` is null, and `slogdet`.
 template <class In, class Out, class Design, class T = Working<In>>
-__global__ void determinant(const Layout layout, long long batch, long long, const char* input,
-                            Out* values, RealOf<Out>* logarithms) {
+__global__ void determinant(const Layout layout, long long batch, long long /*options*/,
+                            const char* input, Out* values, RealOf<Out>* logarithms) {
   const auto f = factors_for<T, Design>(share_of_warp<Design::Count, Design::Warps>(batch));
   if (f.items.count <= 0) return;
   const auto outcome = f.template factor_in_range<In>(input, layout);

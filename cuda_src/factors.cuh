@@ -1,5 +1,7 @@
 // Small matrices in shared memory, each with a team of lanes, and their factorisations.
 //
+// Lanes [t Lanes, (t + 1) Lanes) are the team of the warp's matrix t. In step k its lane r takes
+// entries k + r, k + r + Lanes and so on of column k, and then likewise of row k.
 // A lane finishes an entry in one dot product, so the bits do not depend on the number of lanes.
 // Products are rounded before they are subtracted: an FMA would miss that 2 - (1/3) 6 is zero.
 #pragma once

@@ -15,7 +15,7 @@ template <class T, class Stored, class Design, int Warps>
 __global__ void __launch_bounds__(Warps* WarpSize)
     inverse_backward(const Layout x_layout, const Layout g_layout, const Layout info_layout,
                      long long batch, const char* inverses, const char* gradients,
-                     const char* infos, Stored* output, int*) {
+                     const char* infos, Stored* output, int* /*any_failed*/) {
   constexpr int N = Design::Size, Count = Design::Count, Rows = Design::Rows;
   using XTile = Tile<T, N, Count, Rows>;
   using GTile = Tile<Stored, N, Count, Rows>;

@@ -141,11 +141,12 @@ class BlockInverse {
   bool all_fit_;
 };
 
-// The arguments are those of `inverse`.
+// Block b inverts matrix b, in registers laid out by block.cuh. The arguments are those of
+// `inverse`.
 template <class In, class Out, class Block>
 __global__ void __launch_bounds__(Block::Threads)
-    inverse_block(const Layout layout, long long, const char* input, Out* output, int* info,
-                  int* any_failed) {
+    inverse_block(const Layout layout, long long /*batch*/, const char* input, Out* output,
+                  int* info, int* any_failed) {
   __shared__ BlockInverse<In, Out, Block, NoGauge> shared;
   NoGauge none;
   const long long item = blockIdx.x;
@@ -160,8 +161,8 @@ __global__ void __launch_bounds__(Block::Threads)
 // The arguments are those of `safe_inverse`.
 template <class In, class Out, class Block, class T = Working<In>>
 __global__ void __launch_bounds__(Block::Threads)
-    safe_inverse_block(const Layout layout, long long, const char* input, Out* output, bool* ok,
-                       RealOf<T>* rcond, const Terms terms) {
+    safe_inverse_block(const Layout layout, long long /*batch*/, const char* input, Out* output,
+                       bool* ok, RealOf<T>* rcond, const Terms terms) {
   constexpr int N = Block::N;
   __shared__ BlockInverse<In, Out, Block, Gauge<T, N>> shared;
   Gauge<T, N> gauge{terms};

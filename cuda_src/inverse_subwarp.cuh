@@ -13,7 +13,7 @@ namespace cuinv {
 
 template <int N, int GroupLanes>
 struct SubwarpPerMatrix {
-  static constexpr int Size = N, Lanes = GroupLanes, Rows = (N + Lanes - 1) / Lanes;
+  static constexpr int Size = N, Lanes = GroupLanes, Rows = ceil_div(N, Lanes);
   static constexpr int Count = WarpSize / Lanes;
 
   // The record of each step, for the end. The matrix is the last index, to spread the banks.

@@ -47,12 +47,7 @@ DEVICE bool is_usable(T pivot) {
 // The verdict on n pivots, which a whole warp looks at. `trusted` is false for zero.
 template <class PivotAt, class Trusted>
 DEVICE Status judge_pivots(int n, PivotAt pivot_at, Trusted trusted) {
-  unsigned remaining = 0;  // the steps from the first trouble on
-  ROLLED
-  for (int k = lane_id(); k < n && !remaining; k += WarpSize) {
-    if (!trusted(pivot_at(k))) remaining = n - k;
-  }
-  const int first = n - group_max(remaining);
+  const int first = first_where(n, [&](int k) { return !trusted(pivot_at(k)); });
   return first == n ? Inverted : is_zero(pivot_at(first)) ? first + 1 : OutOfRange;
 }
 

@@ -60,7 +60,8 @@ class Rescue {
     return __all_sync(AllLanes, finite);
   }
 
-  // Brings the largest entry of every row, and then of every column, close to 1.
+  // Brings the largest entry of every row, and then of every column, close to 1. Unlike
+  // equilibration.cuh, it gives each line one lane, and so needs no memory for the shifts.
   DEVICE void equilibrate() {
     const auto raise = [](int& exponent, T x, int offset) {
       if (!is_zero(x)) exponent = max(exponent, ilogb(largest_part(x)) - offset);

@@ -3,6 +3,7 @@
 // A lane holds one column of B at a time in registers. A team takes `width` columns of one item, so
 // the columns of a wide B go to many teams, each of which prepares A for itself.
 #include "factors.cuh"
+#include "row_order.cuh"
 
 namespace cuinv {
 
@@ -48,22 +49,7 @@ DEVICE void scale_rows(T (&x)[N], const short* shifts, const unsigned char* orde
   for (int i = 0; i < N; i++) x[i] = times(x[i], power_of_two(RealOf<T>{}, shifts[order[i]]));
 }
 
-// Turns the exchanges into the row of A that each row of L U stands for. Returns the first that is
-// out of range, counting from 1.
-template <int N, class PivotRow>
-DEVICE int order_rows(unsigned char* order, PivotRow pivot_row) {
-  int status = 0;
-  for (int k = 0; k < N; k++) order[k] = k;
-  ROLLED
-  for (int k = 0; k < N; k++) {
-    const unsigned p = pivot_row(k);
-    if (p < N) exchange(order[k], order[p]);
-    if (p >= N && status == 0) status = k + 1;
-  }
-  return status;
-}
-
-// Only a Design of one team per warp may have fewer than all the columns as its `width`.
+// B is split only when a team is a whole warp; otherwise `width` is at least `columns`.
 // Unless null, `signs` and `logarithms` get the determinants of a general system.
 template <class In, class Out, class Design, System Kind, class T = Working<In>>
 __global__ void solve(const Layout a_layout, const Layout pivots_layout, const Layout b_layout,
@@ -87,7 +73,7 @@ __global__ void solve(const Layout a_layout, const Layout pivots_layout, const L
     status = f.first_zero_on_diagonal();
     is_scaled = outcome.is_scaled;
     answerable = outcome.finite && status == 0;
-    if (f.speaks()) order_rows<N>(order, [&](int k) { return f.pivot_rows[k]; });
+    if (f.speaks()) order_rows(order, N, [&](int k) { return f.pivot_rows[k]; });
     if (signs && f.speaks() && turn.first % parts == 0) {
       f.determinant(outcome).store(signs, logarithms, f.item);
     }
@@ -97,7 +83,7 @@ __global__ void solve(const Layout a_layout, const Layout pivots_layout, const L
   if constexpr (Kind == System::Factored) {
     if (f.speaks()) {
       const Source<int> rows{pivots + pivots_layout.matrix_offset(f.item), pivots_layout};
-      status = order_rows<N>(order, [&](int k) { return rows(k, 0) - 1u; });
+      status = order_rows(order, N, [&](int k) { return rows(k, 0) - 1u; });
     }
     answerable = shuffle<Design::Lanes>(status, 0) == 0;
   }

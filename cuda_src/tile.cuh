@@ -20,7 +20,7 @@ class Tile {
   static constexpr bool Skewed = Alignment < 16;
   static constexpr int Vectors =
       (Count * Elements * Size + (Skewed ? 32 - Alignment : 0) + 15) / 16;
-  static constexpr int Trips = (Vectors + WarpSize - 1) / WarpSize;
+  static constexpr int Trips = ceil_div(Vectors, WarpSize);
   // Lanes an even number of vectors apart would share banks: a spare vector follows each one's
   // rows.
   static constexpr bool Padded = !Skewed && Rows * N * Size % 32 == 0;

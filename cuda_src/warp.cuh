@@ -50,4 +50,15 @@ DEVICE unsigned group_max<WarpSize>(unsigned x) {
 }
 #endif
 
+// The least k < n for which holds(k), or else n. The lanes take every 32nd k each.
+template <class Predicate>
+DEVICE int first_where(int n, Predicate holds) {
+  unsigned remaining = 0;  // from the first on
+  ROLLED
+  for (int k = lane_id(); k < n && !remaining; k += WarpSize) {
+    if (holds(k)) remaining = n - k;
+  }
+  return n - group_max(remaining);
+}
+
 }  // namespace cuinv

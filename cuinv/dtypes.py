@@ -20,6 +20,10 @@ class DType:
         return self.real in ("float16", "bfloat16")
 
     @property
+    def is_double(self) -> bool:
+        return self.real == "float64"
+
+    @property
     def working(self) -> "DType":
         """The dtype in which it is computed."""
         if self.is_half:
@@ -29,7 +33,7 @@ class DType:
     @property
     def epsilon(self) -> float:
         """Of its working precision."""
-        return 2.0**-52 if self.real == "float64" else 2.0**-23
+        return 2.0**-52 if self.is_double else 2.0**-23
 
     @property
     def real_part(self) -> "DType":

@@ -1,4 +1,4 @@
-"""Bits that vary a primitive. job.hpp, factors.cuh and saved torch programs hold these values."""
+"""Bits that vary a primitive. job.hpp, options.cuh and saved torch programs hold these values."""
 
 # A solve is of op(A) X = B, where op transposes, conjugates, or does both.
 TRANSPOSED = 1

@@ -8,7 +8,7 @@ from cuinv.backends import selection
 from cuinv.backends.routes import Work
 from cuinv.backends.tasks import Launch, Task
 from cuinv.primitives import SAFE_INV, Output, Primitive, Request
-from cuinv.views import Device, Shape, View, dense_strides
+from cuinv.views import Device, Shape, View, dense_strides, distinct_batch
 
 _MOST_PLANS = 1024
 
@@ -19,7 +19,7 @@ class Plan(NamedTuple):
     distinct: Shape  # the batch, with each axis that only repeats an item cut to one
     outputs: tuple[Output, ...]
     launch: Launch | None  # of the distinct items, unless there is nothing to compute
-    is_composed: bool  # then there is no launch: see bridges/gauging.py
+    is_composed: bool  # safe_inv off cuinv's kernels, which bridges/safe_inverse.py serves
 
 
 cache: dict[Hashable, Plan] = {}
@@ -30,10 +30,7 @@ def make(key: Hashable, primitive: Primitive, views: Sequence[View], request: Re
     first = views[0]
     shapes, types = [view.shape for view in views], [view.dtype for view in views]
     batch, outputs = primitive.outputs(request, shapes, types)
-    distinct = tuple(
-        size if any(view.strides[axis] for view in views) else min(size, 1)
-        for axis, size in enumerate(batch)
-    )
+    distinct = distinct_batch(batch, [view.strides for view in views])
     work = Work.of(
         primitive.name, first.device, first.dtype, shapes, math.prod(distinct), request.options
     )

@@ -82,7 +82,7 @@ def _lu_factor(request: Request, a: Operand) -> tuple[Output, ...]:
 
 
 def _row_order(request: Request, pivots: Operand) -> tuple[Output, ...]:
-    """Given a row of as many pivots as A has rows, the row of A that each of L U stands for."""
+    """Given a row of as many pivots as A has rows, order[i] is the row that became row i."""
     return (Output("order", pivots.core[1:], dtypes.int32),)
 
 

@@ -1,6 +1,6 @@
-"""How bridges describe memory to backends, with no copy and no array library."""
+"""How bridges describe memory to backends, with no copy."""
 
-import math
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +11,8 @@ from cuinv import dtypes
 from cuinv.dtypes import DType
 
 Shape = tuple[int, ...]
+
+_MOST_CANDIDATES: Any = 100_000  # a few milliseconds of search for a shared byte
 
 
 class Device(NamedTuple):
@@ -53,6 +55,17 @@ class View(NamedTuple):
         (low, high), (other_low, other_high) = self._span(), other._span()
         return low < other_high and other_low < high
 
+    def surely_overlaps(self, other: "View") -> bool:
+        """Whether some byte is in both. Intricate strides get the benefit of the doubt."""
+        if not self.overlaps(other):
+            return False
+        # NumPy reads neither, so they may be on a device.
+        one, two = (as_numpy(v.address, v.shape, v.dtype, v.strides) for v in (self, other))
+        try:
+            return np.shares_memory(one, two, max_work=_MOST_CANDIDATES)
+        except np.exceptions.TooHardError:
+            return False
+
     def _span(self) -> tuple[int, int]:
         reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         below, above = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
@@ -80,9 +93,12 @@ class View(NamedTuple):
         return type(self)(self.address, (*sizes, rows, columns), tuple(strides), *self[3:])
 
 
-def distinct_count(shape: Shape, strides: Shape) -> int:
-    """The number of matrices, with a broadcast one counted once."""
-    return math.prod([size for size, stride in zip(shape[:-2], strides, strict=False) if stride])
+def distinct_batch(batch: Shape, strides: Sequence[Shape]) -> Shape:
+    """With each axis cut to one along which every operand, given by its strides, only repeats."""
+    return tuple(
+        size if any(own[axis] for own in strides) else min(size, 1)
+        for axis, size in enumerate(batch)
+    )
 
 
 def may_overlap_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
@@ -110,6 +126,8 @@ def as_numpy(
     address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: object = None
 ) -> NDArray[Any]:
     """A NumPy array over host memory, which keeps `owner` alive."""
+    if 0 in shape:  # its address may be null
+        return np.empty(shape, dtypes.to_numpy(dtype))
     interface = {
         "version": 3,
         "data": (address, False),

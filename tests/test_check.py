@@ -8,8 +8,7 @@ import pytest
 
 import gpusim
 from cuinv.backends.cpu import simd
-from cuinv.cli import check, main
-from cuinv.cli.check import reference
+from cuinv.cli import check, main, reference
 from cuinv.cli.check.subject import Subject
 from cuinv.views import CPU, Device, as_numpy
 from support.matrices import FULL
@@ -60,8 +59,20 @@ def failures(monkeypatch, capsys):
         ("kernel", "scaling.cuh", "odd, -mantissa", "odd, mantissa", "determinants"),
         ("kernel", "solve.cu", "Both && transposed ? order[i] : i", "i", "LU, and its solve"),
         ("kernel", "cofactor.cu", "negate_if(odd)", "negate_if(false)", "cofactors"),
-        ("cusolver", "moving.cu", "!(real_part(pivot) > 0)", "real_part(pivot) <= 0", "Cholesky"),
-        ("cublas", "staging.cu", "? status : OutOfRange", "? status : 0", "NaN and infinity"),
+        (
+            "cusolver",
+            "verdicts.cu",
+            "!(real_part(pivot(k)) > 0)",
+            "real_part(pivot(k)) <= 0",
+            "Cholesky",
+        ),
+        (
+            "cublas",
+            "staging.cu",
+            "NotFinite) spoiled[item] = 1",
+            "NotFinite) spoiled[item] = 0",
+            "NaN and infinity",
+        ),
     ],
 )
 def test_a_broken_cuda_kernel_fails_it(failures, monkeypatch, route, file, right, wrong, caught_by):

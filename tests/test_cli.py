@@ -115,7 +115,8 @@ def test_bench_uses_the_gpu(run_bench, monkeypatch, n, route):
         (lambda file: file.write(b""), "not a usable .npy"),
         (lambda file: file.write(b"1, 2\n3, 4\n5, 6\n"), "not a usable .npy"),
         (lambda file: file.write(b"\x93NUMPY\1\0\x09\0{'a': (1\n"), "not a usable .npy"),
-        (lambda file: np.savez(file, np.eye(2)), "not a usable .npy"),
+        (lambda file: np.savez(file, np.eye(2)), "it is an archive"),
+        (lambda file: file.write(b"\x93NUMPY\1\0\x07\0{[]:1}\n"), "not a usable .npy"),
         (lambda file: np.save(file, np.eye(2, dtype=object)), "Object arrays"),
         (lambda file: np.save(file, np.ones((2, 3))), "must be square"),
         (lambda file: np.save(file, np.full((2, 2), "a")), "got <U1"),
@@ -149,3 +150,11 @@ def test_window_covariances_are_numpys():
     planes = workloads.picture(20, 30, np.random.default_rng(0))
     expected = np.cov(planes[:, 4:7, 9:12].reshape(3, 9), bias=True) + np.eye(3) * 1e-7 / 9
     np.testing.assert_allclose(workloads.covariances(planes)[5, 10], expected, atol=1e-15)
+
+
+@pytest.mark.parametrize("a", [1e308 * np.array([[1, 0.9], [-0.9, 1]]), np.diag([1e200, 1e-200])])
+def test_the_residual_of_extreme_matrices(a):
+    x = cuinv.inv(a)
+    assert bench.worst_residual(a[None], x[None]) < 1e-14
+    if a.min() < 0:
+        assert bench.worst_residual(a[None], 2 * x[None]) > 0.1

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import cuinv
+from cuinv.backends.cpu import simd
+from cuinv.backends.cpu.lapack import solves
 from support.matrices import assert_inverse, well_conditioned
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these read /proc, or set limits")
@@ -90,6 +92,7 @@ def test_ctrl_c_ends_a_batch_that_would_take_an_hour(python, call):
         {"import torch" * ("torch" in call)}
         memory = np.random.default_rng(0).random(30_000_000, np.float32)
         batch = np.lib.stride_tricks.as_strided(memory, (29_000_000, 128, 128), (4, 512, 4))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             {call}
@@ -97,6 +100,33 @@ def test_ctrl_c_ends_a_batch_that_would_take_an_hour(python, call):
             print(cuinv.inv([[2.0]]))
     """
     assert python(script, timeout=120) == "[[0.5]]\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "routine", "call"),
+    [
+        (np.linalg, "svd", lambda: cuinv.pinv(np.ones((50, 200, 200)))),
+        (np.linalg, "svdvals", lambda: cuinv.cond(np.ones((200_000, 4, 4)))),
+        (solves, "_substitute", lambda: cuinv.solve(np.zeros((1100, 1100)), np.ones((1100, 3000)))),
+    ],
+)
+def test_other_libraries_get_long_work_in_parts(monkeypatch, module, routine, call):
+    """Python notices Ctrl-C only between their calls."""
+
+    def interrupt(*arrays, **options):
+        raise KeyboardInterrupt(arrays[module is solves].size)
+
+    monkeypatch.setattr(module, routine, interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        call()
+    assert caught.value.args[0] < 300_000
+
+
+def test_ctrl_c_is_noticed_after_each_large_inverse(monkeypatch):
+    slices, plan = [], simd.Plan
+    monkeypatch.setattr(simd, "Plan", lambda *args: slices.append(args[-1]) or plan(*args))
+    cuinv.inv(np.eye(512, dtype=complex))
+    assert slices == [(1, 1)]
 
 
 def test_ctrl_c_ends_one_wide_system(python):

@@ -190,3 +190,16 @@ def test_a_second_try_still_finds_a_zero_that_an_fma_misses(
     )
     monkeypatch.setattr(simd, "instruction_set", instruction_set)
     assert cuinv.inv_ex(a).info == 4
+
+
+@pytest.mark.parametrize(
+    ("dtype", "subnormal"), [("float32", 5e-39), ("complex64", 5e-39), ("float64", 1e-308)]
+)
+def test_a_subnormal_pivot_that_no_scaling_removes(route, dtype, subnormal):
+    a = np.array([[1, 1, 0, 0], [0, subnormal, 1, 0], [0, 0, 1, 1], [0, 0, 1, 1]], dtype)
+    x, info = route.inv_ex(a)
+    assert_all_nan(x)
+    assert info == 4 or (info == 0 and route.name in ("cublas", "cusolver", "magma"))
+    if not route.on_gpu:
+        a[3, 2], large = 0, 1 / a[1, 1].real
+        np.testing.assert_allclose(route.inv(a)[1], [0, large, -large, large], rtol=1e-6)

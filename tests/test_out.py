@@ -117,6 +117,19 @@ def test_outputs_that_overlap_are_refused(library):
     assert (library.get(x) == 7).all()
 
 
+def test_outputs_are_told_apart_in_any_layout(library):
+    a, x = library.put(A), library.put(sevens(6, 3))
+    cuinv.slogdet(a, out=(x[:, 0], x[:, 1]))
+    for out in (x[:, 0], x[:, 0]), (x[:, 0], x.reshape(-1)[1:7]):
+        with pytest.raises(cuinv.ShapeError, match="out must not overlap each other"):
+            cuinv.slogdet(a, out=out)
+
+
+def test_one_empty_tensor_cannot_take_two_results():
+    with pytest.raises(cuinv.ShapeError, match="out must not overlap each other"):
+        cuinv.slogdet(torch.tensor(A), out=(torch.empty(0),) * 2)
+
+
 def test_out_of_another_library_is_refused(library):
     a = library.put(A)
     out = torch.empty(6, 3, 3) if isinstance(a, np.ndarray) else sevens(6, 3, 3)

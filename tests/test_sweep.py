@@ -1,5 +1,6 @@
 """python -m cuinv bench --full. No test judges a time."""
 
+import itertools
 import json
 
 import pytest
@@ -75,7 +76,8 @@ def test_a_faster_route_and_the_deadline_are_pointed_out(no_gpu, monkeypatch, ca
         ("--json a.json", "need --full"),
         ("--full a.npy", "takes no file"),
         ("--full --json kept", "kept exists already"),
-        ("--full --json nowhere/a.json", "nowhere is not a folder"),
+        ("--full --json nowhere/a.json", "cannot write nowhere/a.json: No such file"),
+        (f"--full --json a.json --plot {300 * 'a'}.png", "name too long"),
         ("--full --plot a.txt", "must end in .png"),
         ("--full --plot a.png --json a.png", "different files"),
     ],
@@ -85,7 +87,24 @@ def test_bad_options_are_refused_before_any_work(tmp_path, capsys, arguments, me
     with pytest.raises(SystemExit, match="2"):
         main(["bench", *arguments.split()])
     assert message in capsys.readouterr().err
-    assert (tmp_path / "kept").read_text() == "mine"
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept", "mine")]
+
+
+@pytest.mark.parametrize("finished", [0, 2])
+def test_ctrl_c_keeps_the_finished_cells(no_gpu, monkeypatch, tmp_path, finished):
+    measure, turns = sweep._measure, itertools.count()
+
+    def interrupted(cell, kind):
+        assert (tmp_path / "a.json").exists()  # so that no other run takes the name
+        if next(turns) == finished:
+            raise KeyboardInterrupt
+        return measure(cell, kind)
+
+    monkeypatch.setattr(sweep, "_measure", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        main(["bench", "--full", "--json", "a.json"])
+    saved = [json.loads(path.read_text()) for path in tmp_path.iterdir()]
+    assert [(len(r["cells"]), len(r["skipped"])) for r in saved] == [(2, 3)] * bool(finished)
 
 
 def test_a_slow_contender_gets_part_of_the_batch(monkeypatch):

@@ -1,1 +1,1 @@
-"""Backends fill outputs from descriptions of memory. They know no array library."""
+"""The backends fill outputs from descriptions of memory. They never see the caller's arrays."""

@@ -17,15 +17,15 @@ from cuinv.views import Device, Shape
 # The backends of each kind of device.
 BACKENDS = {"cpu": ("kernel", "lapack"), "cuda": ("kernel", "cusolver", "cublas", "magma")}
 
-# LargestForLanes in inverse.cpp.
+# LargestInverseInLanes in inverters.hpp.
 CPU_LANES_LIMIT = 16
 # Measured on one Zen 5 core against OpenBLAS: at n = 512 the inverse is 1.8 to 2.8 times as fast
 # with AVX-512, and 1.1 to 1.9 times with AVX2. Above, LAPACK gains most from threads on one matrix.
 CPU_INVERSE_LIMIT = 512
 # For the other primitives, whose lead is 1.0 to 1.7 at n = 64 and 128, and shrinks with n.
 CPU_KERNEL_LIMIT = 256
-# LargestInLanes in factors.hpp. Measured on one EPYC core: at n = 32 the fused backward is 1.4 to
-# 2.4 times as fast as torch's two products. The lead shrinks as the groups outgrow the cache.
+# LargestFactorsInLanes in factors.hpp. Measured on one EPYC core: at n = 32 the fused backward is
+# 1.4 to 2.4 times as fast as torch's two products. Its lead shrinks as groups outgrow the cache.
 CPU_OTHER_LANES_LIMIT = 32
 _ONLY_IN_LANES = "inv_backward", "cofactor", "matmul"
 
@@ -96,14 +96,14 @@ class Work(NamedTuple):
         dtype: DType,
         shapes: Sequence[Shape],
         batch: int,
-        chosen: int = 0,
+        flags: int = 0,
     ) -> "Work":
         """Given the shapes of the operands, and the options."""
         primitive = _ROUTED_AS.get(primitive, primitive)
         rows, columns = shapes[0][-2:]
         n = max(rows, columns, shapes[1][-1] if primitive == "matmul" else 0)
         is_square = primitive != "lu_factor" or rows == columns
-        return cls(device, dtype, n, batch, primitive, is_square, not chosen & options.UNPIVOTED)
+        return cls(device, dtype, n, batch, primitive, is_square, not flags & options.UNPIVOTED)
 
 
 class Machine(NamedTuple):
@@ -178,7 +178,7 @@ def _preferences(work: Work) -> Iterator[tuple[str, str]]:
     if work.primitive in ("lu_solve", "solve_triangular", "matmul"):
         yield "cublas", ""
         return
-    batch = workspace.capacity(batch, n, dtype.working.itemsize, dtype.is_half)  # all that they see
+    batch = workspace.inverse_capacity(batch, dtype, n)  # a vendor gets one chunk at a time
     if batch >= MAGMA_LEAST_BATCH and batch * n**3 >= MAGMA_LEAST_WORK:
         yield "magma", "for a large batch"
     if _is_few(dtype, n, batch):
@@ -195,7 +195,7 @@ def _is_few(dtype: DType, n: int, batch: int) -> bool:
     The crossovers are those that torch fitted for LU on an A100, H100, L40 and RTX 5090 (pytorch
     pull request 185344).
     """
-    single = dtype.working.real == "float32"
+    single = not dtype.is_double
     if batch <= 1:
         return True
     if batch == 2:

@@ -14,7 +14,7 @@ class Context(NamedTuple):
     max_threads: int | None  # the array library's own limit on CPU threads
     # Workspace from the array library: its address, and an object that keeps it alive.
     allocate: Callable[[int, Device], tuple[int, object]]
-    openmp: int = 0  # the entry to its own team of so many threads, from openmp.find
+    openmp: int = 0  # the address of the array library's GOMP_parallel, or 0
     scalars: tuple[float, ...] = ()  # those of the Request
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cuinv import plans
 from cuinv.backends.tasks import Context
-from cuinv.bridges import gauging, spectral
+from cuinv.bridges import safe_inverse, spectral
 from cuinv.dtypes import DType
 from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError, UnfitRouteError
 from cuinv.options import UNPIVOTED
@@ -37,7 +37,8 @@ class Bridge(ABC):
         """The same for int32."""
 
     @abstractmethod
-    def is_integral(self, array: Any) -> bool: ...
+    def accept_integers(self, label: str, argument: Any) -> Any:
+        """The same for any integer dtype or bool; but None if it has another."""
 
     @abstractmethod
     def dtype(self, array: Any) -> DType: ...
@@ -112,6 +113,10 @@ class Bridge(ABC):
     def as_dtype(self, array: Any, dtype: DType) -> Any:
         return array if self.dtype(array) is dtype else self.cast(array, dtype)
 
+    def diagonal_mask(self, like: Any) -> Any:
+        """For one matrix of the batch."""
+        return self.arange(like.shape[-2], like)[:, None] == self.arange(like.shape[-1], like)
+
     def multiply(self, a: Any, b: Any, function: str) -> Any:
         return self.run(MATMUL, (a, b), Request(function))[0]
 
@@ -132,14 +137,14 @@ class Bridge(ABC):
     ) -> Sequence[Any]:
         """The primitive's outputs, of which the first are the arrays in `out`."""
         if primitive in spectral.ROUTINES:
-            return [spectral.ROUTINES[primitive](self, request, *arrays)]
+            return [spectral.run(self, primitive, arrays, request)]
         key = primitive, request[:-1], *map(self.signature, arrays)
         device, batch, distinct, outputs, launch, is_composed = plans.cache.get(key) or plans.make(
             key, primitive, [self.describe(array) for array in arrays], request
         )
         like = arrays[0]
         if is_composed:
-            return gauging.safe_inverse(self, request, like, outputs[0].dtype)
+            return safe_inverse.compose(self, request, like, outputs[0].dtype)
         results = list(out) if out and distinct == batch and self._can_fill(out, arrays) else []
         for _, core, dtype, _ in outputs[len(results) :]:
             results.append(self.empty(distinct + core, dtype, like))
@@ -179,9 +184,7 @@ class Bridge(ABC):
         )
 
     def share_memory(self, first: Any, second: Any) -> bool:
-        """Whether two arrays surely do. Interleaved ones are given the benefit of the doubt."""
-        one, other = self.describe(first), self.describe(second)
-        return one.is_dense and other.is_dense and one.overlaps(other)
+        return self.describe(first).surely_overlaps(self.describe(second))
 
     def _check_out_layout(self, label: str, target: Any, dtype: Any, array: Any) -> None:
         strides = self.strides(target)

@@ -1,7 +1,7 @@
 """CuPy arrays. Work goes to the array's own device, on CuPy's current stream there."""
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from cuinv import dtypes
 from cuinv.backends.tasks import Context
+from cuinv.bridges import spectral
 from cuinv.bridges.ndarray import NdarrayBridge
 from cuinv.dtypes import DType
 from cuinv.primitives import Primitive, Request
@@ -66,21 +67,36 @@ class CupyBridge(NdarrayBridge):
         if arrays[0].data.device_id != runtime.getDevice():
             with arrays[0].device:
                 return self.run(primitive, arrays, request, out)
-        stream = cupy.cuda.get_current_stream(arrays[0].data.device_id).ptr
-        if not (stream and runtime.streamIsCapturing(stream)):  # the null stream never is
+        if primitive not in spectral.ROUTINES:
+            return super().run(primitive, arrays, request, out)
+        import cupyx
+
+        with cupyx.errstate(linalg="raise"):  # by default a failure to converge is ignored
             return super().run(primitive, arrays, request, out)
 
-        # CuPy would lend a graph's workspace to other arrays, for a replay to overwrite.
-        allocate, kept = cupy.cuda.get_allocator(), []
 
-        def allocate_and_keep(size: int) -> Any:
-            kept.append(allocate(size))
-            return kept[-1]
+def call_with(array: Any, function: Callable[[], Any]) -> Any:
+    """Makes a whole public call on the array's device, and fit for a CUDA graph."""
+    device = array.data.device_id
+    if device != runtime.getDevice():
+        with array.device:
+            return call_with(array, function)
+    stream = cupy.cuda.get_current_stream(device).ptr
+    if not (stream and runtime.streamIsCapturing(stream)):  # the null stream never is
+        return function()
 
-        with cupy.cuda.using_allocator(allocate_and_keep):
-            results = super().run(primitive, arrays, request, out)
-        weakref.finalize(results[0] if results[0].base is None else results[0].base, kept.clear)
-        return results
+    # CuPy would lend a graph's temporaries to other arrays, for a replay to overwrite.
+    allocate, kept = cupy.cuda.get_allocator(), []
+
+    def allocate_and_keep(size: int) -> Any:
+        kept.append(allocate(size))
+        return kept[-1]
+
+    with cupy.cuda.using_allocator(allocate_and_keep):
+        results = function()
+    for result in results if isinstance(results, tuple) else [results]:
+        weakref.finalize(result if result.base is None else result.base, lambda _: None, kept)
+    return results
 
 
 def _aligned(array: Any) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from cuinv import dtypes
 from cuinv.bridges import dlpack
 from cuinv.bridges.base import type_name
 from cuinv.errors import BackendError, DTypeError
@@ -54,6 +53,4 @@ def _borrow_from_host(array: Any) -> Any:
     except TypeError:  # a producer from before DLPack 1
         capsule = array.__dlpack__()
     view = dlpack.read(capsule)
-    if 0 in view.shape:  # its pointer may be null
-        return np.empty(view.shape, dtypes.to_numpy(view.dtype))
     return as_numpy(view.address, view.shape, view.dtype, view.strides, owner=capsule)

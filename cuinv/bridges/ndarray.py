@@ -28,8 +28,8 @@ class NdarrayBridge(Bridge):
             raise DTypeError(f"{label} must have dtype int32, got {argument.dtype}")
         return argument if argument.dtype.isnative else self.convert(argument, np.dtype(np.int32))
 
-    def is_integral(self, array: Any) -> bool:
-        return array.dtype.kind in "biu"
+    def accept_integers(self, label: str, argument: Any) -> Any:
+        return argument if argument.dtype.kind in "biu" else None
 
     def convert(self, array: Any, dtype: np.dtype[Any]) -> Any:
         """What was broadcast stays so."""

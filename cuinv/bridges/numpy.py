@@ -40,6 +40,10 @@ class NumpyBridge(NdarrayBridge):
             array = array.clip(0, np.iinfo(np.int32).max).astype(np.int32)
         return super().accept_indices(label, array)
 
+    def accept_integers(self, label: str, argument: Any) -> Any:
+        array = argument if type(argument) is np.matrix else as_array(label, argument)
+        return super().accept_integers(label, array)
+
     def scope(self, array: Any) -> np.errstate:
         return np.errstate(all="ignore")
 

@@ -2,11 +2,12 @@
 
 import argparse
 import json
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, BinaryIO, NoReturn
 
 from cuinv.cli import bench, check, info, plot, sweep, workloads
 
@@ -38,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if trouble := _trouble_with(options):
         race.error(trouble)
     if options.full:
-        return _sweep(options.json, options.plot)
+        return _sweep(options.json, options.plot, race.error)
     try:
         chosen = [workloads.load(options.file)] if options.file else workloads.generate()
     except workloads.UnusableFileError as error:
@@ -61,18 +62,39 @@ def _trouble_with(options: argparse.Namespace) -> str | None:
         return "--plot needs matplotlib: install cuinv's bench extra"
     if len({path.resolve() for path in outputs}) < len(outputs):
         return "--json and --plot must be different files"
-    for path in outputs:
-        if os.path.lexists(path):
-            return f"{path} exists already, and is not overwritten"
-        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-            return f"{path.parent} is not a folder that can be written to"
     return None
 
 
-def _sweep(figures: Path | None, drawing: Path | None) -> int:
-    report = sweep.run()
-    if figures:
-        figures.write_text(json.dumps(report, indent=1) + "\n")
-    if drawing:
-        plot.save(report, drawing)
-    return 1 if sweep.wrong_answers(report) else 0
+def _sweep(figures: Path | None, drawing: Path | None, refuse: Callable[[str], NoReturn]) -> int:
+    """Its files are made before it starts, so that no other run can take their names."""
+    with ExitStack() as stack:
+        try:
+            json_file, plot_file = (
+                stack.enter_context(_new_file(path)) if path else None
+                for path in (figures, drawing)
+            )
+        except FileExistsError as error:
+            refuse(f"{error.filename} exists already, and is not overwritten")
+        except OSError as error:
+            refuse(f"cannot write {error.filename}: {error.strerror}")
+
+        def save(report: dict[str, Any]) -> None:
+            if json_file:
+                json_file.write(f"{json.dumps(report, indent=1)}\n".encode())
+            if plot_file:
+                plot.save(report, plot_file)
+
+        return 1 if sweep.wrong_answers(sweep.run(save)) else 0
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[BinaryIO]:
+    """It is removed again if nothing is written."""
+    with path.open("xb") as file:
+        try:
+            yield file
+        finally:
+            is_empty = not file.tell()
+            file.close()
+            if is_empty:
+                path.unlink(missing_ok=True)

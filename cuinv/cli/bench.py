@@ -35,7 +35,9 @@ def worst_residual(a: NDArray[Any], x: NDArray[Any]) -> float:
     worst, step = 0.0, max(1, (1 << 18) // n**2)
     for start in range(0, len(a), step):
         left, right = x[start : start + step].astype(wide), a[start : start + step].astype(wide)
-        ratios = norms(left @ right - np.eye(n)) / (norms(left) * norms(right))
+        scale = np.ldexp(1.0, np.frexp(abs(right / 2).max(axis=(1, 2), keepdims=True))[1] - 1)
+        with np.errstate(over="ignore"):  # then so does the condition number
+            ratios = norms(left @ right - np.eye(n)) / (norms(left * scale) * norms(right / scale))
         worst = np.maximum(worst, ratios.max())
     return float(worst)
 

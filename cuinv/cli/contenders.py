@@ -25,11 +25,11 @@ class Problem(NamedTuple):
         return self._replace(operands=tuple(operand[:count] for operand in self.operands))
 
 
-Call = Callable[[], Any]
-Contender = Callable[[Problem], Call]  # raises NotImplementedError if it has no such operation
+Trial = Callable[[], Any]
+Contender = Callable[[Problem], Trial]  # raises NotImplementedError if it has no such operation
 
 
-def ours(problem: Problem) -> Call:
+def ours(problem: Problem) -> Trial:
     return _on_arrays(_find(cuinv, problem.op), problem)
 
 
@@ -48,7 +48,7 @@ def installed_peers(on_gpu: bool) -> dict[str, Contender]:
     }
 
 
-def copy(problem: Problem) -> Call:
+def copy(problem: Problem) -> Trial:
     """Not a contender, but the limit that memory sets for them all."""
     return _on_arrays(lambda a: a.copy(), problem)
 
@@ -61,7 +61,7 @@ def _find(module: Any, op: str) -> Callable[..., Any]:
     return partial(function, upper=False) if op == "solve_triangular" else function
 
 
-def _on_arrays(function: Callable[..., Any], problem: Problem) -> Call:
+def _on_arrays(function: Callable[..., Any], problem: Problem) -> Trial:
     operands = [to_device(operand, problem.on_gpu) for operand in problem.operands]
 
     def call() -> Any:
@@ -80,11 +80,11 @@ def _via_single(function: Callable[..., Any], problem: Problem) -> Callable[...,
     return lambda *operands: function(*[a.astype("float32") for a in operands]).astype("float16")
 
 
-def _numpy(problem: Problem) -> Call:
+def _numpy(problem: Problem) -> Trial:
     return _on_arrays(_via_single(_find(np.linalg, problem.op), problem), problem)
 
 
-def _scipy(problem: Problem) -> Call:
+def _scipy(problem: Problem) -> Trial:
     import scipy.linalg
 
     if problem.op in ("lu_solve", "solve_triangular"):
@@ -93,13 +93,13 @@ def _scipy(problem: Problem) -> Call:
     return _on_arrays(_via_single(function, problem), problem)
 
 
-def _cupy(problem: Problem) -> Call:
+def _cupy(problem: Problem) -> Trial:
     import cupy
 
     return _on_arrays(_via_single(_find(cupy.linalg, problem.op), problem), problem)
 
 
-def _torch(problem: Problem) -> Call:
+def _torch(problem: Problem) -> Trial:
     import torch
 
     if problem.on_gpu and not torch.cuda.is_available():
@@ -120,7 +120,7 @@ def _torch(problem: Problem) -> Call:
     return call
 
 
-def _jax(problem: Problem) -> Call:
+def _jax(problem: Problem) -> Trial:
     # Otherwise it takes most of the GPU's memory from the others.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax

@@ -1,10 +1,11 @@
 """Draws the large batches of a sweep."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 
-def save(report: dict[str, Any], path: Path) -> None:
+def save(report: dict[str, Any], file: BinaryIO) -> None:
+    """In the format that the file's name asks for."""
     from matplotlib.figure import Figure
 
     largest: dict[str, dict[int, Any]] = {}
@@ -34,7 +35,7 @@ def save(report: dict[str, Any], path: Path) -> None:
         f"time over cuinv's, measured on the {'GPU' if report['device'] == 'cuda' else 'CPU'}"
     )
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    figure.savefig(path, dpi=90)
+    figure.savefig(file, format=Path(file.name).suffix[1:], dpi=90)
 
 
 def _ratio(row: dict[str, Any], timing: dict[str, float]) -> Any:

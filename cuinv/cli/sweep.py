@@ -4,7 +4,7 @@ import itertools
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,8 @@ from tqdm import tqdm
 import cuinv
 from cuinv.backends import routes, selection
 from cuinv.cli import contenders, info, timing, workloads
-from cuinv.cli.check.reference import verify
-from cuinv.cli.check.subject import Mismatch
 from cuinv.cli.contenders import Contender, Problem
+from cuinv.cli.reference import Mismatch, verify
 
 FORMAT_VERSION = 1  # of the report: see docs/performance.md
 
@@ -37,18 +36,23 @@ class Cell(NamedTuple):
     batch: int
 
 
-def run() -> dict[str, Any]:
-    """Prints a table as it goes, and returns the report."""
+def run(save: Callable[[dict[str, Any]], None] = lambda report: None) -> dict[str, Any]:
+    """Prints a table as it goes. What has been measured is saved even after Ctrl-C or an error."""
     kind = "cpu" if selection.why_missing("cuda", "kernel") else "cuda"
     report = {"version": FORMAT_VERSION, "device": kind, "machine": info.collect()}
     cells, rows, deadline = list(_cells(kind)), [], time.monotonic() + _DEADLINE_SECONDS
     print(_HEADING)
-    for cell in tqdm(cells, leave=False, file=sys.stderr, disable=None):
-        if time.monotonic() > deadline:
-            break
-        rows.append(_measure(cell, kind))
-        tqdm.write(_describe(rows[-1]))
-    report |= {"cells": rows, "skipped": [cell._asdict() for cell in cells[len(rows) :]]}
+    try:
+        for cell in tqdm(cells, leave=False, file=sys.stderr, disable=None):
+            if time.monotonic() > deadline:
+                break
+            rows.append(_measure(cell, kind))
+            tqdm.write(_describe(rows[-1]))
+    finally:
+        report |= {"cells": rows, "skipped": [cell._asdict() for cell in cells[len(rows) :]]}
+        if rows:
+            report["copy_bytes_per_second"] = _copy_rate(rows)
+            save(report)
     for line in _summary(report):
         print(line)
     return report
@@ -94,7 +98,7 @@ def _time(contender: Contender, problem: Problem) -> dict[str, float]:
     return timing.measure(contender, problem, _BUDGET)._asdict()
 
 
-def _checked(problem: Problem) -> contenders.Call:
+def _checked(problem: Problem) -> contenders.Trial:
     """Our call, once it has been seen to be right at both ends of the batch."""
     call, (a,) = contenders.ours(problem), problem.operands
     ends = np.unique([0, len(a) - 1] if a.shape[-1] < 256 else [len(a) - 1])
@@ -114,16 +118,18 @@ def _describe(row: dict[str, Any]) -> str:
     )
 
 
-def _summary(report: dict[str, Any]) -> Iterator[str]:
-    rows = report["cells"]
+def _copy_rate(rows: list[dict[str, Any]]) -> float:
     large = [row for row in rows if row["batch"] not in SMALL_BATCHES] or rows
     rates = [
         2 * row["batch"] * row["n"] ** 2 * np.dtype(row["dtype"]).itemsize / row["copy"]["seconds"]
         for row in large
     ]
-    report["copy_bytes_per_second"] = float(np.median(rates))
+    return float(np.median(rates))
+
+
+def _summary(report: dict[str, Any]) -> Iterator[str]:
     yield f"\nA copy reads and writes {report['copy_bytes_per_second'] / 1e9:.0f} GB/s."
-    for row in rows:
+    for row in report["cells"]:
         times = {route: found["seconds"] for route, found in row["routes"].items()}
         best = min(times, key=times.__getitem__, default=None)
         if best and (gain := times.get(row["chosen"], 0) / times[best]) > _NOTABLE:

@@ -4,7 +4,7 @@ import math
 import time
 from typing import NamedTuple
 
-from cuinv.cli.contenders import Call, Contender, Problem
+from cuinv.cli.contenders import Contender, Problem, Trial
 
 _PROBE_ELEMENTS = 1 << 15
 _PAUSE_SECONDS, _MOST_PAUSES = 0.012, 30  # other threads' time is counted once a tick
@@ -47,7 +47,7 @@ def _wait_for_quiet() -> None:
             return
 
 
-def _best_time(call: Call, budget: float) -> float:
+def _best_time(call: Trial, budget: float) -> float:
     best, deadline = math.inf, time.perf_counter() + budget
     while best == math.inf or time.perf_counter() < deadline:
         start = time.perf_counter()

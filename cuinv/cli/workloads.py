@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 import cuinv
 from cuinv import bridges
-from cuinv.cli.check.reference import gaussian, well_conditioned
+from cuinv.cli.reference import gaussian, well_conditioned
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.linalg import arguments
 
@@ -34,10 +33,12 @@ def generate() -> Iterator[Workload]:
 def load(path: Path) -> Workload:
     try:
         with path.open("rb") as file:
+            if file.peek(2).startswith(b"PK"):
+                raise ValueError("it is an archive, such as an .npz; save one array with np.save")
             stored = np.lib.format.read_array(file, allow_pickle=False)
     except OSError as error:
         raise UnusableFileError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, MemoryError, SyntaxError, TokenError) as error:
+    except Exception as error:  # a damaged header can raise nearly anything
         raise UnusableFileError(f"{path} is not a usable .npy file of numbers: {error}") from None
     try:
         _, matrices = bridges.accept(f"the array in {path}", stored)

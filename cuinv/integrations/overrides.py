@@ -17,6 +17,7 @@ from cuinv.settings import Override
 # Above these, the copy into torch's layout eats most of the lead, and torch can spread one matrix
 # over threads or a whole GPU. See the figures by size in docs/performance.md.
 _LARGEST = dict.fromkeys(aten.OPERATIONS, 32) | {"linalg_inv_ex": 128}
+_LARGEST |= {"linalg_solve_triangular": 16, "cholesky_solve": 16}
 # Where compiled code falls back to eager, Dynamo would compile any Python that it then calls.
 _untraced: Callable[[Any], Any] = torch.compiler.disable
 

@@ -10,7 +10,7 @@ from cuinv.backends import selection
 from cuinv.bridges import foreign
 from cuinv.bridges.base import type_name
 from cuinv.errors import DTypeError
-from cuinv.linalg import arguments
+from cuinv.linalg import out_rules
 from cuinv.precision import half
 from cuinv.primitives import MATMUL, ROW_ORDER, Primitive, Request
 
@@ -90,7 +90,7 @@ class Call:
         last: bool = False,
         scalars: tuple[float, ...] = (),
     ) -> Sequence[Any]:
-        """Only the `last` step rounds to half precision. Only steps that solve can be forced."""
+        """Only the `last` step rounds to half precision. `cuinv.backend` skips mere products."""
         backend = None if primitive is MATMUL or primitive is ROW_ORDER else selection.forced.value
         widen = not (last and self.dtype.is_half)
         request = Request(self.function, check, widen, backend, options, scalars)
@@ -99,20 +99,19 @@ class Call:
     def multiply(self, a: Any, b: Any) -> Any:
         return self.run(MATMUL, a, b)[0]
 
-    def diagonal_mask(self, rows: int, columns: int) -> Any:
-        return self.bridge.arange(rows, self._like)[:, None] == self.bridge.arange(
-            columns, self._like
-        )
-
     def identity(self, like: Any) -> Any:
         """Broadcast to the shape of `like`."""
-        eye = self.bridge.cast(self.diagonal_mask(*like.shape[-2:]), self.bridge.dtype(like))
+        if 0 in like.shape:  # an empty batch may have any n
+            return self.xp.zeros_like(like)
+        eye = self.bridge.cast(self.bridge.diagonal_mask(like), self.bridge.dtype(like))
         return self.xp.broadcast_to(eye, like.shape)
 
     def adjoint(self, a: Any) -> Any:
         return self.bridge.conjugate(a).mT
 
     def hermitian_from_lower(self, a: Any) -> Any:
+        if 0 in a.shape:
+            return a
         indices = self.bridge.arange(a.shape[-1], a)
         whole = self.xp.where(indices[:, None] >= indices, a, self.adjoint(a))
         if not self.dtype.is_complex:
@@ -120,7 +119,7 @@ class Call:
         real = self.bridge.as_dtype(a.real, self.bridge.dtype(a))
         return self.xp.where(indices[:, None] == indices, real, whole)
 
-    def finish(self, result: Any, out: object, rules: arguments.OutRules = arguments.STRICT) -> Any:
+    def finish(self, result: Any, out: object, rules: out_rules.OutRules = out_rules.STRICT) -> Any:
         return self.finish_all([result], () if out is None else (out,), (), rules)[0]
 
     def finish_all(
@@ -128,7 +127,7 @@ class Call:
         results: Sequence[Any],
         out: tuple[object, ...],
         fields: tuple[str, ...],
-        rules: arguments.OutRules = arguments.STRICT,
+        rules: out_rules.OutRules = out_rules.STRICT,
     ) -> Sequence[Any]:
         """Rounds the results, and hands them over."""
         return self.hand_over([self._rounded(result) for result in results], out, fields, rules)
@@ -138,15 +137,15 @@ class Call:
         results: Sequence[Any],
         out: tuple[object, ...] = (),
         fields: tuple[str, ...] = (),
-        rules: arguments.OutRules = arguments.STRICT,
+        rules: out_rules.OutRules = out_rules.STRICT,
     ) -> Sequence[Any]:
         """Makes them row-major arrays of the caller's kind."""
         results = [self.bridge.row_major(result) for result in results]
         if self._library(self._first):
-            arguments.refuse_out(self.function, out, self._first)
+            out_rules.refuse(self.function, out, self._first)
             return [foreign.hand_back(result, self._first) for result in results]
         if out:
-            arguments.check_out(self.function, self.bridge, out, fields, results, rules)
+            out_rules.check(self.function, self.bridge, out, fields, results, rules)
             return self.bridge.deliver(self.function, results, out)
         if type(self._first) is np.matrix:
             return [x.view(np.matrix) if x.ndim == 2 else x for x in results]

@@ -2,10 +2,10 @@
 
 from typing import Any, Generic, NamedTuple, cast
 
-from cuinv.linalg import arguments, systems
+from cuinv.linalg import arguments, direct, out_rules, systems
 from cuinv.linalg.arguments import Array
+from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.linalg.lazy import over_chunks
 from cuinv.options import ADJOINT, UPPER
 from cuinv.primitives import CHOLESKY, SOLVE_TRIANGULAR
 
@@ -15,7 +15,7 @@ class CholeskyExResult(NamedTuple, Generic[Array]):
     info: Array
 
 
-@over_chunks
+@batched
 def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> Array:
     """Factor each Hermitian positive-definite matrix as `L L^H`, or as `U^H U` if `upper`.
 
@@ -37,13 +37,11 @@ def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> 
         array([[2., 0.],
                [1., 3.]])
     """
-    targets, chosen = () if out is None else (out,), _triangle("cholesky", upper)
-    return cast(
-        Array, arguments.call(CHOLESKY, "cholesky", "input", input, True, targets, chosen)[0]
-    )
+    targets, flags = () if out is None else (out,), _triangle("cholesky", upper)
+    return cast(Array, direct.run(CHOLESKY, "cholesky", "input", input, True, targets, flags)[0])
 
 
-@over_chunks
+@batched
 def cholesky_ex(
     input: Array,
     *,
@@ -62,16 +60,16 @@ def cholesky_ex(
         array(2, dtype=int32)
     """
     check = arguments.flag("cuinv.cholesky_ex: check_errors", check_errors)
-    targets, chosen = (
-        arguments.out_tuple("cholesky_ex", out, ("L", "info")),
+    targets, flags = (
+        out_rules.as_tuple("cholesky_ex", out, ("L", "info")),
         _triangle("cholesky_ex", upper),
     )
     return CholeskyExResult(
-        *arguments.call(CHOLESKY, "cholesky_ex", "input", input, check, targets, chosen)
+        *direct.run(CHOLESKY, "cholesky_ex", "input", input, check, targets, flags)
     )
 
 
-@over_chunks
+@batched
 def cholesky_solve(
     input: Array, input2: Array, upper: bool = False, *, out: Array | None = None
 ) -> Array:
@@ -93,16 +91,16 @@ def cholesky_solve(
         array([[1.],
                [1.]])
     """
-    chosen = _triangle("cholesky_solve", upper)
+    flags = _triangle("cholesky_solve", upper)
     with Call("cholesky_solve", input=input, input2=input2) as call:
         x, factor = call.widened()
         systems.check_sides(call, ("input2", "input"), factor, x, left=True)
-        for op in (ADJOINT, 0) if chosen else (0, ADJOINT):
-            x, _ = systems.solve(call, SOLVE_TRIANGULAR, [factor], x, chosen | op, last=False)
-        return cast(Array, call.finish(x, out, arguments.CASTING))
+        for op in (ADJOINT, 0) if flags else (0, ADJOINT):
+            x, _ = systems.solve(call, SOLVE_TRIANGULAR, [factor], x, flags | op, last=False)
+        return cast(Array, call.finish(x, out, out_rules.CASTING))
 
 
-@over_chunks
+@batched
 def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = None) -> Array:
     """Invert a matrix, given its Cholesky factor. The result is exactly Hermitian.
 
@@ -122,15 +120,15 @@ def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = N
         array([[ 2., -1.],
                [-1.,  1.]])
     """
-    chosen = _triangle("cholesky_inverse", upper)
+    flags = _triangle("cholesky_inverse", upper)
     with Call("cholesky_inverse", input=input) as call:
         (factor,) = call.widened()
         arguments.require_square(call.label("input"), factor)
-        inverse = _invert_factored(call, factor, ADJOINT | UPPER if chosen else 0, check=True)
-        return cast(Array, call.finish(inverse, out, arguments.CASTING))
+        inverse = _invert_factored(call, factor, ADJOINT | UPPER if flags else 0, check=True)
+        return cast(Array, call.finish(inverse, out, out_rules.CASTING))
 
 
-@over_chunks
+@batched
 def spd_inv(A: Array) -> Array:
     """Invert each Hermitian positive-definite matrix, through its Cholesky factor.
 

@@ -44,7 +44,7 @@ class _Task:
         return self.function.__name__
 
     def __call__(self, *blocks: Any) -> Any:
-        """After the operands comes, for each batch axis of the first, the numbers along it."""
+        """After the operands come the chunk's indices along each batch axis of the first."""
         operands, positions = dict(zip(self.names, blocks, strict=False)), blocks[len(self.names) :]
         try:
             # Dask has a task running on every core already.

@@ -2,23 +2,35 @@
 
 import math
 import numbers
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from cuinv import bridges, options
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
-from cuinv.linalg import arguments
+from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
+from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import INV, PINV, SVDVALS
 
 _OF_ANY_SHAPE: tuple[object, ...] = None, 2, -2
 _BY_SINGULAR_VALUES = *_OF_ANY_SHAPE, "nuc"
 _BY_INVERSE = 1, -1, math.inf, -math.inf, "fro"
 _MATRIX = -2, -1
+_LARGEST_SINGLE = 2.0**128 - 2.0**104
 
 
-@over_chunks
+class _Range(NamedTuple):
+    """The largest entries that are safe. Scaling down any further would lose small ones."""
+
+    of_a_scale: float
+    of_sums: float
+    of_an_svd: float  # which may square them
+
+
+_RANGES = {False: _Range(2.0**124, 2.0**100, 2.0**40), True: _Range(2.0**1020, 2.0**996, 2.0**450)}
+
+
+@batched
 def cond(input: Array, p: float | str | None = None, *, out: Array | None = None) -> Array:
     """The condition number of each matrix: its norm times its inverse's.
 
@@ -49,16 +61,19 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
         require = arguments.require_matrices if p in _OF_ANY_SHAPE else arguments.require_square
         require(call.label("input"), a)
         if 0 in a.shape:
-            return cast(Array, call.finish(xp.sum(abs(a), axis=_MATRIX), out, arguments.LENIENT))
+            return cast(Array, call.finish(xp.sum(abs(a), axis=_MATRIX), out, out_rules.LENIENT))
 
         finite = _each(xp, xp.isfinite(a))
         sound = call.bridge.row_major(xp.where(finite, a, call.identity(a)))  # for the sums' order
-        sound = sound * _scale(call, sound, only_if_extreme=True)
-        method = _by_singular_values if p in _BY_SINGULAR_VALUES else _by_inverse
+        if p in _BY_SINGULAR_VALUES:
+            method, ceiling = _by_singular_values, _RANGES[call.dtype.is_double].of_an_svd
+        else:
+            method, ceiling = _by_inverse, _RANGES[call.dtype.is_double].of_sums
+        sound = sound * _scale(call, sound, ceiling)
         result, found = method(call, sound, p)
         result = xp.where(found & finite[..., 0, 0], result, math.inf)
         result = xp.where(_each(xp, a == a)[..., 0, 0], result, math.nan)
-        return cast(Array, call.finish(result, out, arguments.LENIENT))
+        return cast(Array, call.finish(result, out, out_rules.LENIENT))
 
 
 def _by_singular_values(call: Call, a: Any, p: object) -> tuple[Any, Any]:
@@ -87,15 +102,13 @@ def _norm(call: Call, a: Any, p: Any) -> Any:
     return xp.amax(sums, axis=-1) if p > 0 else xp.amin(sums, axis=-1)
 
 
-def _scale(call: Call, a: Any, only_if_extreme: bool = False) -> Any:
-    """For each matrix, a power of two that brings its largest entry near 1."""
-    xp, limit = call.xp, 2.0**1020 if call.dtype.real == "float64" else 2.0**124
+def _scale(call: Call, a: Any, ceiling: float = 1) -> Any:
+    """For each matrix, a power of two that brings its largest entry between 1 and the ceiling."""
+    xp, limit = call.xp, _RANGES[call.dtype.is_double].of_a_scale
     largest = xp.amax(abs(call.bridge.detach(a) / 2), axis=_MATRIX, keepdims=True)
     largest = xp.clip(largest, 1 / limit, limit)
-    scale = xp.frexp(largest)[0] / largest
-    if only_if_extreme:  # a large matrix is left as it is, lest its small entries be lost
-        return xp.where((largest < 1) | (largest > limit / 2**24), scale, 1)
-    return scale
+    wanted = xp.clip(largest, 1, ceiling)
+    return xp.frexp(largest)[0] / largest / (xp.frexp(wanted)[0] / wanted)
 
 
 def _each(xp: Any, mask: Any) -> Any:
@@ -103,7 +116,7 @@ def _each(xp: Any, mask: Any) -> Any:
     return xp.all(mask, axis=_MATRIX, keepdims=True)
 
 
-@over_chunks
+@batched
 def pinv(
     input: Array,
     rcond: float | Array | None = None,
@@ -127,7 +140,8 @@ def pinv(
             the working precision. Half input has far more noise than that, so give it your own.
 
     Returns:
-        Matrices of shape `(*, n, m)`, in the dtype of `input`. One that is not finite gives NaN.
+        Matrices of shape `(*, n, m)`, in the dtype of `input`. One that is not finite gives NaN, as
+        does a tolerance of NaN.
 
     Raises:
         ShapeError, DTypeError: An argument does not fit.
@@ -142,8 +156,8 @@ def pinv(
         raise DTypeError("cuinv.pinv: rcond must not be given together with atol or rtol")
     with Call("pinv", input=input) as call:
         (a,), xp = call.widened(), call.xp
-        chosen = options.HERMITIAN * arguments.flag(call.label("hermitian"), hermitian)
-        (arguments.require_square if chosen else arguments.require_matrices)(call.label("input"), a)
+        flags = options.HERMITIAN * arguments.flag(call.label("hermitian"), hermitian)
+        (arguments.require_square if flags else arguments.require_matrices)(call.label("input"), a)
         absolute = _tolerance(call, "atol", 0.0 if atol is None else atol, a)
         if rtol is None and rcond is None:
             relative = xp.where(
@@ -151,11 +165,11 @@ def pinv(
             )
         else:
             relative = _tolerance(call, *(("rtol", rtol) if rcond is None else ("rcond", rcond)), a)
-        a = call.hermitian_from_lower(a) if chosen else a
+        a = call.hermitian_from_lower(a) if flags else a
         if 0 in a.shape:
             return cast(Array, call.finish(call.bridge.copy(a.mT), out))
-        scale = _scale(call, a, only_if_extreme=True)
-        (x,) = call.run(PINV, a * scale, absolute * scale[..., 0, 0], relative, options=chosen)
+        scale = _scale(call, a, _RANGES[call.dtype.is_double].of_an_svd)
+        (x,) = call.run(PINV, a * scale, absolute * scale[..., 0, 0], relative, options=flags)
         return cast(Array, call.finish(x * scale, out))
 
 
@@ -163,7 +177,10 @@ def _tolerance(call: Call, name: str, value: object, a: Any) -> Any:
     """With the batch shape of `a`."""
     batch, real = tuple(a.shape[:-2]), call.dtype.working.real_part
     if isinstance(value, numbers.Real):
-        return call.xp.full_like(call.bridge.empty(batch, real, a), float(value))
+        number = arguments.real(call.label(name), value)
+        if not real.is_double and abs(number) > _LARGEST_SINGLE:  # torch would refuse to round it
+            number *= math.inf
+        return call.xp.full_like(call.bridge.empty(batch, real, a), number)
     bridge, array = bridges.accept(call.label(name), value)
     call.check_beside_first(name, value, bridge, array)
     if bridge.dtype(array).is_complex:

@@ -3,10 +3,10 @@
 import math
 from typing import Generic, NamedTuple, cast
 
-from cuinv.linalg import arguments
+from cuinv.linalg import arguments, direct, out_rules
 from cuinv.linalg.arguments import Array
+from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import DET, SLOGDET
 
 
@@ -15,7 +15,7 @@ class SlogdetResult(NamedTuple, Generic[Array]):
     logabsdet: Array
 
 
-@over_chunks
+@batched
 def det(A: Array, *, out: Array | None = None) -> Array:
     """The determinant of each matrix. Its partial products never overflow or underflow.
 
@@ -36,10 +36,10 @@ def det(A: Array, *, out: Array | None = None) -> Array:
         >>> cuinv.det(np.diag([2.0**1000, 2.0**1000, 2.0**-1000, 2.0**-1000]))
         array(1.)
     """
-    return cast(Array, arguments.call(DET, "det", "A", A, False, () if out is None else (out,))[0])
+    return cast(Array, direct.run(DET, "det", "A", A, False, () if out is None else (out,))[0])
 
 
-@over_chunks
+@batched
 def slogdet(A: Array, *, out: tuple[Array, Array] | None = None) -> SlogdetResult[Array]:
     """The sign of each determinant, and the logarithm of its magnitude.
 
@@ -58,11 +58,11 @@ def slogdet(A: Array, *, out: tuple[Array, Array] | None = None) -> SlogdetResul
         >>> cuinv.slogdet(np.array([[0.0, 1.0], [1.0, 0.0]]))
         SlogdetResult(sign=array(-1.), logabsdet=array(0.))
     """
-    targets = arguments.out_tuple("slogdet", out, ("sign", "logabsdet"))
-    return SlogdetResult(*arguments.call(SLOGDET, "slogdet", "A", A, False, targets))
+    targets = out_rules.as_tuple("slogdet", out, ("sign", "logabsdet"))
+    return SlogdetResult(*direct.run(SLOGDET, "slogdet", "A", A, False, targets))
 
 
-@over_chunks
+@batched
 def logdet(input: Array) -> Array:
     """The logarithm of each determinant.
 

@@ -1,10 +1,12 @@
 """Tells users what a call would do."""
 
+import math
+
 from cuinv import bridges
 from cuinv.backends import selection
 from cuinv.backends.routes import Route, Work
 from cuinv.linalg import arguments
-from cuinv.views import distinct_count
+from cuinv.views import distinct_batch
 
 # The primitive that does each function's main work.
 _OPERATIONS = {
@@ -21,6 +23,10 @@ _OPERATIONS = {
 
 def explain(A: object, op: str = "inv") -> Route:
     """Say which route `op` would take for `A`, and why, without running it.
+
+    Args:
+        op: The name of a function, other than `cond`, `pinv`, `matrix_power`, `tensorinv` and
+            `tensorsolve`, whose work depends on their other arguments.
 
     Returns:
         The named tuple `(backend, reason)`, which prints as one line. `backend` is a name that
@@ -41,6 +47,6 @@ def explain(A: object, op: str = "inv") -> Route:
     (arguments.require_matrices if primitive == "lu_factor" else arguments.require_square)(
         label, array
     )
-    batch = distinct_count(array.shape, bridge.strides(array))
+    batch = math.prod(distinct_batch(array.shape[:-2], [bridge.strides(array)]))
     work = Work.of(primitive, bridge.device(array), bridge.dtype(array), [array.shape], batch)
     return selection.route("explain", work, selection.forced.value)

@@ -4,10 +4,10 @@ import math
 from typing import Generic, NamedTuple, cast
 
 from cuinv.errors import ShapeError
-from cuinv.linalg import arguments
+from cuinv.linalg import arguments, direct, out_rules
 from cuinv.linalg.arguments import Array
+from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import INV
 
 
@@ -16,7 +16,7 @@ class InvExResult(NamedTuple, Generic[Array]):
     info: Array
 
 
-@over_chunks
+@batched
 def inv(A: Array, *, out: Array | None = None) -> Array:
     """Invert each matrix of a batch.
 
@@ -43,24 +43,24 @@ def inv(A: Array, *, out: Array | None = None) -> Array:
         array([[ 1., -1.],
                [-1.,  2.]])
     """
-    return cast(Array, arguments.call(INV, "inv", "A", A, True, () if out is None else (out,))[0])
+    return cast(Array, direct.run(INV, "inv", "A", A, True, () if out is None else (out,))[0])
 
 
-@over_chunks
+@batched
 def inverse(input: Array, *, out: Array | None = None) -> Array:
     """`inv`, under the name and argument name of `torch.inverse`."""
     targets = () if out is None else (out,)
-    return cast(Array, arguments.call(INV, "inverse", "input", input, True, targets)[0])
+    return cast(Array, direct.run(INV, "inverse", "input", input, True, targets)[0])
 
 
-@over_chunks
+@batched
 def inv_ex(
     A: Array, *, check_errors: bool = False, out: tuple[Array, Array] | None = None
 ) -> InvExResult[Array]:
     """Invert each matrix of a batch, and report failures instead of raising.
 
-    For CuPy arrays and tensors this never waits for the device, and can be captured in a CUDA graph
-    after a first call.
+    On cuinv's kernels and cuBLAS, this never waits for the device with CuPy arrays or tensors, and
+    can be captured in a CUDA graph after a first call.
 
     Args:
         A: As for `inv`.
@@ -77,8 +77,8 @@ def inv_ex(
         array([0, 2], dtype=int32)
     """
     check = arguments.flag("cuinv.inv_ex: check_errors", check_errors)
-    targets = arguments.out_tuple("inv_ex", out, ("inverse", "info"))
-    return InvExResult(*arguments.call(INV, "inv_ex", "A", A, check, targets))
+    targets = out_rules.as_tuple("inv_ex", out, ("inverse", "info"))
+    return InvExResult(*direct.run(INV, "inv_ex", "A", A, check, targets))
 
 
 def tensorinv(input: Array, ind: int = 2, *, out: Array | None = None) -> Array:
@@ -109,4 +109,4 @@ def tensorinv(input: Array, ind: int = 2, *, out: Array | None = None) -> Array:
                 f"the rest, got {first} and {rest}"
             )
         x, _ = call.run(INV, a.reshape(n, n), check=True, last=True)
-        return cast(Array, call.finish(x.reshape(rest + first), out, arguments.LENIENT))
+        return cast(Array, call.finish(x.reshape(rest + first), out, out_rules.LENIENT))

@@ -4,10 +4,10 @@ from typing import Generic, NamedTuple, cast
 
 from cuinv import bridges, options
 from cuinv.errors import ShapeError
-from cuinv.linalg import arguments, systems
+from cuinv.linalg import arguments, direct, out_rules, systems
 from cuinv.linalg.arguments import Array
+from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import LU_FACTOR, LU_SOLVE, ROW_ORDER
 
 
@@ -28,7 +28,7 @@ class LuResult(NamedTuple, Generic[Array]):
     U: Array
 
 
-@over_chunks
+@batched
 def lu_factor(
     A: Array, *, pivot: bool = True, out: tuple[Array, Array] | None = None
 ) -> LuFactorResult[Array]:
@@ -52,14 +52,12 @@ def lu_factor(
         LuFactorResult(LU=array([[4.  , 4.  ],
                [0.25, 1.  ]]), pivots=array([2, 2], dtype=int32))
     """
-    targets = arguments.out_tuple("lu_factor", out, ("LU", "pivots"))
-    chosen = _options("lu_factor", pivot)
-    return LuFactorResult(
-        *arguments.call(LU_FACTOR, "lu_factor", "A", A, True, targets, chosen)[:2]
-    )
+    targets = out_rules.as_tuple("lu_factor", out, ("LU", "pivots"))
+    flags = _options("lu_factor", pivot)
+    return LuFactorResult(*direct.run(LU_FACTOR, "lu_factor", "A", A, True, targets, flags)[:2])
 
 
-@over_chunks
+@batched
 def lu_factor_ex(
     A: Array,
     *,
@@ -78,14 +76,12 @@ def lu_factor_ex(
         array(2, dtype=int32)
     """
     check = arguments.flag("cuinv.lu_factor_ex: check_errors", check_errors)
-    targets = arguments.out_tuple("lu_factor_ex", out, ("LU", "pivots", "info"))
-    chosen = _options("lu_factor_ex", pivot)
-    return LuFactorExResult(
-        *arguments.call(LU_FACTOR, "lu_factor_ex", "A", A, check, targets, chosen)
-    )
+    targets = out_rules.as_tuple("lu_factor_ex", out, ("LU", "pivots", "info"))
+    flags = _options("lu_factor_ex", pivot)
+    return LuFactorExResult(*direct.run(LU_FACTOR, "lu_factor_ex", "A", A, check, targets, flags))
 
 
-@over_chunks
+@batched
 def lu_solve(
     LU: Array,
     pivots: Array,
@@ -118,7 +114,7 @@ def lu_solve(
     """
     with Call("lu_solve", LU=LU, B=B) as call:
         (lu, b), left = call.operands, arguments.flag(call.label("left"), left)
-        chosen = options.ADJOINT * arguments.flag(call.label("adjoint"), adjoint)
+        flags = options.ADJOINT * arguments.flag(call.label("adjoint"), adjoint)
         systems.check_sides(call, ("LU", "B"), lu, b, left)
         bridge, rows = bridges.accept(call.label("pivots"), pivots, indices=True)
         call.check_beside_first("pivots", pivots, bridge, rows)
@@ -128,11 +124,11 @@ def lu_solve(
                 f"got {tuple(rows.shape)}"
             )
         check = bridge.device(lu).kind == "cpu"
-        x, _ = systems.solve(call, LU_SOLVE, [lu, rows], b, chosen, left=left, check=check)
+        x, _ = systems.solve(call, LU_SOLVE, [lu, rows], b, flags, left=left, check=check)
         return cast(Array, call.finish(x, out))
 
 
-@over_chunks
+@batched
 def lu(
     A: Array, *, pivot: bool = True, out: tuple[Array, Array, Array] | None = None
 ) -> LuResult[Array]:
@@ -155,21 +151,22 @@ def lu(
                [0.25, 1.  ]])
     """
     fields = "P", "L", "U"
-    targets, chosen = arguments.out_tuple("lu", out, fields), _options("lu", pivot)
+    targets, flags = out_rules.as_tuple("lu", out, fields), _options("lu", pivot)
     with Call("lu", A=A) as call:
         (a,), xp, bridge = call.operands, call.xp, call.bridge
         arguments.require_matrices(call.label("A"), a)
-        packed, pivots, _ = call.run(LU_FACTOR, a, options=chosen)
+        packed, pivots, _ = call.run(LU_FACTOR, a, options=flags)
         m, k = a.shape[-2], pivots.shape[-1]
-        lower = xp.tril(packed[..., :k], -1) + call.identity(packed[..., :k])
+        lower, upper = packed[..., :k], packed[..., :k, :]
+        if 0 not in a.shape:  # NumPy makes a whole mask even for an empty batch
+            lower, upper = xp.tril(lower, -1) + call.identity(lower), xp.triu(upper)
         permutation = bridge.empty((0,), call.dtype, a)
         if pivot:
             rows = bridge.arange(m, a)
             unmoved = xp.broadcast_to(rows[k:] + 1, (*a.shape[:-2], m - k))
             (order,) = call.run(ROW_ORDER, xp.concatenate([pivots, unmoved], -1)[..., None, :])
             permutation = bridge.cast(rows[:, None] == order[..., None, :], call.dtype.working)
-        results = permutation, lower, xp.triu(packed[..., :k, :])
-        return LuResult(*call.finish_all(results, targets, fields))
+        return LuResult(*call.finish_all((permutation, lower, upper), targets, fields))
 
 
 def _options(function: str, pivot: object) -> int:

@@ -4,16 +4,15 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from cuinv import bridges
-from cuinv.bridges import numpy
 from cuinv.bridges.base import Bridge
-from cuinv.linalg import arguments
+from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
+from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import INV
 
 
-@over_chunks
+@batched
 def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
     """Raise each matrix to an integer power, by repeated squaring.
 
@@ -22,8 +21,8 @@ def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
         n: The power. If it is negative, the matrices are inverted first.
 
     Returns:
-        A fresh array with the shape and dtype of `input`. Integers stay so unless `n` is negative,
-        and are multiplied by their own library.
+        A fresh array with the shape and dtype of `input`. Unless `n` is negative, NumPy's, CuPy's
+        and torch's integers stay so, and are multiplied by their own library.
 
     Raises:
         LinAlgError: `n` is negative, and a matrix has an exactly zero pivot.
@@ -35,12 +34,10 @@ def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
                [-3.,  5.]])
     """
     label, n = "cuinv.matrix_power: input", arguments.integer("cuinv.matrix_power: n", n)
-    if isinstance(input, (list, tuple)):
-        input = cast(Array, numpy.as_array(label, input))
-    bridge = bridges.find(input)
-    if n >= 0 and bridge is not None and bridge.is_integral(input):
-        arguments.require_square(label, input)
-        return cast(Array, _integer_power(bridge, input, n, out))
+    bridge = bridges.NUMPY if isinstance(input, list | tuple) else bridges.find(input)
+    if n >= 0 and bridge and (integers := bridge.accept_integers(label, input)) is not None:
+        arguments.require_square(label, integers)
+        return cast(Array, _integer_power(bridge, integers, n, out))
     with Call("matrix_power", input=input) as call:
         arguments.require_square(label, call.operands[0])
         if n < 0:
@@ -55,13 +52,12 @@ def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
 
 
 def _integer_power(bridge: Bridge, a: Any, n: int, out: object) -> Any:
-    if n == 0:
-        rows = bridge.arange(a.shape[-1], a)
-        a = bridge.namespace.zeros_like(a) + (rows[:, None] == rows)
+    if n == 0 and 0 not in a.shape:
+        a = bridge.namespace.zeros_like(a) + bridge.diagonal_mask(a)
     result = _power(a, max(n, 1), lambda left, right: left @ right)
     if out is None:
         return bridge.copy(result)
-    arguments.check_out("matrix_power", bridge, (out,), (), [result], arguments.STRICT)
+    out_rules.check("matrix_power", bridge, (out,), (), [result], out_rules.STRICT)
     return bridge.deliver("matrix_power", [result], (out,))[0]
 
 

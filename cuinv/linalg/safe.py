@@ -1,17 +1,15 @@
 """The inverse that says whether it can be trusted."""
 
 import math
-import numbers
 from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 
-from cuinv.bridges.base import type_name
-from cuinv.errors import ArgumentError, DTypeError
+from cuinv.errors import ArgumentError
 from cuinv.linalg import arguments
 from cuinv.linalg.arguments import Array
+from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import SAFE_INV
 
 
@@ -21,7 +19,7 @@ class SafeInvResult(NamedTuple, Generic[Array]):
     rcond: Array
 
 
-@over_chunks
+@batched
 def safe_inv(
     A: Array,
     *,
@@ -58,22 +56,16 @@ def safe_inv(
         (array([ True, False]), array([0.5, 0. ]), [[0.0, 0.0], [0.0, 0.0]])
     """
     with Call("safe_inv", A=A) as call:
-        (a,), ridge = call.operands, _real(call.label("ridge"), ridge)
+        (a,), ridge = call.operands, arguments.real(call.label("ridge"), ridge)
         arguments.require_square(call.label("A"), a)
         default = int(a.shape[-1]) * call.dtype.epsilon
-        threshold = default if rcond is None else _real(call.label("rcond"), rcond)
+        threshold = default if rcond is None else arguments.real(call.label("rcond"), rcond)
         if not threshold >= 0:
             raise ArgumentError(f"{call.label('rcond')} must be at least 0, got {rcond}")
         if not -math.inf < ridge < math.inf:
             raise ArgumentError(f"{call.label('ridge')} must be finite, got {ridge}")
         scalars = threshold, ridge, *_fill(call, fill)
         return SafeInvResult(*call.hand_over(call.run(SAFE_INV, a, last=True, scalars=scalars)))
-
-
-def _real(label: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise DTypeError(f"{label} must be one real number, got {type_name(value)}")
-    return float(value)
 
 
 def _fill(call: Call, fill: object) -> tuple[float, float, float]:
@@ -85,5 +77,5 @@ def _fill(call: Call, fill: object) -> tuple[float, float, float]:
         return 0.0, 0.0, 1.0
     if call.dtype.is_complex and isinstance(fill, complex | np.complexfloating):
         return float(fill.real), float(fill.imag), 0.0
-    value = _real(label, fill)
+    value = arguments.real(label, fill)
     return value, value if value != value else 0.0, 0.0  # NaN in both parts, as from inv_ex

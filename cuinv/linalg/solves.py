@@ -6,10 +6,10 @@ from typing import Any, Generic, NamedTuple, cast
 
 from cuinv import options
 from cuinv.errors import ShapeError
-from cuinv.linalg import arguments, systems
+from cuinv.linalg import arguments, out_rules, systems
 from cuinv.linalg.arguments import Array
+from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.linalg.lazy import over_chunks
 from cuinv.primitives import SOLVE, SOLVE_SLOGDET, SOLVE_TRIANGULAR, Primitive
 
 
@@ -24,7 +24,7 @@ class SolveSlogdetResult(NamedTuple, Generic[Array]):
     logabsdet: Array
 
 
-@over_chunks
+@batched
 def solve(A: Array, B: Array, *, left: bool = True, out: Array | None = None) -> Array:
     """Solve `A X = B`, or `X A = B`, by LU with partial pivoting.
 
@@ -55,7 +55,7 @@ def solve(A: Array, B: Array, *, left: bool = True, out: Array | None = None) ->
         return cast(Array, call.finish(_solve(call, left, True)[0], out))
 
 
-@over_chunks
+@batched
 def solve_ex(
     A: Array,
     B: Array,
@@ -77,12 +77,12 @@ def solve_ex(
     """
     check = arguments.flag("cuinv.solve_ex: check_errors", check_errors)
     fields = "result", "info"
-    targets = arguments.out_tuple("solve_ex", out, fields)
+    targets = out_rules.as_tuple("solve_ex", out, fields)
     with Call("solve_ex", A=A, B=B) as call:
         return SolveExResult(*call.finish_all(_solve(call, left, check), targets, fields))
 
 
-@over_chunks
+@batched
 def solve_slogdet(A: Array, B: Array) -> SolveSlogdetResult[Array]:
     """Both `solve(A, B)` and `slogdet(A)`, from one factorisation.
 
@@ -105,13 +105,14 @@ def solve_slogdet(A: Array, B: Array) -> SolveSlogdetResult[Array]:
 
 def _solve(call: Call, left: object, check: bool, primitive: Primitive = SOLVE) -> Sequence[Any]:
     (a, b), left = call.operands, arguments.flag(call.label("left"), left)
+    arguments.require_square(call.label("A"), a)
     is_vector = systems.holds_vectors(a, b)
     if is_vector and not left:
         raise ShapeError(
             f"{call.label('B')} counts as vectors, given its shape {tuple(b.shape)}, and they need "
             "left=True: pass B[..., None, :] for row vectors"
         )
-    if b.ndim == 1 and a.ndim > 1 and b.shape[0] != a.shape[-1]:
+    if b.ndim == 1 and b.shape[0] != a.shape[-1]:
         raise ShapeError(f"{call.label('B')} must have length {a.shape[-1]}, got {b.shape[0]}")
     b = b[..., None] if is_vector and b.ndim else b
     systems.check_sides(call, ("A", "B"), a, b, left)
@@ -119,7 +120,7 @@ def _solve(call: Call, left: object, check: bool, primitive: Primitive = SOLVE) 
     return x[..., 0] if is_vector else x, *rest
 
 
-@over_chunks
+@batched
 def solve_triangular(
     input: Array,
     B: Array,
@@ -150,10 +151,10 @@ def solve_triangular(
     """
     with Call("solve_triangular", input=input, B=B) as call:
         (a, b), left = call.operands, arguments.flag(call.label("left"), left)
-        chosen = options.UPPER * arguments.flag(call.label("upper"), upper)
-        chosen |= options.UNIT_DIAGONAL * arguments.flag(call.label("unitriangular"), unitriangular)
+        flags = options.UPPER * arguments.flag(call.label("upper"), upper)
+        flags |= options.UNIT_DIAGONAL * arguments.flag(call.label("unitriangular"), unitriangular)
         systems.check_sides(call, ("input", "B"), a, b, left)
-        x, _ = systems.solve(call, SOLVE_TRIANGULAR, [a], b, chosen, left=left)
+        x, _ = systems.solve(call, SOLVE_TRIANGULAR, [a], b, flags, left=left)
         return cast(Array, call.finish(x, out))
 
 
@@ -186,4 +187,4 @@ def tensorsolve(
                 f"by axes with as many elements, got {tuple(a.shape)}"
             )
         x, _ = call.run(SOLVE, a.reshape(n, n), b.reshape(n, 1), check=True, last=True)
-        return cast(Array, call.finish(x.reshape(shape), out, arguments.LENIENT))
+        return cast(Array, call.finish(x.reshape(shape), out, out_rules.LENIENT))

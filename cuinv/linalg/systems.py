@@ -9,7 +9,7 @@ from cuinv.linalg import arguments
 from cuinv.linalg.call import Call
 from cuinv.options import TRANSPOSED
 from cuinv.primitives import Primitive
-from cuinv.views import Shape
+from cuinv.views import Shape, distinct_batch
 
 
 def holds_vectors(a: Any, b: Any) -> bool:
@@ -90,10 +90,7 @@ def _distinct_batch(call: Call, factors: Sequence[Any]) -> Shape:
     own = tuple(factors[0].shape[:-2])
     if not own or any(call.bridge.is_tracked(factor) for factor in factors):
         return own
-    strides = [call.bridge.strides(factor) for factor in factors]
-    return tuple(
-        size if any(s[axis] for s in strides) else min(size, 1) for axis, size in enumerate(own)
-    )
+    return distinct_batch(own, [call.bridge.strides(factor) for factor in factors])
 
 
 def _padded(batch: Shape, rank: int) -> Shape:

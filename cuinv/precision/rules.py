@@ -14,7 +14,7 @@ from cuinv import bridges, dtypes
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError
 from cuinv.precision import casts
-from cuinv.precision.wrapping import Call, parameter_names, wrap
+from cuinv.precision.wrapping import Invocation, parameter_names, wrap
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,7 +31,7 @@ def float_function(f: Callable[P, R]) -> Callable[P, R]:
         np.float32(1.0)
     """
 
-    def rule(call: Call) -> Any:
+    def rule(call: Invocation) -> Any:
         return bridges.without_autocast(call.cast(lambda dtype: dtype.working).run)
 
     return wrap("float_function", f, rule)
@@ -56,7 +56,7 @@ def half_function(f: Any = None, dtype: object = None) -> Any:
     if f is None:
         return functools.partial(half_function, dtype=dtype)
 
-    def rule(call: Call) -> Any:
+    def rule(call: Invocation) -> Any:
         half = _usual_half(casts.floating(call.inputs())) if chosen is None else chosen
         return call.cast(lambda dtype: dtype if dtype.is_complex else half).run()
 
@@ -74,7 +74,7 @@ def promote_function(f: Callable[P, R]) -> Callable[P, R]:
         [dtype('float32'), dtype('float32'), dtype('int8')]
     """
 
-    def rule(call: Call) -> Any:
+    def rule(call: Invocation) -> Any:
         widest = dtypes.promote([found.dtype for found in casts.floating(call.inputs())])
         return call.cast(lambda _: widest).run()
 
@@ -93,7 +93,7 @@ def match_first_function(f: Callable[P, R]) -> Callable[P, R]:
     """
     order = parameter_names(f)
 
-    def rule(call: Call) -> Any:
+    def rule(call: Invocation) -> Any:
         first = call.first(order)
         found = casts.floating(call.arguments.get(first))
         if not found:
@@ -128,7 +128,7 @@ def forbid_half(f: Any = None, message: str | None = None, first_only: bool = Fa
         return functools.partial(forbid_half, message=message, first_only=first_only)
     order = parameter_names(f)
 
-    def rule(call: Call) -> Any:
+    def rule(call: Invocation) -> Any:
         suspects = call.arguments.get(call.first(order)) if first_only else call.arguments
         for found in casts.floating(suspects):
             if found.dtype.is_half:

@@ -14,7 +14,7 @@ R = TypeVar("R")
 _Key = int | str | None  # a position or a keyword
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     function: Callable[..., Any]
     name: str
     arguments: dict[_Key, Any]
@@ -32,7 +32,7 @@ class Call(NamedTuple):
                 return key
         return None
 
-    def cast(self, target: Callable[[DType], DType], sparing: _Key = None) -> "Call":
+    def cast(self, target: Callable[[DType], DType], sparing: _Key = None) -> "Invocation":
         changed = casts.cast(self.inputs(sparing), target, self.name)
         return self._replace(arguments={**self.arguments, **changed})
 
@@ -42,7 +42,7 @@ class Call(NamedTuple):
         return self.function(*args, **kwargs)
 
 
-def wrap(rule_name: str, f: Callable[P, R], rule: Callable[[Call], Any]) -> Callable[P, R]:
+def wrap(rule_name: str, f: Callable[P, R], rule: Callable[[Invocation], Any]) -> Callable[P, R]:
     if not callable(f):
         raise TypeError(f"cuinv.precision.{rule_name}: f must be callable, got {type_name(f)}")
     name = name_of(f)
@@ -52,7 +52,9 @@ def wrap(rule_name: str, f: Callable[P, R], rule: Callable[[Call], Any]) -> Call
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if not casts.enabled.value:
                 return function(*args, **kwargs)
-            return rule(Call(function, name, dict([*enumerate(args), *kwargs.items()]), outputs))
+            return rule(
+                Invocation(function, name, dict([*enumerate(args), *kwargs.items()]), outputs)
+            )
 
         return wrapper
 

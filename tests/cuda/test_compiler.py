@@ -46,7 +46,7 @@ def test_each_design_compiles_to_a_whole_cubin(compiler, architecture, dtype, n,
     assert symbol.encode() in image
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_120"])
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_120"])
 @pytest.mark.parametrize(
     ("stored", "n"), [(dtypes.bfloat16, 4), (dtypes.complex32, 9), (dtypes.complex128, 32)]
 )

@@ -85,7 +85,7 @@ class TestVendors:
 @pytest.mark.gpu
 @pytest.mark.parametrize("count", [1, 9])
 def test_columns_go_in_blocks(vendor_site, monkeypatch, count):
-    monkeypatch.setattr("cuinv.backends.cuda.vendors.family.MOST_COLUMNS", 4)
+    monkeypatch.setattr("cuinv.backends.cuda.vendors.recipes.MOST_COLUMNS", 4)
     case = next(case for case in PRIMITIVES if case.name == "solve")
     assert_right(
         vendor_site, case, [case.operands((count,), 3, "float64")[0], gaussian((count, 3, 10))]
@@ -183,12 +183,14 @@ def test_explain(cuda):
 @pytest.mark.nvrtc
 @pytest.mark.parametrize("primitive", ["lu_solve", "lu_factor", "cholesky", "slogdet", "cofactor"])
 @pytest.mark.parametrize(
-    ("architecture", "dtype", "n"), [("sm_75", "complex128", 32), ("sm_120", "complex64", 23)]
+    ("architecture", "dtype", "n"),
+    [("sm_75", "complex128", 32), ("sm_80", "float16", 5), ("sm_120", "complex64", 23)],
 )
 def test_the_largest_kernels_compile(primitive, architecture, dtype, n):
     from cuinv.backends.cuda import compiler, teams
 
     dtype = dtypes.FLOATING[dtype]
+    dtype = dtype.working if primitive in ("lu_factor", "cofactor") else dtype
     name = teams.instance(primitive, dtype, dtype, teams.choose(dtype, n))
     assert compiler.compile_kernel(*name, architecture).image.startswith(b"\x7fELF")
 
@@ -206,3 +208,34 @@ def test_unaligned_arrays_on_a_vendors_route(vendor_site, case, dtype, offset, g
     found = vendor_site.run(case, map(unaligned, operands))
     for x, expected in zip(found, case.expected(operands), strict=True):
         assert_close(x, expected, 3, case)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: cuinv.solve_ex(a, a, left=False).result,
+        lambda a: cuinv.solve_ex(a[0], a).info,
+        lambda a: cuinv.slogdet(a).logabsdet,
+        lambda a: cuinv.matrix_power(a, 3),
+        lambda a: cuinv.inv_ex(a.view(np.int64)).inverse,
+        lambda a: cuinv.lu(a).U,
+        cuinv.logdet,
+    ],
+)
+def test_a_cupy_graph_keeps_its_temporaries_while_any_result_lives(call):
+    import cupy
+
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc), cupy.cuda.Stream(non_blocking=True) as stream:
+        a = cupy.asarray(gaussian((2, 3, 3)))
+        expected = call(a).get()
+        spare = [cupy.empty(512, np.uint8) for _ in range(40)]  # a capture cannot allocate
+        del spare
+        stream.begin_capture()
+        result = call(a)
+        graph = stream.end_capture()
+        others = [cupy.full(512, 7, np.uint8) for _ in range(pool.free_bytes() // 512)]
+        graph.launch(stream)
+        assert all((array.get() == 7).all() for array in others)
+        np.testing.assert_array_equal(result.get(), expected)

@@ -12,8 +12,9 @@ import torch
 import cuinv
 import gpusim
 from cuinv import dtypes
+from cuinv.backends import selection
 from cuinv.backends.cuda import workspace
-from cuinv.backends.tasks import Context
+from cuinv.backends.tasks import Context, Task
 from cuinv.views import Device, View, dense_strides
 from gpusim import vendors
 from support.matrices import (
@@ -40,13 +41,6 @@ def cupy():
     import cupy
 
     return cupy
-
-
-@pytest.fixture
-def staging():
-    from cuinv.backends.cuda.vendors import staging
-
-    return staging
 
 
 def calls(symbol):
@@ -80,15 +74,34 @@ class TestChunks:
 
     @pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
     @pytest.mark.parametrize(("n", "batch"), [(2, 10**9), (129, 10**6), (4000, 99), (30_000, 3)])
-    def test_their_workspace_is_bounded(self, staging, n, batch, dtype):
-        stored, shape, sizes = dtypes.FLOATING[dtype], (batch, n, n), []
-        a = View(0, shape, dense_strides(shape, stored.itemsize), stored, Device("cuda"))
+    @pytest.mark.parametrize("name", ["cublas", "cusolver"])
+    def test_their_workspace_is_bounded(self, cupy, monkeypatch, name, n, batch, dtype):
+        """What the first chunk asks for, with nothing run."""
+        from cuinv.backends.cuda.vendors import binding, workbench
+
+        def first_chunk(bench, chunks=workbench.Workbench.chunks):
+            yield next(chunks(bench))
+            assert 1 <= bench.count <= 65535
+
+        def view(shape, dtype):
+            return View(0, shape, dense_strides(shape, dtype.itemsize), dtype, Device("cuda"))
+
+        def nothing(*arguments):
+            return None
+
+        a, sizes = view((batch, n, n), dtypes.FLOATING[dtype]), []
+        task = Task("inv", (a,), (a, view((batch, 1, 1), dtypes.int32)), check=False)
+        with cuinv.backend(name):
+            cuinv.inv(cupy.asarray(A))  # makes the handles
+        monkeypatch.setattr(workbench.Workbench, "chunks", first_chunk)
+        monkeypatch.setattr(workbench.Workbench, "_launch", nothing)
+        monkeypatch.setattr(workbench, "runtime", SimpleNamespace(memsetAsync=nothing))
+        monkeypatch.setattr(binding.Library, "call", nothing)
         context = Context(0, None, lambda size, device: (0, sizes.append(size)))
-        chunk = staging.Chunk(staging.Job(a, a, None, 0, context), 0)
+        selection.load("cuda", name).plan(task)([0, 0, 0], context)
         # Half precision needs two whole matrices in single, and so the pivots are beyond them.
-        two_matrices = 2 * chunk.matrix_bytes + (20 * n if stored.is_half else 0)
-        assert sum(sizes) <= max(512 << 20, two_matrices)
-        assert 1 <= chunk.capacity <= 65535
+        matrix = n * n * a.dtype.working.itemsize
+        assert matrix < sum(sizes) <= max(512 << 20, 2 * matrix + 20 * n * a.dtype.is_half)
 
     def test_workspace_comes_from_the_callers_allocator(self, vendor, cupy):
         vendor.inv(A)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import cuinv
+from cuinv.bridges import spectral
 from support.matrices import assert_same_bits, gaussian
 from support.sites import assert_close
 
@@ -82,6 +83,10 @@ def test_some_functions_cast_into_out():
         (lambda a: cuinv.lu(a, pivot=None), TypeError, "pivot must be a bool"),
         (lambda a: cuinv.lu_factor(a[::-1], pivot=False), ValueError, "Try pivot=True"),
         (lambda a: cuinv.solve(a, a[0, :3]), ValueError, "B must have length 4, got 3"),
+        (lambda a: cuinv.solve(a[:3], a[0, :3]), ValueError, "A must be square"),
+        (lambda a: cuinv.matrix_power(a, a), TypeError, "n must be an integer"),
+        (lambda a: cuinv.pinv(a, rtol=10**400), ValueError, "rtol must be within the range"),
+        (lambda a: cuinv.safe_inv(a, ridge=10**400), ValueError, "ridge must be within the range"),
         (lambda a: cuinv.tensorinv(a, 0), ValueError, "ind must be positive"),
         (lambda a: cuinv.tensorsolve(a.reshape(1, 4, 4), a[:2, :2]), ValueError, "shape of other"),
         (lambda a: cuinv.tensorsolve(a, a[0], (0, -2)), ValueError, "different axes among 2"),
@@ -124,3 +129,88 @@ def test_solve_slogdet_gives_the_bits_of_both(kernel_site, of_a, of_b, scale):
     expected = kernel_site.solve(a, b), *kernel_site.slogdet(a)
     for found, wanted in zip(kernel_site.solve_slogdet(a, b), expected, strict=True):
         assert_same_bits(found, wanted)
+
+
+def test_integers_are_held_to_the_same_kinds_of_array():
+    a = np.array([[1, 999], [3, 4]])
+    with pytest.raises(cuinv.DTypeError, match="must not be masked"):
+        cuinv.matrix_power(np.ma.masked_equal(a, 999), 2)
+    with pytest.raises(cuinv.DTypeError, match="must be dense"):
+        cuinv.matrix_power(torch.tensor(a).to_sparse(), 2)
+    assert type(cuinv.matrix_power(a.view(np.recarray), torch.tensor(2))) is np.ndarray
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("n", [0, 1])
+def test_a_power_of_integers_stays_on_its_device(n):
+    import cupy
+
+    with cupy.cuda.Device(1):
+        a = cupy.asarray([[1, 2], [3, 4]])
+    found = cuinv.matrix_power(a, n)
+    assert (found.device.id, found.get()[1, 1]) == (1, 4**n)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"rtol": np.nan}, [np.nan, np.nan]),
+        ({"atol": np.nan}, [np.nan, np.nan]),
+        ({"atol": -1, "rtol": -1}, [0.5, 0]),
+        ({"atol": 1e300}, [0, 0]),
+    ],
+)
+def test_pinvs_odd_tolerances(usual_site, options, expected):
+    found = usual_site.pinv(np.float32([[2, 0], [0, 0]]), **options)
+    np.testing.assert_array_equal(found.diagonal(), expected)
+
+
+@pytest.mark.parametrize("diagonal", [(1e31, 1e-9), (3e38, 1e-7), (1e-37, 1e-30)])
+def test_pinv_of_entries_far_apart(usual_site, diagonal):
+    found = usual_site.pinv(np.diag(np.float32(diagonal)), rtol=0)
+    expected = 1 / np.array(diagonal)
+    # CuPy's arithmetic flushes subnormals.
+    np.testing.assert_allclose(found, np.diag(expected), rtol=1e-5, atol=1e-38)
+
+
+@pytest.mark.parametrize("name", ["pinv", "cond"])
+def test_an_svd_takes_the_batch_in_parts(usual_site, monkeypatch, name):
+    a = gaussian((3, 4, 3, 3))
+    whole = getattr(usual_site, name)(a)
+    monkeypatch.setattr(spectral, "_MOST_ON_A_GPU", 5)
+    monkeypatch.setattr(spectral, "_WORK_PER_PART", 4000)
+    assert_same_bits(getattr(usual_site, name)(a), whole)
+    assert_close(whole, getattr(np.linalg, name)(a), 100)
+
+
+@pytest.mark.gpu
+def test_a_matrix_on_which_cupys_batched_svd_fails_is_done_alone(monkeypatch):
+    import cupy
+    from cupy.linalg._util import _check_cusolver_dev_info_if_synchronization_allowed as check
+
+    def failing(a, svd=cupy.linalg.svd, **options):
+        u, s, vh = svd(a, **options)
+        if a.ndim == 3 and (a.get() == 7).any():
+            check("gesvdjBatched", cupy.ones(1, np.int32))
+            s[...] = 1
+        return u, s, vh
+
+    monkeypatch.setattr(cupy.linalg, "svd", failing)
+    a = gaussian((11, 3, 3))
+    a[6, 0, 0] = 7
+    assert_close(cuinv.pinv(cupy.asarray(a)).get(), np.linalg.inv(a), 100)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        cuinv.spd_inv,
+        cuinv.cholesky_inverse,
+        lambda a: cuinv.lu(a).L,
+        lambda a: cuinv.matrix_power(a, 0),
+        lambda a: cuinv.pinv(a, hermitian=True),
+    ],
+)
+@pytest.mark.parametrize("empty", [np.empty, torch.empty])
+def test_an_empty_batch_may_have_any_n(call, empty):
+    assert call(empty((0, 10**7, 10**7))).shape == (0, 10**7, 10**7)

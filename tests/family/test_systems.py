@@ -222,3 +222,12 @@ def test_mixed_libraries_are_refused_by_name():
 def test_mixed_devices_are_refused_by_name():
     with pytest.raises(cuinv.DTypeError, match="same device as A, cpu, got cuda:0"):
         cuinv.solve(torch.eye(3), torch.ones(3, device="cuda"))
+
+
+@pytest.mark.parametrize("name", ["solve", "solve_triangular"])
+def test_lapack_takes_a_wide_system_in_blocks(monkeypatch, name):
+    monkeypatch.setattr("cuinv.backends.cpu.lapack.solves._WORK_PER_BLOCK", 0)
+    a, b = np.triu(gaussian((2, 3, 3))) + 4 * np.eye(3), gaussian((2, 3, 600))
+    options = {"upper": True} if name == "solve_triangular" else {}
+    with cuinv.backend("lapack"):
+        assert_close(getattr(cuinv, name)(a, b, **options), np.linalg.solve(a, b))

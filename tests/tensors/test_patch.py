@@ -86,7 +86,7 @@ def test_every_output_has_torchs_values_and_strides(device, name, call, dtype, l
         ((), 3),
         ((0,), 3),
         ((2,), 0),
-        *[((2, 1), 1), ((), 32)] * (device == "cpu"),
+        *[((2, 1), 1), ((), 16)] * (device == "cpu"),
     ]
     for batch, n in shapes:
         a, b = operands(batch, n, dtype, device)
@@ -204,6 +204,8 @@ def test_large_matrices_stay_with_torch_unless_cuinv_is_ahead(patch):
         torch.testing.assert_close(
             torch.linalg.solve(a, a.inverse() @ a @ a), torch.eye(n).double()
         )
+    a = tensor((), 17)
+    torch.linalg.solve_triangular(a, a, upper=True), torch.cholesky_solve(a, a)
     assert patch.calls == {"linalg_inv_ex": 1}
 
 

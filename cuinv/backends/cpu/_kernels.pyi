@@ -13,7 +13,7 @@ class Plan:
         results: Sequence[str],
         options: int,
         count: int,
-        slice: int,
+        slices: tuple[int, int],
         /,
     ) -> None: ...
     def run(

@@ -11,6 +11,8 @@ instruction_set = instruction_sets()[0]
 # A thread takes tens of microseconds to start, so each must get a few hundred of work.
 _WORK_PER_THREAD = 10_000_000
 _WORK_PER_SLICE = 8_000_000
+# With no load to balance, fewer start-ups are better. But Ctrl-C is noticed only between slices.
+_WORK_PER_LONE_SLICE = 1_000_000_000
 # Winning the GIL back from another thread can take milliseconds, so a brief call keeps it.
 _WORK_UNDER_THE_GIL = 200_000
 _KEEP_THE_GIL = 0
@@ -27,8 +29,9 @@ def plan(task: Task) -> Launch:
     cost = task.operands[0].dtype.working.itemsize * task.n * (task.n + sides) * (task.n + 16)
     operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in task.operands]
     results = [result.dtype.real for result in task.results]
+    slices = _slice(_WORK_PER_LONE_SLICE // cost), _slice(_WORK_PER_SLICE // cost)
     run = Plan(
-        instruction_set, task.primitive, operands, results, task.options, task.batch, _slice(cost)
+        instruction_set, task.primitive, operands, results, task.options, task.batch, slices
     ).run
 
     work = task.batch * cost
@@ -47,7 +50,6 @@ def plan(task: Task) -> Launch:
     return launch
 
 
-def _slice(cost: int) -> int:
-    """The items that a thread takes at a time: at small n, enough to keep every lane busy."""
-    items = max(1, _WORK_PER_SLICE // cost)
-    return items if items < _MOST_LANES else items - items % _MOST_LANES
+def _slice(items: int) -> int:
+    """At small n, whole groups keep every lane busy."""
+    return max(1, items) if items < _MOST_LANES else items - items % _MOST_LANES

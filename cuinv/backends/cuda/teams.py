@@ -16,7 +16,7 @@ from cuinv.dtypes import DType
 _LANE_BYTES = 288
 _BLOCK_BYTES = 16 << 10
 _MOST_WARPS = 4
-# Past this many columns for each lane, a whole warp takes them, so many at a time.
+# Of B. A wider one is split among whole warps.
 _COLUMNS_PER_LANE = 16
 _LARGE_COFACTOR_WARPS = 16
 _THREADS = 128
@@ -68,13 +68,10 @@ def _factorisation(task: Task) -> Queue:
     teams = choose(task.operands[0].dtype, task.n)
     kernel, blocks, threads = _load(task, teams), teams.blocks(task.batch), teams.warps * WARP
     fixed = layout.pack(task.operands[0]), task.batch, task.options
-    is_whole = task.primitive in (
-        "slogdet",
-        "cofactor",
-    )  # for det, any_failed is a null `logarithms`
 
     def queue(addresses: list[int], any_failed: int, context: Context) -> None:
-        last = () if is_whole else (any_failed,)
+        # `det` runs the kernel of `slogdet`, with no logarithms.
+        last = {"det": [0], "slogdet": [], "cofactor": []}.get(task.primitive, [any_failed])
         kernel.launch(blocks, threads, context.stream, *fixed, *addresses, *last)
 
     return queue
@@ -117,25 +114,25 @@ def _cofactor(task: Task) -> Queue:
 
 def _matmul(task: Task) -> Queue:
     a, b = task.operands
-    kernel = loader.load(
-        "elementwise.cu", f"cuinv::matmul<cuinv::{a.dtype.name}>", task.device.ordinal
-    )
+    kernel = loader.load("matmul.cu", f"cuinv::matmul<cuinv::{a.dtype.name}>", a.device.ordinal)
     blocks = ceil_div(task.batch * a.shape[-2] * task.columns, _THREADS)
     fixed = layout.pack(a), layout.pack(b), task.batch, *a.shape[-2:], task.columns
-    return lambda addresses, _, context: kernel.launch(
-        blocks, _THREADS, context.stream, *fixed, *addresses
-    )
+
+    def queue(addresses: list[int], any_failed: int, context: Context) -> None:
+        kernel.launch(blocks, _THREADS, context.stream, *fixed, *addresses)
+
+    return queue
 
 
 def _row_order(task: Task) -> Queue:
-    kernel = loader.load("elementwise.cu", "cuinv::row_order", task.device.ordinal)
-    blocks, fixed = (
-        ceil_div(task.batch, _THREADS),
-        (layout.pack(task.operands[0]), 0, task.batch, task.n),
-    )
-    return lambda addresses, _, context: kernel.launch(
-        blocks, _THREADS, context.stream, *fixed, *addresses, 0
-    )
+    kernel = loader.load("row_order.cu", "cuinv::row_order", task.device.ordinal)
+    blocks = ceil_div(task.batch, _THREADS)
+    fixed = layout.pack(task.operands[0]), 0, task.batch, task.n
+
+    def queue(addresses: list[int], any_failed: int, context: Context) -> None:
+        kernel.launch(blocks, _THREADS, context.stream, *fixed, *addresses, 0)
+
+    return queue
 
 
 PREPARE: dict[str, Callable[[Task], Queue]] = {

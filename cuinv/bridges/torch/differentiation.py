@@ -13,7 +13,7 @@ from cuinv.primitives import Request
 Change = Tensor | None
 
 
-class Call(NamedTuple):
+class Recorded(NamedTuple):
     """What is known of a call when it is differentiated."""
 
     saved: Sequence[Tensor]
@@ -28,11 +28,11 @@ class Derivative(ABC):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]: ...
 
     @abstractmethod
-    def backward(self, call: Call, *gradients: Any) -> Sequence[Change]:
+    def backward(self, call: Recorded, *gradients: Any) -> Sequence[Change]:
         """The operands' gradients, given the results', of which one at least is not None."""
 
     @abstractmethod
-    def tangent(self, call: Call, *tangents: Any) -> Sequence[Change]:
+    def tangent(self, call: Recorded, *tangents: Any) -> Sequence[Change]:
         """The results' tangents, given the operands', of which one at least is not None."""
 
     def record(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -46,14 +46,14 @@ class Derivative(ABC):
     def pull_back(self, ctx: Any, *gradients: Change) -> tuple[Change, ...]:
         found: Sequence[Change] = ()
         if any(gradient is not None for gradient in gradients):
-            call = Call(ctx.saved_tensors, ctx.request, ctx.needs_input_grad)
+            call = Recorded(ctx.saved_tensors, ctx.request, ctx.needs_input_grad)
             found = self.backward(call, *gradients)
         return (*found, *[None] * (len(ctx.needs_input_grad) - len(found)))
 
     def push_forward(self, ctx: Any, *tangents: Change) -> Any:
         # A saved operand that kept its tangent would recurse without end.
         saved = [forward_ad.unpack_dual(tensor, level=0).primal for tensor in ctx.saved_tensors]
-        found = self.tangent(Call(saved, ctx.request, ()), *tangents[: ctx.operand_count])
+        found = self.tangent(Recorded(saved, ctx.request, ()), *tangents[: ctx.operand_count])
         return from_tuple(found)
 
 

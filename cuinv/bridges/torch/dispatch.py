@@ -39,6 +39,8 @@ class TorchBridge(TensorMemory):
             )
 
     def share_memory(self, first: Tensor, second: Tensor) -> bool:
+        if first is second:  # even if it is empty, since it would be resized
+            return True
         return has_memory(first) and has_memory(second) and super().share_memory(first, second)
 
     def is_tracked(self, array: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Every use of torch's private API. Importing this fails on a torch that lacks any of it."""
+"""The bridge's use of torch's private API. Importing this fails on a torch that lacks any of it."""
 
 from collections.abc import Callable
 from typing import Any

@@ -59,8 +59,9 @@ class TensorMemory(Bridge):
             raise DTypeError(f"{label} must have dtype int32, got {argument.dtype}")
         return argument
 
-    def is_integral(self, array: Tensor) -> bool:
-        return not (array.is_floating_point() or array.is_complex())
+    def accept_integers(self, label: str, argument: Tensor) -> Tensor | None:
+        _check_dense(label, argument)
+        return None if argument.is_floating_point() or argument.is_complex() else argument
 
     def dtype(self, array: Tensor) -> DType:
         return _FROM_TORCH[array.dtype]

@@ -12,7 +12,8 @@ import cuinv
 from cuinv.backends import routes, selection
 from cuinv.cli import info
 from cuinv.cli.check import family, streams, tensors, values
-from cuinv.cli.check.subject import Check, Mismatch, NotApplicable, Subject
+from cuinv.cli.check.subject import Check, NotApplicable, Subject
+from cuinv.cli.reference import Mismatch
 from cuinv.views import CPU, Device
 
 # Captures come last, since a broken one can spoil all that follows.
@@ -50,7 +51,7 @@ def report(quick: bool) -> bool:
     ]
     ran = sum(outcome.cell != "-" for outcome in outcomes.values())
     for kind, route, reason in _missing_routes():
-        if _is_expected(kind, route):
+        if _is_required(kind, route):
             failures.append(f"{kind} {route}, loading: {reason}")
             ran += 1
         else:
@@ -70,7 +71,7 @@ def _missing_routes() -> Iterator[tuple[str, str, str]]:
                 yield kind, route, reason
 
 
-def _is_expected(kind: str, route: str) -> bool:
+def _is_required(kind: str, route: str) -> bool:
     """Whether the route's absence shows a broken installation."""
     if kind != "cuda" or selection.why_missing("cuda", "kernel"):
         return False

@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 
 import cuinv
-from cuinv.cli.check.reference import Array, gaussian, in_double, well_conditioned
-from cuinv.cli.check.subject import Check, NotApplicable, Subject, expect
+from cuinv.cli.check.subject import Check, NotApplicable, Subject
 from cuinv.cli.check.tensors import import_torch
+from cuinv.cli.reference import Array, expect, gaussian, in_double, well_conditioned
 
 # Between them: one lane, several and a warp for each matrix on a GPU, and each kind of CPU kernel.
 _SAMPLES = (3, "float32"), (17, "complex64"), (4, "float16"), (32, "complex128"), (65, "float64")
@@ -110,6 +110,22 @@ def lu_factors(subject: Subject) -> float:
     return worst
 
 
+def singular_factors(subject: Subject) -> float:
+    """Some releases of the vendors' libraries have left NaN, or pivots out of range."""
+    worst = 0.0
+    for a in _samples(subject, "lu_factor"):
+        lacking = a.astype(np.result_type(a, np.float32))
+        lacking[..., 1] = 0
+        for m in lacking, np.ones_like(lacking):
+            _, pivots, info = _run(subject, cuinv.lu_factor_ex, m)
+            case, steps = f"{m.dtype} of shape {m.shape}", np.arange(m.shape[-1]) + 1
+            expect((info == 2).all(), f"{case} has info {info}")
+            expect(((steps <= pivots) & (pivots <= len(steps))).all(), f"{case} has wrong pivots")
+            p, lower, upper = _run(subject, cuinv.lu, m)
+            worst = max(worst, _error("P L U", m, p @ lower @ upper, _wide(m)))
+    return worst
+
+
 def determinants(subject: Subject) -> float:
     worst = 0.0
     for a in _samples(subject, "det"):
@@ -185,18 +201,21 @@ def singular_values(subject: Subject) -> float:
     """These call the array library's own SVD and eigh."""
     if subject.route != "kernel" or subject.quick:
         raise NotApplicable
-    a = well_conditioned(5, 4, "complex64")
-    tall, hermitian = a[..., 1:], a @ a.conj().mT
-    return max(
-        _error("pinv", a, _run(subject, cuinv.pinv, tall), np.linalg.pinv(_wide(tall))),
-        _error(
-            "pinv",
-            a,
-            _run(subject, cuinv.pinv, hermitian, hermitian=True),
-            np.linalg.inv(_wide(hermitian)),
-        ),
-        _error("cond", a, _run(subject, cuinv.cond, a), np.linalg.cond(_wide(a))),
-    )
+    worst = 0.0
+    for n in 4, 40:  # CuPy has other methods above n = 32
+        a = well_conditioned(5, n, "complex64")
+        hermitian = a @ a.conj().mT
+        found = _run(subject, cuinv.pinv, hermitian, hermitian=True)
+        worst = max(worst, _error("pinv", a, found, np.linalg.inv(_wide(hermitian))))
+        worst = max(
+            worst, _error("cond", a, _run(subject, cuinv.cond, a), np.linalg.cond(_wide(a)))
+        )
+        for m in a[..., 1:], a[0], a * 1e25, a * 1e-25, a * (np.arange(n) != 1):
+            expected = np.linalg.pinv(_wide(m), rcond=1e-10)
+            worst = max(worst, _error("pinv", m, _run(subject, cuinv.pinv, m), expected))
+        zeros = _run(subject, cuinv.pinv, np.zeros_like(a))
+        expect(not zeros.any(), f"n = {n}: the pinv of zeros is not zero")
+    return worst
 
 
 CHECKS: dict[str, Check] = {
@@ -204,6 +223,7 @@ CHECKS: dict[str, Check] = {
     "solve": solves,
     "solve with slogdet": solves_with_determinants,
     "LU, and its solve": lu_factors,
+    "LU of singular matrices": singular_factors,
     "determinants": determinants,
     "Cholesky": choleskys,
     "triangular solve": triangular_solves,

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import cuinv
-from cuinv.cli.check.reference import gaussian, verify, well_conditioned
-from cuinv.cli.check.subject import Check, NotApplicable, Subject, expect
+from cuinv.cli.check.subject import Check, NotApplicable, Subject
 from cuinv.cli.check.tensors import import_torch, verify_derivative
+from cuinv.cli.reference import expect, gaussian, verify, well_conditioned
 
 _CAPTURABLE = "kernel", "cublas"
 

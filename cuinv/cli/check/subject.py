@@ -13,17 +13,8 @@ from cuinv.backends import routes
 from cuinv.views import Device
 
 
-class Mismatch(Exception):
-    """cuinv gave a wrong answer."""
-
-
 class NotApplicable(Exception):
     """The check means nothing on this route, or needs what is not installed."""
-
-
-def expect(holds: object, otherwise: str) -> None:
-    if not holds:  # an assert would vanish under python -O
-        raise Mismatch(otherwise)
 
 
 class Subject(NamedTuple):

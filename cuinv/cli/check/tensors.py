@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import cuinv
-from cuinv.cli.check.reference import Array, gaussian, verify, well_conditioned
-from cuinv.cli.check.subject import Check, NotApplicable, Subject, expect
+from cuinv.cli.check.subject import Check, NotApplicable, Subject
+from cuinv.cli.reference import Array, expect, gaussian, verify, well_conditioned
 
 
 def import_torch(subject: Subject) -> Any:

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 import cuinv
-from cuinv.cli.check.reference import gaussian, verify, well_conditioned
-from cuinv.cli.check.subject import Check, NotApplicable, Subject, expect
+from cuinv.cli.check.subject import Check, NotApplicable, Subject
+from cuinv.cli.reference import expect, gaussian, verify, well_conditioned
 
-# Every dtype meets every design of kernel, and some dtype each edge between designs.
+# Every dtype that CuPy has meets every design of kernel, and some dtype each edge between designs.
 _SIZES = {
     "float32": (3, 1, 8, 9, 32, 33, 128, 129, 700),
     "float64": (33, 4, 24, 65, 128, 256),

@@ -1,5 +1,6 @@
 // LU and Cholesky for medium matrices, one at a time, with vectors down the columns. A panel of a
 // few columns is factored on its own, and one matrix product then updates the rest.
+// Lane l of column(j)[v] holds entry (v W + l, j).
 #pragma once
 
 #include <cstring>

@@ -10,10 +10,10 @@ namespace cuinv::CUINV_ISA {
 // Returns f.operator()<Factors>(n), with the kind that suits these square matrices.
 template <class F>
 Index with_factors(const Matrices& matrices, F f) {
-  constexpr int LargestInLanes = 32;
+  constexpr int LargestFactorsInLanes = 32;
   return with_numbers(matrices, [&]<class Z>() {
     const int n = matrices.rows;
-    if (n > LargestInLanes) return f.template operator()<ColumnFactors<Z>>(n);
+    if (n > LargestFactorsInLanes) return f.template operator()<ColumnFactors<Z>>(n);
     Index result = 0;
     with_size(n, [&]<class Size>(Size size) {
       result = f.template operator()<LaneFactors<Z, Size>>(size);

@@ -54,7 +54,8 @@ struct Gauge {
 
   Gauge(int n, Real ridge, Index capacity)
       : n(n), ridge(ridge), scale(scale_for(n)), of_matrices(capacity), of_inverses(capacity) {
-    for (Index i = 0; i < capacity; i++) of_matrices[i] = of_inverses[i] = 1;  // read by the vector
+    // Whole vectors of them are read, past the last item.
+    for (Index i = 0; i < capacity; i++) of_matrices[i] = of_inverses[i] = 1;
   }
 
   // These two are for N x N matrices in lanes, from `item` on.

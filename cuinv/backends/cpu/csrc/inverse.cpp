@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "inverters.hpp"
+#include "settle.hpp"
 #include "staging.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -115,7 +116,7 @@ Index invert_safely(const Job& job, Index first, Index last) {
 
 Index inverse(const Job& job, Index first, Index last) {
   return with_numbers(job.operands[0], [&]<class Z>() {
-    return job.operands[0].rows <= LargestForLanes
+    return job.operands[0].rows <= LargestInverseInLanes
                ? invert_with<Z, LaneKernel<Z>>(job, first, last)
                : invert_with<Z, ColumnKernel<Z>>(job, first, last);
   });
@@ -123,7 +124,7 @@ Index inverse(const Job& job, Index first, Index last) {
 
 Index safe_inverse(const Job& job, Index first, Index last) {
   return with_numbers(job.operands[0], [&]<class Z>() {
-    return job.operands[0].rows <= LargestForLanes
+    return job.operands[0].rows <= LargestInverseInLanes
                ? invert_safely<Z, LaneKernel<Z>>(job, first, last)
                : invert_safely<Z, GaugedColumnKernel<Z>>(job, first, last);
   });

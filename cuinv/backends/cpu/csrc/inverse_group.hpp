@@ -4,6 +4,7 @@
 
 #include "gauge.hpp"
 #include "pivoting.hpp"
+#include "prefetch.hpp"
 #include "singularity.hpp"
 #include "transpose.hpp"
 

@@ -1,14 +1,13 @@
-// The inverse's kernels behind one interface, and the remedies for what they report.
+// The inverse's kernels behind one interface.
 #pragma once
 
 #include "inverse_columns.hpp"
 #include "inverse_picks.hpp"
 #include "inverse_swaps.hpp"
-#include "rescue.hpp"
 
 namespace cuinv::CUINV_ISA {
 
-constexpr int LargestForLanes = 16;
+constexpr int LargestInverseInLanes = 16;
 
 // Swaps cost in proportion to the rows, and picks to the lanes. Measured on Zen 5 with 4, 8 and 16
 // lanes: swaps are 1.4 to 2.4 times as fast at n = 5, and the two meet near n = lanes + 4.
@@ -44,7 +43,7 @@ struct LaneKernel {
 
   static int least_chunk(Index) { return Group; }
   explicit LaneKernel(int n) {
-    for_each_constant<LargestForLanes>([&](auto i) {
+    for_each_constant<LargestInverseInLanes>([&](auto i) {
       if (n == i + 1) function = invert_lanes<Z, i + 1>;
     });
   }
@@ -114,40 +113,5 @@ struct GaugedColumnKernel : ColumnKernel<Z> {
     return all_well;
   }
 };
-
-template <class Real>
-bool is_finite(const Real* in, Index length) {
-  for (Index e = 0; e < length; e++) {
-    if (!__builtin_isfinite(in[e])) return false;
-  }
-  return true;
-}
-
-template <class Real>
-void fill_nan(Real* out, Index length) {
-  for (Index e = 0; e < length; e++) out[e] = __builtin_nan("");
-}
-
-// Gives a matrix that may be in trouble its final result, and returns its info.
-template <class Z, class Real>
-Status settle(int n, Status status, const Real* in, Real* out) {
-  const int length = n * n * Z::Parts;
-  if (status == Doubtful) status = first_zero_pivot<Z>(in, n);
-  if (status == NotFinite) {
-    if (!is_finite(in, length)) {
-      fill_nan(out, length);
-      return 0;
-    }
-    status = rescue<Z::Parts>(in, out, n, [n](const Real* scaled, Real* result) {
-      ColumnKernel<Z> invert(n);
-      Status outcome;
-      invert(scaled, result, &outcome, 1);
-      return outcome == Doubtful ? first_zero_pivot<Z>(scaled, n) : outcome;
-    });
-  }
-  if (status == Inverted || status == NotFinite) return 0;
-  fill_nan(out, length);
-  return status;
-}
 
 }  // namespace cuinv::CUINV_ISA

@@ -3,6 +3,7 @@
 
 #include "buffer.hpp"
 #include "numbers.hpp"
+#include "prefetch.hpp"
 #include "transpose.hpp"
 
 namespace cuinv::CUINV_ISA {

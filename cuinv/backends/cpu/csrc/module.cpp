@@ -1,4 +1,5 @@
-// The Python face of the CPU kernels. Its one caller, simd.py, has checked the arguments.
+// The Python face of the CPU kernels. Its one caller, simd.py, has checked the arguments; the
+// checks here only guard the fixed arrays of a Job.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -78,14 +79,16 @@ class Plan {
  public:
   // The format, whether it is complex, the shape and the strides.
   using Operand = std::tuple<std::string_view, bool, std::vector<Index>, std::vector<Index>>;
+  // The items that a thread takes at a time: if it is alone, and otherwise.
+  using Slices = std::tuple<Index, Index>;
 
   Plan(std::string_view instruction_set, const char* primitive, std::vector<Operand> operands,
-       const std::vector<std::string_view>& results, int options, Index count, Index slice)
+       const std::vector<std::string_view>& results, int options, Index count, Slices slices)
       : kernel_(find_kernel(instruction_set, primitive)),
         operands_(std::move(operands)),
         result_count_(results.size()),
         count_(count),
-        slice_(slice) {
+        slices_(slices) {
     if (operands_.size() > MostArrays || results.size() > MostArrays) {
       throw std::invalid_argument("too many arrays");
     }
@@ -117,8 +120,9 @@ class Plan {
     job.checkpoint_argument = &interruption;
     try {
       const nb::gil_scoped_release unlocked;
-      return parallel_sum(count_, slice_, threads, reinterpret_cast<OpenMP*>(openmp),
-                          [&](Index first, Index last) {
+      const auto [alone, shared] = slices_;
+      return parallel_sum(count_, threads == 1 ? alone : shared, threads,
+                          reinterpret_cast<OpenMP*>(openmp), [&](Index first, Index last) {
                             interruption.check();
                             return kernel_(job, first, last);
                           });
@@ -149,7 +153,8 @@ class Plan {
   Kernel* const kernel_;
   const std::vector<Operand> operands_;
   const size_t result_count_;
-  const Index count_, slice_;
+  const Index count_;
+  const Slices slices_;
   Job job_ = {};
 };
 
@@ -172,6 +177,6 @@ NB_MODULE(_kernels, module) {
   module.def("instruction_sets", instruction_sets);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<std::string_view, const char*, std::vector<Plan::Operand>,
-                    const std::vector<std::string_view>&, int, Index, Index>())
+                    const std::vector<std::string_view>&, int, Index, Plan::Slices>())
       .def("run", &Plan::run);
 }

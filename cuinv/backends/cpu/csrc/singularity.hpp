@@ -24,7 +24,7 @@ INLINE typename Z::Mask has_tiny_pivot(const Z* pivots, int n) {
   return greatest - least > (Digits - 6) << (Digits - 1);  // their exponents subtract
 }
 
-// The first step of an LU factorisation that has a zero pivot, or 0.
+// The first step of an LU factorisation that has a zero pivot, or 0. Every lane holds the matrix.
 template <class Z>
 Status first_zero_pivot(const typename Z::Real* in, int n) {
   Buffer<Z> a(n * n);

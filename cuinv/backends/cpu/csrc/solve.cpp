@@ -119,7 +119,8 @@ class Solver {
     block.write(out, item);
   }
 
-  // The columns of one item's B are read as a batch of vectors.
+  // The columns of one item's B are read as a batch of vectors: every lane holds the same A, and
+  // lane l column j + l of B.
   void solve_across_lanes(Index item) {
     const Index n = a_.n, k = sides_.columns, capacity = chunk_capacity<Real>(n * Z::Parts, k, W);
     Matrices vectors = sides_;

@@ -12,10 +12,6 @@
 
 namespace cuinv::CUINV_ISA {
 
-constexpr bool is_half(Format format) {
-  return format == Format::float16 || format == Format::bfloat16;
-}
-
 constexpr Index element_bytes(const Matrices& matrices) {
   const Format format = matrices.format;
   return (is_half(format) ? 2 : format == Format::float64 ? 8 : 4) * (matrices.is_complex ? 2 : 1);
@@ -116,48 +112,6 @@ inline void gather(const Matrices& matrices, Index first, Index count, void* den
   for_each_constant<4>([&](auto power) {
     if (element == 2 << power) gather_elements<(2 << power)>(matrices, first, count, to);
   });
-}
-
-// Calls f with Float16 or BFloat16.
-template <class F>
-INLINE auto with_half(Format format, F f) {
-  return format == Format::float16 ? f(Float16{}) : f(BFloat16{});
-}
-
-// Both buffers must have room for `length` rounded up to whole vectors.
-inline void widen(Format format, const std::uint16_t* from, float* to, Index length) {
-  with_half(format, [=](auto half) {
-    for (Index i = 0; i < length; i += Width<float>) {
-      store(to + i, half.widen(load<std::uint16_t, sizeof(Halves)>(from + i)));
-    }
-  });
-}
-
-// Only `from` must have that room.
-inline void narrow(Format format, const float* from, std::uint16_t* to, Index length) {
-  with_half(format, [=](auto half) {
-    Index i = 0;
-    for (; i + Width<float> <= length; i += Width<float>) {
-      store(to + i, half.narrow(load<float>(from + i)));
-    }
-    if (i < length) {
-      const Halves last = half.narrow(load<float>(from + i));
-      std::memcpy(to + i, &last, (length - i) * sizeof *to);
-    }
-  });
-}
-
-// Whether every number is still finite once rounded to the half format.
-inline bool fits(Format format, const float* numbers, Index length) {
-  const float limit = with_half(format, [](auto half) { return half.Overflow; });
-  Integers<float> too_large{};
-  Index i = 0;
-  for (; i + Width<float> <= length; i += Width<float>) {
-    const auto x = load<float>(numbers + i);
-    too_large |= ~((x < limit) & (x > -limit));
-  }
-  for (; i < length; i++) too_large[0] |= -!(__builtin_fabsf(numbers[i]) < limit);
-  return !any(too_large);
 }
 
 // Hands out chunks of a batch, in place where they already suit the kernels.

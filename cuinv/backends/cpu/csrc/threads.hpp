@@ -55,15 +55,17 @@ void run_on_new_threads(int threads, const F& f) {
 // Sums work(first, last) over slices of [0, count), which the threads take as they become free.
 template <class Work>
 Index parallel_sum(Index count, Index slice, int threads, OpenMP* openmp, const Work& work) {
-  if (threads == 1) slice *= 32;  // with no load to balance, fewer start-ups are better
   std::atomic<Index> next = 0, sum = 0;
   const auto take_slices = [&] {
     for (Index first; (first = next.fetch_add(slice)) < count;) {
       sum += work(first, std::min(first + slice, count));
     }
   };
-  openmp&& threads > 1 ? run_on_openmp(openmp, threads, take_slices)
-                       : run_on_new_threads(threads, take_slices);
+  if (openmp && threads > 1) {
+    run_on_openmp(openmp, threads, take_slices);
+  } else {
+    run_on_new_threads(threads, take_slices);
+  }
   return sum;
 }
 

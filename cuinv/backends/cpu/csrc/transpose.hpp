@@ -74,26 +74,6 @@ INLINE void runs_to_lanes(RunAt run, VectorAt vector, int length = Length) {
   }
 }
 
-// Loads and stores come in bursts between long stretches of arithmetic, which hardware prefetchers
-// do not follow well. Addresses past the end are harmless.
-constexpr int PrefetchBytes = 2048;
-
-template <class Real>
-INLINE void prefetch_run(const Real* run, int length, int ahead = 0) {
-  UNROLL_BY(4)
-  for (int byte = 0; byte < length * int{sizeof(Real)}; byte += 64) {
-    __builtin_prefetch(
-        reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(run) + ahead + byte));
-  }
-}
-
-// Asks for a later group, if they are small. A large one is asked for piece by piece.
-template <int GroupLength, class Real>
-INLINE void prefetch(const Real* group) {
-  if constexpr (GroupLength * sizeof(Real) <= PrefetchBytes)
-    prefetch_run(group, GroupLength, 2 * PrefetchBytes);
-}
-
 // The reverse of runs_to_lanes.
 template <int Length, class VectorAt, class RunAt>
 INLINE void lanes_to_runs(VectorAt vector, RunAt run, int length = Length) {

@@ -51,7 +51,9 @@ def plan(task: Task) -> Launch:
     step = max(1, _CHUNK_BYTES // largest)
 
     def launch(addresses: list[int], context: Context) -> bool:
-        arrays = [_as_array(view) for view in task.views_at(addresses)]
+        arrays = [
+            as_numpy(v.address, v.shape, v.dtype, v.strides) for v in task.views_at(addresses)
+        ]
         with blas_threads.at_most(threads.allowed(context.max_threads)), np.errstate(all="ignore"):
             for first in range(0, task.batch, step):
                 chunk = slice(first, min(first + step, task.batch))
@@ -64,12 +66,6 @@ def plan(task: Task) -> Launch:
         return task.check and bool(arrays[-1].any())
 
     return launch
-
-
-def _as_array(view: View) -> Array:
-    if 0 in view.shape:  # its address may be null
-        return np.empty(view.shape, dtypes.to_numpy(view.dtype))
-    return as_numpy(view.address, view.shape, view.dtype, view.strides)
 
 
 def _take(array: Array, chunk: slice) -> Any:

@@ -36,10 +36,15 @@ def first_true(mask: Array) -> Array:
     return np.where(mask.any(axis=1), mask.argmax(axis=1) + 1, 0)
 
 
+def is_moderate(size: Array) -> Array:
+    """Whether it and its reciprocal are both normal. Some builds go wrong with other pivots."""
+    tiny = np.finfo(size.dtype).tiny
+    return np.asarray((size >= tiny) & (size <= 1 / tiny))
+
+
 def has_odd_diagonal(a: Array) -> Array:
-    """Whether an entry or its reciprocal is subnormal or not finite: some builds go wrong there."""
-    size, tiny = sizes(diagonals(a)), np.finfo(a.dtype).tiny
-    return np.asarray(~((size == 0) | (size >= tiny) & (size <= 1 / tiny)).all(axis=1))
+    size = sizes(diagonals(a))
+    return np.asarray(~((size == 0) | is_moderate(size)).all(axis=1))
 
 
 def spoil(a: Array, items: Any) -> None:

@@ -8,10 +8,12 @@ from cuinv.backends.cpu.lapack.arrays import Array, diagonals, exchange_rows, mu
 from cuinv.backends.tasks import Task
 
 _SAFE_RUN = 256  # of mantissas, whose product stays within the range of a double
+_LARGEST_WEIGHT = 1000  # as an exponent, which leaves a double room for the sums
 
 
 def det(task: Task, a: Array) -> tuple[Array, ...]:
-    return (arrays.scale(*_determinant(factors.factor_in_range(a.mT))),)  # which copies fastest
+    """The transpose has the same determinant, and is column-major already."""
+    return (arrays.scale(*_determinant(factors.factor_in_range(a.mT))),)
 
 
 def slogdet(task: Task, a: Array) -> tuple[Array, ...]:
@@ -79,7 +81,7 @@ def _by_complete_pivoting(a: Array) -> Array:
 
     eye = np.eye(n, dtype=bool)
     mantissas, exponents = _product(np.where(eye, 1, diagonals(a)[:, None]))
-    excess = np.maximum(0, exponents[:, -1:] - 1000) * (mantissas[:, -1:] != 0)
+    excess = np.maximum(0, exponents[:, -1:] - _LARGEST_WEIGHT) * (mantissas[:, -1:] != 0)
     weights = sign[:, None] * arrays.scale(mantissas, exponents - excess)
     result: Array = (((np.triu(a, 1) + eye) * weights[:, None]) @ (np.tril(a, -1) + eye)).mT
     for k, rows, columns in reversed(exchanges):

@@ -13,32 +13,43 @@ from cuinv.backends.tasks import Task
 _PANEL = 32
 
 
+class _Range(NamedTuple):
+    """Rows are kept above 2^floor and within 2^spread of the largest, which may be 2^ceiling."""
+
+    floor: int
+    spread: int
+    ceiling: int
+
+
+_RANGES = {4: _Range(-32, 90, 88), 8: _Range(-256, 900, 980)}  # by the bytes of a real
+
+
 class Factors(NamedTuple):
     lu: Array
     pivots: Array
-    shifts: Array  # they are the factors of the rows times 2^shift
+    shifts: Array  # row i was multiplied by 2^shifts[i] before factoring
     finite: Array  # whether there is an answer
 
 
 def lu_factor(task: Task, a: Array) -> tuple[Array, ...]:
-    lu, pivots = _eliminate(a, False) if task.options & options.UNPIVOTED else _factor(a)
+    lu, pivots = _eliminate(a, False) if task.options & options.UNPIVOTED else factor(a)
     return lu, pivots + 1, first_true(diagonals(lu) == 0)
 
 
 def factor_in_range(a: Array) -> Factors:
     """The method of guarded_lu.hpp."""
-    (lu, pivots), shifts = _factor(a), np.zeros(a.shape[:2], int)
-    sizes, far_apart = arrays.sizes(diagonals(lu)), 2.0 ** (90 if _is_single(a) else 900)
+    (lu, pivots), shifts = factor(a), np.zeros(a.shape[:2], int)
+    sizes, far_apart = arrays.sizes(diagonals(lu)), 2.0 ** _RANGES[a.real.itemsize].spread
     suspect = ~arrays.all_finite(sizes) | (sizes.min(axis=1) * far_apart < sizes.max(axis=1))
     if suspect.any():
         shifts[suspect] = _row_shifts(a[suspect], sizes[suspect].max(axis=1, keepdims=True))
     if (again := shifts.any(axis=1)).any():
-        lu[again], pivots[again] = _factor(arrays.scale(a[again], shifts[again][..., None]))
+        lu[again], pivots[again] = factor(arrays.scale(a[again], shifts[again][..., None]))
     return Factors(lu, pivots, shifts, arrays.all_finite(diagonals(lu)))
 
 
 def _row_shifts(a: Array, greatest: Array) -> Array:
-    least, spread, ceiling = (-32, 90, 88) if _is_single(a) else (-256, 900, 980)
+    least, spread, ceiling = _RANGES[a.real.itemsize]
     exponents, normal = arrays.exponents_of(a) - 1, np.finfo(a.dtype).minexp
     high = exponents.max(axis=2, where=a != 0, initial=-(1 << 12))
     low = exponents.min(axis=2, where=a != 0, initial=1 << 12)
@@ -47,10 +58,6 @@ def _row_shifts(a: Array, greatest: Array) -> Array:
     down = np.minimum(0, np.maximum(ceiling - high, normal - low))
     up = (floor - high).clip(0, -normal) * a.any(axis=2)
     return np.asarray(np.where(overflowed & (high > ceiling), down, up))
-
-
-def _is_single(a: Array) -> bool:
-    return a.real.itemsize == 4
 
 
 def row_order(pivots: Array) -> Array:
@@ -75,7 +82,7 @@ def cholesky(task: Task, a: Array) -> tuple[Array, ...]:
     return factors, info
 
 
-def _factor(a: Array) -> tuple[Array, Array]:
+def factor(a: Array) -> tuple[Array, Array]:
     getrf = get_lapack_funcs("getrf", dtype=a.dtype)
     lu = arrays.column_major(a)
     pivots = np.array([getrf(matrix, overwrite_a=True)[1] for matrix in lu])

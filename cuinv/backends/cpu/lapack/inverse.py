@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from cuinv import dtypes
-from cuinv.backends.cpu.lapack import arrays
+from cuinv import dtypes, options
+from cuinv.backends.cpu.lapack import arrays, factors, solves
 from cuinv.backends.cpu.lapack.arrays import Array, all_finite
 from cuinv.backends.tasks import Task
 
@@ -17,8 +17,7 @@ def inv(task: Task, a: Array) -> tuple[Array, ...]:
     info[~finite] = 0
     retry = info == _OUT_OF_RANGE
     if retry.any():
-        x[retry], codes = _invert_equilibrated(a[retry])
-        info[retry] = np.maximum(codes, 0)
+        x[retry], info[retry] = _invert_with_care(a[retry])
 
     dtype = task.results[0].dtype
     if dtype.is_half:
@@ -41,9 +40,9 @@ def _invert(a: Array) -> tuple[Array, Array]:
         if not zero_pivot:
             getri(matrix, swaps, lwork=lwork, overwrite_lu=True)
 
-    # Only the first odd pivot counts. Builds of LAPACK differ on subnormal ones, and some go wrong.
+    # Only the first odd pivot counts: later ones mean nothing.
     sizes, tiny = arrays.sizes(pivots), np.finfo(a.dtype).tiny
-    odd = ~((sizes >= tiny) & (sizes <= 1 / tiny))
+    odd = ~arrays.is_moderate(sizes)
     first = odd.argmax(axis=1)
     singular = sizes[np.arange(len(a)), first] == 0
     # getri multiplies by ratios of columns' scales, and silently loses those that underflow.
@@ -52,11 +51,16 @@ def _invert(a: Array) -> tuple[Array, Array]:
     return x, np.where(singular, first + 1, trouble).astype(np.int32)
 
 
-def _invert_equilibrated(a: Array) -> tuple[Array, Array]:
+def _invert_with_care(a: Array) -> tuple[Array, Array]:
     """Scales by exact powers of two, so that each row's and column's largest entry is near 1."""
     sizes, lowest = np.maximum(abs(a.real), abs(a.imag)), -(1 << 20)
-    exponents, nonzero = np.frexp(sizes)[1], sizes != 0
+    exponents, nonzero = np.frexp(sizes)[1] - 1, sizes != 0
     rows = exponents.max(axis=2, keepdims=True, where=nonzero, initial=lowest)
     columns = (exponents - rows).max(axis=1, keepdims=True, where=nonzero, initial=lowest)
-    x, info = _invert(arrays.scale(a, -rows - columns))
-    return arrays.scale(x, (-rows - columns).mT), info
+    lu, pivots = factors.factor(arrays.scale(a, -rows - columns))
+    # A solve with the transpose keeps XA - I small, as getri does, and takes any pivot.
+    identities = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    transposes = solves.solve_factored(lu, pivots, identities, options.TRANSPOSED)
+    arrays.spoil(transposes, ~all_finite(arrays.diagonals(lu)))
+    x = arrays.scale(transposes, -rows - columns).mT
+    return x, arrays.first_true(arrays.diagonals(lu) == 0)

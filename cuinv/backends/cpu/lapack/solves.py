@@ -1,5 +1,7 @@
 """Solves op(A) X = B, where A is general, already factored, or triangular."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
@@ -7,6 +9,9 @@ from cuinv import options
 from cuinv.backends.cpu.lapack import arrays, determinants, factors
 from cuinv.backends.cpu.lapack.arrays import Array, diagonals, first_true
 from cuinv.backends.tasks import Task
+
+_WORK_PER_BLOCK = 1 << 28  # multiplications
+_LEAST_COLUMNS = 256
 
 
 def solve(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
@@ -24,7 +29,7 @@ def _solve_general(task: Task, found: factors.Factors, b: Array) -> tuple[Array,
     transposed = task.options & options.TRANSPOSED
     if shifts.any() and not transposed:
         b = arrays.scale(b, shifts[..., None])
-    x, info = _solve_factored(task, lu, pivots, b), first_true(diagonals(lu) == 0)
+    x, info = solve_factored(lu, pivots, b, task.options), first_true(diagonals(lu) == 0)
     if shifts.any() and transposed:
         x = arrays.scale(x, shifts[..., None])
     arrays.spoil(x, ~finite | (info != 0))
@@ -33,7 +38,7 @@ def _solve_general(task: Task, found: factors.Factors, b: Array) -> tuple[Array,
 
 def lu_solve(task: Task, lu: Array, pivots: Array, b: Array) -> tuple[Array, ...]:
     invalid = (pivots[..., 0] < 1) | (pivots[..., 0] > task.n)
-    x = _solve_factored(task, lu, np.where(invalid, 0, pivots[..., 0] - 1), b)
+    x = solve_factored(lu, np.where(invalid, 0, pivots[..., 0] - 1), b, task.options)
     arrays.spoil(x, invalid.any(axis=1))
     return x, first_true(invalid)
 
@@ -42,24 +47,24 @@ def solve_triangular(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
     upper, unit = bool(task.options & options.UPPER), bool(task.options & options.UNIT_DIAGONAL)
     if task.options & options.TRANSPOSED:
         a, upper = a.mT, not upper
-    x = _conjugate_if_asked(task, arrays.column_major(b))
+    x = _conjugate_if_asked(arrays.column_major(b), task.options)
     trsm = get_blas_funcs("trsm", dtype=a.dtype)
-    for matrix, sides, careful in zip(a, x, _needs_care(a) & (not unit), strict=True):
-        if careful or not sides.size:
+    for matrix, sides, careful in _blocks(a, x, _needs_care(a) & (not unit)):
+        if careful:
             _substitute(matrix, sides, upper, unit)
         elif matrix.flags.f_contiguous:
             trsm(1, matrix, sides, lower=not upper, diag=unit, overwrite_b=True)
         else:
             trsm(1, matrix.T, sides, lower=upper, trans_a=True, diag=unit, overwrite_b=True)
-    return _conjugate_if_asked(task, x), first_true((diagonals(a) == 0) & (not unit))
+    return _conjugate_if_asked(x, task.options), first_true((diagonals(a) == 0) & (not unit))
 
 
-def _solve_factored(task: Task, lu: Array, pivots: Array, b: Array) -> Array:
-    transposed = bool(task.options & options.TRANSPOSED)
-    x = _conjugate_if_asked(task, arrays.column_major(b))
+def solve_factored(lu: Array, pivots: Array, b: Array, flags: int) -> Array:
+    transposed = bool(flags & options.TRANSPOSED)
+    x = _conjugate_if_asked(arrays.column_major(b), flags)
     getrs = get_lapack_funcs("getrs", dtype=lu.dtype)
-    for matrix, swaps, sides, careful in zip(lu, pivots, x, _needs_care(lu), strict=True):
-        if sides.size and not careful:
+    for matrix, sides, swaps, careful in _blocks(lu, x, pivots, _needs_care(lu)):
+        if not careful:
             getrs(matrix, swaps, sides, trans=transposed, overwrite_b=True)
             continue
         order = factors.row_order(swaps[None])[0]
@@ -67,7 +72,15 @@ def _solve_factored(task: Task, lu: Array, pivots: Array, b: Array) -> Array:
         for upper in False, True:
             _substitute(matrix.T if transposed else matrix, y, upper, unit=upper == transposed)
         sides[order if transposed else ...] = y
-    return _conjugate_if_asked(task, x)
+    return _conjugate_if_asked(x, flags)
+
+
+def _blocks(a: Array, x: Array, *others: Array) -> Iterator[tuple[Array, ...]]:
+    """Each item, with some of its columns at a time, so that Ctrl-C is noticed between them."""
+    width = max(_LEAST_COLUMNS, _WORK_PER_BLOCK // a.shape[-1] ** 2)
+    for matrix, sides, *rest in zip(a, x, *others, strict=True):
+        for first in range(0, x.shape[-1], width):
+            yield matrix, sides[:, first : first + width], *rest
 
 
 def _needs_care(a: Array) -> Array:
@@ -83,5 +96,5 @@ def _substitute(a: Array, x: Array, upper: bool, unit: bool) -> None:
         x[rest] -= a[rest, k, None] * x[k]
 
 
-def _conjugate_if_asked(task: Task, x: Array) -> Array:
-    return np.conjugate(x, out=x) if task.options & options.CONJUGATED else x
+def _conjugate_if_asked(x: Array, flags: int) -> Array:
+    return np.conjugate(x, out=x) if flags & options.CONJUGATED else x

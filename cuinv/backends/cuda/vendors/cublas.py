@@ -6,13 +6,11 @@ from functools import cache, partial
 import numpy as np
 
 from cuinv import dtypes, options
-from cuinv.backends.cuda.vendors import binding, family, staging
+from cuinv.backends.cuda.vendors import binding, recipes
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.handles import Handles
-from cuinv.backends.cuda.vendors.staging import Chunk, Job
 from cuinv.backends.cuda.vendors.workbench import Part, Workbench
-from cuinv.backends.cuda.workspace import WORD
-from cuinv.backends.tasks import Context, Launch, Task
+from cuinv.backends.tasks import Context, Task
 
 _handle = _stream = _array = _scalar = c_void_p
 _matrices = _array, c_int  # pointers to them, and their leading dimension
@@ -75,24 +73,8 @@ _handles = Handles(
 )
 
 
-def use_stream(stream: int) -> int:
-    """Returns this thread's handle."""
-    handle = _handles.get(stream)
-    library().call("cublasSetStream_v2", handle, stream)
-    return handle
-
-
-def _invert(job: Job) -> None:
-    staging.invert(job, partial(_invert_chunk, use_stream(job.context.stream)))
-
-
-def _invert_chunk(handle: int, chunk: Chunk) -> None:
-    n, prefix, call = chunk.n, f"cublas{LETTERS[chunk.dtype.name]}", library().call
-    lu, x = chunk.pointers(
-        (chunk.factors, chunk.matrix_bytes), (chunk.inverses, chunk.matrix_bytes)
-    )
-    call(f"{prefix}getrfBatched", handle, n, lu, n, chunk.pivots, chunk.info, chunk.count)
-    call(f"{prefix}getriBatched", handle, n, lu, n, chunk.pivots, x, n, chunk.info, chunk.count)
+def begin(task: Task, context: Context) -> None:
+    library().call("cublasSetStream_v2", _handles.get(context.stream), context.stream)
 
 
 def _call(bench: Workbench, routine: str, *arguments: object) -> None:
@@ -100,64 +82,53 @@ def _call(bench: Workbench, routine: str, *arguments: object) -> None:
     library().call(symbol, _handles.get(bench.stream), *arguments)
 
 
+def batched(bench: Workbench, name: str, a: Part) -> tuple[int, int]:
+    """Pointers to the matrices, and their leading dimension."""
+    return bench.pointers(name, a.address(), a.stride), a.core[0]
+
+
 def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
-    n, info = a.view.shape[-1], bench.allocate("info", bench.capacity * WORD)
-    _call(bench, "getrfBatched", n, bench.pointers_to(a), n, pivots, info, bench.count)
+    n, info = a.core[0], bench.integers("info")
+    _call(bench, "getrfBatched", n, *batched(bench, "a", a), pivots, info, bench.count)
     return 4, 4 * n
 
 
-def substitute(bench: Workbench, a: Part, x: Part, chosen: int) -> None:
-    (n, columns), one = x.view.shape[-2:], np.ones(1, dtypes.to_numpy(bench.dtype))
+def _invert(bench: Workbench, a: Part, pivots: int) -> Part:
+    x = bench.stack("inverses", *a.core)
+    _factor_lu(bench, a, pivots)
+    arrays = *batched(bench, "a", a), pivots, *batched(bench, "x", x), bench.integers("info")
+    _call(bench, "getriBatched", a.core[0], *arrays, bench.count)
+    return x
+
+
+def substitute(bench: Workbench, a: Part, x: Part, flags: int) -> None:
+    (n, columns), one = x.core, np.ones(1, dtypes.to_numpy(bench.dtype))
     fixed = (
         CUBLAS_SIDE_LEFT,
-        CUBLAS_FILL_MODE_UPPER if chosen & options.UPPER else CUBLAS_FILL_MODE_LOWER,
-        CUBLAS_OP_T if chosen & options.TRANSPOSED else CUBLAS_OP_N,
-        CUBLAS_DIAG_UNIT if chosen & options.UNIT_DIAGONAL else CUBLAS_DIAG_NON_UNIT,
+        CUBLAS_FILL_MODE_UPPER if flags & options.UPPER else CUBLAS_FILL_MODE_LOWER,
+        CUBLAS_OP_T if flags & options.TRANSPOSED else CUBLAS_OP_N,
+        CUBLAS_DIAG_UNIT if flags & options.UNIT_DIAGONAL else CUBLAS_DIAG_NON_UNIT,
         n,
         columns,
         one.ctypes.data,
     )
     if bench.count > _FEW:
-        _call(
-            bench,
-            "trsmBatched",
-            *fixed,
-            bench.pointers_to(a),
-            n,
-            bench.pointers_to(x),
-            n,
-            bench.count,
-        )
+        arrays = *batched(bench, "a", a), *batched(bench, "x", x)
+        _call(bench, "trsmBatched", *fixed, *arrays, bench.count)
         return
     for i in range(bench.count):
-        _call(bench, "trsm_v2", *fixed, Part(a.view, i).address, n, Part(x.view, i).address, n)
+        _call(bench, "trsm_v2", *fixed, a.address(i), n, x.address(i), n)
 
 
 def _multiply(bench: Workbench, a: Part, b: Part, c: Part) -> None:
     """C is row-major, so it is B^T A^T to cuBLAS."""
-    (rows, depth), columns = a.view.shape[-2:], b.view.shape[-1]
+    (rows, depth), (_, columns) = a.core, b.core
     one, zero = np.array([[1], [0]], dtypes.to_numpy(bench.dtype))
     sizes = CUBLAS_OP_T, CUBLAS_OP_T, columns, rows, depth
-    operands = b.address, depth, depth * columns, a.address, rows, rows * depth
-    result = c.address, columns, rows * columns
-    _call(
-        bench,
-        "gemmStridedBatched",
-        *sizes,
-        one.ctypes.data,
-        *operands,
-        zero.ctypes.data,
-        *result,
-        bench.count,
-    )
+    operands = one.ctypes.data, b.address(), depth, depth * columns, a.address(), rows, rows * depth
+    result = zero.ctypes.data, c.address(), columns, rows * columns
+    _call(bench, "gemmStridedBatched", *sizes, *operands, *result, bench.count)
 
 
-def begin(task: Task, context: Context) -> None:
-    use_stream(context.stream)
-
-
-_ROUTINES = family.Routines(begin, begin, _factor_lu, substitute, multiply=_multiply)
-
-
-def plan(task: Task) -> Launch:
-    return staging.plan(_invert, task) if task.primitive == "inv" else family.plan(_ROUTINES, task)
+_ROUTINES = recipes.Routines(begin, begin, _factor_lu, _invert, substitute, multiply=_multiply)
+plan = partial(recipes.plan, _ROUTINES)

@@ -1,25 +1,21 @@
-"""cuSOLVER: LU, one matrix at a time, and Cholesky.
+"""cuSOLVER: LU and the inverse, one matrix at a time, and Cholesky."""
 
-The inverse is a transposed solve against the identity. That leaves it row-major, and keeps XA - I
-small, as LAPACK does.
-"""
-
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_void_p, create_string_buffer
 from functools import cache, partial
-from typing import NamedTuple
 
 from cupy.cuda import runtime
 
 from cuinv.backends.cuda import jobs
-from cuinv.backends.cuda.vendors import binding, cublas, family, staging
+from cuinv.backends.cuda.vendors import binding, cublas, recipes
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
-from cuinv.backends.cuda.vendors.cublas import CUBLAS_OP_T
+from cuinv.backends.cuda.vendors.cublas import CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_T
 from cuinv.backends.cuda.vendors.handles import Handles
-from cuinv.backends.cuda.vendors.staging import Chunk, Job
 from cuinv.backends.cuda.vendors.workbench import Part, Workbench
 from cuinv.backends.cuda.workspace import WORD
-from cuinv.backends.tasks import Context, Launch, Task
-from cuinv.dtypes import DType
+from cuinv.backends.tasks import Context, Task
 
 _handle = _params = _stream = _array = c_void_p
 _enum = c_int
@@ -86,157 +82,119 @@ _params_handles = Handles(
 )
 
 
-class _Problem(NamedTuple):
-    handle: int
-    stream: int
-    dtype: DType
-    rows: int
-    n: int
-    address: int  # of any such matrix
+def _begin(task: Task, context: Context) -> None:
+    remedy = 'For a square LU, use cuinv.backend("cublas"); other work must stay outside it'
+    jobs.refuse_capture(context.stream, "cuSOLVER", remedy)
+    library().call("cusolverDnSetStream", _handles.get(context.stream), context.stream)
 
 
 class _Routines32:
+    """Each takes the address of one matrix. They share the workbench's "scratch"."""
+
     pivot_bytes = 4
 
-    def __init__(self, problem: _Problem) -> None:
-        self._handle, _, dtype, self._rows, self._n, address = problem
-        self._prefix, elements = f"cusolverDn{LETTERS[dtype.name]}", c_int()
-        self._call("getrf_bufferSize", self._rows, self._n, address, self._rows, byref(elements))
-        self.scratch_bytes = elements.value * dtype.itemsize
+    def __init__(self, bench: Workbench, rows: int, n: int) -> None:
+        self._bench, self._rows, self._n = bench, rows, n
 
-    def factor(self, lu: int, pivots: int, scratch: int, info: int) -> None:
-        self._call("getrf", self._rows, self._n, lu, self._rows, scratch, pivots, info)
+    def getrf(self, a: int, pivots: int, info: int, least_scratch: int) -> None:
+        fixed = self._rows, self._n, a, self._rows
+        scratch, _ = self._scratch("getrf", fixed, least_scratch)
+        self._call("getrf", *fixed, scratch, pivots, info)
 
-    def solve(self, lu: int, pivots: int, x: int, info: int) -> None:
+    def getrs(self, lu: int, pivots: int, x: int, info: int) -> None:
         self._call("getrs", CUBLAS_OP_T, self._n, self._n, lu, self._n, pivots, x, self._n, info)
 
+    def potrf(self, a: int, info: int) -> None:
+        fixed = CUBLAS_FILL_MODE_LOWER, self._n, a, self._n
+        self._call("potrf", *fixed, *self._scratch("potrf", fixed), info)
+
+    def _scratch(self, routine: str, fixed: tuple[int, ...], least: int = 0) -> tuple[int, int]:
+        entries = c_int()
+        self._call(f"{routine}_bufferSize", *fixed, byref(entries))
+        size = max(least, entries.value * self._bench.dtype.itemsize)
+        return self._bench.allocate("scratch", size), entries.value
+
     def _call(self, routine: str, *arguments: object) -> None:
-        library().call(self._prefix + routine, self._handle, *arguments)
+        symbol = f"cusolverDn{LETTERS[self._bench.dtype.name]}{routine}"
+        library().call(symbol, _handles.get(self._bench.stream), *arguments)
 
 
 class _Routines64:
     pivot_bytes = 8
 
-    def __init__(self, problem: _Problem) -> None:
-        handle, self._stream, dtype, self._rows, self._n, address = problem
-        self._handles = handle, _params_handles.get(self._stream)
-        self._type, on_device, on_host = DATA_TYPES[dtype.name], c_size_t(), c_size_t()
-        sizes = byref(on_device), byref(on_host)
-        self._call(
-            "getrf_bufferSize", self._rows, self._n, *self._matrix(address), self._type, *sizes
-        )
-        self.scratch_bytes, self._host_bytes = on_device.value, on_host.value
+    def __init__(self, bench: Workbench, rows: int, n: int) -> None:
+        self._bench, self._rows, self._n = bench, rows, n
+        self._type = DATA_TYPES[bench.dtype.name]
 
-    def factor(self, lu: int, pivots: int, scratch: int, info: int) -> None:
-        on_host = create_string_buffer(self._host_bytes)
-        buffers = scratch, self.scratch_bytes, on_host, self._host_bytes
-        self._call(
-            "getrf", self._rows, self._n, *self._matrix(lu), pivots, self._type, *buffers, info
-        )
-        if self._host_bytes:  # it must outlive the work
-            runtime.streamSynchronize(self._stream)
+    def getrf(self, a: int, pivots: int, info: int, least_scratch: int) -> None:
+        fixed = self._rows, self._n, *self._matrix(a)
+        with self._scratch("getrf", fixed, least_scratch) as buffers:
+            self._call("getrf", *fixed, pivots, self._type, *buffers, info)
 
-    def solve(self, lu: int, pivots: int, x: int, info: int) -> None:
+    def getrs(self, lu: int, pivots: int, x: int, info: int) -> None:
         operands = *self._matrix(lu), pivots, *self._matrix(x)
         self._call("getrs", CUBLAS_OP_T, self._n, self._n, *operands, info)
+
+    def potrf(self, a: int, info: int) -> None:
+        fixed = CUBLAS_FILL_MODE_LOWER, self._n, *self._matrix(a)
+        with self._scratch("potrf", fixed) as buffers:
+            self._call("potrf", *fixed, self._type, *buffers, info)
 
     def _matrix(self, address: int) -> tuple[int, int, int]:
         return self._type, address, self._rows
 
+    @contextmanager
+    def _scratch(
+        self, routine: str, fixed: tuple[int, ...], least: int = 0
+    ) -> Iterator[tuple[object, ...]]:
+        on_device, on_host = c_size_t(), c_size_t()
+        self._call(f"{routine}_bufferSize", *fixed, self._type, byref(on_device), byref(on_host))
+        scratch = self._bench.allocate("scratch", max(least, on_device.value))
+        host_buffer = create_string_buffer(on_host.value)
+        yield scratch, on_device.value, host_buffer, on_host.value
+        if on_host.value:  # it must outlive the work
+            runtime.streamSynchronize(self._bench.stream)
+
     def _call(self, routine: str, *arguments: object) -> None:
-        library().call(f"cusolverDnX{routine}", *self._handles, *arguments)
+        handles = _handles.get(self._bench.stream), _params_handles.get(self._bench.stream)
+        library().call(f"cusolverDnX{routine}", *handles, *arguments)
 
 
-def _use_stream(stream: int) -> int:
-    remedy = 'For a square LU, use cuinv.backend("cublas"); other work must stay outside it'
-    jobs.refuse_capture(stream, "cuSOLVER", remedy)
-    handle = _handles.get(stream)
-    library().call("cusolverDnSetStream", handle, stream)
-    return handle
+def _routines_for(bench: Workbench, a: Part) -> _Routines32 | _Routines64:
+    fits = math.prod(a.core) <= LARGEST_32_BIT_N**2
+    return (_Routines32 if fits else _Routines64)(bench, *a.core)
 
 
-def _routines_for(problem: _Problem) -> _Routines32 | _Routines64:
-    fits = problem.rows * problem.n <= LARGEST_32_BIT_N**2
-    return (_Routines32 if fits else _Routines64)(problem)
-
-
-def _invert(job: Job) -> None:
-    stream, dtype = job.context.stream, job.a.dtype.working
-    routines = _routines_for(
-        _Problem(_use_stream(stream), stream, dtype, job.n, job.n, job.result.address)
-    )
-    routine = partial(_invert_chunk, routines)
-    staging.invert(job, routine, by_rows=True, scratch_bytes=routines.scratch_bytes)
-
-
-def _invert_chunk(routines: _Routines32 | _Routines64, chunk: Chunk) -> None:
-    items = [
-        (chunk.factors + i * chunk.matrix_bytes, chunk.pivots + i * chunk.pivot_bytes)
-        for i in range(chunk.count)
-    ]
-    for lu, pivots in items:
-        routines.factor(lu, pivots, scratch=chunk.inverses, info=chunk.info)
-    chunk.set_identities()
-    for i, (lu, pivots) in enumerate(items):
-        routines.solve(lu, pivots, chunk.inverses + i * chunk.matrix_bytes, chunk.info)
-
-
-def _begin(task: Task, context: Context) -> None:
-    _use_stream(context.stream)
-
-
-def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
-    (rows, n), handle = a.view.shape[-2:], _handles.get(bench.stream)
-    routines = _routines_for(_Problem(handle, bench.stream, bench.dtype, rows, n, a.address))
-    scratch = bench.allocate("scratch", routines.scratch_bytes)
-    info, pitch = bench.allocate("info", bench.capacity * WORD), min(rows, n) * WORD
+def _factor_lu(bench: Workbench, a: Part, pivots: int, least_scratch: int = 0) -> tuple[int, int]:
+    routines, info, pitch = _routines_for(bench, a), bench.integers("info"), min(a.core) * WORD
     for i in range(bench.count):
-        routines.factor(Part(a.view, i).address, pivots and pivots + i * pitch, scratch, info)
+        routines.getrf(a.address(i), pivots and pivots + i * pitch, info, least_scratch)
     return routines.pivot_bytes, pitch
 
 
-def _factor_cholesky(bench: Workbench, a: Part, info: int) -> None:
-    symbol, n, call = (
-        f"cusolverDn{LETTERS[bench.dtype.name]}potrf",
-        a.view.shape[-1],
-        library().call,
-    )
-    fixed = _handles.get(bench.stream), cublas.CUBLAS_FILL_MODE_LOWER, n
-    if n > LARGEST_32_BIT_N:
-        _factor_large_cholesky(bench, a, info)
-        return
-    if bench.count > 1:
-        call(f"{symbol}Batched", *fixed, bench.pointers_to(a), n, info, bench.count)
-        return
-    elements = c_int()
-    call(f"{symbol}_bufferSize", *fixed, a.address, n, byref(elements))
-    scratch = bench.allocate("scratch", elements.value * bench.dtype.itemsize)
-    call(symbol, *fixed, a.address, n, scratch, elements.value, info)
-
-
-def _factor_large_cholesky(bench: Workbench, a: Part, info: int) -> None:
-    n, kind, call = a.view.shape[-1], DATA_TYPES[bench.dtype.name], library().call
-    handles, on_device, on_host = (
-        (_handles.get(bench.stream), _params_handles.get(bench.stream)),
-        c_size_t(),
-        c_size_t(),
-    )
+def _invert(bench: Workbench, a: Part, pivots: int) -> Part:
+    """Solves with the transpose, which keeps XA - I small, as LAPACK's inverse does."""
+    # The factoring is over before the inverses are begun, so its scratch can hold them.
+    _, pitch = _factor_lu(bench, a, pivots, least_scratch=bench.capacity * a.stride)
+    routines, x = _routines_for(bench, a), bench.stack("scratch", *a.core)
+    bench.set_identities(x)
     for i in range(bench.count):
-        fixed = *handles, cublas.CUBLAS_FILL_MODE_LOWER, n, kind, Part(a.view, i).address, n, kind
-        call("cusolverDnXpotrf_bufferSize", *fixed, byref(on_device), byref(on_host))
-        scratch, kept = (
-            bench.allocate("scratch", on_device.value),
-            create_string_buffer(on_host.value),
-        )
-        call(
-            "cusolverDnXpotrf", *fixed, scratch, on_device.value, kept, on_host.value, info + 4 * i
-        )
-        if on_host.value:  # it must outlive the work
-            runtime.streamSynchronize(bench.stream)
+        routines.getrs(a.address(i), pivots + i * pitch, x.address(i), bench.integers("info"))
+    return x.transposed()
 
 
-_ROUTINES = family.Routines(_begin, cublas.begin, _factor_lu, cublas.substitute, _factor_cholesky)
+def _factor_cholesky(bench: Workbench, a: Part, info: int) -> None:
+    n = a.core[0]
+    if bench.count > 1 and n <= LARGEST_32_BIT_N:
+        symbol = f"cusolverDn{LETTERS[bench.dtype.name]}potrfBatched"
+        fixed = _handles.get(bench.stream), CUBLAS_FILL_MODE_LOWER, n
+        library().call(symbol, *fixed, *cublas.batched(bench, "a", a), info, bench.count)
+        return
+    for i in range(bench.count):
+        _routines_for(bench, a).potrf(a.address(i), info + 4 * i)
 
 
-def plan(task: Task) -> Launch:
-    return staging.plan(_invert, task) if task.primitive == "inv" else family.plan(_ROUTINES, task)
+_ROUTINES = recipes.Routines(
+    _begin, cublas.begin, _factor_lu, _invert, cublas.substitute, _factor_cholesky
+)
+plan = partial(recipes.plan, _ROUTINES)

@@ -13,14 +13,12 @@ import numpy as np
 from cupy.cuda import runtime
 
 from cuinv.backends.cuda import jobs
-from cuinv.backends.cuda.vendors import binding, cublas, family, staging
+from cuinv.backends.cuda.vendors import binding, cublas, recipes
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library, Prototypes
 from cuinv.backends.cuda.vendors.handles import Handles
-from cuinv.backends.cuda.vendors.staging import Chunk, Job
 from cuinv.backends.cuda.vendors.workbench import Part, Workbench
 from cuinv.backends.cuda.workspace import WORD
-from cuinv.backends.tasks import Context, Launch, Task
-from cuinv.dtypes import DType
+from cuinv.backends.tasks import Context, Task
 from cuinv.errors import BackendError, UnfitRouteError
 from cuinv.views import Device
 
@@ -96,6 +94,7 @@ def _find() -> str:
     return relative.name
 
 
+@cache
 def _probe(dll: ctypes.CDLL) -> tuple[tuple[int, ...], Any]:
     """The version, and the type of magma_int_t: a 32-bit build fills only half of each slot."""
     if not hasattr(dll, "magma_version"):
@@ -125,27 +124,24 @@ _queues = Handles(_create_queue, _destroy_queue, per_stream=True)
 _proven_devices: set[int] = set()
 
 
-def _queue_for(device: Device, context: Context) -> int:
-    jobs.refuse_capture(
-        context.stream, "MAGMA", 'Warm up and capture under cuinv.backend("cublas")'
-    )
+def _begin(task: Task, context: Context) -> None:
+    remedy = 'Warm up and capture under cuinv.backend("cublas")'
+    jobs.refuse_capture(context.stream, "MAGMA", remedy)
     queue = _queues.get(context.stream)
-    if device.ordinal not in _proven_devices:
+    if task.device.ordinal not in _proven_devices:
         try:
-            _prove(queue, device, context)
+            _prove(queue, task.device, context)
         finally:
             _clear_last_error()
-        _proven_devices.add(device.ordinal)
-    return queue
+        _proven_devices.add(task.device.ordinal)
 
 
-def _invert(job: Job) -> None:
-    staging.invert(job, partial(_invert_chunk, _queue_for(job.a.device, job.context)))
-
-
-def _call(dtype: DType, routine: str, *arguments: int) -> None:
+def _call(bench: Workbench, routine: str, *arguments: int) -> None:
+    """Adds the arguments with which every batched routine ends."""
+    symbol = f"magma_{LETTERS[bench.dtype.name].lower()}{routine}"
+    ending = bench.integers("info", width=WORD), bench.count, _queues.get(bench.stream)
     try:
-        library().call(f"magma_{LETTERS[dtype.name].lower()}{routine}", *arguments)
+        library().call(symbol, *arguments, *ending)
     finally:
         _clear_last_error()
 
@@ -159,36 +155,26 @@ def _clear_last_error() -> None:
         clear()
 
 
-def _invert_chunk(queue: int, chunk: Chunk) -> None:
-    lu, x, pivots = chunk.pointers(
-        (chunk.factors, chunk.matrix_bytes),
-        (chunk.inverses, chunk.matrix_bytes),
-        (chunk.pivots, chunk.pivot_bytes),
-    )
-    n, rest = chunk.n, (chunk.info, chunk.count, queue)
-    _getrf(chunk.stream, chunk.dtype, n, n, lu, n, pivots, *rest)
-    _call(chunk.dtype, "getri_outofplace_batched", n, lu, n, pivots, x, n, *rest)
-
-
-def _getrf(stream: int, dtype: DType, *arguments: int) -> None:
+def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
+    n = a.core[0]
+    arrays = *cublas.batched(bench, "a", a), bench.pointers("pivots", pivots, n * WORD)
+    bench.integers("info", width=WORD)  # allocated before the wait
     # It clears info on the legacy stream, whatever the queue. The caller's allocator lends that
     # memory in the order of our stream alone, so the write must come neither early nor late.
-    runtime.streamSynchronize(stream)
+    runtime.streamSynchronize(bench.stream)
     try:
-        _call(dtype, "getrf_batched", *arguments)
+        _call(bench, "getrf_batched", n, n, *arrays)
     finally:
         runtime.streamSynchronize(_LEGACY_STREAM)
-
-
-def _begin(task: Task, context: Context) -> None:
-    _queue_for(task.device, context)
-
-
-def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
-    n, info = a.view.shape[-1], bench.allocate("info", bench.capacity * WORD)
-    arrays = bench.pointers_to(a), n, bench.pointers(pivots, n * WORD), info
-    _getrf(bench.stream, bench.dtype, n, n, *arrays, bench.count, _queues.get(bench.stream))
     return ctypes.sizeof(_probe(library().dll)[1]), n * WORD
+
+
+def _invert(bench: Workbench, a: Part, pivots: int) -> Part:
+    x = bench.stack("inverses", *a.core)
+    _, pitch = _factor_lu(bench, a, pivots)
+    factors = *cublas.batched(bench, "a", a), bench.pointers("pivots", pivots, pitch)
+    _call(bench, "getri_outofplace_batched", a.core[0], *factors, *cublas.batched(bench, "x", x))
+    return x
 
 
 def _prove(queue: int, device: Device, context: Context) -> None:
@@ -211,8 +197,5 @@ def _prove(queue: int, device: Device, context: Context) -> None:
         )
 
 
-_ROUTINES = family.Routines(_begin, cublas.begin, _factor_lu, cublas.substitute)
-
-
-def plan(task: Task) -> Launch:
-    return staging.plan(_invert, task) if task.primitive == "inv" else family.plan(_ROUTINES, task)
+_ROUTINES = recipes.Routines(_begin, cublas.begin, _factor_lu, _invert, cublas.substitute)
+plan = partial(recipes.plan, _ROUTINES)

@@ -1,6 +1,5 @@
-"""Workspace for a vendor's routines, and the kernels that fill and empty it: see moving.cu."""
+"""Workspace for a vendor's routines, and the kernels around them: staging.cu and verdicts.cu."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,19 +7,18 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from cuinv.backends.cuda import layout, loader, workspace
+from cuinv.backends.cuda import layout, loader
 from cuinv.backends.cuda.tiling import WARP, ceil_div
 from cuinv.backends.cuda.workspace import WORD
 from cuinv.backends.tasks import Context, Task
 from cuinv.dtypes import DType
 from cuinv.views import View, dense_strides
 
-# Treatment and Verdict in moving.cu.
-CONJUGATE, STANDS_IN, LOWER_ONLY = 1, 2, 4
-AS_REPORTED, FIRST_ZERO, FIRST_NOT_POSITIVE = range(3)
+CONJUGATE, STANDS_IN, LOWER_ONLY = 1, 2, 4  # Treatment in staging.cu
+AS_REPORTED, FIRST_ZERO, FIRST_NOT_POSITIVE = range(3)  # Verdict in verdicts.cu
 
 _THREADS = 128
-_PATCH_ROWS, _PATCH_COLUMNS = 64, 8
+_PATCH_ROWS, _PATCH_COLUMNS = 64, 8  # for_each_entry in part.cuh
 
 
 class Part(NamedTuple):
@@ -31,9 +29,16 @@ class Part(NamedTuple):
     order: int = 0
 
     @property
-    def address(self) -> int:
-        """If there is one batch axis."""
-        return self.view.address + self.first * self.view.strides[0]
+    def core(self) -> tuple[int, int]:
+        return self.view.shape[-2], self.view.shape[-1]
+
+    @property
+    def stride(self) -> int:
+        """From one item to the next. This and `address` need a view with one batch axis."""
+        return self.view.strides[0]
+
+    def address(self, item: int = 0) -> int:
+        return self.view.address + (self.first + item) * self.stride
 
     def transposed(self) -> "Part":
         return self._replace(view=self.view.transposed())
@@ -48,34 +53,45 @@ class Part(NamedTuple):
         return layout.as_struct(np.concatenate(fields, dtype=np.int64))
 
 
+class Shifts(NamedTuple):
+    """Device arrays of the powers of two that scale each row and column, or null for none."""
+
+    rows: int = 0
+    columns: int = 0
+
+
+UNSCALED = Shifts()
+
+
 class Workbench:
     """Takes a batch in chunks. Of each, `first` is the first item, and `count` the number."""
 
-    def __init__(self, task: Task, context: Context, any_failed: int, entries: int) -> None:
-        """Each item needs so many `entries` of workspace."""
+    def __init__(self, task: Task, context: Context, any_failed: int, capacity: int) -> None:
         self.dtype, self.device = task.operands[0].dtype.working, task.device
-        self.context, self.stream, self._batch = context, context.stream, task.batch
-        self._any_failed = any_failed
-        integers = 6 * task.operands[0].shape[-2] + 16  # pivots, orders, shifts and pointers
-        scratch = math.prod(task.operands[0].shape[-2:]) * self.dtype.itemsize  # for cuSOLVER
-        self.capacity = workspace.share(
-            task.batch, entries * self.dtype.itemsize + integers * 4, scratch
-        )
+        self.stream, self.capacity = context.stream, capacity
         self.first = self.count = 0
-        self._memory: list[object] = []
-        self._arrays: dict[object, int] = {}
+        self._batch, self._context, self._any_failed = task.batch, context, any_failed
+        self._arrays: dict[str, tuple[int, object]] = {}
+        self._pointed_at: dict[str, tuple[int, int]] = {}
 
     def chunks(self) -> Iterator[None]:
         for first in range(0, self._batch, self.capacity):
             self.first, self.count = first, min(self.capacity, self._batch - first)
             yield
 
-    def allocate(self, name: object, size: int) -> int:
-        """The same memory for every chunk."""
+    def allocate(self, name: str, size: int) -> int:
+        """The same memory for every use of the name, of which the first must be the largest."""
         if name not in self._arrays:
-            self._arrays[name], memory = self.context.allocate(max(size, WORD), self.device)
-            self._memory.append(memory)
-        return self._arrays[name]
+            self._arrays[name] = self._context.allocate(max(size, WORD), self.device)
+        return self._arrays[name][0]
+
+    def integers(self, name: str, each: int = 1, width: int = 4) -> int:
+        return self.allocate(name, self.capacity * each * width)
+
+    def zeros(self, name: str) -> int:
+        """An int for each item."""
+        runtime.memsetAsync(self.integers(name), 0, self.count * 4, self.stream)
+        return self.integers(name)
 
     def stack(self, name: str, rows: int, columns: int, dtype: DType | None = None) -> Part:
         """A column-major matrix for each item."""
@@ -88,80 +104,92 @@ class Workbench:
         """The chunk's share of an operand or a result."""
         return Part(view, self.first)
 
-    def pointers(self, address: int, stride: int) -> int:
+    def pointers(self, name: str, address: int, stride: int) -> int:
         """A device array of pointers to the items."""
-        is_new = (address, stride) not in self._arrays
-        array = self.allocate((address, stride), self.capacity * WORD)
-        if is_new:
-            self._launch(
-                "staging.cu", "point_to", self.capacity, array, address, stride, self.capacity
-            )
+        array = self.integers(f"pointers to {name}", width=WORD)
+        if self._pointed_at.get(name) != (address, stride):  # no later chunk is longer
+            self._launch("staging.cu", "point_to", self.count, array, self.count, address, stride)
+            self._pointed_at[name] = address, stride
         return array
 
-    def pointers_to(self, stack: Part) -> int:
-        return self.pointers(stack.address, stack.view.strides[0])
-
-    def zeros(self, name: str) -> int:
-        """An int for each item."""
-        array = self.allocate(name, self.capacity * 4)
-        runtime.memsetAsync(array, 0, self.count * 4, self.stream)
-        return array
-
-    def measure(self, a: Part) -> tuple[int, int]:
-        """The shifts of the rows, and which matrices are spoiled."""
-        rows, columns = a.view.shape[-2:]
-        shifts, spoiled = self.allocate("shifts", self.capacity * rows * 4), self.zeros("spoiled")
-        name, threads = f"measure<cuinv::{a.view.dtype.name}>", self.count * rows * WARP
+    def measure_rows(self, a: Part) -> tuple[Shifts, int]:
+        """How to scale the matrices for LU, and which are spoiled."""
+        rows, columns = a.core
+        shifts, spoiled = self.integers("row shifts", rows), self.zeros("spoiled")
+        kernel, threads = _instance("measure_rows", a.view.dtype), self.count * rows * WARP
         fixed = a.pack(), self.count, rows, columns, self.zeros("tops")
         for target in 0, shifts:
-            self._launch("moving.cu", name, threads, *fixed, target, spoiled)
-        return shifts, spoiled
+            self._launch("staging.cu", kernel, threads, *fixed, target, spoiled)
+        return Shifts(shifts), spoiled
+
+    def equilibrate(self, a: Part) -> tuple[Shifts, int]:
+        """The same for the inverse."""
+        n, spoiled = a.core[0], self.zeros("spoiled")
+        rows, columns = self.integers("row shifts", n), self.integers("column shifts", n)
+        kernel, threads = _instance("equilibrate", a.view.dtype), self.count * n * WARP
+        for lines, earlier, target in (a, 0, rows), (a.transposed(), rows, columns):
+            arguments = lines.pack(), self.count, n, earlier, target, spoiled
+            self._launch("staging.cu", kernel, threads, *arguments)
+        return Shifts(rows, columns), spoiled
 
     def move(
-        self, source: Part, target: Part, treatment: int = 0, shifts: int = 0, spoiled: int = 0
+        self,
+        source: Part,
+        target: Part,
+        treatment: int = 0,
+        shifts: Shifts = UNSCALED,
+        spoiled: int = 0,
     ) -> None:
-        name = f"move<cuinv::{source.view.dtype.name}, cuinv::{target.view.dtype.name}>"
-        rows, columns = source.view.shape[-2:]
-        patches = self.count * ceil_div(rows, _PATCH_ROWS) * ceil_div(columns, _PATCH_COLUMNS)
-        arguments = source.pack(), target.pack(), self.count, rows, columns, treatment
-        self._launch("moving.cu", name, patches * WARP, *arguments, shifts, spoiled)
+        kernel = _instance("move", source.view.dtype, target.view.dtype)
+        self._on_entries("staging.cu", kernel, [source, target], treatment, *shifts, spoiled)
+
+    def set_identities(self, target: Part) -> None:
+        self._on_entries("staging.cu", _instance("set_identities", self.dtype), [target])
 
     def take_pivots(self, source: int, width: int, pitch: int, target: Part) -> None:
-        steps = target.view.shape[-2]
-        arguments = self.count, steps, source, width, pitch, target.address
-        self._launch("moving.cu", "take_pivots", self.count * steps, *arguments)
+        steps = target.core[0]
+        arguments = self.count, steps, source, width, pitch, target.address()
+        self._launch("staging.cu", "take_pivots", self.count * steps, *arguments)
 
     def order_rows(self, pivots: Part, statuses: int = 0) -> int:
-        (view, first, _), n = pivots.transposed(), pivots.view.shape[-2]
-        order = self.allocate("order", self.capacity * n * 4)
+        (view, first, _), n = pivots.transposed(), pivots.core[0]
+        order = self.integers("order", n)
         arguments = layout.pack(view), first, self.count, n, view.address, order, statuses
-        self._launch("elementwise.cu", "row_order", self.count, *arguments)
+        self._launch("row_order.cu", "row_order", self.count, *arguments)
         return order
 
     def judge(
         self, factors: Part, verdict: int, info: View, reported: int = 0, spoiled: int = 0
     ) -> None:
-        sizes = factors.pack(), self.count, min(factors.view.shape[-2:])
-        arrays = reported, spoiled, self.part(info).address, self._any_failed
-        self._launch(
-            "moving.cu", f"judge<cuinv::{self.dtype.name}>", self.count, *sizes, verdict, *arrays
-        )
+        fixed = factors.pack(), self.count, min(factors.core), verdict
+        arrays = reported, spoiled, self.part(info).address(), self._any_failed
+        kernel = _instance("judge", self.dtype)
+        self._launch("verdicts.cu", kernel, self.count * WARP, *fixed, *arrays)
+
+    def judge_range(self, inverses: Part, dtype: DType, info: View, spoiled: int) -> None:
+        arrays = spoiled, self.part(info).address(), self._any_failed
+        self._on_entries("verdicts.cu", _instance("judge_range", dtype), [inverses], *arrays)
 
     def multiply_pivots(
-        self, factors: Part, pivots: Part, shifts: int, spoiled: int, results: list[View]
+        self, factors: Part, pivots: Part, shifts: Shifts, spoiled: int, results: list[View]
     ) -> None:
-        values, logarithms, *_ = *[self.part(view).address for view in results], 0
-        arguments = (
-            factors.pack(),
-            self.count,
-            factors.view.shape[-1],
-            pivots.address,
-            shifts,
-            spoiled,
-        )
-        name = f"multiply_pivots<cuinv::{results[0].dtype.name}>"
-        self._launch("moving.cu", name, self.count, *arguments, values, logarithms)
+        """`results` are the determinants, or their signs and logarithms."""
+        values, logarithms, *_ = *[self.part(view).address() for view in results], 0
+        fixed = factors.pack(), self.count, factors.core[0]
+        arrays = pivots.address(), shifts.rows, spoiled, values, logarithms
+        kernel = _instance("multiply_pivots", results[0].dtype)
+        self._launch("verdicts.cu", kernel, self.count, *fixed, *arrays)
+
+    def _on_entries(self, file: str, kernel: str, parts: list[Part], *arguments: object) -> None:
+        rows, columns = parts[0].core
+        patches = self.count * ceil_div(rows, _PATCH_ROWS) * ceil_div(columns, _PATCH_COLUMNS)
+        fixed = *map(Part.pack, parts), self.count, rows, columns
+        self._launch(file, kernel, patches * WARP, *fixed, *arguments)
 
     def _launch(self, file: str, kernel: str, threads: int, *arguments: object) -> None:
         function = loader.load(file, f"cuinv::{kernel}", self.device.ordinal)
         function.launch(ceil_div(threads, _THREADS), _THREADS, self.stream, *arguments)
+
+
+def _instance(template: str, *types: DType) -> str:
+    return f"{template}<{', '.join(f'cuinv::{dtype.name}' for dtype in types)}>"

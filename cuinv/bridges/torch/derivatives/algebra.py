@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cuinv import options
 from cuinv.bridges.torch import calls
-from cuinv.bridges.torch.differentiation import Call, Change, Derivative
+from cuinv.bridges.torch.differentiation import Change, Derivative, Recorded
 from cuinv.primitives import MATMUL, ROW_ORDER, SOLVE_TRIANGULAR, Primitive, Request
 
 LOWER, UPPER, UNIT_LOWER, ADJOINT = 0, options.UPPER, options.UNIT_DIAGONAL, options.ADJOINT
@@ -20,20 +20,20 @@ class Matmul(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return operands
 
-    def backward(self, call: Call, g: Tensor) -> Sequence[Change]:
+    def backward(self, call: Recorded, g: Tensor) -> Sequence[Change]:
         (a, b), needs = call.saved, call.needs
         return product(g, b.mH) if needs[0] else None, product(a.mH, g) if needs[1] else None
 
-    def tangent(self, call: Call, da: Change, db: Change) -> Sequence[Change]:
+    def tangent(self, call: Recorded, da: Change, db: Change) -> Sequence[Change]:
         a, b = call.saved
         return [sum_of_products((da, b), (a, db))]
 
 
 def run(
-    primitive: Primitive, *operands: Tensor, chosen: int = 0, backend: str | None = None
+    primitive: Primitive, *operands: Tensor, flags: int = 0, backend: str | None = None
 ) -> Tensor:
     """Its first result."""
-    return calls.call(primitive, operands, Request("backward", False, False, backend, chosen))[0]
+    return calls.call(primitive, operands, Request("backward", False, False, backend, flags))[0]
 
 
 def product(*factors: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ def sum_of_products(*terms: Sequence[Change]) -> Tensor:
 
 def divide_left(triangle: Tensor, kind: int, b: Tensor) -> Tensor:
     """op(T)^-1 B, where `kind` names the triangle and the op."""
-    return run(SOLVE_TRIANGULAR, triangle, b, chosen=kind)
+    return run(SOLVE_TRIANGULAR, triangle, b, flags=kind)
 
 
 def divide_right(b: Tensor, triangle: Tensor, kind: int) -> Tensor:

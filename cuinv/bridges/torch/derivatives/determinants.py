@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cuinv.bridges.torch import calls
 from cuinv.bridges.torch.derivatives.algebra import identity, product, run
-from cuinv.bridges.torch.differentiation import Call, Change, Derivative
+from cuinv.bridges.torch.differentiation import Change, Derivative, Recorded
 from cuinv.primitives import COFACTOR, INV
 
 # Up to this the derivative of the cofactors takes n of them, and is right at singular matrices.
@@ -20,10 +20,10 @@ class Det(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return operands
 
-    def backward(self, call: Call, g: Tensor) -> Sequence[Change]:
+    def backward(self, call: Recorded, g: Tensor) -> Sequence[Change]:
         return [g[..., None, None] * run(COFACTOR, call.saved[0]).conj()]
 
-    def tangent(self, call: Call, da: Tensor) -> Sequence[Change]:
+    def tangent(self, call: Recorded, da: Tensor) -> Sequence[Change]:
         return [_inner(run(COFACTOR, call.saved[0]), da)]
 
 
@@ -33,10 +33,10 @@ class Cofactor(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return *operands, *results
 
-    def backward(self, call: Call, g: Tensor) -> Sequence[Change]:
+    def backward(self, call: Recorded, g: Tensor) -> Sequence[Change]:
         return [self.tangent(call, g.conj())[0].conj()]
 
-    def tangent(self, call: Call, da: Tensor) -> Sequence[Tensor]:
+    def tangent(self, call: Recorded, da: Tensor) -> Sequence[Tensor]:
         a, c = call.saved
         if a.shape[-1] > _LARGEST_WITHOUT_INVERSE:
             xt = run(INV, a).mT
@@ -53,7 +53,7 @@ class Slogdet(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return operands[0], results[0]
 
-    def backward(self, call: Call, g_sign: Change, g_log: Change) -> Sequence[Change]:
+    def backward(self, call: Recorded, g_sign: Change, g_log: Change) -> Sequence[Change]:
         a, sign = call.saved
         g = torch.zeros_like(sign) if g_log is None else g_log.to(sign.dtype)
         if g_sign is not None and sign.is_complex():
@@ -62,7 +62,7 @@ class Slogdet(Derivative):
         unused = ((info != 0) & (g == 0))[..., None, None]  # so a masked item poisons nothing
         return [g[..., None, None] * x.where(~unused, 0).mH]
 
-    def tangent(self, call: Call, da: Tensor) -> Sequence[Change]:
+    def tangent(self, call: Recorded, da: Tensor) -> Sequence[Change]:
         a, sign = call.saved
         trace = _inner(calls.call(INV, [a], call.request)[0].mT, da)
         return 1j * trace.imag * sign if sign.is_complex() else torch.zeros_like(sign), trace.real

@@ -17,7 +17,7 @@ from cuinv.bridges.torch.derivatives.algebra import (
     product,
     unless_failed,
 )
-from cuinv.bridges.torch.differentiation import Call, Change, Derivative
+from cuinv.bridges.torch.differentiation import Change, Derivative, Recorded
 
 
 class LuFactor(Derivative):
@@ -29,7 +29,7 @@ class LuFactor(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return results
 
-    def backward(self, call: Call, g: Tensor, *_: None) -> Sequence[Change]:
+    def backward(self, call: Recorded, g: Tensor, *_: None) -> Sequence[Change]:
         lu, pivots, info = call.saved
         lu, rest = _split(unless_failed(lu, info, identity(lu)))
         g, g_rest = _split(unless_failed(g, info))
@@ -44,7 +44,7 @@ class LuFactor(Derivative):
         g = divide_right(divide_left(lu, UNIT_LOWER | ADJOINT, gf), lu, UPPER | ADJOINT)
         return [exchange_rows(torch.cat([g, g_rest], -1 if is_wide else -2), pivots, back=True)]
 
-    def tangent(self, call: Call, da: Tensor) -> Sequence[Change]:
+    def tangent(self, call: Recorded, da: Tensor) -> Sequence[Change]:
         lu, pivots, info = call.saved
         lu, rest = _split(unless_failed(lu, info, identity(lu)))
         da, d_rest = _split(exchange_rows(unless_failed(da, info), pivots))
@@ -66,30 +66,30 @@ class Cholesky(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return results
 
-    def backward(self, call: Call, g: Tensor, _: None) -> Sequence[Change]:
+    def backward(self, call: Recorded, g: Tensor, _: None) -> Sequence[Change]:
         lower, g = self._as_lower(call, g)
         inner = _half(product(lower.mH, g.tril()))
         ga = _hermitian(divide_right(divide_left(lower, LOWER | ADJOINT, inner), lower, LOWER))
         return [ga.mT if call.request.options & UPPER else ga]
 
-    def tangent(self, call: Call, da: Tensor) -> Sequence[Change]:
+    def tangent(self, call: Recorded, da: Tensor) -> Sequence[Change]:
         lower, da = self._as_lower(call, _hermitian(da))
         dl = product(
             lower, _half(divide_right(divide_left(lower, LOWER, da), lower, LOWER | ADJOINT))
         )
         return dl.mT if call.request.options & UPPER else dl, None
 
-    def _as_lower(self, call: Call, change: Tensor) -> tuple[Tensor, Tensor]:
+    def _as_lower(self, call: Recorded, change: Tensor) -> tuple[Tensor, Tensor]:
         factor, info = call.saved
         factor, change = unless_failed(factor, info, identity(factor)), unless_failed(change, info)
         return (factor.mT, change.mT) if call.request.options & UPPER else (factor, change)
 
 
-def _is_wide(call: Call) -> bool:
+def _is_wide(call: Recorded) -> bool:
     return call.saved[0].shape[-2] < call.saved[0].shape[-1]
 
 
-def _is_tall(call: Call) -> bool:
+def _is_tall(call: Recorded) -> bool:
     return call.saved[0].shape[-2] > call.saved[0].shape[-1]
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from cuinv.bridges.torch import calls
 from cuinv.bridges.torch.derivatives.algebra import identity, run, sum_of_products, unless_failed
-from cuinv.bridges.torch.differentiation import Call, Change, Derivative
+from cuinv.bridges.torch.differentiation import Change, Derivative, Recorded
 from cuinv.bridges.torch.memory import MEMORY
 from cuinv.primitives import INV, INV_BACKWARD, SAFE_INV
 
@@ -19,15 +19,15 @@ class Inverse(Derivative):
         # A rounded inverse is too coarse to differentiate with: it is computed again from A.
         return operands[0] if MEMORY.dtype(x).is_half else x, info
 
-    def backward(self, call: Call, g: Tensor, _: None) -> Sequence[Change]:
+    def backward(self, call: Recorded, g: Tensor, _: None) -> Sequence[Change]:
         x, info = self._precise(call)
         return [inverse_backward(x, g, info)]
 
-    def tangent(self, call: Call, da: Tensor) -> Sequence[Change]:
+    def tangent(self, call: Recorded, da: Tensor) -> Sequence[Change]:
         x, info = self._precise(call)
         return inverse_backward(x.mH, da.to(call.saved[0].dtype), info), None
 
-    def _precise(self, call: Call) -> tuple[Tensor, Tensor]:
+    def _precise(self, call: Recorded) -> tuple[Tensor, Tensor]:
         x, info = call.saved
         if MEMORY.dtype(x).is_half:
             x, _ = calls.call(INV, [x], call.request._replace(check_errors=False, widen=True))
@@ -40,7 +40,7 @@ class SafeInverse(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return *operands, *results
 
-    def backward(self, call: Call, g: Change, _: None, g_rcond: Change) -> Sequence[Change]:
+    def backward(self, call: Recorded, g: Change, _: None, g_rcond: Change) -> Sequence[Change]:
         x, info = self._precise(call)
         if g_rcond is None:
             assert g is not None
@@ -50,7 +50,7 @@ class SafeInverse(Derivative):
         g = weight * of_inverse if g is None else weight * of_inverse + g
         return [inverse_backward(x, g, info) + weight * of_matrix]
 
-    def tangent(self, call: Call, da: Tensor) -> Sequence[Change]:
+    def tangent(self, call: Recorded, da: Tensor) -> Sequence[Change]:
         x, info = self._precise(call)
         of_matrix, of_inverse = self._slopes(call, x, info)
         da = unless_failed(da.to(x.dtype), info)
@@ -58,13 +58,13 @@ class SafeInverse(Derivative):
         d_rcond = (of_matrix.conj() * da + of_inverse.conj() * dx).real.sum((-2, -1))
         return dx.to(call.saved[1].dtype), None, d_rcond
 
-    def _precise(self, call: Call) -> tuple[Tensor, Tensor]:
+    def _precise(self, call: Recorded) -> tuple[Tensor, Tensor]:
         a, x, ok, _ = call.saved
         if MEMORY.dtype(x).is_half:
             x = calls.call(SAFE_INV, [a], call.request._replace(widen=True))[0]
         return x, (~ok).int()
 
-    def _slopes(self, call: Call, x: Tensor, info: Tensor) -> Sequence[Tensor]:
+    def _slopes(self, call: Recorded, x: Tensor, info: Tensor) -> Sequence[Tensor]:
         """rcond's gradients for M and for X, each with the other held. Tied columns share them."""
         a, _, ok, rcond = call.saved
         if not x.shape[-1]:
@@ -85,7 +85,7 @@ class InverseBackward(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return operands
 
-    def backward(self, call: Call, gy: Tensor) -> Sequence[Change]:
+    def backward(self, call: Recorded, gy: Tensor) -> Sequence[Change]:
         x, g, info = call.saved
         gx = gg = None
         if call.needs[1]:
@@ -95,7 +95,7 @@ class InverseBackward(Derivative):
             gx = -sum_of_products((g, x.mH, gy.mH), (gy.mH, x.mH, g))
         return gx, gg
 
-    def tangent(self, call: Call, dx: Change, dg: Change, _: None) -> Sequence[Change]:
+    def tangent(self, call: Recorded, dx: Change, dg: Change, _: None) -> Sequence[Change]:
         x, g, info = call.saved
         xh, wide, dxh, dg = (
             None if m is None else unless_failed(m.to(x.dtype), info)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cuinv.bridges.torch.derivatives.algebra import product
-from cuinv.bridges.torch.differentiation import Call, Change, Derivative
+from cuinv.bridges.torch.differentiation import Change, Derivative, Recorded
 
 
 class SingularValues(Derivative):
@@ -15,11 +15,11 @@ class SingularValues(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return operands
 
-    def backward(self, call: Call, g: Tensor) -> Sequence[Change]:
+    def backward(self, call: Recorded, g: Tensor) -> Sequence[Change]:
         u, _, vh = torch.linalg.svd(call.saved[0], full_matrices=False)
         return [product(u * g[..., None, :], vh)]
 
-    def tangent(self, call: Call, da: Tensor) -> Sequence[Change]:
+    def tangent(self, call: Recorded, da: Tensor) -> Sequence[Change]:
         u, _, vh = torch.linalg.svd(call.saved[0], full_matrices=False)
         return [(product(u.mH, da) * vh.conj()).sum(-1).real]
 
@@ -33,7 +33,7 @@ class PseudoInverse(Derivative):
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
         return operands[0], results[0]
 
-    def backward(self, call: Call, g: Tensor) -> Sequence[Change]:
+    def backward(self, call: Recorded, g: Tensor) -> Sequence[Change]:
         a, x = call.saved
         is_wide = a.shape[-2] < a.shape[-1]
         a, x, g = (
@@ -44,7 +44,7 @@ class PseudoInverse(Derivative):
         ga = ga - product(x.mH, product(g, x.mH))
         return [ga.mH if is_wide else ga]
 
-    def tangent(self, call: Call, da: Tensor, *_: None) -> Sequence[Change]:
+    def tangent(self, call: Recorded, da: Tensor, *_: None) -> Sequence[Change]:
         a, x = call.saved
         is_wide = a.shape[-2] < a.shape[-1]
         a, x, da = (m.mH if is_wide else m for m in (a, x, da))

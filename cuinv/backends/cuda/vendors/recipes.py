@@ -1,22 +1,25 @@
-"""The primitives other than the inverse, in terms of a few routines that a vendor supplies.
+"""Each primitive in terms of a few routines that a vendor supplies.
 
-The rows of B are exchanged by our own kernels. So no library's getrs is needed, and none ever sees
-a pivot that came from the user.
+The rows of B are exchanged by our own kernels, so no library ever sees a pivot from the user.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from cuinv import dtypes, options
-from cuinv.backends.cuda import jobs
+from cuinv.backends.cuda import jobs, workspace
 from cuinv.backends.cuda.jobs import Queue
-from cuinv.backends.cuda.vendors import workbench
 from cuinv.backends.cuda.vendors.workbench import (
+    AS_REPORTED,
     CONJUGATE,
+    FIRST_NOT_POSITIVE,
+    FIRST_ZERO,
     LOWER_ONLY,
     STANDS_IN,
+    UNSCALED,
     Part,
+    Shifts,
     Workbench,
 )
 from cuinv.backends.cuda.workspace import MOST_MATRICES, WORD
@@ -36,6 +39,8 @@ class Routines(NamedTuple):
     begin_blas: Callable[[Task, Context], object]
     # Given pivots to fill, or null for none. Returns the bytes of one pivot, and of one item's.
     factor_lu: Callable[[Workbench, Part, int], tuple[int, int]]
+    # Factors likewise, and returns the inverses, in workspace.
+    invert: Callable[[Workbench, Part, int], Part]
     # Given options.UPPER, UNIT_DIAGONAL and TRANSPOSED.
     substitute: Callable[[Workbench, Part, Part, int], None]
     # Leaves its info at the address.
@@ -46,23 +51,43 @@ class Routines(NamedTuple):
 class _Rows(NamedTuple):
     """How the rows of A were exchanged and scaled."""
 
-    order: int
-    shifts: int
+    order: int = 0
+    shifts: Shifts = UNSCALED
 
 
-_UNCHANGED = _Rows(0, 0)
+_UNCHANGED = _Rows()
 
 
 class _Job:
+    """Has a method for each primitive, which does one chunk."""
+
     def __init__(self, routines: Routines, task: Task, views: list[View], bench: Workbench) -> None:
         self.routines, self.task, self.bench = routines, task, bench
         self.operands, self.results = views[: len(task.operands)], views[len(task.operands) :]
-        self.a = bench.stack("factors", views[0].shape[-2], task.n)
+
+    @cached_property
+    def a(self) -> Part:
+        """Workspace for the first operand, and then its factors."""
+        return self.bench.stack("factors", self.operands[0].shape[-2], self.task.n)
+
+    def inv(self) -> None:
+        bench, (source,), (result, info) = self.bench, self.operands, self.results
+        lu = self.a if result.dtype.is_half else bench.part(result).transposed()
+        shifts, spoiled = bench.equilibrate(bench.part(source))
+        bench.move(bench.part(source), lu, STANDS_IN, shifts, spoiled)
+        x = self.routines.invert(bench, lu, bench.integers("raw pivots", self.task.n, WORD))
+        bench.judge(lu, FIRST_ZERO, info, spoiled=spoiled)
+        shifts = Shifts(rows=shifts.columns, columns=shifts.rows)
+        if result.dtype.is_half:
+            bench.move(x, x, shifts=shifts)
+            bench.judge_range(x, result.dtype, info, spoiled)
+            shifts = UNSCALED
+        bench.move(x, bench.part(result), shifts=shifts, spoiled=spoiled)
 
     def lu_factor(self) -> None:
         bench, (lu, pivots, info) = self.bench, self.results
         _, spoiled = self._factor(bench.part(pivots), scaled=False)
-        bench.judge(self.a, workbench.FIRST_ZERO, info)
+        bench.judge(self.a, FIRST_ZERO, info)
         bench.move(self.a, bench.part(lu), spoiled=spoiled)
 
     def det(self) -> None:
@@ -72,7 +97,7 @@ class _Job:
     slogdet = det
 
     def cholesky(self) -> None:
-        bench, reported = self.bench, self.bench.allocate("info", self.bench.capacity * WORD)
+        bench, reported = self.bench, self.bench.integers("reported")
         source, target = bench.part(self.operands[0]), bench.part(self.results[0])
         if self.task.options & options.UPPER:
             source, target = source.transposed(), target.transposed()
@@ -80,7 +105,7 @@ class _Job:
         assert self.routines.factor_cholesky
         self.routines.factor_cholesky(bench, self.a, reported)
         spoiled = bench.zeros("spoiled")
-        bench.judge(self.a, workbench.FIRST_NOT_POSITIVE, self.results[1], reported, spoiled)
+        bench.judge(self.a, FIRST_NOT_POSITIVE, self.results[1], reported, spoiled)
         bench.move(self.a, target, LOWER_ONLY, spoiled=spoiled)
 
     def solve(self) -> None:
@@ -88,30 +113,27 @@ class _Job:
         shifts, spoiled = self._factor(pivots)
         if determinants := self.results[1:-1]:
             bench.multiply_pivots(self.a, pivots, shifts, spoiled, determinants)
-        bench.judge(self.a, workbench.FIRST_ZERO, self.results[-1], spoiled=spoiled)
-        self._solve_factored(bench.order_rows(pivots), spoiled, shifts)
+        bench.judge(self.a, FIRST_ZERO, self.results[-1], spoiled=spoiled)
+        self._solve_factored(_Rows(bench.order_rows(pivots), shifts), spoiled)
 
     solve_slogdet = solve
 
     def lu_solve(self) -> None:
-        bench, reported = self.bench, self.bench.allocate("info", self.bench.capacity * WORD)
+        bench, reported = self.bench, self.bench.integers("reported")
         bench.move(bench.part(self.operands[0]), self.a)
-        order, spoiled = (
-            bench.order_rows(bench.part(self.operands[1]), reported),
-            bench.zeros("spoiled"),
-        )
-        bench.judge(self.a, workbench.AS_REPORTED, self.results[1], reported, spoiled)
-        self._solve_factored(order, spoiled)
+        order = bench.order_rows(bench.part(self.operands[1]), reported)
+        spoiled = bench.zeros("spoiled")
+        bench.judge(self.a, AS_REPORTED, self.results[1], reported, spoiled)
+        self._solve_factored(_Rows(order), spoiled)
 
     def solve_triangular(self) -> None:
-        bench, chosen = self.bench, self.task.options
+        bench, flags = self.bench, self.task.options
         bench.move(bench.part(self.operands[0]), self.a)
-        verdict = workbench.AS_REPORTED if chosen & options.UNIT_DIAGONAL else workbench.FIRST_ZERO
+        verdict = AS_REPORTED if flags & options.UNIT_DIAGONAL else FIRST_ZERO
         bench.judge(self.a, verdict, self.results[1])
-        self._substitute([chosen])
+        self._substitute([flags])
 
     def matmul(self) -> None:
-        """The transposed product of the transposes is the row-major result."""
         bench, (a, b) = self.bench, self.operands
         right = bench.stack("right", self.task.n, self.task.columns)
         bench.move(bench.part(a), self.a)
@@ -119,21 +141,18 @@ class _Job:
         assert self.routines.multiply
         self.routines.multiply(bench, self.a, right, bench.part(self.results[0]))
 
-    def _factor(self, pivots: Part, scaled: bool = True) -> tuple[int, int]:
-        """Returns what `measure` found."""
+    def _factor(self, pivots: Part, scaled: bool = True) -> tuple[Shifts, int]:
+        """Returns what `measure_rows` found."""
         bench, source = self.bench, self.bench.part(self.operands[0])
-        (shifts, spoiled), steps = bench.measure(source), pivots.view.shape[-2]
-        bench.move(source, self.a, STANDS_IN, shifts if scaled else 0, spoiled)
-        if self.task.options & options.UNPIVOTED:
-            self.routines.factor_lu(bench, self.a, 0)
-            bench.take_pivots(0, 0, 0, pivots)
-        else:
-            raw = bench.allocate("raw pivots", bench.capacity * steps * WORD)
-            bench.take_pivots(raw, *self.routines.factor_lu(bench, self.a, raw), pivots)
+        shifts, spoiled = bench.measure_rows(source)
+        bench.move(source, self.a, STANDS_IN, shifts if scaled else UNSCALED, spoiled)
+        is_pivoted = not self.task.options & options.UNPIVOTED
+        raw = bench.integers("raw pivots", pivots.core[0], WORD) if is_pivoted else 0
+        bench.take_pivots(raw, *self.routines.factor_lu(bench, self.a, raw), pivots)
         return shifts, spoiled
 
-    def _solve_factored(self, order: int, spoiled: int, shifts: int = 0) -> None:
-        lower, upper, rows = options.UNIT_DIAGONAL, options.UPPER, _Rows(order, shifts)
+    def _solve_factored(self, rows: _Rows, spoiled: int) -> None:
+        lower, upper = options.UNIT_DIAGONAL, options.UPPER
         if self.task.options & options.TRANSPOSED:
             steps = [upper | options.TRANSPOSED, lower | options.TRANSPOSED]
             self._substitute(steps, spoiled, after=rows)
@@ -165,24 +184,28 @@ def plan(routines: Routines, task: Task) -> Launch:
 
 
 def _prepare(routines: Routines, task: Task) -> Queue:
-    rows, n = task.operands[0].shape[-2:]
-    columns = (
-        task.columns
-        if task.primitive == "matmul"
-        else _block_width(task) * (len(task.operands) > 1)
-    )
-
     def queue(addresses: list[int], any_failed: int, context: Context) -> None:
         if task.primitive not in ("lu_solve", "solve_triangular", "matmul"):
             routines.begin_factoring(task, context)
         if len(task.operands) > 1:
             routines.begin_blas(task, context)
-        bench = Workbench(task, context, any_failed, n * (rows + columns))
+        bench = Workbench(task, context, any_failed, _capacity(task))
         step = getattr(_Job(routines, task, task.views_at(addresses), bench), task.primitive)
         for _ in bench.chunks():
             step()
 
     return queue
+
+
+def _capacity(task: Task) -> int:
+    dtype, (rows, n) = task.operands[0].dtype, task.operands[0].shape[-2:]
+    if task.primitive == "inv":
+        return workspace.inverse_capacity(task.batch, dtype, n)
+    sides = 0
+    if len(task.operands) > 1:
+        sides = task.columns if task.primitive == "matmul" else _block_width(task)
+    # cuSOLVER's scratch is about one matrix.
+    return workspace.capacity(task.batch, dtype, rows, n * (rows + sides), reserved=rows * n)
 
 
 def _block_width(task: Task) -> int:

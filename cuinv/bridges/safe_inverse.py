@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from cuinv.bridges.base import Bridge
 
 
-def safe_inverse(bridge: "Bridge", request: Request, a: Any, dtype: DType) -> list[Any]:
+def compose(bridge: "Bridge", request: Request, a: Any, dtype: DType) -> list[Any]:
     """`dtype` is that of the result."""
     threshold, ridge, fill_re, fill_im, fill_diagonal = request.scalars
-    xp, n, working = bridge.namespace, a.shape[-1], dtype.working
-    on_diagonal = bridge.arange(n, a)[:, None] == bridge.arange(n, a)
+    xp, working = bridge.namespace, dtype.working
+    on_diagonal = bridge.diagonal_mask(a)
     a = bridge.as_dtype(a, working)
     a = xp.where(on_diagonal, a + ridge, a) if ridge else a
     x, _ = bridge.run(INV, [a], request._replace(scalars=()))

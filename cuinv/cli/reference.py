@@ -7,9 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuinv import dtypes
-from cuinv.cli.check.subject import expect
 
 Array = NDArray[Any]
+
+
+class Mismatch(Exception):
+    """cuinv gave a wrong answer."""
+
+
+def expect(holds: object, otherwise: str) -> None:
+    if not holds:  # an assert would vanish under python -O
+        raise Mismatch(otherwise)
 
 
 def gaussian(count: int, n: int, dtype: str) -> Array:

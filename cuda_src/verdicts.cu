@@ -1,0 +1,61 @@
+// What a vendor's factors say of each matrix. For `spoiled`, see staging.cu.
+#include "part.cuh"
+#include "scaling.cuh"
+
+namespace cuinv {
+
+enum Verdict { AsReported, FirstZero, FirstNotPositive };
+
+// A warp for each matrix. The first failure, on its diagonal or in `reported`, becomes its info,
+// and spoils it, as a pivot that has overflowed does. Either of those arrays may be null.
+template <class T>
+__global__ void judge(const Part factors, long long count, long long steps, long long verdict,
+                      const int* reported, int* spoiled, int* info, int* any_failed) {
+  const long long item = thread_in_grid() / WarpSize;
+  if (item >= count) return;
+  const auto pivot = [&](int k) { return factors.read<T>(item, steps, k, k); };
+  int status = reported ? reported[item] : 0;
+  const int end = verdict == AsReported ? 0 : status > 0 ? status : steps;
+  const int first = first_where(end, [&](int k) {
+    return verdict == FirstZero ? is_zero(pivot(k)) : !(real_part(pivot(k)) > 0);
+  });
+  if (first < end) status = first + 1;
+  const bool overflowed = verdict == FirstZero && first_where(end, [&](int k) {
+                                                    return !is_below(pivot(k), infinity());
+                                                  }) < end;
+  if (lane_id() != 0) return;
+  info[item] = status;
+  if ((status != 0 || overflowed) && spoiled) spoiled[item] = 1;
+  if (status != 0 && any_failed) *any_failed = 1;
+}
+
+// Fails the inverses that would overflow a half-precision result.
+template <class Out>
+__global__ void judge_range(const Part inverses, long long count, long long rows, long long columns,
+                            int* spoiled, int* info, int* any_failed) {
+  for_each_entry(count, rows, columns, [&](long long item, long long i, long long j) {
+    if (fits<Out>(inverses.read<Working<Out>>(item, rows, i, j))) return;
+    if (atomicCAS(spoiled + item, 0, 1) != 0) return;
+    info[item] = rows + 1;
+    if (any_failed) *any_failed = 1;
+  });
+}
+
+// A thread for each matrix.
+template <class Out, class T = Working<Out>>
+__global__ void multiply_pivots(const Part factors, long long count, long long n, const int* pivots,
+                                const int* shifts, const int* spoiled, Out* values,
+                                RealOf<Out>* logarithms) {
+  const long long item = thread_in_grid();
+  if (item >= count) return;
+  Product<T> product{select(spoiled[item], not_a_number<T>(), T{1})};
+  for (int k = 0; k < n && !is_zero(product.mantissa); k++) {  // some vendors divide by a zero
+    const T pivot = factors.read<T>(item, n, k, k);
+    product.multiply(select(is_below(pivot, infinity()), pivot, not_a_number<T>()));
+    product.negate_if(pivots[item * n + k] != k + 1);
+    product.exponent -= shifts[item * n + k];
+  }
+  product.store(values, logarithms, item);
+}
+
+}  // namespace cuinv
