@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.autograd import grad, gradcheck, gradgradcheck
+from torch.autograd import forward_ad, grad, gradcheck, gradgradcheck
 from torch.func import hessian, jacfwd, jacrev, vmap
 
 import cuinv
@@ -42,19 +42,47 @@ def test_they_agree_with_finite_differences(case, dtype):
     assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
 
 
+def derivatives(function, inputs):
+    """The gradients and tangents of the results; then those of the gradients."""
+
+    def pull_back(inputs):
+        results = function(*inputs)
+        first = grad(results, inputs, [noise_like(x) for x in results], create_graph=True)
+        return results, first
+
+    _, first = pull_back(inputs)
+    second = grad(sum((g * g.conj()).real.sum() for g in first), inputs, materialize_grads=True)
+    with forward_ad.dual_level():
+        results, dual = pull_back([forward_ad.make_dual(a, noise_like(a)) for a in inputs])
+        tangents = [forward_ad.unpack_dual(x).tangent for x in (*results, *dual)]
+    return [None if x is None else x.cpu() for x in (*first, *second, *tangents)]
+
+
+def assert_as_on_the_cpu(found, case, **shape):
+    """Finite differences take a hundred calls, which are slow on the simulator."""
+    expected = derivatives(*problem(case, "complex128", **shape))
+    torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-10)
+
+
 @pytest.mark.parametrize("case", CASES if FULL else ONE_EACH, ids=str)
 def test_so_they_do_on_every_route(tensor_site, case):
     function, inputs = problem(case, "complex128", tensor_site.library.device)
     with tensor_site.forcing(case):
-        assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
-        assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
+        found = derivatives(function, inputs)
+        if FULL or not tensor_site.on_gpu:
+            assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
+            assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
+    assert_as_on_the_cpu(found, case)
 
 
 @every_function
 def test_above_the_kernels(device, case):
     function, inputs = problem(case, "complex128", device, (), 33)
-    assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
-    assert gradgradcheck(function, inputs, fast_mode=True)
+    if device == "cpu":
+        assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
+        assert gradgradcheck(function, inputs, fast_mode=True)
+    else:
+        assert_as_on_the_cpu(derivatives(function, inputs), case, batch=(), n=33)
 
 
 @every_case
