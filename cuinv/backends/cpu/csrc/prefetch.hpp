@@ -12,8 +12,9 @@ constexpr int PrefetchBytes = 2048;
 
 template <class Real>
 INLINE void prefetch_run(const Real* run, int length, int ahead = 0) {
+  const int bytes = length * sizeof(Real);
   UNROLL_BY(4)
-  for (int byte = 0; byte < length * int{sizeof(Real)}; byte += 64) {
+  for (int byte = 0; byte < bytes; byte += 64) {
     __builtin_prefetch(
         reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(run) + ahead + byte));
   }
