@@ -211,6 +211,7 @@ def test_the_schemas_that_saved_programs_hold():
             )
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch 2.14 warns for any op
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.complex64])
 def test_opcheck(dtype):
     a = tensor((2,), 3).to(dtype).mT.requires_grad_()
