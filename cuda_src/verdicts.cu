@@ -4,7 +4,8 @@
 
 namespace cuinv {
 
-enum Verdict { AsReported, FirstZero, FirstNotPositive };
+// FirstZero is LAPACK's rule. But a pivot that has overflowed can cause a false zero after it.
+enum Verdict { AsReported, FirstZero, ZeroBeforeOverflow, FirstNotPositive };
 
 // A warp for each matrix. The first failure, on its diagonal or in `reported`, becomes its info,
 // and spoils it, as a pivot that has overflowed does. Either of those arrays may be null.
@@ -16,16 +17,15 @@ __global__ void judge(const Part factors, long long count, long long steps, long
   const auto pivot = [&](int k) { return factors.read<T>(item, steps, k, k); };
   int status = reported ? reported[item] : 0;
   const int end = verdict == AsReported ? 0 : status > 0 ? status : steps;
-  const int first = first_where(end, [&](int k) {
-    return verdict == FirstZero ? is_zero(pivot(k)) : !(real_part(pivot(k)) > 0);
-  });
-  if (first < end) status = first + 1;
-  const bool overflowed = verdict == FirstZero && first_where(end, [&](int k) {
-                                                    return !is_below(pivot(k), infinity());
-                                                  }) < end;
+  const bool by_sign = verdict == FirstNotPositive;
+  const int failure = first_where(
+      end, [&](int k) { return by_sign ? !(real_part(pivot(k)) > 0) : is_zero(pivot(k)); });
+  const int overflow =
+      by_sign ? end : first_where(end, [&](int k) { return !is_below(pivot(k), infinity()); });
+  if (failure < (verdict == ZeroBeforeOverflow ? overflow : end)) status = failure + 1;
   if (lane_id() != 0) return;
   info[item] = status;
-  if ((status != 0 || overflowed) && spoiled) spoiled[item] = 1;
+  if ((status != 0 || overflow < end) && spoiled) spoiled[item] = 1;
   if (status != 0 && any_failed) *any_failed = 1;
 }
 

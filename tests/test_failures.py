@@ -203,3 +203,17 @@ def test_a_subnormal_pivot_that_no_scaling_removes(route, dtype, subnormal):
     if not route.on_gpu:
         a[3, 2], large = 0, 1 / a[1, 1].real
         np.testing.assert_allclose(route.inv(a)[1], [0, large, -large, large], rtol=1e-6)
+
+
+def test_a_zero_pivot_that_follows_an_overflow_is_no_failure(route):
+    """Wilkinson's matrix, whose last column doubles at each step, with a border."""
+    n = 129
+    a = np.zeros((n + 1, n + 1), "float32")
+    a[:n, :n] = np.eye(n) - np.tri(n, k=-1)
+    a[:, n - 1] = a[1:n, n] = 1
+    if route.name == "cuda":
+        a = a[2:, 2:] * np.float32(2**32)
+    x, info = route.inv_ex(a)
+    assert info == 0
+    if route.backend != "kernel":
+        assert_all_nan(x)

@@ -24,7 +24,7 @@ class _Range(NamedTuple):
 
     of_a_scale: float
     of_sums: float
-    of_an_svd: float  # which may square them
+    of_squares: float
 
 
 _RANGES = {False: _Range(2.0**124, 2.0**100, 2.0**40), True: _Range(2.0**1020, 2.0**996, 2.0**450)}
@@ -65,11 +65,9 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
 
         finite = _each(xp, xp.isfinite(a))
         sound = call.bridge.row_major(xp.where(finite, a, call.identity(a)))  # for the sums' order
-        if p in _BY_SINGULAR_VALUES:
-            method, ceiling = _by_singular_values, _RANGES[call.dtype.is_double].of_an_svd
-        else:
-            method, ceiling = _by_inverse, _RANGES[call.dtype.is_double].of_sums
-        sound = sound * _scale(call, sound, ceiling)
+        by_svd = p in _BY_SINGULAR_VALUES
+        sound = sound * _scale(call, sound, _ceiling(call, a, by_svd))
+        method = _by_singular_values if by_svd else _by_inverse
         result, found = method(call, sound, p)
         result = xp.where(found & finite[..., 0, 0], result, math.inf)
         result = xp.where(_each(xp, a == a)[..., 0, 0], result, math.nan)
@@ -100,6 +98,12 @@ def _norm(call: Call, a: Any, p: Any) -> Any:
         return xp.sqrt(xp.sum((a * call.bridge.conjugate(a)).real, axis=_MATRIX)) / scale[..., 0, 0]
     sums = xp.sum(abs(a), axis=-2 if abs(p) == 1 else -1)
     return xp.amax(sums, axis=-1) if p > 0 else xp.amin(sums, axis=-1)
+
+
+def _ceiling(call: Call, a: Any, by_svd: bool) -> float:
+    """LAPACK's SVD scales for itself. A GPU's is not known to, and it squares the entries."""
+    safe = _RANGES[call.dtype.is_double]
+    return safe.of_squares if by_svd and call.bridge.device(a).kind == "cuda" else safe.of_sums
 
 
 def _scale(call: Call, a: Any, ceiling: float = 1) -> Any:
@@ -168,7 +172,7 @@ def pinv(
         a = call.hermitian_from_lower(a) if flags else a
         if 0 in a.shape:
             return cast(Array, call.finish(call.bridge.copy(a.mT), out))
-        scale = _scale(call, a, _RANGES[call.dtype.is_double].of_an_svd)
+        scale = _scale(call, a, _ceiling(call, a, by_svd=True))
         (x,) = call.run(PINV, a * scale, absolute * scale[..., 0, 0], relative, options=flags)
         return cast(Array, call.finish(x * scale, out))
 

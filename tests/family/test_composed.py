@@ -173,6 +173,12 @@ def test_pinv_of_entries_far_apart(usual_site, diagonal):
     np.testing.assert_allclose(found, np.diag(expected), rtol=1e-5, atol=1e-38)
 
 
+@pytest.mark.parametrize("diagonal", [(1e30, 1e-22), (1e30, 1e-30)])
+def test_the_cpu_keeps_entries_still_further_apart(diagonal):
+    found = cuinv.pinv(np.diag(np.float32(diagonal)), rtol=0)
+    np.testing.assert_allclose(found, np.diag(1 / np.array(diagonal)), rtol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["pinv", "cond"])
 def test_an_svd_takes_the_batch_in_parts(usual_site, monkeypatch, name):
     a = gaussian((3, 4, 3, 3))

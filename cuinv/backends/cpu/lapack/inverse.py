@@ -61,6 +61,8 @@ def _invert_with_care(a: Array) -> tuple[Array, Array]:
     # A solve with the transpose keeps XA - I small, as getri does, and takes any pivot.
     identities = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
     transposes = solves.solve_factored(lu, pivots, identities, options.TRANSPOSED)
-    arrays.spoil(transposes, ~all_finite(arrays.diagonals(lu)))
+    # A pivot that has overflowed leaves no answer, and can cause a false zero after it.
+    sound = np.logical_and.accumulate(np.isfinite(arrays.diagonals(lu)), axis=1)
+    arrays.spoil(transposes, ~sound[:, -1])
     x = arrays.scale(transposes, -rows - columns).mT
-    return x, arrays.first_true(arrays.diagonals(lu) == 0)
+    return x, arrays.first_true(sound & (arrays.diagonals(lu) == 0))

@@ -18,6 +18,7 @@ from cuinv.backends.cuda.vendors.workbench import (
     LOWER_ONLY,
     STANDS_IN,
     UNSCALED,
+    ZERO_BEFORE_OVERFLOW,
     Part,
     Shifts,
     Workbench,
@@ -76,7 +77,7 @@ class _Job:
         shifts, spoiled = bench.equilibrate(bench.part(source))
         bench.move(bench.part(source), lu, STANDS_IN, shifts, spoiled)
         x = self.routines.invert(bench, lu, bench.integers("raw pivots", self.task.n, WORD))
-        bench.judge(lu, FIRST_ZERO, info, spoiled=spoiled)
+        bench.judge(lu, ZERO_BEFORE_OVERFLOW, info, spoiled=spoiled)
         shifts = Shifts(rows=shifts.columns, columns=shifts.rows)
         if result.dtype.is_half:
             bench.move(x, x, shifts=shifts)

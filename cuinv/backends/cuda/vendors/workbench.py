@@ -15,7 +15,7 @@ from cuinv.dtypes import DType
 from cuinv.views import View, dense_strides
 
 CONJUGATE, STANDS_IN, LOWER_ONLY = 1, 2, 4  # Treatment in staging.cu
-AS_REPORTED, FIRST_ZERO, FIRST_NOT_POSITIVE = range(3)  # Verdict in verdicts.cu
+AS_REPORTED, FIRST_ZERO, ZERO_BEFORE_OVERFLOW, FIRST_NOT_POSITIVE = range(4)  # in verdicts.cu
 
 _THREADS = 128
 _PATCH_ROWS, _PATCH_COLUMNS = 64, 8  # for_each_entry in part.cuh
