@@ -11,7 +11,7 @@ from cuinv.bridges.base import Bridge, type_name
 from cuinv.bridges.numpy import NUMPY
 from cuinv.errors import DTypeError
 
-__all__ = ["NUMPY", "accept", "find", "is_instance", "without_autocast"]
+__all__ = ["NUMPY", "accept", "find", "without_autocast"]
 
 
 def find(value: object) -> Bridge | None:
@@ -19,11 +19,11 @@ def find(value: object) -> Bridge | None:
     if isinstance(value, np.ndarray):
         return NUMPY
     # Plain import statements, because torch.compile can trace them.
-    if is_instance(value, "torch", "Tensor"):
+    if _is_instance(value, "torch", "Tensor"):
         import cuinv.bridges.torch
 
         return cuinv.bridges.torch.TORCH
-    if is_instance(value, "cupy", "ndarray"):
+    if _is_instance(value, "cupy", "ndarray"):
         import cuinv.bridges.cupy
 
         return cuinv.bridges.cupy.CUPY
@@ -34,7 +34,7 @@ def accept(label: str, argument: object, indices: bool = False) -> tuple[Bridge,
     """The bridge for an argument, and the argument as an array that the bridge can run."""
     if bridge := find(argument) or (isinstance(argument, NUMPY.input_types) and NUMPY):
         return bridge, (bridge.accept_indices if indices else bridge.accept)(label, argument)
-    if is_instance(argument, "dask.array", "Array"):
+    if _is_instance(argument, "dask.array", "Array"):
         raise DTypeError(f"{label} must be in memory, got a Dask array: only batches can be lazy")
     if hasattr(type(argument), "todense"):
         raise DTypeError(f"{label} must be dense, got a sparse {type_name(argument)}")
@@ -54,5 +54,5 @@ def without_autocast(function: Callable[[], Any]) -> Any:
     return cuinv.bridges.torch.casting.without_autocast(function)
 
 
-def is_instance(value: object, module: str, name: str) -> bool:
+def _is_instance(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from cuinv.bridges import is_instance
 from cuinv.wrappers import F, stand_in
 
 
@@ -15,12 +14,16 @@ def batched(function: F) -> F:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*args: Any, **options: Any) -> Any:
             if "dask.array" in sys.modules or "cupy" in sys.modules:
-                given = *args, *options.values()
-                if _find(given, "dask.array", "Array") is not None:
-                    from cuinv.linalg import chunks
+                lazy = getattr(sys.modules.get("dask.array"), "Array", ())
+                on_gpu, array = getattr(sys.modules.get("cupy"), "ndarray", ()), None
+                for value in (*args, *options.values()):
+                    if isinstance(value, lazy):
+                        from cuinv.linalg import chunks
 
-                    return chunks.map_function(wrapper, args, options)
-                if (array := _find(given, "cupy", "ndarray")) is not None:
+                        return chunks.map_function(wrapper, args, options)
+                    if array is None and isinstance(value, on_gpu):
+                        array = value
+                if array is not None:
                     import cuinv.bridges.cupy
 
                     return cuinv.bridges.cupy.call_with(array, partial(function, *args, **options))
@@ -29,10 +32,3 @@ def batched(function: F) -> F:
         return wrapper
 
     return stand_in(decorate, function)
-
-
-def _find(values: tuple[Any, ...], module: str, name: str) -> Any:
-    for value in values:
-        if is_instance(value, module, name):
-            return value
-    return None
