@@ -75,13 +75,9 @@ class CupyBridge(NdarrayBridge):
             return super().run(primitive, arrays, request, out)
 
 
-def call_with(array: Any, function: Callable[[], Any]) -> Any:
-    """Makes a whole public call on the array's device, and fit for a CUDA graph."""
-    device = array.data.device_id
-    if device != runtime.getDevice():
-        with array.device:
-            return call_with(array, function)
-    stream = cupy.cuda.get_current_stream(device).ptr
+def call_keeping_memory(array: Any, function: Callable[[], Any]) -> Any:
+    """Makes a public call on the array. If a graph captures it, the results keep all its memory."""
+    stream = cupy.cuda.get_current_stream(array.data.device_id).ptr
     if not (stream and runtime.streamIsCapturing(stream)):  # the null stream never is
         return function()
 

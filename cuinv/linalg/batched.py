@@ -9,7 +9,7 @@ from cuinv.wrappers import F, stand_in
 
 
 def batched(function: F) -> F:
-    """Maps the function over a Dask array's chunks, and runs it on a CuPy array's device."""
+    """Maps the function over a Dask array's chunks, and makes it safe in CuPy's graphs."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*args: Any, **options: Any) -> Any:
@@ -26,7 +26,8 @@ def batched(function: F) -> F:
                 if array is not None:
                     import cuinv.bridges.cupy
 
-                    return cuinv.bridges.cupy.call_with(array, partial(function, *args, **options))
+                    call = partial(function, *args, **options)
+                    return cuinv.bridges.cupy.call_keeping_memory(array, call)
             return function(*args, **options)
 
         return wrapper
