@@ -74,6 +74,7 @@ def work(n, dtype, count, columns, layout):
 def interrupt():
     memory = np.ones(1 << 22, np.float32)
     batch = np.lib.stride_tricks.as_strided(memory, (1 << 21, 64, 64), (4, 256, 4))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
         cuinv.det(batch)
