@@ -68,10 +68,11 @@ def _factorisation(task: Task) -> Queue:
     teams = choose(task.operands[0].dtype, task.n)
     kernel, blocks, threads = _load(task, teams), teams.blocks(task.batch), teams.warps * WARP
     fixed = layout.pack(task.operands[0]), task.batch, task.options
+    can_fail = task.primitive in ("lu_factor", "cholesky")
+    no_logarithms = (0,) if task.primitive == "det" else ()  # it runs the kernel of `slogdet`
 
     def queue(addresses: list[int], any_failed: int, context: Context) -> None:
-        # `det` runs the kernel of `slogdet`, with no logarithms.
-        last = {"det": [0], "slogdet": [], "cofactor": []}.get(task.primitive, [any_failed])
+        last = (any_failed,) if can_fail else no_logarithms
         kernel.launch(blocks, threads, context.stream, *fixed, *addresses, *last)
 
     return queue

@@ -95,6 +95,7 @@ class _Routines32:
 
     def __init__(self, bench: Workbench, rows: int, n: int) -> None:
         self._bench, self._rows, self._n = bench, rows, n
+        self._entries: dict[str, int] = {}  # of scratch, which is the same for every matrix
 
     def getrf(self, a: int, pivots: int, info: int, least_scratch: int) -> None:
         fixed = self._rows, self._n, a, self._rows
@@ -109,10 +110,13 @@ class _Routines32:
         self._call("potrf", *fixed, *self._scratch("potrf", fixed), info)
 
     def _scratch(self, routine: str, fixed: tuple[int, ...], least: int = 0) -> tuple[int, int]:
-        entries = c_int()
-        self._call(f"{routine}_bufferSize", *fixed, byref(entries))
-        size = max(least, entries.value * self._bench.dtype.itemsize)
-        return self._bench.allocate("scratch", size), entries.value
+        if routine not in self._entries:
+            answer = c_int()
+            self._call(f"{routine}_bufferSize", *fixed, byref(answer))
+            self._entries[routine] = answer.value
+        entries = self._entries[routine]
+        size = max(least, entries * self._bench.dtype.itemsize)
+        return self._bench.allocate("scratch", size), entries
 
     def _call(self, routine: str, *arguments: object) -> None:
         symbol = f"cusolverDn{LETTERS[self._bench.dtype.name]}{routine}"

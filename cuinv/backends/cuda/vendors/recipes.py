@@ -185,12 +185,14 @@ def plan(routines: Routines, task: Task) -> Launch:
 
 
 def _prepare(routines: Routines, task: Task) -> Queue:
+    capacity = _capacity(task)
+
     def queue(addresses: list[int], any_failed: int, context: Context) -> None:
         if task.primitive not in ("lu_solve", "solve_triangular", "matmul"):
             routines.begin_factoring(task, context)
         if len(task.operands) > 1:
             routines.begin_blas(task, context)
-        bench = Workbench(task, context, any_failed, _capacity(task))
+        bench = Workbench(task, context, any_failed, capacity)
         step = getattr(_Job(routines, task, task.views_at(addresses), bench), task.primitive)
         for _ in bench.chunks():
             step()
