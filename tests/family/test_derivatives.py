@@ -78,10 +78,10 @@ def test_so_they_do_on_every_route(tensor_site, case):
 @every_function
 def test_above_the_kernels(device, case):
     function, inputs = problem(case, "complex128", device, (), 33)
-    if device == "cpu":
+    if FULL or device == "cpu":
         assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
         assert gradgradcheck(function, inputs, fast_mode=True)
-    else:
+    if device != "cpu":
         assert_as_on_the_cpu(derivatives(function, inputs), case, batch=(), n=33)
 
 

@@ -86,7 +86,8 @@ def test_every_output_has_torchs_values_and_strides(device, name, call, dtype, l
         ((), 3),
         ((0,), 3),
         ((2,), 0),
-        *[((2, 1), 1), ((), 16)] * (device == "cpu"),
+        *[((2, 1), 1), ((), 16 if name in ("linalg_solve_triangular", "cholesky_solve") else 32)]
+        * (device == "cpu"),
     ]
     for batch, n in shapes:
         a, b = operands(batch, n, dtype, device)
