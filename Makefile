@@ -2,6 +2,9 @@ PYTHON ?= python3
 # An index with a CPU build of torch, which simulated CUDA tensors need: see docs/development.md.
 TORCH_INDEX ?=
 PYTEST_ARGS ?= -n auto --maxprocesses 4
+# Where gpu-report writes, and what it runs.
+FOLDER ?= gpu-report/$(shell date +%Y%m%d-%H%M%S)
+STAGES ?= check sweep family tests
 
 BIN := .venv/bin
 CSRC := cuinv/backends/cpu/csrc
@@ -35,16 +38,16 @@ bench-check: .venv/.test
 	$(BIN)/asv check --python=same
 	$(BIN)/asv run --python=same --quick --show-stderr --bench 'uses.timeraw_import|uses.Training'
 
-# Installs nothing, so it needs no network. Each part runs even if an earlier one fails.
-gpu-report:
-	@$(PYTHON) -c 'import cupy; cupy.zeros(1)' || { echo "gpu-report needs CuPy and a GPU"; exit 1; }
-	@folder=gpu-report/$$(date +%Y%m%d-%H%M%S); mkdir -p $$folder; failed=; \
-	run() { name=$$1; shift; echo "$$folder/$$name.txt"; \
-		$(PYTHON) -m "$$@" > $$folder/$$name.txt 2>&1 || failed="$$failed $$name"; }; \
-	run check cuinv check; \
-	run bench cuinv bench --full --json $$folder/bench.json; \
-	run tests pytest -q -m 'gpu or gpu_torch'; \
-	test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
+# Needs no network: PYTHON must have the packages already. See docs/development.md.
+gpu-report: build/report/.built
+	tests/gpu_report.sh $(PYTHON) $(FOLDER) $(STAGES)
+
+# A failed compile still installs, so the second command insists on the kernels.
+build/report/.built: $(BUILD_INPUTS)
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --upgrade \
+		--target build/report .
+	PYTHONPATH=build/report $(PYTHON) -c 'import cuinv.backends.cpu.simd'
+	touch $@
 
 install-check: .venv/.test
 	tests/install.sh $(BIN)/python $(ALSO)
@@ -78,7 +81,6 @@ format: .venv/.test
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# Editable, because inside the checkout the source folder would shadow a regular install.
 .venv/.demo: $(BUILD_INPUTS) | $(BIN)/pip
 	$(BIN)/pip install --editable .
 	touch $@

@@ -48,12 +48,27 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers' spinning threads would s
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
+
+# A borrowed GPU machine may lack these packages. The header names what is left out for that.
+NEEDED_BY = {
+    "distributed": ["test_dask.py"],
+    "hypothesis": ["test_properties.py", "family/test_against_torch.py"],
+}
+collect_ignore = [
+    file
+    for package, files in NEEDED_BY.items()
+    for file in files
+    if os.environ.get("CUINV_REQUIRE_SIM") != "1" and not importlib.util.find_spec(package)
+]
+
 REAL_GPU = real_gpu_present()
 MISSING = set_up_gpu()
 
 
 def pytest_report_header():
-    return f"GPU: {'real' if REAL_GPU else MISSING.get('gpu', 'simulated')}"
+    left_out = [f"Left out, for want of a package: {file}" for file in collect_ignore]
+    return [f"GPU: {'real' if REAL_GPU else MISSING.get('gpu', 'simulated')}", *left_out]
 
 
 def pytest_runtest_setup(item):

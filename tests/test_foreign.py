@@ -2,7 +2,6 @@
 
 import types
 
-import array_api_strict
 import numpy as np
 import pytest
 
@@ -48,6 +47,8 @@ def test_jax_refusals(jax):
 
 
 def test_a_strided_read_only_array_of_the_reference_implementation():
+    import array_api_strict
+
     a = well_conditioned((6,), 3)[::-2].mT
     a.flags.writeable = False
     given = array_api_strict.asarray(a)

@@ -10,10 +10,10 @@ from ml_dtypes import finfo
 
 import cuinv
 from support.functions import CASES, TAKING_OUT
-from support.layouts import arrangements
 from support.libraries import NumPy, Torch
 from support.matrices import DTYPES, assert_same_bits
 from support.sites import assert_close
+from support.strategies import arrangements
 
 seeded = settings(
     max_examples=int(os.environ.get("CUINV_TEST_EXAMPLES", 60)),

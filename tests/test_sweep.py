@@ -18,6 +18,7 @@ def small(monkeypatch, tmp_path):
     monkeypatch.setattr(sweep, "DTYPES", ("float64",))
     monkeypatch.setattr(sweep, "LARGE_BYTES", {"cpu": 20_000, "cuda": 20_000})
     monkeypatch.setattr(sweep, "_BUDGET", timing.Budget(0, 1))
+    monkeypatch.setattr(sweep, "GPU_BUDGET", timing.Budget(0, 100))
     monkeypatch.setattr(contenders, "find_spec", lambda name: False)
 
 
@@ -45,7 +46,8 @@ def test_the_saved_report(no_gpu, tmp_path):
 def test_every_route_of_a_gpu_is_tried():
     report = sweep.run()
     assert report["device"] == "cuda"
-    assert all({"kernel", "cublas", "cusolver"} <= set(cell["routes"]) for cell in report["cells"])
+    routes = {"kernel", "cublas", "cublas-getri", "cublas-trsm", "cusolver"}
+    assert [routes - set(cell["routes"]) for cell in report["cells"]] == [set()] * 5
 
 
 def test_a_wrong_answer_is_not_timed(no_gpu, monkeypatch, capsys):
@@ -59,10 +61,12 @@ def test_a_wrong_answer_is_not_timed(no_gpu, monkeypatch, capsys):
 
 
 def test_a_faster_route_and_the_deadline_are_pointed_out(no_gpu, monkeypatch, capsys):
-    clock = iter([0, 0, 1e9])
+    clock = iter([0, 1e9])
     monkeypatch.setattr(sweep, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
     monkeypatch.setattr(
-        sweep, "_time", lambda *_: {"seconds": 1 + (selection.forced.value == "kernel")}
+        sweep,
+        "_time",
+        lambda *_: timing.Timing(1 + (selection.forced.value == "kernel"), 1)._asdict(),
     )
     sweep.run()
     text = capsys.readouterr().out
@@ -97,6 +101,8 @@ def test_ctrl_c_keeps_the_finished_cells(no_gpu, monkeypatch, tmp_path, finished
     def interrupted(cell, kind):
         assert (tmp_path / "a.json").exists()  # so that no other run takes the name
         if next(turns) == finished:
+            kept_by_a_kill = (tmp_path / "a.json").read_text() or '{"cells": []}'
+            assert len(json.loads(kept_by_a_kill)["cells"]) == finished
             raise KeyboardInterrupt
         return measure(cell, kind)
 
@@ -107,7 +113,16 @@ def test_ctrl_c_keeps_the_finished_cells(no_gpu, monkeypatch, tmp_path, finished
     assert [(len(r["cells"]), len(r["skipped"])) for r in saved] == [(2, 3)] * bool(finished)
 
 
-def test_a_slow_contender_gets_part_of_the_batch(monkeypatch):
+@pytest.mark.parametrize(
+    ("on_gpu", "batch", "expected"),
+    [
+        (False, 1000, (1000 / 1024, 256, False)),
+        (True, 1000, (256 / 1024, 256, True)),
+        (True, 200, (200 / 1024, 200, False)),
+    ],
+)
+def test_a_slow_contender_gets_part_of_the_batch(monkeypatch, on_gpu, batch, expected):
+    """Only a CPU's time is scaled up from it."""
     now = [0.0]
     monkeypatch.setattr(timing, "_wait_for_quiet", lambda: None)
     monkeypatch.setattr(timing, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
@@ -115,5 +130,11 @@ def test_a_slow_contender_gets_part_of_the_batch(monkeypatch):
     def contender(problem):
         return lambda: now.__setitem__(0, now[0] + problem.batch / 1024)
 
-    problem = Problem(workloads.operands("inv", "float32", 64, 1000), False)
-    assert timing.measure(contender, problem, timing.Budget(1, 0.25)) == (1000 / 1024, 256)
+    problem = Problem(workloads.operands("inv", "float32", 64, batch), on_gpu)
+    assert timing.measure(contender, problem, timing.Budget(1, 0.25)) == expected
+
+
+def test_a_ratio_of_bounds_says_what_is_known():
+    whole, part = timing.Timing(1, 9), timing.Timing(4, 3, is_bound=True)
+    pairs = itertools.product([whole, part], repeat=2)
+    assert [timing.ratio(*pair) for pair in pairs] == ["1.0", "<0.2", ">4.0", "?"]

@@ -6,7 +6,7 @@ from functools import cache
 from types import ModuleType
 from typing import NamedTuple
 
-from cuinv.backends import routes
+from cuinv.backends import routes, source_folder
 from cuinv.backends.cuda.tiling import Resources
 from cuinv.backends.routes import Machine, Route, Work
 from cuinv.dtypes import DType
@@ -24,8 +24,8 @@ _MODULES = {
     ("cuda", "magma"): "cuinv.backends.cuda.vendors.magma",
 }
 _IF_NOT_IMPORTED = {
-    ("cpu", "kernel"): "the C++ extension is missing; reinstall with GCC or Clang at hand",
-    ("cuda", "kernel"): "CuPy cannot be imported; install cuinv's cuda12 or cuda13 extra",
+    ("cpu", "kernel"): source_folder.why_no_extension,
+    ("cuda", "kernel"): lambda: "CuPy cannot be imported; install cuinv's cuda12 or cuda13 extra",
 }
 
 forced = ThreadSetting[str | None](None)
@@ -98,7 +98,8 @@ def state(kind: str, name: str) -> State:
     try:
         return State(True, load(kind, name).start())
     except ImportError as error:
-        return State(False, f"{_IF_NOT_IMPORTED.get((kind, name), 'an import failed')} ({error})")
+        explain = _IF_NOT_IMPORTED.get((kind, name), lambda: "an import failed")
+        return State(False, f"{explain()} ({error})")
     except BackendError as error:
         return State(False, str(error).removeprefix("cuinv: "))
 

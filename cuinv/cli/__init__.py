@@ -18,6 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands.add_parser("info", help="show versions, devices, threads and routes")
     proof = commands.add_parser("check", help="prove every available route on this machine")
     proof.add_argument("--quick", action="store_true", help="try fewer sizes, and no long batches")
+    proof.add_argument(
+        "--jobs", type=int, default=1, metavar="N", help="use N processes, which compile together"
+    )
     race = commands.add_parser("bench", help="time cuinv beside the installed peers")
     race.add_argument(
         "file",
@@ -35,7 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         info.report()
         return 0
     if options.command == "check":
-        return 0 if check.report(options.quick) else 1
+        if options.jobs < 1:
+            proof.error(f"--jobs must be at least 1, got {options.jobs}")
+        return 0 if check.report(options.quick, options.jobs) else 1
     if trouble := _trouble_with(options):
         race.error(trouble)
     if options.full:
@@ -78,13 +83,20 @@ def _sweep(figures: Path | None, drawing: Path | None, refuse: Callable[[str], N
         except OSError as error:
             refuse(f"cannot write {error.filename}: {error.strerror}")
 
-        def save(report: dict[str, Any]) -> None:
-            if json_file:
-                json_file.write(f"{json.dumps(report, indent=1)}\n".encode())
-            if plot_file:
-                plot.save(report, plot_file)
+        latest: dict[str, Any] = {}
 
-        return 1 if sweep.wrong_answers(sweep.run(save)) else 0
+        def save(report: dict[str, Any]) -> None:
+            latest.update(report)
+            if json_file:
+                json_file.seek(0)
+                json_file.write(f"{json.dumps(report, indent=1)}\n".encode())
+                json_file.truncate()
+
+        try:
+            return 1 if sweep.wrong_answers(sweep.run(save)) else 0
+        finally:
+            if plot_file and latest:
+                plot.save(latest, plot_file)
 
 
 @contextmanager

@@ -70,11 +70,12 @@ def _report_answer(matrices: NDArray[Any], on_gpu: bool) -> None:
 
 def _report_times(batch: NDArray[Any], on_gpu: bool) -> None:
     def describe(found: timing.Timing) -> str:
-        return "" if found.timed == len(batch) else f" (scaled from the first {found.timed:,})"
+        how = "for only" if found.is_bound else "scaled from"
+        return "" if found.timed == len(batch) else f" ({how} the first {found.timed:,})"
 
     problem = Problem((batch,), on_gpu)
     ours = timing.measure(contenders.ours, problem, _BUDGET)
-    each = f"{ours.seconds / len(batch) * 1e9:,.2f} ns a matrix"
+    each = f"{ours.seconds / (ours.timed if ours.is_bound else len(batch)) * 1e9:,.2f} ns a matrix"
     _row("cuinv", f"{ours.seconds * 1e3:9.3f} ms  {each}{describe(ours)}")
     casts = ", through float32" if batch.dtype == np.float16 else ""
     for name, peer in contenders.installed_peers(on_gpu).items():
@@ -86,7 +87,7 @@ def _report_times(batch: NDArray[Any], on_gpu: bool) -> None:
                 name, f"did not run: {type(error).__name__}: {str(error).partition(chr(10))[0]:.90}"
             )
         else:
-            ratio = f"{theirs.seconds / ours.seconds:.1f} times cuinv's{casts}"
+            ratio = f"{timing.ratio(theirs, ours)} times cuinv's{casts}"
             _row(name, f"{theirs.seconds * 1e3:9.3f} ms  {ratio}{describe(theirs)}")
 
 

@@ -1,7 +1,8 @@
 """cuinv and its peers, each as a call that works on operands already on the device, and waits."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import cuinv
+from cuinv.cli import workloads
 
 
 class Problem(NamedTuple):
@@ -31,6 +33,16 @@ Contender = Callable[[Problem], Trial]  # raises NotImplementedError if it has n
 
 def ours(problem: Problem) -> Trial:
     return _on_arrays(_find(cuinv, problem.op), problem)
+
+
+def compile_together(cases: Iterable[tuple[str, str, int]]) -> None:
+    """Makes a first call on the GPU for each operation, dtype and n, on every core."""
+
+    def first_call(case: tuple[str, str, int]) -> None:
+        ours(Problem(workloads.operands(*case, batch=2), True, case[0]))()
+
+    with ThreadPoolExecutor(cuinv.get_num_threads()) as pool:
+        list(pool.map(first_call, cases))
 
 
 def to_device(matrices: NDArray[Any], on_gpu: bool) -> Any:

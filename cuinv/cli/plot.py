@@ -15,11 +15,13 @@ def save(report: dict[str, Any], file: BinaryIO) -> None:
     (panels,) = figure.subplots(1, len(largest), sharey=True, squeeze=False)
     names = dict.fromkeys(name for row in report["cells"] for name in row["peers"])
     for panel, (dtype, by_size) in zip(panels, largest.items(), strict=True):
-        rows = [row for _, row in sorted(by_size.items()) if row["chosen"] in row["routes"]]
+        rows = [row for _, row in sorted(by_size.items()) if _was_timed(row)]
         panel.axhline(1, color="black", linewidth=1, label="cuinv")
         for name in names:
             points = [
-                (row["n"], _ratio(row, row["peers"][name])) for row in rows if name in row["peers"]
+                (row["n"], _ratio(row, row["peers"][name]))
+                for row in rows
+                if name in row["peers"] and not row["peers"][name].get("is_bound")
             ]
             panel.plot(
                 [n for n, _ in points], [y for _, y in points], "o-", markersize=3, label=name
@@ -36,6 +38,10 @@ def save(report: dict[str, Any], file: BinaryIO) -> None:
     )
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     figure.savefig(file, format=Path(file.name).suffix[1:], dpi=90)
+
+
+def _was_timed(row: dict[str, Any]) -> bool:
+    return row["chosen"] in row["routes"] and not row["routes"][row["chosen"]].get("is_bound")
 
 
 def _ratio(row: dict[str, Any], timing: dict[str, float]) -> Any:

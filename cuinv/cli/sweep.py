@@ -5,6 +5,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from cuinv.backends import routes, selection
 from cuinv.cli import contenders, info, timing, workloads
 from cuinv.cli.contenders import Contender, Problem
 from cuinv.cli.reference import Mismatch, verify
+from cuinv.cli.timing import Timing
+from cuinv.settings import Override
 
 FORMAT_VERSION = 1  # of the report: see docs/performance.md
 
@@ -25,6 +28,7 @@ LARGE_BYTES = {"cpu": 8 << 20, "cuda": 256 << 20}
 SMALL_BATCHES = 64, 1
 
 _BUDGET = timing.Budget(repeat_seconds=0.03, longest_call_seconds=0.03)
+GPU_BUDGET = timing.Budget(repeat_seconds=0.02, longest_call_seconds=0.1)
 _DEADLINE_SECONDS = 7 * 60
 _HEADING = "dtype         n     batch  route          ns each   x copy  peers' time over ours"
 _NOTABLE = 1.2  # how much faster another route must be, to be pointed out
@@ -37,22 +41,21 @@ class Cell(NamedTuple):
 
 
 def run(save: Callable[[dict[str, Any]], None] = lambda report: None) -> dict[str, Any]:
-    """Prints a table as it goes. What has been measured is saved even after Ctrl-C or an error."""
+    """Prints a table and saves the report as it goes, so a run that is killed leaves both."""
     kind = "cpu" if selection.why_missing("cuda", "kernel") else "cuda"
     report = {"version": FORMAT_VERSION, "device": kind, "machine": info.collect()}
     cells, rows, deadline = list(_cells(kind)), [], time.monotonic() + _DEADLINE_SECONDS
+    if kind == "cuda":
+        contenders.compile_together(itertools.product(["inv"], DTYPES, SIZES))
     print(_HEADING)
-    try:
-        for cell in tqdm(cells, leave=False, file=sys.stderr, disable=None):
-            if time.monotonic() > deadline:
-                break
-            rows.append(_measure(cell, kind))
-            tqdm.write(_describe(rows[-1]))
-    finally:
+    for cell in tqdm(cells, leave=False, file=sys.stderr, disable=None):
+        rows.append(_measure(cell, kind))
         report |= {"cells": rows, "skipped": [cell._asdict() for cell in cells[len(rows) :]]}
-        if rows:
-            report["copy_bytes_per_second"] = _copy_rate(rows)
-            save(report)
+        report["copy_bytes_per_second"] = _copy_rate(rows)
+        save(report)
+        tqdm.write(_describe(rows[-1]))
+        if time.monotonic() > deadline:
+            break
     for line in _summary(report):
         print(line)
     return report
@@ -76,9 +79,9 @@ def _measure(cell: Cell, kind: str) -> dict[str, Any]:
     row: dict[str, Any] = cell._asdict() | {"chosen": chosen}
     row |= {"routes": {}, "peers": {}, "wrong": {}, "not_run": {}}
 
-    for route in routes.BACKENDS[kind]:
+    for route, form in _routes(kind):
         try:
-            with cuinv.backend(route):
+            with cuinv.backend(route.partition("-")[0]), form:
                 row["routes"][route] = _time(_checked, problem)
         except Mismatch as error:
             row["wrong"][route] = str(error)
@@ -94,8 +97,19 @@ def _measure(cell: Cell, kind: str) -> dict[str, Any]:
     return row
 
 
+def _routes(kind: str) -> Iterator[tuple[str, AbstractContextManager[None]]]:
+    """Each as it runs by default, and then cuBLAS's in each of its forms."""
+    for route in routes.BACKENDS[kind]:
+        yield route, nullcontext()
+    if kind == "cuda" and not selection.why_missing(kind, "cublas"):
+        cublas = selection.load(kind, "cublas")
+        for form in cublas.INVERSES:
+            yield f"cublas-{form}", Override(cublas.forced_inverse, form)
+
+
 def _time(contender: Contender, problem: Problem) -> dict[str, float]:
-    return timing.measure(contender, problem, _BUDGET)._asdict()
+    budget = GPU_BUDGET if problem.on_gpu else _BUDGET
+    return timing.measure(contender, problem, budget)._asdict()
 
 
 def _checked(problem: Problem) -> contenders.Trial:
@@ -111,11 +125,11 @@ def _describe(row: dict[str, Any]) -> str:
     start = f"{row['dtype']:<11}{row['n']:>4}{row['batch']:>10}  {row['chosen']:<9}"
     if row["chosen"] not in row["routes"]:
         return f"{start}{(row['wrong'] | row['not_run'])[row['chosen']]}"
-    ours = row["routes"][row["chosen"]]["seconds"]
-    peers = "  ".join(f"{name} {t['seconds'] / ours:.1f}" for name, t in row["peers"].items())
-    return (
-        f"{start}{ours / row['batch'] * 1e9:>13,.2f}{ours / row['copy']['seconds']:>9.1f}  {peers}"
-    )
+    ours = Timing(**row["routes"][row["chosen"]])
+    each = ours.seconds / (ours.timed if ours.is_bound else row["batch"])
+    peers = (f"{name} {timing.ratio(Timing(**t), ours)}" for name, t in row["peers"].items())
+    over_copy = timing.ratio(ours, Timing(**row["copy"]))
+    return f"{start}{each * 1e9:>13,.3f}{over_copy:>9}  {'  '.join(peers)}"
 
 
 def _copy_rate(rows: list[dict[str, Any]]) -> float:
@@ -131,7 +145,8 @@ def _summary(report: dict[str, Any]) -> Iterator[str]:
     yield f"\nA copy reads and writes {report['copy_bytes_per_second'] / 1e9:.0f} GB/s."
     for row in report["cells"]:
         times = {route: found["seconds"] for route, found in row["routes"].items()}
-        best = min(times, key=times.__getitem__, default=None)
+        whole = [route for route, found in row["routes"].items() if not found["is_bound"]]
+        best = min(whole, key=times.__getitem__, default=None)
         if best and (gain := times.get(row["chosen"], 0) / times[best]) > _NOTABLE:
             cell = f"{row['dtype']}, n = {row['n']}, batch {row['batch']}"
             yield f"{best} beat {row['chosen']} by {gain:.1f} times: {cell}"

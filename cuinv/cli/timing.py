@@ -8,7 +8,7 @@ from cuinv.cli.contenders import Contender, Problem, Trial
 
 _PROBE_ELEMENTS = 1 << 15
 _PAUSE_SECONDS, _MOST_PAUSES = 0.012, 30  # other threads' time is counted once a tick
-_GROWTH = 64  # at most, from one trial to the next: a small trial shows little but latency
+_GROWTH = 256  # at most, from one trial to the next: a small trial shows little but latency
 
 
 class Budget(NamedTuple):
@@ -19,6 +19,7 @@ class Budget(NamedTuple):
 class Timing(NamedTuple):
     seconds: float  # for the whole batch
     timed: int  # the matrices that were timed, where all would have taken too long
+    is_bound: bool = False  # whether the whole batch would take at least `seconds`, and maybe more
 
 
 def measure(contender: Contender, problem: Problem, budget: Budget) -> Timing:
@@ -35,7 +36,17 @@ def measure(contender: Contender, problem: Problem, budget: Budget) -> Timing:
         count = min(problem.batch, affordable, _GROWTH * count)
     if seconds < budget.repeat_seconds:
         seconds = min(seconds, _best_time(call, budget.repeat_seconds))
+    if problem.on_gpu:  # until a GPU is full, more matrices may take no longer
+        return Timing(seconds, count, is_bound=count < problem.batch)
     return Timing(seconds * problem.batch / count, count)
+
+
+def ratio(theirs: Timing, ours: Timing) -> str:
+    """Their time over ours, as far as it is known."""
+    if theirs.is_bound and ours.is_bound:
+        return "?"
+    sign = ">" if theirs.is_bound else "<" if ours.is_bound else ""
+    return f"{sign}{theirs.seconds / ours.seconds:.1f}"
 
 
 def _wait_for_quiet() -> None:

@@ -136,8 +136,6 @@ def test_det_is_zero_even_if_a_vendor_divides_by_a_zero_pivot(vendor_site, monke
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_unaligned_arrays(cuda, case, dtype):
     operands = case.operands((2,), 3, dtype)
-    if case.name == "pinv":
-        operands[0] = operands[0][:0]  # CuPy's SVD is not simulated
     shifted = [
         np.append(np.uint8(0), a.ravel().view(np.uint8))[1:].view(a.dtype).reshape(a.shape)
         for a in operands

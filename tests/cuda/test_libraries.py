@@ -172,13 +172,18 @@ class TestStarting:
 
     @pytest.mark.parametrize("name", ["cublas", "cusolver"])
     def test_a_library_too_new_for_the_driver(self, invert, monkeypatch, name):
-        from cuinv.backends.cuda.vendors import binding
-
-        monkeypatch.setattr(binding.runtime, "driverGetVersion", lambda: 12080)
+        assert selection.state("cuda", "kernel").available
+        monkeypatch.setattr("cupy.cuda.runtime.driverGetVersion", lambda: 12080)
         with pytest.raises(
             cuinv.BackendError, match="for CUDA 13, and the driver only for CUDA 12"
         ):
             invert(name)
+
+    def test_an_nvrtc_too_new_for_the_driver_names_the_wheels(self, invert, monkeypatch):
+        monkeypatch.setattr("cupy.cuda.runtime.driverGetVersion", lambda: 12080)
+        remedy = r"NVRTC 13.\d+ is for CUDA 13.*pip uninstall .*nvidia-cuda-nvrtc.* cuda12 extra"
+        with pytest.raises(cuinv.BackendError, match=remedy):
+            invert("kernel")
 
     def test_without_cusolver_cublas_serves(self, cuda, monkeypatch):
         from cuda import pathfinder

@@ -242,7 +242,7 @@ class TestArguments:
         import jax
 
         operands = case.operands((2,), 3, "float32")
-        results = case.call(cuinv, map(jax.numpy.asarray, operands))
+        results = case.call(cuinv, jax.device_put(list(operands), jax.devices("cpu")[0]))
         for found, expected in zip(results, case.call(cuinv, operands), strict=True):
             assert isinstance(found, jax.Array)
             assert_same_bits(np.asarray(found), expected)

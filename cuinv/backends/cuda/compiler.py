@@ -8,11 +8,11 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Iterator
-from importlib import resources
 from typing import NamedTuple
 
 from cupy.cuda import nvrtc
 
+from cuinv.backends import source_folder
 from cuinv.backends.cuda import cache
 from cuinv.errors import BackendError
 
@@ -74,5 +74,5 @@ def compiled(file: str, kernel: str, architecture: str, *more_options: str) -> I
 
 @functools.cache
 def sources() -> dict[str, str]:
-    files = resources.files("cuinv").joinpath("cuda_src").iterdir()
+    files = source_folder.CUDA_SOURCES.iterdir()
     return {f.name: f.read_text("utf-8") for f in files if f.name.endswith((".cu", ".cuh"))}

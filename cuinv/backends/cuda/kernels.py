@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from cupy.cuda import nvrtc, runtime
 
-from cuinv.backends.cuda import jobs, layout, loader, teams, tiling
+from cuinv.backends.cuda import driver, jobs, layout, loader, teams, tiling
 from cuinv.backends.cuda.jobs import Queue
 from cuinv.backends.tasks import Context, Task
 from cuinv.dtypes import DType
@@ -18,11 +18,13 @@ def start() -> str:
     except runtime.CUDARuntimeError as error:
         raise BackendError(f"there is no usable GPU or driver ({error})") from None
     try:
-        return "NVRTC {}.{}".format(*nvrtc.getVersion())
+        major, minor = nvrtc.getVersion()
     except (OSError, RuntimeError) as error:
         raise BackendError(
             f"NVRTC was not found; install cuinv's cuda12 or cuda13 extra ({error})"
         ) from None
+    driver.require(f"NVRTC {major}.{minor}", major)
+    return f"NVRTC {major}.{minor}"
 
 
 def instance(source: DType, result: DType, n: int, primitive: str = "inv") -> tuple[str, str]:

@@ -10,7 +10,8 @@ import cupy
 
 from cuinv.backends.cuda import compiler, devices
 
-_lock = threading.Lock()  # of threads that start cold together, all but one find the cache filled
+# Of threads that need one kernel together, all but the first find it in the disk cache.
+_locks: dict[str, threading.Lock] = {}
 
 
 class _Stream(NamedTuple):
@@ -31,7 +32,7 @@ class Kernel(NamedTuple):
 @cache
 def load(file: str, instance: str, device: int) -> Kernel:
     """`device` must be the current one."""
-    with _lock:
+    with _locks.setdefault(instance, threading.Lock()):
         binary = compiler.build(file, instance, devices.architecture(device))
     # RawModule wants a path. A private one cannot be changed or cleaned away as it is being read.
     with tempfile.TemporaryDirectory(prefix="cuinv-") as scratch:

@@ -4,6 +4,8 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from multiprocessing import get_context
 from typing import NamedTuple
 
 from tqdm import tqdm
@@ -11,13 +13,15 @@ from tqdm import tqdm
 import cuinv
 from cuinv.backends import routes, selection
 from cuinv.cli import info
-from cuinv.cli.check import family, streams, tensors, values
-from cuinv.cli.check.subject import Check, NotApplicable, Subject
+from cuinv.cli.check import family, libraries, streams, tensors, values
+from cuinv.cli.check.subject import NotApplicable, Subject
 from cuinv.cli.reference import Mismatch
 from cuinv.views import CPU, Device
 
 # Captures come last, since a broken one can spoil all that follows.
-CHECKS = values.CHECKS | family.CHECKS | tensors.CHECKS | streams.CHECKS
+CHECKS = values.CHECKS | family.CHECKS | tensors.CHECKS | libraries.CHECKS | streams.CHECKS
+
+Pair = tuple[str, Subject]  # the name of a check, and what it is run on
 
 
 class Outcome(NamedTuple):
@@ -25,16 +29,19 @@ class Outcome(NamedTuple):
     failure: str | None = None
 
 
-def report(quick: bool) -> bool:
+def report(quick: bool, jobs: int = 1) -> bool:
     """Prints the report, and returns whether everything passed."""
     info.report()
     subjects = list(_subjects(quick))
     outcomes = {}
     pairs = [(name, subject) for name in CHECKS for subject in subjects]
-    with tqdm(pairs, leave=False, file=sys.stderr, disable=None) as progress:
-        for name, subject in progress:
-            progress.set_description(f"{subject}: {name}")  # which also shows where a crash came
-            outcomes[name, subject] = _run(CHECKS[name], subject)
+    with tqdm(total=len(pairs), leave=False, file=sys.stderr, disable=None) as progress:
+        for (name, subject), outcome in _run_all(pairs, jobs):
+            outcomes[name, subject] = outcome
+            progress.set_description(f"{subject}: {name}")
+            progress.update()
+            if progress.disable and outcome.cell != "-":  # a log keeps these if the run is killed
+                print(f"{subject}, {name}: {outcome.failure or outcome.cell}", file=sys.stderr)
 
     for device in dict.fromkeys(subject.device for subject in subjects):
         columns = [subject for subject in subjects if subject.device == device]
@@ -73,9 +80,22 @@ def _missing_routes() -> Iterator[tuple[str, str, str]]:
 
 def _is_required(kind: str, route: str) -> bool:
     """Whether the route's absence shows a broken installation."""
-    if kind != "cuda" or selection.why_missing("cuda", "kernel"):
+    if kind == "cpu":
+        return True
+    if route == "kernel":
+        return _cupy_sees_a_gpu()
+    if selection.why_missing("cuda", "kernel"):
         return False
     return route != "magma" or bool(os.environ.get("CUINV_MAGMA_LIBRARY"))
+
+
+def _cupy_sees_a_gpu() -> bool:
+    try:
+        import cupy
+
+        return bool(cupy.cuda.runtime.getDeviceCount())
+    except (ImportError, RuntimeError):
+        return False
 
 
 def _subjects(quick: bool) -> Iterator[Subject]:
@@ -96,10 +116,25 @@ def _devices() -> Iterator[tuple[Device, bool]]:
             yield Device("cuda", ordinal), model in models[:ordinal]
 
 
-def _run(check: Check, subject: Subject) -> Outcome:
+def _run_all(pairs: list[Pair], jobs: int) -> Iterator[tuple[Pair, Outcome]]:
+    """In the order in which they end."""
+    if jobs == 1:
+        yield from ((pair, _run(*pair)) for pair in pairs)
+        return
+    pool = ProcessPoolExecutor(jobs, get_context("spawn"))  # CUDA does not survive a fork
+    try:
+        futures = {pool.submit(_run, *pair): pair for pair in pairs}
+        for future in as_completed(futures):
+            crash = future.exception()
+            yield futures[future], Outcome("FAILED", str(crash)) if crash else future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _run(name: str, subject: Subject) -> Outcome:
     try:
         with cuinv.backend(subject.route), subject.made_current():
-            result = check(subject)
+            result = CHECKS[name](subject)
     except NotApplicable:
         return Outcome("-")
     except Exception as error:  # whatever went wrong is a finding

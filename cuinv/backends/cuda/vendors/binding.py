@@ -4,8 +4,6 @@ import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cupy.cuda import runtime
-
 from cuda import pathfinder
 from cuinv.errors import BackendError
 
@@ -68,13 +66,3 @@ def open_nvidia(name: str) -> ctypes.CDLL:
         raise BackendError(
             f"it cannot be loaded; install cuinv's cuda12 or cuda13 extra ({cause})"
         ) from None
-
-
-def require_driver(library: Library, cuda_major: int) -> None:
-    """cuda-pathfinder takes a library of any CUDA release, even one too new to start."""
-    driver = runtime.driverGetVersion() // 1000
-    if cuda_major > driver:
-        raise BackendError(
-            f"{library.path} is for CUDA {cuda_major}, and the driver only for CUDA {driver}; "
-            f"update the driver, or install cuinv's cuda{driver} extra instead"
-        )

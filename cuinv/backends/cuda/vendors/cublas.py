@@ -6,11 +6,13 @@ from functools import cache, partial
 import numpy as np
 
 from cuinv import dtypes, options
+from cuinv.backends.cuda import driver
 from cuinv.backends.cuda.vendors import binding, recipes
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.handles import Handles
 from cuinv.backends.cuda.vendors.workbench import Part, Workbench
 from cuinv.backends.tasks import Context, Task
+from cuinv.settings import ThreadSetting
 
 _handle = _stream = _array = _scalar = c_void_p
 _matrices = _array, c_int  # pointers to them, and their leading dimension
@@ -63,7 +65,7 @@ def library() -> Library:
 
 def start() -> str:
     version = library().version("cublasGetProperty")
-    binding.require_driver(library(), version[0])
+    driver.require(library().path, version[0])
     return library().describe(version)
 
 
@@ -93,11 +95,21 @@ def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
     return 4, 4 * n
 
 
-def _invert(bench: Workbench, a: Part, pivots: int) -> Part:
+def _invert_by_getri(bench: Workbench, a: Part, pivots: int) -> Part:
     x = bench.stack("inverses", *a.core)
     _factor_lu(bench, a, pivots)
     arrays = *batched(bench, "a", a), pivots, *batched(bench, "x", x), bench.integers("info")
     _call(bench, "getriBatched", a.core[0], *arrays, bench.count)
+    return x
+
+
+def _invert_by_substitution(bench: Workbench, a: Part, pivots: int) -> Part:
+    x, n = bench.stack("inverses", *a.core), a.core[0]
+    _factor_lu(bench, a, pivots)
+    order = bench.order_rows(bench.stack("raw pivots", n, 1, dtypes.int32))
+    bench.set_identities(x.transposed()._replace(order=order))
+    for triangle in options.UNIT_DIAGONAL, options.UPPER:
+        substitute(bench, a, x, triangle)
     return x
 
 
@@ -128,6 +140,14 @@ def _multiply(bench: Workbench, a: Part, b: Part, c: Part) -> None:
     operands = one.ctypes.data, b.address(), depth, depth * columns, a.address(), rows, rows * depth
     result = zero.ctypes.data, c.address(), columns, rows * columns
     _call(bench, "gemmStridedBatched", *sizes, *operands, *result, bench.count)
+
+
+INVERSES = {"getri": _invert_by_getri, "trsm": _invert_by_substitution}
+forced_inverse = ThreadSetting[str | None](None)  # for the sweep, which compares them
+
+
+def _invert(bench: Workbench, a: Part, pivots: int) -> Part:
+    return INVERSES[forced_inverse.value or "getri"](bench, a, pivots)
 
 
 _ROUTINES = recipes.Routines(begin, begin, _factor_lu, _invert, substitute, multiply=_multiply)

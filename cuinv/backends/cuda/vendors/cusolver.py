@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from cupy.cuda import runtime
 
-from cuinv.backends.cuda import jobs
+from cuinv.backends.cuda import driver, jobs
 from cuinv.backends.cuda.vendors import binding, cublas, recipes
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.cublas import CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_T
@@ -68,7 +68,7 @@ def library() -> Library:
 
 def start() -> str:
     version = library().version("cusolverGetProperty")
-    binding.require_driver(library(), version[0] + 1)  # CUDA 13 has cuSOLVER 12
+    driver.require(library().path, version[0] + 1)  # CUDA 13 has cuSOLVER 12
     return library().describe(version)
 
 

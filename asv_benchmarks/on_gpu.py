@@ -1,0 +1,66 @@
+"""Each operation on a large batch, beside the GPU's peers: `python -m asv_benchmarks.on_gpu`."""
+
+import argparse
+import itertools
+import warnings
+
+import cuinv
+from cuinv.cli import contenders, info, sweep, timing, workloads
+from cuinv.cli.contenders import Problem
+
+from .race import large_batch, require_gpu
+
+OPERATIONS = "solve", "det", "cholesky", "lu_factor", "solve_triangular"
+DTYPES = "float32", "float64", "complex64"
+SIZES = 3, 4, 8, 16, 32, 64, 128
+
+
+def bytes_per_second() -> float:
+    """That a large copy reads and writes."""
+    (a,) = workloads.operands("inv", "float32", 4, 4 * large_batch("float32", 4, on_gpu=True))
+    problem = Problem((a,), on_gpu=True)
+    return 2 * a.nbytes / timing.measure(contenders.copy, problem, sweep.GPU_BUDGET).seconds
+
+
+def row(op: str, dtype: str, n: int, bandwidth: float) -> str:
+    problem = Problem(workloads.operands(op, dtype, n, large_batch(dtype, n, True)), True, op)
+    results = contenders.ours(problem.first(1))()
+    arrays = *problem.first(1).operands, *(results if isinstance(results, tuple) else [results])
+    ours = timing.measure(contenders.ours, problem, sweep.GPU_BUDGET)
+    each, limit = ours.seconds / ours.timed, sum(array.nbytes for array in arrays) / bandwidth
+    route = cuinv.explain(contenders.to_device(problem.operands[0], True), op).backend
+    text = f"{op:<17}{dtype:<11}{n:>4}  {route:<9}{each * 1e9:>12,.3f}{each / limit:>9.1f}"
+    for name, peer in contenders.installed_peers(on_gpu=True).items():
+        try:
+            theirs = timing.measure(peer, problem, sweep.GPU_BUDGET)
+            text += f"  {name} {timing.ratio(theirs, ours)}"
+        except NotImplementedError:
+            pass
+        except Exception as error:  # a peer's trouble is a finding, not a reason to stop
+            text += f"  {name} raised {type(error).__name__}"
+    return text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Time cuinv beside its peers, on the GPU.")
+    parser.add_argument("--operations", nargs="+", default=OPERATIONS, metavar="NAME")
+    parser.add_argument("--dtypes", nargs="+", default=DTYPES, metavar="NAME")
+    parser.add_argument("--sizes", nargs="+", type=int, default=SIZES, metavar="N")
+    options = parser.parse_args()
+    require_gpu()
+    info.report()
+    cases = [
+        (op, dtype, n)
+        for dtype, op, n in itertools.product(options.dtypes, options.operations, options.sizes)
+    ]
+    contenders.compile_together(cases)
+    bandwidth = bytes_per_second()
+    print(f"\nThe limit is the operands' and results' bytes at {bandwidth / 1e9:.0f} GB/s.")
+    print(f"{'':<17}dtype         n  route         ns each  x limit  peers' time over ours")
+    with warnings.catch_warnings(action="ignore"):
+        for case in cases:
+            print(row(*case, bandwidth), flush=True)
+
+
+if __name__ == "__main__":
+    main()

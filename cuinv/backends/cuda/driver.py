@@ -1,0 +1,23 @@
+"""cuda-pathfinder loads the newest CUDA library that it finds, even one too new for the driver."""
+
+from importlib import metadata
+
+from cupy.cuda import runtime
+
+from cuinv.errors import BackendError
+
+# From CUDA 13 on, NVIDIA's wheels have these plain names. Those of CUDA 12 end in -cu12.
+_WHEELS = {"nvidia-cuda-nvrtc", "nvidia-cuda-runtime", "nvidia-cublas", "nvidia-cusolver"}
+
+
+def require(library: str, cuda_major: int) -> None:
+    driver = runtime.driverGetVersion() // 1000
+    if cuda_major <= driver:
+        return
+    installed = {found.name.replace("_", "-") for found in metadata.distributions()}
+    too_new = sorted(installed & {*_WHEELS, f"cupy-cuda{cuda_major}x"})
+    removal = f"run `pip uninstall {' '.join(too_new)}` and " if too_new else ""
+    raise BackendError(
+        f"{library} is for CUDA {cuda_major}, and the driver only for CUDA {driver}; "
+        f"update the driver, or {removal}install cuinv's cuda{driver} extra"
+    )

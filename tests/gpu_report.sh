@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# The stages of `make gpu-report`. Usage: gpu_report.sh PYTHON FOLDER STAGE...
+# Each writes to FOLDER as it goes, and runs even if an earlier one failed.
+set -uo pipefail
+python=$1 folder=$2
+shift 2
+export PYTHONUNBUFFERED=1 PYTHONPATH=$PWD:$PWD/build/report${PYTHONPATH:+:$PYTHONPATH}
+jobs=$(($(nproc) < 16 ? $(nproc) : 16))  # each process takes about a gigabyte of the GPU
+
+# pytest installs the simulator for itself.
+on_gpu=(env)
+if [ -n "${SIMULATED:-}" ]; then
+    on_gpu+=("PYTHONPATH=$PWD/tests/gpusim/startup:$PWD/tests:$PYTHONPATH")
+fi
+
+for stage in "$@"; do
+    if ! [[ $stage =~ ^(check|sweep|family|tests)$ ]]; then
+        echo "The stages are check, sweep, family and tests, not $stage" >&2
+        exit 2
+    elif [ -e "$folder/$stage.txt" ]; then
+        echo "$folder/$stage.txt exists already, and is not overwritten" >&2
+        exit 2
+    fi
+done
+"${on_gpu[@]}" "$python" -c 'import cupy, cuinv; cuinv.explain(cupy.empty((2, 2)))' || exit
+mkdir -p "$folder" || exit
+
+failed=()
+for stage in "$@"; do
+    case $stage in
+        check) run=("${on_gpu[@]}" OMP_NUM_THREADS=1 "$python" -m cuinv check --jobs "$jobs") ;;
+        sweep) run=("${on_gpu[@]}" "$python" -m cuinv bench --full --json "$folder/sweep.json") ;;
+        family) run=("${on_gpu[@]}" "$python" -m asv_benchmarks.on_gpu) ;;
+        tests) run=(env OMP_NUM_THREADS=1 "$python" -m pytest -v -rfE --tb=short -n "$jobs"
+                    --dist worksteal -m 'gpu or gpu_torch') ;;
+    esac
+    SECONDS=0
+    # After an interrupt, pytest still explains its failures.
+    timeout --signal INT --kill-after 20 "${LIMIT:-460}" "${run[@]}" > "$folder/$stage.txt" 2>&1 ||
+        failed+=("$stage")
+    echo "$folder/$stage.txt, after $SECONDS s: $(tail -n 1 "$folder/$stage.txt")"
+done
+[ ${#failed[@]} = 0 ] || { echo "Failed or ran out of time: ${failed[*]}"; exit 1; }
