@@ -36,6 +36,9 @@ fresh "From a wheel, which was built from the sdist, with no extra"
 env/bin/pip install dist/*.whl
 works kernel "cuda kernel +unavailable: CuPy cannot be imported; install cuinv's cuda12 or cuda13"
 
+echo "== Within the checkout, as the README's commands leave the user"
+(cd "$project" && "$scratch/env/bin/python" -B -W error -m cuinv info) | grep -E "cpu kernel +available"
+
 if [ "$(uname)" = Linux ]; then
     echo "== With CuPy and NVRTC"
     env/bin/pip install $("$python" -m pip freeze | grep -iE '^(cupy-cuda|nvidia-cuda-nvrtc)')
