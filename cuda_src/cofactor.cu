@@ -2,21 +2,11 @@
 //
 // Complete pivoting gives P A Q = L D U, with unit triangles whose entries are at most 1, so that
 // adj(P A Q) = U^-1 adj(D) L^-1 needs no division by a small pivot.
-#include "factors.cuh"
+#include "rows.cuh"
+#include "scaling.cuh"
+#include "team.cuh"
 
 namespace cuinv {
-
-// Calls f(i, j) for this thread's share of a rectangle, and waits for the team. Lanes run along a
-// row, and the warps of a block take the rows in turn.
-template <class Team, class F>
-DEVICE void for_rectangle(int top, int bottom, int left, int right, F f) {
-  constexpr int Across = Team::Size < WarpSize ? Team::Size : WarpSize;
-  ROLLED
-  for (int i = top + Team::rank() / Across; i < bottom; i += Team::Size / Across) {
-    for (int j = left + Team::rank() % Across; j < right; j += Across) f(i, j);
-  }
-  Team::sync();
-}
 
 template <class T>
 struct Step {
@@ -95,12 +85,20 @@ DEVICE void adjugate(Matrix<T> a, int n, Step<T>* steps) {
 template <class T, class /*Out*/, class Design>
 __global__ void cofactor(const Layout layout, long long batch, long long /*options*/,
                          const char* input, T* output) {
-  __shared__ Step<T> steps[Design::Warps][Design::Count][Design::N];
-  const auto f = factors_for<T, Design>(share_of_warp<Design::Count, Design::Warps>(batch));
-  if (f.items.count <= 0) return;
-  f.template load<T>(input, layout);
-  adjugate<Group<Design::Lanes>>(f.a, Design::N, steps[warp_id()][f.slot]);
-  f.store(output);
+  constexpr int N = Design::N, Lanes = Design::Lanes;
+  // An odd pitch, and an odd multiple of Lanes rows for each matrix, give each lane its own bank.
+  constexpr int Pitch = N | 1, Height = (Design::Rows | 1) * Lanes;
+  __shared__ T entries[Design::Warps][Design::Count][Height * Pitch];
+  __shared__ Step<T> steps[Design::Warps][Design::Count][N];
+  const auto [first, count] = share_of_warp<Design::Count, Design::Warps>(batch);
+  if (count <= 0) return;
+  const auto matrix = [](int m) { return Matrix<T>{entries[warp_id()][m], Pitch}; };
+  gather<T, N>(input, layout, first, count, [&](int m, int i, int j, T x) { matrix(m)(i, j) = x; });
+  __syncwarp();
+  adjugate<Group<Lanes>>(matrix(Design::slot()), N, steps[warp_id()][Design::slot()]);
+  for (unsigned e = lane_id(); e < count * N * N; e += WarpSize) {
+    output[first * N * N + e] = matrix(e / (N * N))(e / N % N, e % N);
+  }
 }
 
 // A block for each matrix, which works in the result's own memory.

@@ -1,31 +1,14 @@
 // Solves op(A) X = B, where a small A is general, already factored, or triangular.
 //
-// A lane holds one column of B at a time in registers. A team takes `width` columns of one item, so
-// the columns of a wide B go to many teams, each of which prepares A for itself.
-#include "factors.cuh"
-#include "row_order.cuh"
+// A team takes `width` columns of one item, so the columns of a very wide B go to many teams, each
+// of which prepares A for itself.
+#include "lu.cuh"
+#include "options.cuh"
+#include "substitution.cuh"
 
 namespace cuinv {
 
 enum class System { General, Factored, Triangular };
-
-// Each step moves x along by one register, so that the next unknown is always in the same one, and
-// the loop can stay rolled. After N steps the entries are back in place.
-template <bool Backwards, class T, int N>
-DEVICE void substitute(Matrix<T> a, T (&x)[N], bool unit) {
-  const auto place = [](int i) { return Backwards ? N - 1 - i : i; };
-  for_each_step<N>([&](int step) {
-    const int k = place(step);
-    const T known = unit ? x[place(0)] : divide(x[place(0)], a(k, k));
-    UNROLL
-    for (int i = 1; i < N; i++) {
-      T entry = x[place(i)];
-      if (step + i < N) entry = multiply_add(-a(place(step + i), k), known, entry);
-      x[place(i - 1)] = entry;
-    }
-    x[place(N - 1)] = known;
-  });
-}
 
 // Sets each x[i] to the element at address(i).
 template <class In, class T, int N, class Address>
@@ -43,85 +26,127 @@ DEVICE void load_column(T (&x)[N], bool aligned, Address address) {
   }
 }
 
-template <class T, int N>
-DEVICE void scale_rows(T (&x)[N], const short* shifts, const unsigned char* order) {
+// Follows a user's pivots. One that is out of range is passed over; returns the first such.
+template <class Design>
+DEVICE int follow_pivots(Source<int> pivots, Positions<Design>& position) {
+  unsigned partners[Design::Rows];
   UNROLL
-  for (int i = 0; i < N; i++) x[i] = times(x[i], power_of_two(RealOf<T>{}, shifts[order[i]]));
+  for (int r = 0; r < Design::Rows; r++) partners[r] = pivots(Design::row_or_last(r), 0) - 1u;
+  UNROLL
+  for (int k = 0; k < Design::N; k++) {
+    const unsigned p = Design::from_holder(k, partners[k % Design::Rows]);
+    position.exchange(k, p < Design::N ? p : k);
+  }
+  return Design::first_row([&](int r) { return partners[r] >= Design::N; });
 }
 
 // B is split only when a team is a whole warp; otherwise `width` is at least `columns`.
 // Unless null, `signs` and `logarithms` get the determinants of a general system.
-template <class In, class Out, class Design, System Kind, class T = Working<In>>
-__global__ void solve(const Layout a_layout, const Layout pivots_layout, const Layout b_layout,
-                      long long batch, long long options, long long columns, long long width,
-                      const char* matrices, const char* pivots, const char* sides, Out* output,
-                      Out* signs, RealOf<Out>* logarithms, int* info, int* any_failed) {
-  constexpr int N = Design::N;
-  using Team = Group<Design::Lanes>;
-  __shared__ unsigned char orders[Design::Warps][Design::Count][N];
+template <class In, class Out, class Design, System Kind, bool Wide, class T = Working<In>>
+__global__ void __launch_bounds__(Design::Warps* WarpSize)
+    solve(const Layout a_layout, const Layout pivots_layout, const Layout b_layout, long long batch,
+          long long options, long long columns, long long width, const char* matrices,
+          const char* pivots, const char* sides, Out* output, Out* signs, RealOf<Out>* logarithms,
+          int* info, int* any_failed) {
+  constexpr int N = Design::N, Rows = Design::Rows;
+  constexpr bool Both = Kind != System::Triangular;
+  // For each row of L U, the row of A that it stands for, and that row's shift.
+  __shared__ struct {
+    short row, shift;
+  } origins[Design::Warps][N][Design::Count];
+  const auto origin = [](int i) -> auto& { return origins[warp_id()][i][Design::slot()]; };
 
-  const long long parts = Design::Count > 1 || columns == 0 ? 1 : (columns + width - 1) / width;
+  const long long parts = !Wide || Design::Count > 1 ? 1 : (columns + width - 1) / width;
   const Share turn = share_of_warp<Design::Count, Design::Warps>(batch * parts);
   if (turn.count <= 0) return;
-  const auto f = factors_for<T, Design>({turn.first / parts, turn.count});
-  unsigned char* const order = orders[warp_id()][f.slot];
+  const Share items{turn.first / parts, turn.count};
+  const bool is_wanted = Design::slot() < items.count, transposed = options & Transposed;
+  const long long item = items.first + min(Design::slot(), items.count - 1);
+  const long long first = turn.first % parts * width;
 
+  void* const memory = Design::template tile_memory<In, T>();
+  const auto from = Design::template load<In>(memory, matrices, a_layout, items);
+  const typename Design::template TileOf<T> tile(memory, nullptr);
+  LU<T, Design> lu;
   int status = 0;
-  bool answerable = true, is_scaled = false;
   if constexpr (Kind == System::General) {
-    const auto outcome = f.template factor_in_range<In>(matrices, a_layout);
-    status = f.first_zero_on_diagonal();
-    is_scaled = outcome.is_scaled;
-    answerable = outcome.finite && status == 0;
-    if (f.speaks()) order_rows(order, N, [&](int k) { return f.pivot_rows[k]; });
-    if (signs && f.speaks() && turn.first % parts == 0) {
-      f.determinant(outcome).store(signs, logarithms, f.item);
+    lu.factor_in_range(from, is_wanted);
+    if (signs && first == 0) {
+      Product<T> product = lu.determinant();
+      if (speaks_for_one_of<Design>(items)) product.store(signs, logarithms, item);
     }
+    lu.put(tile, lu.position);
+    lu.take(tile, transposed);
   } else {
-    f.template load<In>(matrices, a_layout);
+    lu.take(from, transposed);
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      lu.pivots[r] = from.at(Design::slot(), Design::row_or_last(r), Design::row_or_last(r));
+    }
   }
   if constexpr (Kind == System::Factored) {
-    if (f.speaks()) {
-      const Source<int> rows{pivots + pivots_layout.matrix_offset(f.item), pivots_layout};
-      status = order_rows(order, N, [&](int k) { return rows(k, 0) - 1u; });
-    }
-    answerable = shuffle<Design::Lanes>(status, 0) == 0;
+    status =
+        follow_pivots({pivots + pivots_layout.matrix_offset(item), pivots_layout}, lu.position);
+  } else if (!(options & UnitDiagonal)) {
+    status = lu.first_zero_pivot();
   }
-  if (Kind == System::Triangular && !(options & UnitDiagonal)) status = f.first_zero_on_diagonal();
-  if (turn.first % parts == 0) f.report(status, info, any_failed);
+  if (first == 0) report<Design>(items, status, info, any_failed);
+
+  // Dividing by infinity would give a finite answer.
+  const bool unit = options & UnitDiagonal;
+  const bool has_infinity = Design::first_row([&](int r) { return is_infinite(lu.pivots[r]); });
+  const bool answerable = lu.is_finite && !(has_infinity && !unit) && !(Both && status != 0);
+  const auto spoiler = answerable ? 1 : not_a_number<RealOf<T>>();
+  UNROLL
+  for (int r = 0; Both && r < Rows; r++) {
+    if (!Design::exists(r)) continue;
+    origin(lu.position(r)).row = Design::row(r);
+    origin(lu.position(r)).shift = lu.shifts[r];
+  }
+  __syncwarp();
 
   // A = P L U, so the transpose has its unit diagonal above, and its exchanges last.
-  constexpr bool Both = Kind != System::Triangular;
-  const bool transposed = options & Transposed, upper = bool(options & Upper) != transposed;
-  const bool unit = options & UnitDiagonal;
-  if (transposed) f.transpose();
-  Team::sync();
-  if (!f.exists) return;
-
-  const auto conjugate_if_asked = [&](T z) {
-    return select(options & Conjugated, conjugate(z), z);
-  };
-  const auto spoiler = answerable ? 1 : not_a_number<RealOf<T>>();
-  const char* const b = sides + b_layout.matrix_offset(f.item);
-  const long long first = turn.first % parts * width;
-  share<Team>(first, min(first + width, columns), [&](long long j) {
-    T x[N] = {};
-    load_column<In>(x, b_layout.is_aligned<In>(b), [&](int i) {
-      return b + j * b_layout.column_stride +
-             (Both && !transposed ? order[i] : i) * b_layout.row_stride;
-    });
-    UNROLL
-    for (int i = 0; i < N; i++) x[i] = times(conjugate_if_asked(x[i]), spoiler);
-    if (is_scaled && !transposed) scale_rows(x, f.shifts, order);
-    if (Both || !upper) substitute<false>(f.a, x, Both ? !transposed : unit);
-    if (Both || upper) substitute<true>(f.a, x, Both ? transposed : unit);
-    if (is_scaled && transposed) scale_rows(x, f.shifts, order);
-    UNROLL
-    for (int i = 0; i < N; i++) {
-      const long long row = f.item * N + (Both && transposed ? order[i] : i);
-      output[row * columns + j] = Format<Out>::narrow(conjugate_if_asked(x[i]));
+  const bool upper = bool(options & Upper) != transposed;
+  const char* const b = sides + b_layout.matrix_offset(item);
+  const auto solve_columns = [&](auto by) {
+    constexpr int Length = decltype(by)::Length;
+    const auto conjugate_if_asked = [&](T z) {
+      return select(options & Conjugated, conjugate(z), z);
+    };
+    const auto scale_rows = [&](T(&x)[Length]) {
+      UNROLL
+      for (int e = 0; e < Length; e++) {
+        x[e] = times(x[e], power_of_two(RealOf<T>{}, origin(by.row(e)).shift));
+      }
+    };
+    ROLLED
+    for (long long j = first + by.first_column(); j < min(first + width, columns); j += by.Step) {
+      T x[Length] = {};
+      load_column<In>(x, b_layout.is_aligned<In>(b), [&](int e) {
+        const int i = Both && !transposed ? origin(by.row(e)).row : by.row(e);
+        return b + j * b_layout.column_stride + i * b_layout.row_stride;
+      });
+      UNROLL
+      for (int e = 0; e < Length; e++) x[e] = times(conjugate_if_asked(x[e]), spoiler);
+      if (lu.is_scaled && !transposed) scale_rows(x);
+      if (Both || !upper) by.template substitute<false>(x, Both ? !transposed : unit);
+      if (Both || upper) by.template substitute<true>(x, Both ? transposed : unit);
+      if (lu.is_scaled && transposed) scale_rows(x);
+      UNROLL
+      for (int e = 0; e < Length; e++) {
+        const long long i = item * N + (Both && transposed ? origin(by.row(e)).row : by.row(e));
+        if (is_wanted && by.exists(e)) {
+          output[i * columns + j] = Format<Out>::narrow(conjugate_if_asked(x[e]));
+        }
+      }
     }
-  });
+  };
+  if constexpr (Wide) {
+    lu.put(tile, [](int r) { return Design::row(r); });
+    solve_columns(ByLane<T, Design>{tile});
+  } else {
+    solve_columns(ByTeam<T, Design>{lu, lu.pivots});
+  }
 }
 
 }  // namespace cuinv

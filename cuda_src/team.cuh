@@ -77,6 +77,18 @@ DEVICE void share(Index first, Index last, F f) {
   for (Index i = first + Team::rank(); i < last; i += Team::Size) f(i);
 }
 
+// Calls f(i, j) for this thread's share of a rectangle, and waits for the team. Lanes run along a
+// row, and the warps of a block take the rows in turn.
+template <class Team, class F>
+DEVICE void for_rectangle(int top, int bottom, int left, int right, F f) {
+  constexpr int Across = Team::Size < WarpSize ? Team::Size : WarpSize;
+  ROLLED
+  for (int i = top + Team::rank() / Across; i < bottom; i += Team::Size / Across) {
+    for (int j = left + Team::rank() % Across; j < right; j += Across) f(i, j);
+  }
+  Team::sync();
+}
+
 template <class T>
 DEVICE void exchange(T& a, T& b) {
   const T first = a;

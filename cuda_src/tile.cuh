@@ -56,19 +56,35 @@ class Tile {
     return elements() + skew_ + number * N + padding * PerVector;
   }
 
+  DEVICE Working<Stored> at(unsigned matrix, unsigned i, unsigned j) const {
+    return Format<Stored>::widen(row(matrix, i)[j]);
+  }
+
   // Widens Length consecutive elements, from the start of a row on, into registers.
   template <int Length>
   DEVICE void take(unsigned matrix, unsigned i, Working<Stored>* to) const {
     constexpr int Width = widest_access(Length * Size) / Size;
-    struct alignas(Width * Size) Pack {
-      Stored elements[Width];
-    };
-    const Pack* from = reinterpret_cast<const Pack*>(row(matrix, i));
+    const Pack<Width>* from = reinterpret_cast<const Pack<Width>*>(row(matrix, i));
     UNROLL
     for (int p = 0; p < Length / Width; p++) {
-      const Pack pack = from[p];
+      const Pack<Width> pack = from[p];
       UNROLL
       for (int e = 0; e < Width; e++) to[p * Width + e] = Format<Stored>::widen(pack.elements[e]);
+    }
+  }
+
+  // The reverse, from column j on, which must be a multiple of Length.
+  template <int Length>
+  DEVICE void put(unsigned matrix, unsigned i, const Working<Stored>* from, unsigned j = 0) const {
+    constexpr int Width = widest_access(Length * Size) / Size;
+    Pack<Width>* to = reinterpret_cast<Pack<Width>*>(row(matrix, i) + j);
+    UNROLL
+    for (int p = 0; p < Length / Width; p++) {
+      Pack<Width> pack;
+      UNROLL
+      for (int e = 0; e < Width; e++)
+        pack.elements[e] = Format<Stored>::narrow(from[p * Width + e]);
+      to[p] = pack;
     }
   }
 
@@ -80,6 +96,11 @@ class Tile {
   }
 
  private:
+  template <int Width>
+  struct alignas(Width* Size) Pack {
+    Stored elements[Width];
+  };
+
   DEVICE void copy_in(const Stored* run, unsigned count) const {
     const Stored* start = run - skew_;
     uint4 held[Trips];  // every load is in flight before the first is needed

@@ -29,6 +29,16 @@ __global__ void judge(const Part factors, long long count, long long steps, long
   if (status != 0 && any_failed) *any_failed = 1;
 }
 
+// A warp for each matrix. A solve that divided by an infinite diagonal entry would come out finite.
+template <class T>
+__global__ void spoil_infinite(const Part factors, long long count, long long n, int* spoiled) {
+  const long long item = thread_in_grid() / WarpSize;
+  if (item >= count) return;
+  const int first =
+      first_where(n, [&](int k) { return is_infinite(factors.read<T>(item, n, k, k)); });
+  if (first < n && lane_id() == 0) spoiled[item] = 1;
+}
+
 // Fails the inverses that would overflow a half-precision result.
 template <class Out>
 __global__ void judge_range(const Part inverses, long long count, long long rows, long long columns,

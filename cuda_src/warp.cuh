@@ -22,7 +22,9 @@ struct Share {
 
 template <int Count, int Warps>
 DEVICE Share share_of_warp(long long batch) {
-  const unsigned warp = Warps > 1 ? warp_id() : 0;
+  // The shuffle shows the compiler that a warp stays whole, so it makes no code for one that
+  // splits.
+  const unsigned warp = Warps > 1 ? __shfl_sync(AllLanes, warp_id(), 0) : 0;
   const long long first = (static_cast<long long>(blockIdx.x) * Warps + warp) * Count;
   return {first, static_cast<int>(min(batch - first, static_cast<long long>(Count)))};
 }

@@ -56,8 +56,8 @@ def failures(monkeypatch, capsys):
         ("kernel", "block_strip.cuh", "steps.pivot_row(j) : j", "j : j", "float64 sizes"),
         ("kernel", "numbers.cuh", "return 1 / x;", "return 1.00001f / x;", "float32 sizes"),
         ("kernel", "pivoting.cuh", "? k + 1 :", "? k :", "singular items"),
-        ("kernel", "scaling.cuh", "odd, -mantissa", "odd, mantissa", "determinants"),
-        ("kernel", "solve.cu", "Both && transposed ? order[i] : i", "i", "LU, and its solve"),
+        ("kernel", "lu.cuh", "!= k, -pivot,", "!= k, pivot,", "determinants"),
+        ("kernel", "solve.cu", "N + (Both && transposed ?", "N + (false ?", "LU, and its solve"),
         ("kernel", "cofactor.cu", "negate_if(odd)", "negate_if(false)", "cofactors"),
         (
             "cusolver",

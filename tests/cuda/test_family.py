@@ -121,7 +121,7 @@ def test_a_route_that_lacks_something_says_so(cuda, backend, call, message):
 
 @pytest.mark.simulator
 def test_det_is_zero_even_if_a_vendor_divides_by_a_zero_pivot(vendor_site, monkeypatch):
-    def careless(a, pivots, getrf=gpusim.vendors.lapack.getrf):
+    def careless(a, pivots, stops_at_zero=False, getrf=gpusim.vendors.lapack.getrf):
         info = getrf(a, pivots)
         a[info:] = np.nan
         return info

@@ -19,6 +19,7 @@ class Config:
     check_races: bool = True
     deferred: bool = False  # run work only when the host waits for it
     early_memset: bool = False  # MAGMA's memset of `info` overtakes deferred work, not trails it
+    careful_lu: bool = False  # the vendors' LU treats zero and subnormal pivots as LAPACK's does
     count_lines: bool = False  # record how many warps reach each line of the PTX
     budget: int = 10**9  # warp instructions per launch, so that an endless loop is a fault
 

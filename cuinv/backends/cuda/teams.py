@@ -18,7 +18,9 @@ _BLOCK_BYTES = 16 << 10
 _MOST_WARPS = 4
 # Of B. A wider one is split among whole warps.
 _COLUMNS_PER_LANE = 16
+_FEW_COLUMNS = 3
 _LARGE_COFACTOR_WARPS = 16
+_PRODUCT_HEIGHT = 4
 _THREADS = 128
 
 _SYSTEMS = {
@@ -49,19 +51,23 @@ def choose(dtype: DType, n: int, columns: int = 0) -> Teams:
     return Teams(n, lanes, max(1, min(_MOST_WARPS, _BLOCK_BYTES // warp_bytes)))
 
 
-def instance(primitive: str, source: DType, result: DType, teams: Teams) -> tuple[str, str]:
+def instance(
+    primitive: str, source: DType, result: DType, teams: Teams, columns: int = 0
+) -> tuple[str, str]:
     arguments = (
         f"cuinv::{source.name}, cuinv::{result.name}, cuinv::Teams<{', '.join(map(str, teams))}>"
     )
     if primitive in _SYSTEMS:
-        return "solve.cu", f"cuinv::solve<{arguments}, cuinv::System::{_SYSTEMS[primitive]}>"
+        is_wide = str(teams.lanes > 1 and columns > _FEW_COLUMNS).lower()
+        system = f"cuinv::System::{_SYSTEMS[primitive]}, {is_wide}"
+        return "solve.cu", f"cuinv::solve<{arguments}, {system}>"
     name = "determinant" if primitive in ("det", "slogdet") else primitive
     return f"{_FILES.get(name, name)}.cu", f"cuinv::{name}<{arguments}>"
 
 
 def _load(task: Task, teams: Teams) -> loader.Kernel:
     types = task.operands[0].dtype, task.results[0].dtype
-    return loader.load(*instance(task.primitive, *types, teams), task.device.ordinal)
+    return loader.load(*instance(task.primitive, *types, teams, task.columns), task.device.ordinal)
 
 
 def _factorisation(task: Task) -> Queue:
@@ -115,14 +121,21 @@ def _cofactor(task: Task) -> Queue:
 
 def _matmul(task: Task) -> Queue:
     a, b = task.operands
-    kernel = loader.load("matmul.cu", f"cuinv::matmul<cuinv::{a.dtype.name}>", a.device.ordinal)
-    blocks = ceil_div(task.batch * a.shape[-2] * task.columns, _THREADS)
+    height, width = _PRODUCT_HEIGHT, _product_width(task.columns)
+    name = f"cuinv::matmul<cuinv::{a.dtype.name}, {height}, {width}>"
+    kernel = loader.load("matmul.cu", name, a.device.ordinal)
+    threads = task.batch * ceil_div(a.shape[-2], height) * ceil_div(task.columns, width)
+    blocks = ceil_div(threads, _THREADS)
     fixed = layout.pack(a), layout.pack(b), task.batch, *a.shape[-2:], task.columns
 
     def queue(addresses: list[int], any_failed: int, context: Context) -> None:
         kernel.launch(blocks, _THREADS, context.stream, *fixed, *addresses)
 
     return queue
+
+
+def _product_width(columns: int) -> int:
+    return 4 if columns > 12 else 1
 
 
 def _row_order(task: Task) -> Queue:

@@ -1,6 +1,7 @@
 """The stand-in for cuBLAS. Its routines are asynchronous, and can be captured in a graph."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def getrf_batched(
         if pivots:
             swaps = operands.vector(pivots, np.int32, batch * n, written=True).reshape(batch, n)
         infos = operands.vector(info, np.int32, batch, written=True)
-        infos[:] = list(map(lapack.getrf, matrices, swaps))
+        infos[:] = list(map(partial(lapack.getrf, stops_at_zero=True), matrices, swaps))
 
     call.enqueue(stream, work)
 

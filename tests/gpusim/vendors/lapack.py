@@ -3,17 +3,20 @@
 import numpy as np
 import scipy  # which imports `linalg` on first use, and so keeps `install` quick
 
-from ..state import DeviceFault
+from ..state import DeviceFault, config
 from .operands import Array
 
 
-def getrf(a: Array, pivots: Array | None) -> int:
+def getrf(a: Array, pivots: Array | None, stops_at_zero: bool = False) -> int:
     """Factorises `a`, and returns `info`."""
-    if pivots is None:
-        return _getrf_without_pivots(a)
-    a[:], swaps, info = scipy.linalg.get_lapack_funcs("getrf", [a])(_without_nan(a))
-    pivots[:] = swaps + 1
-    return int(info)
+    given = _without_nan(a)
+    if pivots is not None:
+        a[:], swaps, info = scipy.linalg.get_lapack_funcs("getrf", [a])(given)
+        pivots[:] = swaps + 1
+        if (abs(a.diagonal()) >= np.finfo(a.dtype).tiny).all():
+            return int(info)
+    a[:] = given
+    return _eliminate(a, pivots, stops_at_zero and not config.careful_lu)
 
 
 def getrs(lu: Array, pivots: Array, b: Array, trans: int = 0) -> None:
@@ -43,11 +46,19 @@ def potrf(a: Array, upper: int) -> int:
     return 0 if info and np.isnan(a[info - 1, info - 1]) else int(info)
 
 
-def _getrf_without_pivots(a: Array) -> int:
-    a[:] = _without_nan(a)
+def _eliminate(a: Array, pivots: Array | None, stops_at_zero: bool) -> int:
+    if pivots is not None:
+        pivots[:] = np.arange(len(pivots)) + 1
     with np.errstate(all="ignore"):
         for k in range(min(a.shape)):
-            a[k + 1 :, k] /= a[k, k]
+            if pivots is not None:
+                p = k + (abs(a[k:, k].real) + abs(a[k:, k].imag)).argmax()
+                a[[k, p]], pivots[k] = a[[p, k]], p + 1
+            if a[k, k] == 0 and stops_at_zero:
+                break
+            if a[k, k] != 0 or pivots is None:
+                boost = 2.0**64 if config.careful_lu and abs(a[k, k]) < 1 else 1
+                a[k + 1 :, k] = a[k + 1 :, k] * boost * (1 / (a[k, k] * boost))
             a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
     zeros = np.flatnonzero(a.diagonal() == 0)
     return int(zeros[0]) + 1 if zeros.size else 0

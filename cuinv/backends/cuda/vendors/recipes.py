@@ -47,6 +47,7 @@ class Routines(NamedTuple):
     # Leaves its info at the address.
     factor_cholesky: Callable[[Workbench, Part, int], None] | None = None
     multiply: Callable[[Workbench, Part, Part, Part], None] | None = None
+    may_stop_at_zero: bool = True  # whether factor_lu may leave the rest undone at a zero pivot
 
 
 class _Rows(NamedTuple):
@@ -125,6 +126,7 @@ class _Job:
         order = bench.order_rows(bench.part(self.operands[1]), reported)
         spoiled = bench.zeros("spoiled")
         bench.judge(self.a, AS_REPORTED, self.results[1], reported, spoiled)
+        bench.spoil_infinite(self.a, spoiled)
         self._solve_factored(_Rows(order), spoiled)
 
     def solve_triangular(self) -> None:
@@ -132,7 +134,10 @@ class _Job:
         bench.move(bench.part(self.operands[0]), self.a)
         verdict = AS_REPORTED if flags & options.UNIT_DIAGONAL else FIRST_ZERO
         bench.judge(self.a, verdict, self.results[1])
-        self._substitute([flags])
+        spoiled = bench.zeros("spoiled")
+        if verdict == FIRST_ZERO:
+            bench.spoil_infinite(self.a, spoiled)
+        self._substitute([flags], spoiled)
 
     def matmul(self) -> None:
         bench, (a, b) = self.bench, self.operands
@@ -146,10 +151,16 @@ class _Job:
         """Returns what `measure_rows` found."""
         bench, source = self.bench, self.bench.part(self.operands[0])
         shifts, spoiled = bench.measure_rows(source)
-        bench.move(source, self.a, STANDS_IN, shifts if scaled else UNSCALED, spoiled)
+        shifts = shifts if scaled else UNSCALED
+        bench.move(source, self.a, STANDS_IN, shifts, spoiled)
         is_pivoted = not self.task.options & options.UNPIVOTED
         raw = bench.integers("raw pivots", pivots.core[0], WORD) if is_pivoted else 0
         bench.take_pivots(raw, *self.routines.factor_lu(bench, self.a, raw), pivots)
+        # Only the factors themselves need what comes after a zero pivot.
+        past_zeros = not scaled and self.routines.may_stop_at_zero
+        bench.refactor(
+            source, self.a, pivots, shifts, spoiled, is_pivoted=is_pivoted, past_zeros=past_zeros
+        )
         return shifts, spoiled
 
     def _solve_factored(self, rows: _Rows, spoiled: int) -> None:

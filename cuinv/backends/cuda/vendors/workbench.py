@@ -18,6 +18,7 @@ CONJUGATE, STANDS_IN, LOWER_ONLY = 1, 2, 4  # Treatment in staging.cu
 AS_REPORTED, FIRST_ZERO, ZERO_BEFORE_OVERFLOW, FIRST_NOT_POSITIVE = range(4)  # in verdicts.cu
 
 _THREADS = 128
+_REFACTOR_WARPS = 8
 _PATCH_ROWS, _PATCH_COLUMNS = 64, 8  # for_each_entry in part.cuh
 
 
@@ -151,6 +152,24 @@ class Workbench:
         arguments = self.count, steps, source, width, pitch, target.address()
         self._launch("staging.cu", "take_pivots", self.count * steps, *arguments)
 
+    def refactor(
+        self,
+        source: Part,
+        factors: Part,
+        pivots: Part,
+        shifts: Shifts,
+        spoiled: int,
+        *,
+        is_pivoted: bool,
+        past_zeros: bool,
+    ) -> None:
+        """Mends the LU factors and pivots that a vendor may have got wrong."""
+        name = f"cuinv::refactor<cuinv::{source.view.dtype.name}, {_REFACTOR_WARPS}>"
+        fixed = source.pack(), *source.core, int(is_pivoted), int(past_zeros)
+        arrays = shifts.rows, spoiled, factors.address(), pivots.address()
+        kernel = loader.load("refactor.cu", name, self.device.ordinal)
+        kernel.launch(self.count, _REFACTOR_WARPS * WARP, self.stream, *fixed, *arrays)
+
     def order_rows(self, pivots: Part, statuses: int = 0) -> int:
         (view, first, _), n = pivots.transposed(), pivots.core[0]
         order = self.integers("order", n)
@@ -165,6 +184,11 @@ class Workbench:
         arrays = reported, spoiled, self.part(info).address(), self._any_failed
         kernel = _instance("judge", self.dtype)
         self._launch("verdicts.cu", kernel, self.count * WARP, *fixed, *arrays)
+
+    def spoil_infinite(self, factors: Part, spoiled: int) -> None:
+        arguments = factors.pack(), self.count, factors.core[0], spoiled
+        kernel = _instance("spoil_infinite", self.dtype)
+        self._launch("verdicts.cu", kernel, self.count * WARP, *arguments)
 
     def judge_range(self, inverses: Part, dtype: DType, info: View, spoiled: int) -> None:
         arrays = spoiled, self.part(info).address(), self._any_failed

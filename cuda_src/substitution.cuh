@@ -1,0 +1,63 @@
+// Triangular solves for one column, by a whole team or by one lane. The two give the same bits.
+#pragma once
+
+#include "rows.cuh"
+#include "scaling.cuh"
+
+namespace cuinv {
+
+// For a few columns: each lane holds its own rows of A and of the column.
+template <class T, class Design>
+struct ByTeam {
+  static constexpr int N = Design::N, Length = Design::Rows, Step = 1;
+
+  const RowsOf<T, Design>& rows;
+  const T (&diagonal)[Length];
+
+  static DEVICE int first_column() { return 0; }
+  static DEVICE bool exists(int r) { return Design::exists(r); }
+  static DEVICE int row(int r) { return Design::row_or_last(r); }
+
+  template <bool Backwards>
+  DEVICE void substitute(T (&x)[Length], bool unit) const {
+    UNROLL
+    for (int step = 0; step < N; step++) {
+      const int k = Backwards ? N - 1 - step : step, own = k % Length;
+      const T known = Design::from_holder(k, unit ? x[own] : divide(x[own], diagonal[own]));
+      UNROLL
+      for (int r = 0; r < Length; r++) {
+        const int i = Design::row(r);
+        if (Backwards ? i < k : i > k) x[r] = multiply_add(-rows.a[r][k], known, x[r]);
+      }
+      x[own] = select(Design::row(own) == k, known, x[own]);
+    }
+  }
+};
+
+// For many: each lane holds a whole column, and reads A from shared memory.
+template <class T, class Design>
+struct ByLane {
+  static constexpr int N = Design::N, Length = N, Step = Design::Lanes;
+
+  typename Design::template TileOf<T> tile;
+
+  static DEVICE int first_column() { return Design::rank(); }
+  static DEVICE bool exists(int) { return true; }
+  static DEVICE int row(int i) { return i; }
+
+  template <bool Backwards>
+  DEVICE void substitute(T (&x)[N], bool unit) const {
+    const auto place = [](int step) { return Backwards ? N - 1 - step : step; };
+    UNROLL
+    for (int step = 0; step < N; step++) {
+      const int i = place(step);
+      T a[N];
+      tile.template take<N>(Design::slot(), i, a);
+      UNROLL
+      for (int t = 0; t < step; t++) x[i] = multiply_add(-a[place(t)], x[place(t)], x[i]);
+      if (!unit) x[i] = divide(x[i], a[i]);
+    }
+  }
+};
+
+}  // namespace cuinv
