@@ -2,6 +2,7 @@
 
 import importlib
 import warnings
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import NamedTuple
@@ -23,7 +24,7 @@ _MODULES = {
     ("cuda", "cublas"): "cuinv.backends.cuda.vendors.cublas",
     ("cuda", "magma"): "cuinv.backends.cuda.vendors.magma",
 }
-_IF_NOT_IMPORTED = {
+_IF_NOT_IMPORTED: dict[tuple[str, str], Callable[[], str]] = {
     ("cpu", "kernel"): source_folder.why_no_extension,
     ("cuda", "kernel"): lambda: "CuPy cannot be imported; install cuinv's cuda12 or cuda13 extra",
 }
