@@ -2,13 +2,14 @@
 #pragma once
 
 #include "formats.cuh"
+#include "underflow.cuh"
 #include "warp.cuh"
 
 namespace cuinv {
 
 // For the plain inverse.
 struct NoGauge {
-  static constexpr bool IsOn = false;
+  static constexpr bool IsOn = false, Equilibrates = false;
 };
 
 // NaN wins.
@@ -27,6 +28,11 @@ DEVICE Real combine_lanes(Real x, Combine combine) {
   return x;
 }
 
+template <unsigned Bits, class Real>
+DEVICE Real largest_of_lanes(Real x) {
+  return combine_lanes<Bits>(x, [](Real a, Real b) { return larger(a, b); });
+}
+
 __device__ constexpr int ceil_log2(int n) { return n > 1 ? 1 + ceil_log2((n + 1) / 2) : 0; }
 
 // As in primitives.py.
@@ -34,14 +40,16 @@ struct Terms {
   double threshold, ridge, fill_re, fill_im, fill_diagonal;
 };
 
-template <class T, int N>
+// If it Equilibrates, the norms are those of the scaled matrix and its inverse.
+template <class T, int N, bool Equilibrated>
 struct Gauge {
   using Real = RealOf<T>;
-  static constexpr bool IsOn = true;
+  static constexpr bool IsOn = true, Equilibrates = Equilibrated;
   static constexpr int Shift = 1 + ceil_log2(N);  // norms are kept over 2^Shift, lest they overflow
 
   Terms terms;
   Real of_matrix = 0, of_inverse = not_a_number<Real>();
+  bool underflows = false;
 
   DEVICE T shifted(T entry, bool on_diagonal) const {
     return select(on_diagonal, entry + T{Real(terms.ridge)}, entry);
@@ -61,6 +69,13 @@ struct Gauge {
     return largest;
   }
 
+  // False if the inverse surely has a normal entry, when no row's shift is above `top`.
+  template <class Out>
+  DEVICE bool may_underflow(int top) const {
+    constexpr float Normal = HalfLimits<RealOf<Out>>::LeastNormal * N / (1 << Shift);
+    return of_inverse < Normal * power_of_two(Real{}, top);
+  }
+
   // Without a finite inverse it is 0, or NaN if the matrix is not finite either.
   DEVICE Real rcond() const {
     const Real quotient = power_of_two(Real{}, -2 * Shift) / (of_matrix * of_inverse);
@@ -68,7 +83,7 @@ struct Gauge {
   }
 
   DEVICE bool accepts(int info) const {
-    return info == 0 && both_finite() && rcond() >= Real(terms.threshold);
+    return info == 0 && !underflows && both_finite() && rcond() >= Real(terms.threshold);
   }
 
   // Element e of a matrix that is not accepted.
@@ -95,5 +110,10 @@ struct Gauge {
     }
   }
 };
+
+// Whether an inverse beyond the range of Out is a failure. Otherwise it is left to its norm to
+// show.
+template <class Out, class Gauge>
+constexpr bool MustFit = IsHalf<Out> || Gauge::Equilibrates;
 
 }  // namespace cuinv

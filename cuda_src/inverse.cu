@@ -18,7 +18,7 @@ DEVICE void invert_share(const Layout& layout, long long batch, const char* inpu
     union alignas(16) {
       char in[InTile::Bytes], out[OutTile::Bytes], rescue[Rescue<In, Out, N>::Bytes];
     } tile;
-    typename Design::template Scratch<Working<In>> scratch;
+    typename Design::template Scratch<Working<In>, Gauge::Equilibrates> scratch;
   } shared_by_warp[Warps];
 
   const auto [first, count] = share_of_warp<Count, Warps>(batch);
@@ -65,12 +65,12 @@ __global__ void __launch_bounds__(Warps* WarpSize)
   invert_share<In, Out, Design, Warps>(layout, batch, input, output, none, report);
 }
 
-template <class In, class Out, class Design, int Warps, class T = Working<In>>
+template <class In, class Out, class Design, int Warps, bool Equilibrates, class T = Working<In>>
 __global__ void __launch_bounds__(Warps* WarpSize)
     safe_inverse(const Layout layout, long long batch, const char* input, Out* output, bool* ok,
                  RealOf<T>* rcond, const Terms terms) {
   constexpr int Elements = Design::Size * Design::Size;
-  Gauge<T, Design::Size> gauge{terms};
+  Gauge<T, Design::Size, Equilibrates> gauge{terms};
   const auto judge = [&](Share items, unsigned matrix, bool speaks, Status status) {
     const bool accepted = gauge.accepts(status);
     if (speaks) {

@@ -12,6 +12,8 @@ class BlockInverse {
   using T = Working<In>;
   using Registers = typename Block::template Registers<T>;
   static constexpr int N = Block::N;
+  // The bits in which lanes differ that share a row, or a column.
+  static constexpr unsigned Across = Block::ColumnLanes - 1, Down = WarpSize - 1 - Across;
 
  public:
   // Writes the result, and returns its info.
@@ -28,7 +30,7 @@ class BlockInverse {
       status = invert_equilibrated(entry, result, gauge);
       if (status == Inverted) return 0;
     }
-    return fail(result, status != OutOfRange ? status : IsHalf<Out> ? N + 1 : 0);
+    return fail(result, status != OutOfRange ? status : MustFit<Out, Gauge> ? N + 1 : 0);
   }
 
  private:
@@ -39,16 +41,64 @@ class BlockInverse {
     } else {
       strip_.gather(source, source.layout.by_columns(), a);
     }
-    if constexpr (Gauge::IsOn) {
-      gauge.of_matrix = norm([&](int i, int c) {
-        const unsigned j = Block::left() + c;
-        a[i][c] = gauge.shifted(a[i][c], Block::row(i) == j);
-        return select(Block::row(i) < N && j < N, a[i][c], T{});
-      });
+    const auto with_ridge = [&](auto& gauge, int i, int c) {
+      a[i][c] = gauge.shifted(a[i][c], Block::row(i) == Block::left() + c);
+      return within_edge(a, i, c);
+    };
+    if constexpr (Gauge::Equilibrates) {
+      if (!equilibrate(a, [&](int i, int c) { return with_ridge(gauge, i, c); })) return OutOfRange;
+      gauge.of_matrix = norm([&](int i, int c) { return within_edge(a, i, c); });
+    } else if constexpr (Gauge::IsOn) {
+      gauge.of_matrix = norm([&](int i, int c) { return with_ridge(gauge, i, c); });
     }
     const Status status = eliminate(a, [](T pivot) { return is_moderate(pivot); });
     if (status != Inverted) return status;
-    return store(a, result, gauge, [](int, int, T x) { return x; }) ? Inverted : OutOfRange;
+    const auto unscale = [&](int i, int j, T x) {
+      if constexpr (Gauge::Equilibrates) {
+        return QuickShifts<T>::scale(x, column_shifts_[i] + row_shifts_[j]);
+      } else {
+        return x;
+      }
+    };
+    return store(a, result, gauge, unscale) ? Inverted : OutOfRange;
+  }
+
+  static DEVICE T within_edge(const Registers& a, int i, int c) {
+    return select(Block::row(i) < N && Block::left() + c < N, a[i][c], T{});
+  }
+
+  // Sets the registers to entry(i, c), equilibrated. Returns whether the shifts were within reach.
+  template <class Entry>
+  DEVICE bool equilibrate(Registers& a, Entry entry) {
+    using Shifts = QuickShifts<T>;
+    ROLLED
+    for (int i = threadIdx.x; i < N; i += Block::Threads) row_shifts_[i] = Shifts::ZeroRow;
+    Block::sync();
+    UNROLL
+    for (int i = 0; i < Block::Rows; i++) {
+      UNROLL
+      for (int c = 0; c < Block::Columns; c++) a[i][c] = entry(i, c);
+      const int shift = largest_of_lanes<Across>(Shifts::template of_row<Block::Columns>(a[i]));
+      if (Block::row(i) < N && !(lane_id() & Across)) atomicMax(row_shifts_ + Block::row(i), shift);
+    }
+    Block::sync();
+    int mine[Block::Rows];
+    UNROLL
+    for (int i = 0; i < Block::Rows; i++) {
+      mine[i] = Block::row(i) < N ? row_shifts_[Block::row(i)] : Shifts::NoRow;
+    }
+    UNROLL
+    for (int c = 0; c < Block::Columns; c++) {
+      const int shift =
+          Shifts::template scale_column<Down>(mine, [&](int i) -> T& { return a[i][c]; });
+      if (Block::top() == 0 && Block::left() + c < N) column_shifts_[Block::left() + c] = shift;
+    }
+    Block::sync();
+    const int first = first_where(N, [&](int k) {
+      return !Shifts::reaches_row(row_shifts_[k]) || !Shifts::reaches_column(column_shifts_[k]);
+    });
+    Block::sync();  // a second try writes them again
+    return first == N;
   }
 
   // The second try, for a matrix whose elimination left the range of its type.
@@ -59,10 +109,13 @@ class BlockInverse {
     };
     Registers a;
     strip_.gather([&](int i, int j) { return scale(i, j, entry(i, j)); }, false, a);
+    if constexpr (Gauge::Equilibrates) {
+      gauge.of_matrix = norm([&](int i, int c) { return within_edge(a, i, c); });
+    }
     const Status status = eliminate(a, [](T pivot) { return is_usable(pivot); });
     if (status != Inverted) return status;
     const bool all_fit = store(a, result, gauge, [&](int i, int j, T x) { return scale(j, i, x); });
-    return all_fit || !IsHalf<Out> ? Inverted : OutOfRange;
+    return all_fit || !MustFit<Out, Gauge> ? Inverted : OutOfRange;
   }
 
   template <class Trusted>
@@ -74,14 +127,7 @@ class BlockInverse {
   // Returns whether the result is finite as stored.
   template <class Adjust>
   DEVICE bool store(const Registers& a, Out* result, Gauge& gauge, Adjust adjust) {
-    if constexpr (Gauge::IsOn) {
-      Block::sync();  // for the scales
-      gauge.of_inverse = norm([&](int i, int c) {
-        const unsigned step = steps_.step_of(i, Block::top()), j = steps_.final_column(c);
-        const T x = adjust(step, steps_.pivot_row(min(j, N - 1u)), a[i][c] * steps_.scale(step));
-        return select(Block::row(i) < N && j < N, x, T{});
-      });
-    }
+    if constexpr (Gauge::IsOn) measure_inverse(a, gauge, adjust);
     if (threadIdx.x == 0) all_fit_ = true;
     bool mine_fit = true;
     strip_.scatter(a, steps_, [&](int i, int j, T entry) {
@@ -94,12 +140,47 @@ class BlockInverse {
     return all_fit_;
   }
 
+  template <class Adjust>
+  DEVICE void measure_inverse(const Registers& a, Gauge& gauge, Adjust adjust) {
+    const auto entry = [&](int i, int c, bool as_stored) {
+      const unsigned step = steps_.step_of(i, Block::top()), j = steps_.final_column(c);
+      const T y = a[i][c] * steps_.scale(step);
+      const T x = as_stored ? adjust(step, steps_.pivot_row(min(j, N - 1u)), y) : y;
+      return select(Block::row(i) < N && j < N, x, T{});
+    };
+    const auto judged = [&](int i, int c) { return entry(i, c, !Gauge::Equilibrates); };
+    Block::sync();  // for the scales
+    gauge.of_inverse = norm(judged);
+    if constexpr (IsHalf<Out>) {
+      gauge.underflows = false;
+      if (!gauge.template may_underflow<Out>(Gauge::Equilibrates ? top_shift() : 0)) return;
+      Underflow<Out, Gauge::Equilibrates> underflow;
+      UNROLL
+      for (int i = 0; i < Block::Rows; i++) {
+        UNROLL
+        for (int c = 0; c < Block::Columns; c++) underflow.include(entry(i, c, true), judged(i, c));
+      }
+      gauge.underflows = underflow.found(
+          [&](float x) { return largest_of_warps(largest_of_lanes<WarpSize - 1>(x)); });
+    }
+  }
+
+  // The largest of the rows' shifts, and at least 0.
+  DEVICE int top_shift() const {
+    int top = 0;
+    ROLLED
+    for (int i = lane_id(); i < N; i += WarpSize) top = max(top, row_shifts_[i]);
+    return group_max(top);
+  }
+
   // Of the matrix of which this thread holds entry(i, c), for each of its registers.
   template <class Entry>
   DEVICE RealOf<T> norm(Entry entry) {
-    constexpr unsigned Across = Block::ColumnLanes - 1, Down = WarpSize - 1 - Across;
-    auto largest = Gauge::template norm<Block::Rows, Block::Columns, Down>(entry);
-    largest = combine_lanes<Across>(largest, [](auto a, auto b) { return larger(a, b); });
+    const auto largest = Gauge::template norm<Block::Rows, Block::Columns, Down>(entry);
+    return largest_of_warps(largest_of_lanes<Across>(largest));
+  }
+
+  DEVICE RealOf<T> largest_of_warps(RealOf<T> largest) {
     if (lane_id() == 0) norms_[Block::warp()] = largest;
     Block::sync();
     UNROLL
@@ -159,13 +240,13 @@ __global__ void __launch_bounds__(Block::Threads)
 }
 
 // The arguments are those of `safe_inverse`.
-template <class In, class Out, class Block, class T = Working<In>>
+template <class In, class Out, class Block, bool Equilibrates, class T = Working<In>>
 __global__ void __launch_bounds__(Block::Threads)
     safe_inverse_block(const Layout layout, long long /*batch*/, const char* input, Out* output,
                        bool* ok, RealOf<T>* rcond, const Terms terms) {
   constexpr int N = Block::N;
-  __shared__ BlockInverse<In, Out, Block, Gauge<T, N>> shared;
-  Gauge<T, N> gauge{terms};
+  __shared__ BlockInverse<In, Out, Block, Gauge<T, N, Equilibrates>> shared;
+  Gauge<T, N, Equilibrates> gauge{terms};
   const long long item = blockIdx.x;
   Out* const result = output + item * N * N;
   const bool accepted =

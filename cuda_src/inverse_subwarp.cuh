@@ -5,11 +5,20 @@
 // stays rolled without indexing registers at run time. After N steps the columns are back in place.
 #pragma once
 
+#include "equilibration.cuh"
 #include "gauge.cuh"
 #include "pivoting.cuh"
 #include "tile.cuh"
 
 namespace cuinv {
+
+// The shifts of Count equilibrated matrices.
+template <int N, int Count, bool Equilibrates>
+struct ShiftRecord {
+  short row_shifts[N][Count], column_shifts[N][Count];
+};
+template <int N, int Count>
+struct ShiftRecord<N, Count, false> {};
 
 template <int N, int GroupLanes>
 struct SubwarpPerMatrix {
@@ -17,15 +26,16 @@ struct SubwarpPerMatrix {
   static constexpr int Count = WarpSize / Lanes;
 
   // The record of each step, for the end. The matrix is the last index, to spread the banks.
-  template <class T>
-  struct Scratch {
+  template <class T, bool Equilibrates>
+  struct Scratch : ShiftRecord<N, Count, Equilibrates> {
     T scales[N][Count];
     unsigned char pivot_rows[N][Count];
   };
 
   template <class In, class Out, class Gauge, class T = Working<In>>
   static DEVICE Status invert(Tile<In, N, Count, Rows> from, Tile<Out, N, Count, Rows> to,
-                              Scratch<T>& steps, Gauge& gauge) {
+                              Scratch<T, Gauge::Equilibrates>& steps, Gauge& gauge) {
+    using Shifts = QuickShifts<T>;
     const unsigned matrix = lane_id() / Lanes, top = lane_id() % Lanes * Rows;
     const auto exists = [&](int i) { return Lanes * Rows == N || top + i < N; };
     T a[Rows][N];
@@ -35,15 +45,42 @@ struct SubwarpPerMatrix {
       from.template take<N>(matrix, exists(i) ? top + i : N - 1, a[i]);
       tags[i] = exists(i) ? candidate_tag(top + i) : 0;
     }
-    if constexpr (Gauge::IsOn) {
-      gauge.of_matrix = gauge.template norm<Rows, N, Lanes - 1>([&](int i, int j) {
-        // Only these of a lane's entries can be on the diagonal.
-        if (j % Rows == i) a[i][j] = gauge.shifted(a[i][j], top + i == j);
-        return select(exists(i), a[i][j], T{});
-      });
+    const auto with_ridge = [&](auto& gauge, int i, int j) {
+      // Only these of a lane's entries can be on the diagonal.
+      if (j % Rows == i) a[i][j] = gauge.shifted(a[i][j], top + i == j);
+      return select(exists(i), a[i][j], T{});
+    };
+    Status status = Inverted;
+    int top_shift = 0;
+    if constexpr (Gauge::Equilibrates) {
+      int row_shifts[Rows];
+      bool in_reach = true;
+      UNROLL
+      for (int i = 0; i < Rows; i++) {
+        UNROLL
+        for (int j = 0; j < N; j++) a[i][j] = with_ridge(gauge, i, j);
+        row_shifts[i] = exists(i) ? Shifts::template of_row<N>(a[i]) : Shifts::NoRow;
+        in_reach &= Shifts::reaches_row(row_shifts[i]);
+        if (exists(i)) {
+          steps.row_shifts[top + i][matrix] = row_shifts[i];
+          top_shift = max(top_shift, row_shifts[i]);
+        }
+      }
+      UNROLL
+      for (int j = 0; j < N; j++) {
+        const int shift = Shifts::template scale_column<Lanes - 1>(
+            row_shifts, [&](int i) -> T& { return a[i][j]; });
+        in_reach &= Shifts::reaches_column(shift);
+        if (top == 0) steps.column_shifts[j][matrix] = shift;
+      }
+      if (group_max<Lanes>(!in_reach)) status = OutOfRange;
+      gauge.of_matrix =
+          gauge.template norm<Rows, N, Lanes - 1>([&](int i, int j) { return a[i][j]; });
+    } else if constexpr (Gauge::IsOn) {
+      gauge.of_matrix = gauge.template norm<Rows, N, Lanes - 1>(
+          [&](int i, int j) { return with_ridge(gauge, i, j); });
     }
 
-    Status status = Inverted;
     ROLLED
     for (int k = 0; k < N; k++) {
       unsigned keys[Rows], best = 0;
@@ -87,21 +124,42 @@ struct SubwarpPerMatrix {
       scales[i] = select(status == Inverted, steps.scales[tags[i]][matrix], not_a_number<T>());
       results[i] = to.row(matrix, tags[i]);
     }
+    const auto unscaled = [&](T y, int i, unsigned column) {
+      if constexpr (Gauge::Equilibrates) {
+        return Shifts::scale(
+            y, steps.column_shifts[tags[i]][matrix] + steps.row_shifts[column][matrix]);
+      } else {
+        return y;
+      }
+    };
     bool all_fit = true;
     UNROLL
     for (int j = 0; j < N; j++) {
       const unsigned column = steps.pivot_rows[j][matrix];
       UNROLL
       for (int i = 0; i < Rows; i++) {
-        const T x = a[i][j] * scales[i];
+        const T y = a[i][j] * scales[i], x = unscaled(y, i, column);
         all_fit &= fits<Out>(x) | !exists(i);
         if (exists(i)) results[i][column] = Format<Out>::narrow(x);
-        a[i][j] = select(exists(i), x, T{});
+        a[i][j] = select(exists(i), y, T{});
       }
       if constexpr (Gauge::IsOn) {
         const auto sum =
             gauge.template norm<Rows, 1, Lanes - 1>([&](int i, int) { return a[i][j]; });
         gauge.of_inverse = j ? larger(gauge.of_inverse, sum) : sum;
+      }
+    }
+    if constexpr (Gauge::IsOn && IsHalf<Out>) {
+      if (__any_sync(AllLanes, gauge.template may_underflow<Out>(top_shift))) {
+        Underflow<Out, Gauge::Equilibrates> underflow;
+        UNROLL
+        for (int j = 0; j < N; j++) {
+          UNROLL
+          for (int i = 0; i < Rows; i++) {
+            underflow.include(unscaled(a[i][j], i, steps.pivot_rows[j][matrix]), a[i][j]);
+          }
+        }
+        gauge.underflows = underflow.found([](float x) { return largest_of_lanes<Lanes - 1>(x); });
       }
     }
     const bool any_misfit = group_max<Lanes>(!all_fit);

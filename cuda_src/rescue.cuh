@@ -30,9 +30,10 @@ class Rescue {
     int info = 0;
     if (read(matrix, layout, gauge)) {
       equilibrate();
+      if constexpr (Gauge::Equilibrates) measure(gauge);
       info = eliminate();
       if (info == 0) {
-        if (write(result, gauge) || !IsHalf<Out>) return 0;
+        if (write(result, gauge) || !MustFit<Out, Gauge>) return 0;
         info = N + 1;
       }
     }
@@ -82,6 +83,14 @@ class Rescue {
     __syncwarp();
   }
 
+  template <class Gauge>
+  DEVICE void measure(Gauge& gauge) const {
+    RealOf<T> sum = 0;
+    if (active_) sum = gauge.template norm<N, 1, 0>([&](int i, int) { return at(i, lane_); });
+    gauge.of_matrix = largest_of_lanes<WarpSize - 1>(sum);
+    __syncwarp();
+  }
+
   // Returns the first step with a zero pivot, or 0.
   DEVICE int eliminate() {
     unsigned tag = active_ ? candidate_tag(lane_) : 0;
@@ -112,19 +121,26 @@ class Rescue {
   DEVICE bool write(Out* result, Gauge& gauge) const {
     const int column_exponent = shuffle(column_exponent_, step_);
     bool all_fit = true;
+    Underflow<Out, Gauge::Equilibrates> underflow;
     ROLLED
     for (int j = 0; j < N; j++) {
       const int p = shuffle(pivot_row_, j), exponent = -column_exponent - shuffle(row_exponent_, p);
-      T x{};
+      T x{}, y{};
       if (active_) {
-        x = times_power_of_two(at(lane_, j) * scale_, exponent);
+        y = at(lane_, j) * scale_;
+        x = times_power_of_two(y, exponent);
         all_fit &= fits<Out>(x);
         result[step_ * N + p] = Format<Out>::narrow(x);
       }
       if constexpr (Gauge::IsOn) {
-        const auto sum = gauge.template norm<1, 1, WarpSize - 1>([&](int, int) { return x; });
+        const T judged = Gauge::Equilibrates ? y : x;
+        const auto sum = gauge.template norm<1, 1, WarpSize - 1>([&](int, int) { return judged; });
         gauge.of_inverse = j ? larger(gauge.of_inverse, sum) : sum;
+        if constexpr (IsHalf<Out>) underflow.include(x, judged);
       }
+    }
+    if constexpr (Gauge::IsOn && IsHalf<Out>) {
+      gauge.underflows = underflow.found([](float x) { return largest_of_lanes<WarpSize - 1>(x); });
     }
     return __all_sync(AllLanes, all_fit);
   }

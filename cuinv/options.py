@@ -10,3 +10,5 @@ UNIT_DIAGONAL = 8
 UNPIVOTED = 16
 # The pseudo-inverse may use eigenvalues.
 HERMITIAN = 32
+# The safe inverse scales rows and columns by powers of two, and judges the scaled matrix.
+EQUILIBRATED = 64

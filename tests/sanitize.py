@@ -44,6 +44,8 @@ def run(primitive, *operands):
 def calls(a, b):
     yield cuinv.inv_ex, a
     yield (lambda a: cuinv.safe_inv(a, ridge=0.5, fill="identity")), a
+    yield (lambda a: cuinv.safe_inv(a, equilibrate=True)), a
+    yield (lambda a: cuinv.safe_inv(a, ridge=3e4, equilibrate=True)), a
     yield cuinv.det, a
     yield cuinv.slogdet, a
     yield cuinv.lu, a

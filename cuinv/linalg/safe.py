@@ -10,6 +10,7 @@ from cuinv.linalg import arguments
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
+from cuinv.options import EQUILIBRATED
 from cuinv.primitives import SAFE_INV
 
 
@@ -26,6 +27,7 @@ def safe_inv(
     rcond: float | None = None,
     ridge: float = 0.0,
     fill: complex | Literal["identity"] = math.nan,
+    equilibrate: bool = False,
 ) -> SafeInvResult[Array]:
     """Invert each matrix of `A + ridge * I`, and say whether the result can be trusted.
 
@@ -37,13 +39,16 @@ def safe_inv(
             the working precision. Half input has far more noise than that, so give it your own.
         ridge: A real number, which is added to the diagonals in working precision.
         fill: What the inverses that are not ok hold: a number, or `"identity"`.
+        equilibrate: Whether to scale the rows, and then the columns, by powers of two first, so
+            that units such as a pose's millimetres do not count against it. `ok` and `rcond` are
+            then those of the scaled matrix. The inverse is still that of `A + ridge * I`.
 
     Returns:
         The named tuple `(inverse, ok, rcond)`, of which the last two have the batch's shape.
         `rcond` is 1 / (|A| |inverse|) in the 1-norm, not an estimate, and is real and of working
         precision. It is 0 if there is no finite inverse, and NaN if the matrix is not finite.
         `ok` is false in those cases, where `rcond` is under the threshold, and where the inverse
-        overflows its dtype. Items that are not ok pass back zero gradient.
+        overflows or underflows its dtype. Items that are not ok pass back zero gradient.
 
     Raises:
         ShapeError, DTypeError: An argument does not fit.
@@ -65,7 +70,9 @@ def safe_inv(
         if not -math.inf < ridge < math.inf:
             raise ArgumentError(f"{call.label('ridge')} must be finite, got {ridge}")
         scalars = threshold, ridge, *_fill(call, fill)
-        return SafeInvResult(*call.hand_over(call.run(SAFE_INV, a, last=True, scalars=scalars)))
+        options = EQUILIBRATED if arguments.flag(call.label("equilibrate"), equilibrate) else 0
+        results = call.run(SAFE_INV, a, last=True, options=options, scalars=scalars)
+        return SafeInvResult(*call.hand_over(results))
 
 
 def _fill(call: Call, fill: object) -> tuple[float, float, float]:

@@ -25,7 +25,8 @@ unwanted[200:] = 0  # a codec cut these off
 unwanted[199] = unwanted[199, 0]  # and made this one mono: singular, but perhaps with no zero pivot
 
 # With the identity for an inverse, those bins fall back to delay-and-sum.
-inverse, ok, _ = cuinv.safe_inv(unwanted @ unwanted.conj().mT / frames, fill="identity")
+covariances = unwanted @ unwanted.conj().mT / frames
+inverse, ok, _ = cuinv.safe_inv(covariances, fill="identity", equilibrate=True)
 weights = inverse @ target
 weights /= target.conj().mT @ weights
 

@@ -20,7 +20,7 @@ picture = truth * [0.9, 0.2, 0.1] + (1 - truth) * background
 # Flat windows have nearly singular covariances, so this needs float64.
 windows = sliding_window_view(np.arange(size**2).reshape(size, size), (3, 3)).reshape(-1, 9)
 colours = picture[windows] - picture[windows].mean(axis=1, keepdims=True)
-inverses = cuinv.inv(colours.mT @ colours / 9 + 1e-9 * np.eye(3))
+inverses, ok, _ = cuinv.safe_inv(colours.mT @ colours / 9, ridge=1e-9, equilibrate=True)
 blocks = np.eye(9) - (1 + colours @ inverses @ colours.mT) / 9
 places = np.repeat(windows, 9, axis=1).ravel(), np.tile(windows, 9).ravel()
 laplacian = sparse.coo_array((blocks.ravel(), places)).tocsc()
@@ -31,4 +31,5 @@ alpha = spsolve(laplacian + sparse.diags_array(marked), marked * truth[:, 0])
 
 error = abs(alpha - truth[:, 0]).max()
 print(f"worst error in alpha, over {np.sum(marked == 0)} unmarked pixels: {error:.1e}")
+assert ok.all()
 assert error < 0.01

@@ -33,8 +33,8 @@ optimizer, losses = torch.optim.Adam(locate.parameters(), lr=3e-3), []
 for _ in range(100):
     with torch.autocast(device, torch.bfloat16):
         poses = as_poses(locate((warped - upright).flatten(1)))
-        # A pose that collapses leaves its image alone, and passes back no gradient.
-        inverses, ok, _ = cuinv.safe_inv(poses, rcond=1e-2, fill="identity")
+        # A pose whose axes nearly coincide leaves its image alone, and passes back no gradient.
+        inverses, ok, _ = cuinv.safe_inv(poses, rcond=1e-2, fill="identity", equilibrate=True)
         loss = functional.mse_loss(warp(warped, inverses), upright)
     optimizer.zero_grad()
     loss.backward()

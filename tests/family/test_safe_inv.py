@@ -2,13 +2,16 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from scipy.linalg import block_diag, hadamard
 from torch.autograd import grad, gradcheck
 
 import cuinv
 import gpusim
+from support.functions import equilibrated
 from support.matrices import (
     DTYPES,
     FULL,
@@ -43,13 +46,18 @@ def assert_trusted(site, a, ridge=0.0):
     )
 
 
+def affordable_dtypes(site, n, usual_sizes):
+    if not site.on_gpu:
+        return DTYPES
+    if not FULL and n not in usual_sizes:
+        pytest.skip("one more kernel to compile: set CUINV_TEST_FULL=1")
+    fitting = [dtype for dtype in DTYPES if n <= 64 or dtype != "complex128"]
+    return fitting if FULL else [fitting[n % 5]]
+
+
 @pytest.mark.parametrize("n", [*range(1, 35), 47, 64, 65, 128])
 def test_rcond_is_exact_at_every_size(kernel_site, n):
-    chosen = DTYPES
-    if kernel_site.on_gpu:
-        fitting = [dtype for dtype in DTYPES if n <= 64 or dtype != "complex128"]
-        chosen = fitting if FULL else [fitting[n % 5]] * (n in (1, 2, 8, 11, 13, 27, 33, 128))
-    for dtype in chosen:
+    for dtype in affordable_dtypes(kernel_site, n, (1, 2, 8, 11, 13, 27, 33, 128)):
         assert_trusted(kernel_site, well_conditioned((35 if n < 10 else 3,), n, dtype), ridge=0.25)
 
 
@@ -125,6 +133,135 @@ def test_half_precision_is_judged_before_rounding_but_must_fit(site, n):
     assert (x[-1, -1], ok, rcond) == (2**15, True, 2.0**-29)
 
 
+@pytest.mark.parametrize("n", [3, 9, 33])
+@pytest.mark.parametrize("equilibrate", [False, True])
+def test_a_half_inverse_must_not_underflow(site, n, equilibrate):
+    a = np.float16([np.zeros((n, n)), well_conditioned((), n)])
+    for ridge in 1e9, 1e6:  # to zero, and to five bits
+        x, ok, rcond = site.safe_inv(a, ridge=ridge, fill=7, equilibrate=equilibrate)
+        assert ((x == 7).all(), ok.any()) == (True, False)
+        np.testing.assert_allclose(rcond, 1, rtol=1e-3)
+    with cuinv.precision.policy(half="float32"):
+        assert site.safe_inv(a, ridge=1e9, equilibrate=equilibrate)[1].all()
+
+
+@pytest.mark.parametrize("n", [3, 9, 33])
+@pytest.mark.parametrize("equilibrate", [False, True])
+def test_subnormal_halves_that_lose_little_are_ok(site, n, equilibrate):
+    a = np.float16([np.eye(n) * 65504, np.eye(n) * 60000, np.diag([1] * (n - 1) + [60000])])
+    a[2, 0, -1] = 2.0**-14  # this entry of the inverse rounds to zero
+    x, ok, _ = site.safe_inv(a, equilibrate=equilibrate)
+    assert ok.all()
+    np.testing.assert_array_equal(x, np.linalg.inv(np.float64(a)).astype("float16"))
+
+
+@pytest.mark.parametrize("n", [8, 16, 64])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_underflow_is_weighed_in_the_units_of_rcond(kernel_site, n, dtype):
+    """The huge block's inverse loses half a subnormal. In bfloat16 it takes a GPU's second try."""
+    limits, signs = ml_dtypes.finfo(dtype), hadamard(n // 2)
+    entry = 2 / n / float(limits.max) + float(limits.smallest_subnormal) / 2
+    huge = signs * 2 / n / entry
+    a = np.array([block_diag(huge, huge), block_diag(huge, signs), np.eye(n)], dtype)
+    assert kernel_site.safe_inv(a, rcond=0)[1].tolist() == [False, True, True]
+    _, ok, rcond = kernel_site.safe_inv(a, equilibrate=True)
+    assert ok.tolist() == [False, False, True]
+    assert (rcond >= 1 / n).all()
+
+
+def in_mixed_units(batch, n, dtype, reach):
+    """Rows and columns are scaled by up to 2^reach, either way."""
+    rng = np.random.default_rng(1)
+    rows, columns = (2 ** rng.uniform(-reach, reach, (*batch, *s)) for s in [(n, 1), (1, n)])
+    dense = np.linalg.qr(gaussian((*batch, n, n), widest(dtype)))[0]
+    return (dense * rows * columns).astype(dtype)
+
+
+def assert_equilibrated(site, a, ridge=0.0):
+    """rcond is the scaled matrix's, and in those units the inverse is as good as it says."""
+    x, ok, rcond = site.safe_inv(a, ridge=ridge, equilibrate=True)
+    working = np.result_type(a.dtype, np.float32)
+    m = (a.astype(working) + ridge * np.eye(a.shape[-1], dtype=working)).astype(widest(working))
+    scaled = equilibrated(torch.tensor(m)).numpy()
+    exact, expected = np.linalg.inv(scaled), exact_rcond(scaled)
+    allowed = 4 * epsilon(working) / expected
+    assert ok.all()
+    assert (abs(rcond / expected - 1) <= allowed).all()
+    error = norm(x.astype(m.dtype) * (m / scaled).mT - exact) / norm(exact)
+    assert (error <= allowed + epsilon(a.dtype)).all()
+
+
+@pytest.mark.parametrize("n", [*range(1, 21), 31, 32, 33, 47, 128])
+def test_equilibration_at_every_size(kernel_site, n):
+    for dtype in affordable_dtypes(kernel_site, n, (1, 2, 11, 13)):
+        a = in_mixed_units((35 if n < 10 else 3,), n, dtype, 2 if dtype == "float16" else 15)
+        assert_equilibrated(kernel_site, a)
+
+
+@every_design
+def test_equilibration_over_the_whole_range(site, n, dtype):
+    """The last two reaches take a GPU's second try."""
+    for share in 0.1, 0.35, 0.45:
+        assert_equilibrated(site, in_mixed_units((3,), n, dtype, share * np.finfo(dtype).maxexp).mT)
+
+
+@every_design
+def test_the_ridge_is_equilibrated_too(site, n, dtype):
+    a = in_mixed_units((3,), n, dtype, 0) * np.float32(2.0 ** (np.arange(n) % 3 * 12))[:, None]
+    assert_equilibrated(site, a, ridge=3000.0)
+    assert_equilibrated(site, a * 2.0**70, ridge=3000 * 2.0**70)
+
+
+@every_design
+def test_the_units_of_rows_change_no_digit(kernel_site, n, dtype):
+    a = in_mixed_units((3,), n, dtype, 3)
+    units = np.float32(2.0 ** np.random.default_rng(0).integers(-20, 20, (3, n, 1)))
+    x, _, rcond = kernel_site.safe_inv(a, equilibrate=True)
+    found = kernel_site.safe_inv(a * units, equilibrate=True)
+    assert_same_bits(found[0] * units.mT, x)
+    assert_same_bits(found[2], rcond)
+
+
+def test_a_pose_in_millimetres_is_exact(site):
+    a = np.tile(np.eye(4, dtype="float32"), (3, 1, 1))
+    a[:2, :3, 3] = 1000, 500, 200
+    a[1, :2, :2] = [[0, -1], [1, 0]]
+    a[2, :2, :2] = [[1000, 3000], [3000, 9000.001]]
+    assert not site.safe_inv(a)[1].any()
+    x, ok, _ = site.safe_inv(a, equilibrate=True)
+    assert ok.tolist() == [True, True, False]
+    assert (x[:2] @ a[:2] == np.eye(4)).all()
+
+
+@every_design
+def test_equilibration_hides_no_trouble(site, n, dtype):
+    a = in_mixed_units((9,), n, dtype, 10)
+    sound = site.safe_inv(a, equilibrate=True)
+    a[1], a[2, 1], a[3, :, 1], a[4, -1, 0], a[5, 0, -1] = 0, 0, 0, np.nan, np.inf
+    tiny = np.finfo(dtype).tiny
+    a[6] = np.eye(n)
+    a[6, :2, :2] = [[tiny, tiny], [tiny, tiny * (1 + 2.0**-4)]]  # only its inverse is out of range
+    a[7] = np.eye(n)
+    a[7, :2, :2] = [[1, 1], [2.0**40, 2.0**40 * (1 + epsilon(dtype))]]
+    x, ok, rcond = site.safe_inv(a, fill="identity", equilibrate=True)
+
+    assert np.flatnonzero(ok).tolist() == [0, 8]
+    expected = [0, 0, 0, np.nan, np.nan, 1 / 16 / (2 + 1 / 16) ** 2, epsilon(dtype) / 4]
+    np.testing.assert_allclose(rcond[~ok], expected, rtol=1e-5)
+    assert (x[~ok] == np.eye(n)).all()
+    assert_same_bits(x[ok], sound[0][ok])
+    assert_same_bits(rcond[ok], sound[2][ok])
+
+
+@every_design
+def test_subnormal_entries_are_equilibrated_exactly(kernel_site, n, dtype):
+    limits, a = np.finfo(dtype), np.eye(n, dtype=dtype)
+    a[:2, :2] = [[limits.max, limits.tiny / 2], [limits.max, -limits.tiny / 2]]
+    x, ok, rcond = kernel_site.safe_inv(a, equilibrate=True)
+    assert (ok, x[1, 0], x[1, 1]) == (True, 1 / limits.tiny, -1 / limits.tiny)
+    np.testing.assert_allclose(rcond, 1 / 4, rtol=1e-6)
+
+
 def test_a_complex_fill(site):
     assert (site.safe_inv(np.zeros((9, 9), "complex64"), fill=1 - 2j)[0] == 1 - 2j).all()
 
@@ -140,6 +277,7 @@ def test_a_complex_fill(site):
         ({"ridge": True}, cuinv.DTypeError, "ridge must be one real number"),
         ({"fill": "eye"}, ValueError, "fill must be a number or 'identity'"),
         ({"fill": 1j}, cuinv.DTypeError, "fill must be one real number, got complex"),
+        ({"equilibrate": 1}, cuinv.DTypeError, "equilibrate must be a bool"),
         ({"fill": None}, cuinv.DTypeError, "fill must be one real number"),
     ],
 )
@@ -157,28 +295,45 @@ def test_a_changing_ridge_needs_no_new_plan():
 
 @pytest.mark.simulator
 @every_design
-def test_one_launch_in_either_order_of_warps(cuda, n, dtype):
+@pytest.mark.parametrize("equilibrate", [False, True])
+def test_one_launch_in_either_order_of_warps(cuda, n, dtype, equilibrate):
     a = well_conditioned((70 if n < 10 else 3,), n, dtype)
     a[1] = np.nan
     given = cuda.library.put(a)
-    expected = [x.get() for x in cuinv.safe_inv(given, fill=1)]
+    expected = [x.get() for x in cuinv.safe_inv(given, fill=1, equilibrate=equilibrate)]
     gpusim.launches.clear()
     with gpusim.configured(reverse=True):
-        found = cuinv.safe_inv(given, fill=1)
+        found = cuinv.safe_inv(given, fill=1, equilibrate=equilibrate)
     assert len(gpusim.launches) == 1
     for result, wanted in zip(found, expected, strict=True):
         assert_same_bits(result.get(), wanted)
 
 
-@pytest.mark.parametrize("fill", [math.nan, 0, "identity"])
+@pytest.mark.simulator
+@every_design
+def test_equilibration_moves_no_more_memory(cuda, n, dtype):
+    a = in_mixed_units((5,), n, dtype, 3)
+    a[1] = 0  # as a masked pixel is
+    traffic = []
+    for equilibrate in False, True:
+        cuinv.safe_inv(cuda.library.put(a), rcond=0, equilibrate=equilibrate).ok.get()
+        traffic.append([gpusim.launches[-1][f"{kind}_sectors"] for kind in ("load", "store")])
+    assert traffic[0] == traffic[1]
+
+
+@pytest.mark.parametrize(
+    ("fill", "equilibrate"), [(math.nan, False), (0, False), ("identity", False), (math.nan, True)]
+)
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
-def test_items_that_are_not_ok_have_no_derivative(tensor_site, fill, dtype):
+def test_items_that_are_not_ok_have_no_derivative(tensor_site, fill, equilibrate, dtype):
     def function(a):
-        x, _, rcond = cuinv.safe_inv(a, fill=fill, rcond=1e-3)
+        x, _, rcond = cuinv.safe_inv(a, fill=fill, rcond=1e-3, equilibrate=equilibrate)
         return x, rcond
 
     a = tensor((4,), 3).to(dtype)
     a[1], a[2, 0, 0], a[3] = 0, math.nan, torch.tensor([1, 1, 1e-4]).diag()
+    if equilibrate:
+        a[3] = torch.tensor([[1, 1, 0], [1, 1.001, 0], [0, 0, 1]])
     a = a.to(tensor_site.library.device).requires_grad_()
     with tensor_site.forcing():
         (first,) = grad(sum(x.square().sum() for x in function(a)), a, create_graph=True)
@@ -196,6 +351,62 @@ def test_rconds_gradient_is_that_of_torchs_norms_even_at_ties():
     norms = [torch.linalg.matrix_norm(m, 1) for m in (a, a.inverse())]
     torch.testing.assert_close(ours, grad((1 / norms[0] / norms[1]).sum(), a))
     assert gradcheck(lambda a: cuinv.safe_inv(a, ridge=2).rcond, a[0])
+
+
+def equilibrating(a):
+    x, _, rcond = cuinv.safe_inv(a, equilibrate=True)
+    return x, rcond
+
+
+@pytest.mark.parametrize(("dtype", "reach"), [("float32", 55), ("complex128", 200)])
+def test_derivatives_in_mixed_units_are_torchs(tensor_site, dtype, reach):
+    """In float32, the ratios of these rows' scales are out of range."""
+    units = 2.0 ** torch.tensor([[-1.2 * reach], [0], [1.2 * reach]], dtype=torch.float64).round()
+    plain = torch.tensor(in_mixed_units((4,), 3, dtype, 2))
+    noise = noise_like(plain)
+
+    def derivatives(function, a, units):
+        def loss(a):
+            x, rcond = function(a)
+            return (x * units.mT).real.sum() + rcond.sum()
+
+        _, (dx, d_rcond) = torch.func.jvp(function, (a,), (noise.to(a) * units,))
+        return torch.func.vmap(torch.func.grad(loss))(a) * units, dx * units.mT, d_rcond
+
+    def reference(a):
+        scaled = equilibrated(a)
+        norms = [torch.linalg.matrix_norm(m, 1) for m in (scaled, scaled.inverse())]
+        return a.inverse(), 1 / norms[0] / norms[1]
+
+    units = units.to(tensor_site.library.device, plain.real.dtype)
+    with tensor_site.forcing():
+        found = derivatives(equilibrating, plain.to(units.device) * units, units)
+    expected = derivatives(reference, plain.to(getattr(torch, widest(dtype))), torch.ones(3, 1))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.cpu() - theirs).abs().max() <= 100 * epsilon(dtype) * theirs.abs().max()
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_equilibration_survives_export_and_compilation(tmp_path, strict):
+    class Model(torch.nn.Module):
+        def forward(self, a):
+            return equilibrating(a)
+
+    a = torch.tensor(in_mixed_units((2,), 3, "float32", 20), requires_grad=True)
+    torch.export.save(torch.export.export(Model(), (a,), strict=strict), tmp_path / "model.pt2")
+    loaded = torch.export.load(tmp_path / "model.pt2").module()
+    compiled = torch.compile(Model(), backend="aot_eager", fullgraph=True, dynamic=strict)
+    expected, *found = [(*f(a), *grad(f(a)[1].sum(), a)) for f in (equilibrating, loaded, compiled)]
+    assert (expected[1] > 1e-3).all()
+    torch.testing.assert_close(found, [expected] * 2, rtol=0, atol=0)
+
+
+def test_equilibration_reaches_dasks_chunks():
+    da = pytest.importorskip("dask.array")
+    a = in_mixed_units((4,), 3, "float32", 20)
+    lazy = cuinv.safe_inv(da.from_array(a, (2, 3, 3)), equilibrate=True)
+    for found, expected in zip(lazy, cuinv.safe_inv(a, equilibrate=True), strict=True):
+        assert_same_bits(found.compute(), expected)
 
 
 @pytest.mark.parametrize("strict", [False, True])

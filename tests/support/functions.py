@@ -116,9 +116,20 @@ class Case:
         return [x.numpy(force=True) for x in self.call(module, map(torch.tensor, wide))]
 
 
-def _safe_inv(a, ridge=0):
+def equilibrated(a):
+    """The largest part in each row, and then in each column, is in [1, 2)."""
+    for axis in -1, -2:
+        parts = torch.stack([a.real, (a * 1j).real]).detach()
+        largest = parts.abs().amax(0).amax(axis, keepdim=True)
+        a = a / (largest / torch.frexp(largest).mantissa / 2)
+    return a
+
+
+def _safe_inv(a, ridge=0, equilibrate=False):
     a = a + ridge * torch.eye(a.shape[-1])
-    rcond = 1 / torch.linalg.cond(a, 1) if a.numel() else a.real.new_ones(a.shape[:-2])
+    rcond = a.real.new_ones(a.shape[:-2])
+    if a.numel():
+        rcond = 1 / torch.linalg.cond(equilibrated(a) if equilibrate else a, 1)
     return torch.linalg.inv(a), rcond > 0, rcond
 
 
@@ -158,6 +169,7 @@ CASES = [
     Case("solve_ex", with_sides(general)),
     Case("safe_inv", general),
     Case("safe_inv", general, {"ridge": 0.25}),
+    Case("safe_inv", general, {"ridge": 0.25, "equilibrate": True}),
     Case("spd_inv", positive, raises=True, **CHOLESKY),
     Case("solve_slogdet", with_sides(general), raises=True),
     Case("solve_slogdet", with_sides(general, None), variant="vectors", raises=True),

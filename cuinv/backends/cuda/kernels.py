@@ -10,6 +10,7 @@ from cuinv.backends.cuda.jobs import Queue
 from cuinv.backends.tasks import Context, Task
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError
+from cuinv.options import EQUILIBRATED
 
 
 def start() -> str:
@@ -25,11 +26,16 @@ def start() -> str:
         ) from None
 
 
-def instance(source: DType, result: DType, n: int, primitive: str = "inv") -> tuple[str, str]:
+def instance(
+    source: DType, result: DType, n: int, primitive: str = "inv", options: int = 0
+) -> tuple[str, str]:
     """The file and the template instance, given the dtypes of the first operand and result."""
     shape = tiling.choose(source, n, primitive)
     arguments = f"cuinv::{source.name}, cuinv::{result.name}, cuinv::{shape.design}"
-    prefix = "safe_" if primitive == "safe_inv" else ""
+    prefix = ""
+    if primitive == "safe_inv":
+        prefix = "safe_"
+        arguments += ", true" if options & EQUILIBRATED else ", false"
     return f"{shape.kernel}.cu", f"cuinv::{prefix}{shape.kernel}<{arguments}>"
 
 
@@ -41,7 +47,8 @@ def _prepare(task: Task) -> Queue:
     if task.primitive in teams.PREPARE:
         return teams.PREPARE[task.primitive](task)
     source, result = task.operands[0].dtype, task.results[0].dtype
-    kernel = loader.load(*instance(source, result, task.n, task.primitive), task.device.ordinal)
+    name = instance(source, result, task.n, task.primitive, task.options)
+    kernel = loader.load(*name, task.device.ordinal)
     shape = tiling.choose(source, task.n, task.primitive)
     # The grid's limit is out of reach: 2^31 blocks would write more than a terabyte.
     blocks = tiling.ceil_div(task.batch, shape.matrices_per_block)

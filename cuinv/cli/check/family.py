@@ -84,7 +84,33 @@ def safe_inverses(subject: Subject) -> float:
             x, ok, _ = _run(subject, cuinv.safe_inv, np.full_like(a, value), fill="identity")
             filled = (x == np.eye(a.shape[-1])).all()
             expect(filled and not ok.any(), f"{a.dtype} of shape {a.shape}: all {value} passed")
+        if a.itemsize == 2:
+            for equilibrate in False, True:
+                ok = _run(subject, cuinv.safe_inv, a, ridge=1e9, equilibrate=equilibrate)[1]
+                expect(not ok.any(), f"{a.dtype} of shape {a.shape}: an underflow passed")
+        # Rows in other units: as far apart as a GPU's first try takes, and then its second.
+        reach = np.finfo(a.dtype).maxexp
+        for power in reach // 4, reach * 5 // 8:
+            units = 2.0 ** (-power * (np.arange(a.shape[-1])[:, None] % 2))
+            mixed = (a * units).astype(a.dtype)
+            x, ok, rcond = _run(subject, cuinv.safe_inv, mixed, equilibrate=True)
+            expect(ok.all(), f"{a.dtype} of shape {a.shape}: rows 2^{power} apart were rejected")
+            plain = _wide(mixed) / units
+            expected = 1 / np.linalg.cond(_equilibrated(plain), 1).real
+            x = (x * units.T).astype(x.dtype)
+            worst = max(
+                worst,
+                _error("equilibrated safe_inv", a, x, np.linalg.inv(plain)),
+                _error("its rcond", a, rcond, expected),
+            )
     return worst
+
+
+def _equilibrated(a: Array) -> Array:
+    for axis in -1, -2:
+        largest = np.maximum(abs(a.real), abs(a.imag)).max(axis, keepdims=True)
+        a = a * 2.0 ** (1 - np.frexp(largest)[1])
+    return a
 
 
 def lu_factors(subject: Subject) -> float:

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "buffer.hpp"
-#include "numbers.hpp"
+#include "interleaved.hpp"
 
 namespace cuinv::CUINV_ISA {
 
@@ -88,7 +88,7 @@ struct Gauge {
     }
     // A row's last vector overlaps its neighbour.
     const auto sums = largest_column_sum<Z>(n, divide_up(n, W), scale, [&](int i, int v) {
-      return load_numbers(at(i, smaller(v * W, n - W)));
+      return load_numbers<Z>(at(i, smaller(v * W, n - W)));
     });
     return ((typename Z::Reals)maximum_of_lanes(Numbers<Real, 1>(sums).magnitude()))[0];
   }
@@ -99,16 +99,6 @@ struct Gauge {
   template <int N>
   INLINE auto norms(const Z* a) const {
     return largest_column_sum<Z>(N, N, scale, [=](int i, int j) { return a[i * N + j]; });
-  }
-
-  static INLINE Z load_numbers(const Real* from) {
-    if constexpr (Z::IsComplex) {
-      const auto low = load<Real>(from), high = load<Real>(from + W);
-      return Z(shuffle(low, high, [](int lane) { return 2 * lane; }),
-               shuffle(low, high, [](int lane) { return 2 * lane + 1; }));
-    } else {
-      return Z(load<Real>(from));
-    }
   }
 };
 

@@ -14,6 +14,7 @@ using Words = Vector<std::uint32_t>;
 
 struct Float16 {
   static constexpr float Overflow = 65520;  // the least magnitude that rounds to infinity
+  static constexpr float LeastNormal = 0x1p-14f, Epsilon = 0x1p-10f;
 
   static INLINE Vector<float> widen(Halves halves) {
 #if defined(__AVX512F__)
@@ -49,6 +50,7 @@ struct Float16 {
 
 struct BFloat16 {
   static constexpr float Overflow = 0x1.ffp127f;
+  static constexpr float LeastNormal = 0x1p-126f, Epsilon = 0x1p-7f;
 
   static INLINE Vector<float> widen(Halves halves) {
     return (Vector<float>)(__builtin_convertvector(halves, Words) << 16);
@@ -104,6 +106,26 @@ inline bool fits(Format format, const float* numbers, Index length) {
   }
   for (; i < length; i++) too_large[0] |= -!(__builtin_fabsf(numbers[i]) < limit);
   return !any(too_large);
+}
+
+// Whether rounding these finite numbers moves one by two epsilons of the largest, or more. Each is
+// weighed as its counterpart in `scaled`, which differs from it by a power of two.
+inline bool underflows(Format format, const float* numbers, const float* scaled, Index length) {
+  return with_half(format, [=](auto half) {
+    const auto size = [](Vector<float> x) { return maximum(x, -x); };
+    Vector<float> lost{}, largest{};
+    const auto include = [&](Vector<float> x, Vector<float> y) {
+      // A zero gives NaN, which `maximum` passes over.
+      lost = maximum(size((x - half.widen(half.narrow(x))) * (y / x)), lost);
+      largest = maximum(size(y), largest);
+    };
+    Index i = 0;
+    for (; i + Width<float> <= length; i += Width<float>) {
+      include(load<float>(numbers + i), load<float>(scaled + i));
+    }
+    for (; i < length; i++) include(broadcast(numbers[i]), broadcast(scaled[i]));
+    return maximum_of_lanes(lost)[0] / (2 * half.Epsilon) >= maximum_of_lanes(largest)[0];
+  });
 }
 
 }  // namespace cuinv::CUINV_ISA

@@ -1,7 +1,10 @@
 // Drives the inverse's kernels over a batch, as they are or with a verdict on each result.
+#include <math.h>
+
 #include <cstring>
 #include <type_traits>
 
+#include "equilibration.hpp"
 #include "inverters.hpp"
 #include "settle.hpp"
 #include "staging.hpp"
@@ -17,6 +20,12 @@ bool can_store(const Job& job, const Real* results, Index length) {
     if (is_half(format)) return fits(format, results, length);
   }
   return true;
+}
+
+// Nothing smaller than this keeps all its digits when it is stored.
+double least_normal(const Job& job) {
+  const Format format = job.results[0].format;
+  return is_half(format) ? with_half(format, [](auto half) { return half.LeastNormal; }) : 0;
 }
 
 template <class Z, class Inverter>
@@ -52,7 +61,7 @@ Index invert_with(const Job& job, Index first, Index last) {
   return failures;
 }
 
-template <class Z, class Inverter>
+template <class Z, class Inverter, class Scaling>
 Index invert_safely(const Job& job, Index first, Index last) {
   using Real = typename Z::Real;
   using Reals = typename Z::Reals;
@@ -62,7 +71,8 @@ Index invert_safely(const Job& job, Index first, Index last) {
   const Index length = Index{n} * n * Z::Parts;
   const Index capacity = chunk_capacity<Real>(length, last - first, Inverter::least_chunk(length));
   Inverter invert(n);
-  Gauge<Z> gauge(n, ridge, round_up(capacity, W));
+  Scaling scaling(n, ridge, capacity);
+  Gauge<Z> gauge(n, Scaling::IsOn ? 0 : ridge, round_up(capacity, W));
   Reader<Real> matrices(job.operands[0], capacity);
   Writer<Real> inverses(job.results[0], length, capacity), rconds(job.results[2], 1, capacity);
   Writer<std::uint8_t> oks(job.results[1], 1, capacity);
@@ -71,23 +81,38 @@ Index invert_safely(const Job& job, Index first, Index last) {
   for (Index e = 0; e < length; e++) fill[e] = e % Z::Parts ? fill_im : fill_re;
   for (Index k = 0; k < n; k++) fill[k * (n + 1) * Z::Parts] += Real(fill_diagonal);
   const Real least = threshold, infinity = __builtin_inf(), unit = gauge.scale * gauge.scale;
+  // An inverse whose norm reaches this has a normal entry, and so cannot underflow.
+  const double normal_norm = n * least_normal(job) * gauge.scale;
 
   for_each_chunk(first, last, capacity, Inverter::Group, [&](Chunk chunk) {
-    const Real* in = matrices.read(chunk);
-    Real *out = inverses.place(chunk), *rcond = rconds.place(chunk);
+    const Real* in = scaling.scale(matrices.read(chunk), chunk.padded);
+    Real *out = inverses.place(chunk), *scaled = scaling.place(out), *rcond = rconds.place(chunk);
     std::uint8_t* ok = oks.place(chunk);
     prefetch_run(rcond, chunk.count);
     std::memset(status, 0, chunk.padded * sizeof(Status));
     for (Index i = 0; i < chunk.count; i++) ok[i] = 1;
-    if (!invert(in, out, status, chunk.padded, &gauge)) {
+    if (!invert(in, scaled, status, chunk.padded, &gauge)) {
       for (Index i = 0; i < chunk.count; i++) {
         if (status[i] == Inverted) continue;
-        settle<Z>(n, status[i], gauge.shift(in + i * length, shifted), out + i * length);
-        gauge.of_inverses[i] = gauge.norm(out + i * length);
+        settle<Z>(n, status[i], gauge.shift(in + i * length, shifted), scaled + i * length);
+        gauge.of_inverses[i] = gauge.norm(scaled + i * length);
       }
     }
 
-    const bool all_fit = can_store(job, out, chunk.count * length);
+    const bool all_finite = scaling.unscale(out, chunk.padded);
+    const bool all_fit = all_finite && can_store(job, out, chunk.count * length);
+    const Real small = scalbn(normal_norm, scaling.top_shift());
+    const auto survives = [&](Index i) {
+      const Real* x = out + i * length;
+      if (!all_finite && !is_finite(x, length)) return false;
+      if (!all_fit && !can_store(job, x, length)) return false;
+      if constexpr (std::is_same_v<Real, float>) {
+        if (gauge.of_inverses[i] < small) {
+          return !underflows(job.results[0].format, x, scaled + i * length, length);
+        }
+      }
+      return true;
+    };
     for (Index item = 0; item < chunk.count; item += W) {
       const Reals of_matrix = load<Real>(gauge.of_matrices + item);
       const Reals of_inverse = load<Real>(gauge.of_inverses + item);
@@ -95,13 +120,13 @@ Index invert_safely(const Job& job, Index first, Index last) {
       const auto both_finite = (of_matrix < infinity) & (of_inverse < infinity);
       const Reals found = both_finite ? quotient : of_matrix * 0;  // NaN if the input is at fault
       const auto passes = both_finite & (found >= least);
-      if (item + W <= chunk.count && all_fit && !any(~passes)) [[likely]] {
+      if (item + W <= chunk.count && all_fit && !any(~passes | (of_inverse < small))) [[likely]] {
         store(rcond + item, found);
         continue;
       }
       for (Index i = item; i < smaller(item + W, chunk.count); i++) {
         rcond[i] = found[i - item];
-        ok[i] = passes[i - item] && (all_fit || can_store(job, out + i * length, length));
+        ok[i] = passes[i - item] && survives(i);
         if (!ok[i]) std::memcpy(out + i * length, fill, length * sizeof(Real));
       }
     }
@@ -110,6 +135,13 @@ Index invert_safely(const Job& job, Index first, Index last) {
     rconds.commit(chunk);
   });
   return 0;
+}
+
+template <class Z, class Inverter>
+Index invert_safely(const Job& job, Index first, Index last) {
+  return job.options & Equilibrated
+             ? invert_safely<Z, Inverter, Equilibration<Z, Inverter::Group>>(job, first, last)
+             : invert_safely<Z, Inverter, NoEquilibration<typename Z::Real>>(job, first, last);
 }
 
 }  // namespace

@@ -34,7 +34,14 @@ struct Result {
 constexpr int MostArrays = 4, MostScalars = 5;
 
 // As in options.py.
-enum Option { Transposed = 1, Conjugated = 2, Upper = 4, UnitDiagonal = 8, Unpivoted = 16 };
+enum Option {
+  Transposed = 1,
+  Conjugated = 2,
+  Upper = 4,
+  UnitDiagonal = 8,
+  Unpivoted = 16,
+  Equilibrated = 64
+};
 
 // In the order of the primitive's entry in primitives.py.
 struct Job {
