@@ -23,7 +23,7 @@ def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> 
 
     Args:
         input: Matrices of shape `(*, n, n)`. Only the triangle that `upper` names is read, and only
-            the real part of the diagonal. As in torch, the gradient is Hermitian.
+            the real part of the diagonal. The gradient is exactly Hermitian.
 
     Returns:
         The factor, with the shape and dtype of `input`, and zeros in its other triangle.
@@ -81,7 +81,8 @@ def cholesky_solve(
         upper: Which triangle is read. The other gets no gradient.
 
     Returns:
-        `X`, with dtypes as for `solve`. A zero on the diagonal gives infinities or NaN.
+        `X`, with dtypes as for `solve`. A zero on the diagonal gives infinities or NaN, and an
+        infinity there gives all NaN.
 
     Raises:
         ShapeError, DTypeError: As for `solve`.
@@ -109,7 +110,7 @@ def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = N
         upper: Which triangle is read. The other gets no gradient.
 
     Returns:
-        The inverses, with the shape and dtype of `input`.
+        The inverses, with the shape and dtype of `input`. An infinite diagonal gives all NaN.
 
     Raises:
         LinAlgError: A factor has a zero on its diagonal.
@@ -140,7 +141,8 @@ def spd_inv(A: Array) -> Array:
 
     Returns:
         The inverses, with the shape and dtype of `A`. As in `cholesky_inverse`, an entry that
-        overflows half precision is infinite, and is no error.
+        overflows half precision is infinite, and is no error. A matrix that holds infinity fails,
+        or gives all NaN.
 
     Raises:
         LinAlgError: A matrix is not positive definite, or holds NaN.

@@ -100,7 +100,8 @@ def lu_solve(
         adjoint: Whether to solve with the conjugate transpose of `A` instead.
 
     Returns:
-        `X`, with dtypes as for `solve`. A zero on the diagonal gives infinities or NaN.
+        `X`, with dtypes as for `solve`. A zero on the diagonal gives infinities or NaN, and an
+        infinity there gives all NaN.
 
     Raises:
         LinAlgError: On the CPU, a pivot is outside 1 to n. A GPU is not waited for, and gives NaN.

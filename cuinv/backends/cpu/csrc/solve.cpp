@@ -74,12 +74,20 @@ class Solver {
       spoil_where((info != 0) | not_finite_);
     } else {
       a_.read(matrices, item);
+      const bool divides = !(options_ & UnitDiagonal);
       if (pivots) info = read_pivots(pivots + item * a_.n);
-      spoil_where(info != 0);
-      if (!pivots && !(options_ & UnitDiagonal)) info = first_zero_on_diagonal(a_);
+      // Division by infinity would give zero, and so a finite answer.
+      spoil_where((info != 0) | (divides ? diagonal_not_finite() : Mask{}));
+      if (!pivots && divides) info = first_zero_on_diagonal(a_);
     }
     if (options_ & Transposed) a_.transpose();
     return info;
+  }
+
+  INLINE Mask diagonal_not_finite() {
+    typename Z::Reals poison{};
+    for (int k = 0; k < a_.n; k++) a_(k, k).poison(poison);
+    return poison != poison;
   }
 
   __attribute__((noinline)) void store_slogdet(Real* signs, Real* logarithms) {

@@ -38,8 +38,9 @@ def _solve_general(task: Task, found: factors.Factors, b: Array) -> tuple[Array,
 
 def lu_solve(task: Task, lu: Array, pivots: Array, b: Array) -> tuple[Array, ...]:
     invalid = (pivots[..., 0] < 1) | (pivots[..., 0] > task.n)
-    x = solve_factored(lu, np.where(invalid, 0, pivots[..., 0] - 1), b, task.options)
-    arrays.spoil(x, invalid.any(axis=1))
+    rows = np.where(invalid, 0, pivots[..., 0] - 1)
+    x = solve_factored(lu, rows, b, task.options, ~arrays.all_finite(lu))
+    arrays.spoil(x, invalid.any(axis=1) | _diagonal_not_finite(lu))
     return x, first_true(invalid)
 
 
@@ -49,21 +50,27 @@ def solve_triangular(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
         a, upper = a.mT, not upper
     x = _conjugate_if_asked(arrays.column_major(b), task.options)
     trsm = get_blas_funcs("trsm", dtype=a.dtype)
-    for matrix, sides, careful in _blocks(a, x, _needs_care(a) & (not unit)):
+    not_finite = ~arrays.all_finite(a)
+    if not_finite.any():  # but perhaps only where it is not read
+        not_finite = ~arrays.all_finite(np.triu(a if upper else a.mT, int(unit)))
+    for matrix, sides, careful in _blocks(a, x, not_finite | (_needs_care(a) & (not unit))):
         if careful:
             _substitute(matrix, sides, upper, unit)
         elif matrix.flags.f_contiguous:
             trsm(1, matrix, sides, lower=not upper, diag=unit, overwrite_b=True)
         else:
             trsm(1, matrix.T, sides, lower=upper, trans_a=True, diag=unit, overwrite_b=True)
+    arrays.spoil(x, _diagonal_not_finite(a) & (not unit))
     return _conjugate_if_asked(x, task.options), first_true((diagonals(a) == 0) & (not unit))
 
 
-def solve_factored(lu: Array, pivots: Array, b: Array, flags: int) -> Array:
+def solve_factored(
+    lu: Array, pivots: Array, b: Array, flags: int, not_finite: Array | bool = False
+) -> Array:
     transposed = bool(flags & options.TRANSPOSED)
     x = _conjugate_if_asked(arrays.column_major(b), flags)
     getrs = get_lapack_funcs("getrs", dtype=lu.dtype)
-    for matrix, sides, swaps, careful in _blocks(lu, x, pivots, _needs_care(lu)):
+    for matrix, sides, swaps, careful in _blocks(lu, x, pivots, not_finite | _needs_care(lu)):
         if not careful:
             getrs(matrix, swaps, sides, trans=transposed, overwrite_b=True)
             continue
@@ -84,8 +91,13 @@ def _blocks(a: Array, x: Array, *others: Array) -> Iterator[tuple[Array, ...]]:
 
 
 def _needs_care(a: Array) -> Array:
-    """Some builds skip a zero in B, and with it the division by a zero on the diagonal."""
+    """Some builds skip a zero in B, and with it a division by zero or a product with infinity."""
     return np.asarray(arrays.has_odd_diagonal(a) | (diagonals(a) == 0).any(axis=1))
+
+
+def _diagonal_not_finite(a: Array) -> Array:
+    """Division by infinity would give zero, and so a finite answer."""
+    return ~arrays.all_finite(diagonals(a))
 
 
 def _substitute(a: Array, x: Array, upper: bool, unit: bool) -> None:
