@@ -139,7 +139,8 @@ def solve_triangular(
         unitriangular: Whether the diagonal is taken for ones, and not read.
 
     Returns:
-        `X`, with dtypes as for `solve`. A zero on the diagonal gives infinities or NaN.
+        `X`, with dtypes as for `solve`. A zero on the diagonal gives infinities or NaN, and an
+        infinity there gives all NaN.
 
     Raises:
         ShapeError, DTypeError: As for `solve`.
@@ -164,7 +165,8 @@ def tensorsolve(
     """Find the `X` for which `tensordot(input, X, X.ndim)` is `other`.
 
     Args:
-        input: Its shape is that of `other`, followed by that of `X`. Both have as many elements.
+        input: Its first `other.ndim` axes are read as those of `other`, and the rest are those of
+            `X`. Each group must have as many elements as `other`, whatever its shape.
         dims: Axes of `input` to move to the end first.
 
     Raises:
@@ -181,10 +183,10 @@ def tensorsolve(
             axes = arguments.axes(call.label("dims"), dims, a.ndim)
             a = call.xp.moveaxis(a, axes, tuple(range(a.ndim - len(axes), a.ndim)))
         n, shape = math.prod(b.shape), tuple(a.shape[b.ndim :])
-        if a.shape[: b.ndim] != b.shape or math.prod(shape) != n:
+        if math.prod(shape) != n or math.prod(a.shape) != n * n:
             raise ShapeError(
-                f"{call.label('input')} must have the shape of other, {tuple(b.shape)}, followed "
-                f"by axes with as many elements, got {tuple(a.shape)}"
+                f"{call.label('input')} must have as many elements as other, {n}, both in its "
+                f"first {b.ndim} axes and in the rest, got shape {tuple(a.shape)}"
             )
         x, _ = call.run(SOLVE, a.reshape(n, n), b.reshape(n, 1), check=True, last=True)
         return cast(Array, call.finish(x.reshape(shape), out, out_rules.LENIENT))

@@ -61,6 +61,22 @@ def test_tensorsolve_moves_axes():
         )
 
 
+@pytest.mark.parametrize(
+    ("shape", "of_other", "dims"),
+    [
+        ((3, 2, 6), (2, 3), None),
+        ((1, 4, 2, 2), (2, 2), None),
+        ((6, 1, 6), (2, 3), None),
+        ((6, 2, 3), (3, 2), (0,)),
+        ((2, 3, 6), (2, 3), (0, 2)),
+    ],
+)
+def test_tensorsolve_needs_only_the_sizes_to_match(shape, of_other, dims):
+    a, b = gaussian(shape), gaussian(of_other, seed=1)
+    expected = torch.linalg.tensorsolve(torch.tensor(a), torch.tensor(b), dims).numpy()
+    np.testing.assert_allclose(cuinv.tensorsolve(a, b, dims), expected, strict=True)
+
+
 def test_some_functions_cast_into_out():
     a = torch.eye(2, requires_grad=True)
     assert cuinv.cond(a, out=torch.empty((), dtype=torch.float64)).requires_grad
@@ -88,7 +104,8 @@ def test_some_functions_cast_into_out():
         (lambda a: cuinv.pinv(a, rtol=10**400), ValueError, "rtol must be within the range"),
         (lambda a: cuinv.safe_inv(a, ridge=10**400), ValueError, "ridge must be within the range"),
         (lambda a: cuinv.tensorinv(a, 0), ValueError, "ind must be positive"),
-        (lambda a: cuinv.tensorsolve(a.reshape(1, 4, 4), a[:2, :2]), ValueError, "shape of other"),
+        (lambda a: cuinv.tensorsolve(a.reshape(2, 4, 2), a[:2, :2]), ValueError, "as other, 4,"),
+        (lambda a: cuinv.tensorsolve(a[:3], a[0]), ValueError, "as other, 4,"),
         (lambda a: cuinv.tensorsolve(a, a[0], (0, -2)), ValueError, "different axes among 2"),
         (lambda a: cuinv.tensorsolve(a, a[0], (2,)), ValueError, "different axes among 2"),
         (lambda a: cuinv.pinv(a, 0.1, rtol=0.1), TypeError, "rcond must not be given together"),
