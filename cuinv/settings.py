@@ -1,5 +1,7 @@
 """Settings that hold for one thread, within a `with` block, as torch's autocast does."""
 
+import pkgutil
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -17,6 +19,15 @@ class ThreadSetting(threading.local, Generic[T]):
         self.value = default
         self.outer_values: tuple[T, ...] = ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name, as a function is pickled: a copy would be a setting that nothing reads."""
+        for path, module in sys.modules.copy().items():
+            if path.startswith("cuinv.") and module:
+                for name, value in vars(module).items():
+                    if value is self:
+                        return pkgutil.resolve_name, (f"{path}:{name}",)
+        raise TypeError("only a setting that is a global of one of cuinv's modules can be pickled")
+
 
 class Override(Generic[T]):
     """Keeps no state of its own, so it can be entered again, nested and shared between threads."""
@@ -25,11 +36,11 @@ class Override(Generic[T]):
         self._setting, self._value = setting, value
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        setting, value = self._setting, self._value
+        kind, setting, value = type(self), self._setting, self._value
 
         def decorate(function: Callable[..., R]) -> Callable[..., R]:
             def wrapper(*args: Any, **kwargs: Any) -> R:
-                with Override(setting, value):  # torch.compile enters only one that it saw made
+                with kind(setting, value):  # torch.compile enters only one that it saw made
                     return function(*args, **kwargs)
 
             return wrapper
@@ -39,8 +50,11 @@ class Override(Generic[T]):
     def __enter__(self) -> None:
         setting = self._setting
         setting.outer_values += (setting.value,)
-        setting.value = self._value
+        setting.value = self._inner_value(setting.value)
 
     def __exit__(self, *exception: object) -> None:
         setting = self._setting
         setting.value, setting.outer_values = setting.outer_values[-1], setting.outer_values[:-1]
+
+    def _inner_value(self, outer: T) -> T:
+        return self._value

@@ -1,8 +1,7 @@
 """Finds the floating arrays among a call's arguments, and casts them."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,8 +31,7 @@ def disable_casts() -> Override[bool]:
     return Override(enabled, False)
 
 
-@contextmanager
-def cached_casts() -> Iterator[None]:
+def cached_casts() -> Override[Cache | None]:
     """Let the rules cast each torch parameter once in this thread: a context manager and decorator.
 
     The copy serves until the parameter is modified, or the outermost block ends. A parameter is a
@@ -41,8 +39,12 @@ def cached_casts() -> Iterator[None]:
     changes in place by `.data`, a collective, shared memory or the replay of a CUDA graph. As with
     autocast's cache, the gradients of a copy's uses are summed in the copy's dtype.
     """
-    with Override(_cache, {} if _cache.value is None else _cache.value):
-        yield
+    return _Caching(_cache, None)
+
+
+class _Caching(Override[Cache | None]):
+    def _inner_value(self, outer: Cache | None) -> Cache:
+        return {} if outer is None else outer
 
 
 class Floating(NamedTuple):

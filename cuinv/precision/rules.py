@@ -52,12 +52,13 @@ def half_function(f: Any = None, dtype: object = None) -> Any:
         >>> cuinv.precision.half_function(np.dot, dtype="bfloat16")(np.ones(2), np.ones(2)).dtype
         dtype(bfloat16)
     """
-    chosen = None if dtype is None else _half_dtype(dtype)
+    # By name, since dtypes are compared by identity, which a pickle of the rule would lose.
+    name = None if dtype is None else _half_name(dtype)
     if f is None:
         return functools.partial(half_function, dtype=dtype)
 
     def rule(call: Invocation) -> Any:
-        half = _usual_half(casts.floating(call.inputs())) if chosen is None else chosen
+        half = dtypes.FLOATING[name] if name else _usual_half(casts.floating(call.inputs()))
         return call.cast(lambda dtype: dtype if dtype.is_complex else half).run()
 
     return wrap("half_function", f, rule)
@@ -141,14 +142,14 @@ def forbid_half(f: Any = None, message: str | None = None, first_only: bool = Fa
     return wrap("forbid_half", f, rule)
 
 
-def _half_dtype(dtype: Any) -> DType:
+def _half_name(dtype: Any) -> str:
     is_numpys = isinstance(dtype, type) and issubclass(dtype, np.generic)
     name = dtype.__name__ if is_numpys else str(dtype).removeprefix("torch.")
     if name not in ("float16", "bfloat16"):
         raise DTypeError(
             f"cuinv.precision.half_function: dtype must be float16 or bfloat16, got {dtype!r}"
         )
-    return dtypes.FLOATING[name]
+    return name
 
 
 def _usual_half(arrays: Sequence[casts.Floating]) -> DType:
