@@ -182,6 +182,64 @@ def test_fork_after_use(python):
     assert python(script, timeout=120) == "[0.5, 0.5]\n"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
+@pytest.mark.parametrize("call", ["inv(a)", "pinv(a)"])
+def test_a_fork_does_not_hang_a_thread_that_is_inside_blas(python, call):
+    script = f"""
+        import faulthandler, os, threading, time, numpy as np, scipy.linalg, threadpoolctl, cuinv
+        faulthandler.dump_traceback_later(60, exit=True)
+        os.sched_getaffinity = lambda pid: range(2)
+        cuinv.set_num_threads(2)
+        threadpoolctl.threadpool_limits(2, "blas")
+        a = np.random.default_rng(0).random((200, 200)) + 200 * np.eye(200)
+
+        @cuinv.backend("lapack")
+        def is_right():
+            return np.allclose((cuinv.{call} * a.T).sum(1), 1)
+
+        def work():
+            while not stop.is_set():
+                answers.append(is_right())
+
+        stop, answers, codes = threading.Event(), [is_right()], set()
+        worker = threading.Thread(target=work)
+        worker.start()
+        for turn in range(8):
+            time.sleep(0.007)
+            if not os.fork():
+                os._exit(turn == 0 and not is_right())
+            codes.add(os.wait()[1])
+        stop.set()
+        worker.join()
+        print(set(answers), len(answers) > 1, codes)
+    """
+    assert python(script, timeout=120) == "{True} True {0}\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
+def test_a_fork_waits_for_work_under_way_but_not_for_its_own(python):
+    script = """
+        import os, threading, time
+        from cuinv.backends.cpu import blas_threads
+
+        def work():
+            with blas_threads.at_most(2):
+                begun.set()
+                time.sleep(0.2)
+                with blas_threads.at_most(1):  # which must not queue behind the fork
+                    steps.append("work")
+
+        begun, steps = threading.Event(), []
+        threading.Thread(target=work).start()
+        begun.wait()
+        with blas_threads.at_most(2):
+            if not os.fork():
+                os._exit(0)
+        print([*steps, "fork"], os.wait()[1])
+    """
+    assert python(script, timeout=120) == "['work', 'fork'] 0\n"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows whether a process was forked")
 @pytest.mark.parametrize("imported", ["before", "after"])
 def test_tensors_use_torchs_threads_but_not_after_a_fork(python, imported):

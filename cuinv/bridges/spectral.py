@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cuinv import options
+from cuinv.backends.cpu import forks
 from cuinv.primitives import PINV, SVDVALS, Primitive, Request
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ _WORK_PER_PART = 1 << 24  # about a tenth of a second on a CPU, after which Ctrl
 def run(bridge: "Bridge", primitive: Primitive, arrays: Sequence[Any], request: Request) -> Any:
     """Takes the batch a part at a time."""
     a, routine = arrays[0], partial(ROUTINES[primitive], bridge, request)
+    if isinstance(a, np.ndarray):
+        routine = partial(_apart_from_forks, routine)
     if a.ndim == 2:
         return routine(*arrays)
     shapes, types = [x.shape for x in arrays], [bridge.dtype(x) for x in arrays]
@@ -35,6 +38,11 @@ def run(bridge: "Bridge", primitive: Primitive, arrays: Sequence[Any], request: 
     for first in range(0, count, step):
         _fill(routine, *[x[first : first + step] for x in flat])
     return result
+
+
+def _apart_from_forks(routine: Callable[..., Any], *arrays: Any) -> Any:
+    with forks.postponed():
+        return routine(*arrays)
 
 
 def _fill(routine: Callable[..., Any], result: Any, *arrays: Any) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 import scipy.linalg  # noqa: F401 (its BLAS must be loaded before the libraries are listed)
 from threadpoolctl import ThreadpoolController
 
+from cuinv.backends.cpu import forks
+
 
 class _Limits:
     """A BLAS has one setting for the process, so concurrent calls get the strictest of theirs."""
@@ -21,17 +23,18 @@ class _Limits:
 
     @contextmanager
     def at_most(self, threads: int) -> Iterator[None]:
-        with self._lock:
-            if not self._active:
-                self._original = [library.num_threads for library in _libraries()]
-            self._active.append(threads)
-            self._apply()
-        try:
-            yield
-        finally:
+        with forks.postponed():
             with self._lock:
-                self._active.remove(threads)
+                if not self._active:
+                    self._original = [library.num_threads for library in _libraries()]
+                self._active.append(threads)
                 self._apply()
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._active.remove(threads)
+                    self._apply()
 
     def _apply(self) -> None:
         for library, original in zip(_libraries(), self._original, strict=True):
@@ -43,7 +46,10 @@ class _Limits:
                 release(force=True)
 
     def _after_fork(self) -> None:
-        """The threads that held the lock or a limit do not exist in the child."""
+        """The threads that held the lock or a limit do not exist in the child.
+
+        There are none, unless Ctrl-C cut short the fork's wait for them.
+        """
         self._lock = threading.Lock()
         if self._active:
             self._active.clear()
