@@ -42,11 +42,12 @@ def _lu_solve(
 
 
 def _with_factors(determinant: Callable[[Tensor], Any]) -> Callable[[Tensor], Tensors]:
-    """Torch's gradient is det(A) over the factors, so both must share any tiny pivot."""
+    """The factors may be those of the transpose, as torch's are. The determinant never is."""
 
     def operation(a: Tensor) -> Tensors:
-        a = a.mT if a.is_contiguous() and not a.is_complex() else a
-        factors, pivots, _ = lu.lu_factor_ex(a)
+        factors, pivots, _ = lu.lu_factor_ex(
+            a.mT if a.is_contiguous() and not a.is_complex() else a
+        )
         return *as_tuple(determinant(a)), _by_columns(factors), pivots
 
     return operation

@@ -1,16 +1,21 @@
 """Registers the operations of aten.py with torch's dispatcher, and decides what they take."""
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cuinv.backends import selection
+from cuinv.bridges.torch.calls import has_memory
 from cuinv.bridges.torch.memory import MEMORY
+from cuinv.bridges.torch.versions import support
 from cuinv.errors import DTypeError, LinAlgError, ShapeError
 from cuinv.integrations import aten
+from cuinv.integrations.derivatives import DERIVATIVES, widened
 from cuinv.precision.half import policy
 from cuinv.settings import Override
 
@@ -22,24 +27,33 @@ _LARGEST |= {"linalg_solve_triangular": 16, "cholesky_solve": 16}
 _untraced: Callable[[Any], Any] = torch.compiler.disable
 
 
-class Registration:
+@contextmanager
+def registered(count: Callable[[str], None]) -> Iterator[None]:
     """`count` is told of each call that cuinv runs."""
-
-    def __init__(self, count: Callable[[str], None]) -> None:
-        self._library = torch.library.Library("aten", "IMPL")
+    library = torch.library.Library("aten", "IMPL")
+    try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"(?s).*Overriding a previously registered kernel")
-            for name in aten.OPERATIONS:
-                op = getattr(torch.ops.aten, name).default
-                for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
-                    kernel = _kernel(name, torch.library.get_kernel(op, key), count)
-                    self._library.impl(op, _untraced(kernel), key, with_keyset=True)
-                    self._library.impl(
-                        op, _untraced(_in_single_precision(op, key.lower())), f"Autocast{key}"
-                    )
+            _register(library, count)
+        # A graph holds the derivatives that it was compiled with, and is kept on disk.
+        with support.compiler_caches_tagged("+cuinv.patch_torch"):
+            yield
+    finally:
+        support.unregister(library)
 
-    def undo(self) -> None:
-        del self._library  # whose only reference this is; its registrations go with it
+
+def _register(library: torch.library.Library, count: Callable[[str], None]) -> None:
+    for name in aten.OPERATIONS:
+        op = getattr(torch.ops.aten, name).default
+        for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
+            kernel = _kernel(name, torch.library.get_kernel(op, key), count)
+            library.impl(op, _untraced(kernel), key, with_keyset=True)
+            library.impl(op, _untraced(_in_single_precision(op, key.lower())), f"Autocast{key}")
+        # Under the aliases that torch uses, since its compiler remembers which key served an op.
+        if name in DERIVATIVES:
+            library.impl(op, _untraced(_autograd_kernel(name, op)), "Autograd", with_keyset=True)
+    op = torch.ops.aten.logdet.default
+    library.impl(op, _untraced(_logdet(op)), "CompositeImplicitAutograd")
 
 
 def _kernel(name: str, original: Any, count: Callable[[str], None]) -> Callable[..., Any]:
@@ -53,11 +67,39 @@ def _kernel(name: str, original: Any, count: Callable[[str], None]) -> Callable[
                     results = operation(*map(_detached, args), **options)
             except (DTypeError, LinAlgError, ShapeError):
                 # Torch is about to refuse it too, in the words that its callers expect.
-                args = tuple(map(_widened, args))
+                args = tuple(map(widened, args))
             else:
                 count(name)
                 return results
         return original.call_boxed(keys, *args, **options)
+
+    return kernel
+
+
+def _autograd_kernel(name: str, op: Any) -> Callable[..., Any]:
+    original = torch.library.get_kernel(op, "AutogradCPU")  # which is that of every device
+    ours = support.autograd_kernel(op, DERIVATIVES[name])
+
+    def kernel(keys: Any, a: Tensor) -> Any:
+        is_wrapper = hasattr(a, "__tensor_flatten__")  # a DTensor, say, lacks cuinv's ops
+        if has_memory(a) or is_wrapper or not _is_ours(name, [a]):
+            return original.call_boxed(keys, a)
+        return ours(keys, a)
+
+    return kernel
+
+
+def _logdet(op: Any) -> Callable[..., Any]:
+    """Torch's refuses half precision, and gives a singular complex matrix an angle of NaN."""
+    original = torch.library.get_kernel(op, "CPU")
+
+    def kernel(a: Tensor) -> Any:
+        if not _is_ours("_linalg_slogdet", [a]):
+            return original.call_boxed(torch.DispatchKeySet(torch.DispatchKey.CPU), a)
+        sign, size = torch.linalg.slogdet(a)
+        if a.is_complex():
+            return (widened(size) + 1j * widened(sign).angle()).to(sign.dtype)
+        return size.masked_fill(sign < 0, math.nan)
 
     return kernel
 
@@ -84,14 +126,9 @@ def _in_single_precision(op: Any, device: str) -> Callable[..., Any]:
 
     def rule(*args: Any, **options: Any) -> Any:
         with torch.autocast(device, enabled=False):
-            return op(*map(_widened, args), **options)
+            return op(*map(widened, args), **options)
 
     return rule
-
-
-def _widened(arg: Any) -> Any:
-    dtype = MEMORY.floating_dtype(arg) if isinstance(arg, Tensor) else None
-    return arg if dtype is None else MEMORY.as_dtype(arg, dtype.working)
 
 
 def _detached(arg: Any) -> Any:

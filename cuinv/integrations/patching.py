@@ -2,7 +2,10 @@
 
 import threading
 from collections import Counter
-from typing import Any, Self
+from contextlib import ExitStack
+from typing import Self
+
+from cuinv.backends import interrupts
 
 _lock = threading.Lock()
 
@@ -15,23 +18,28 @@ class TorchPatch:
     """
 
     _live: tuple["TorchPatch", ...] = ()
-    _registration: Any = None
+    _registration = ExitStack()
 
     def __init__(self) -> None:
-        from cuinv.integrations import overrides
-
         self.calls: Counter[str] = Counter()
-        with _lock:
-            if not TorchPatch._live:
-                TorchPatch._registration = overrides.Registration(_count)
-            TorchPatch._live += (self,)
+        try:
+            with interrupts.deferred():  # the first patch imports torch's compiler
+                from cuinv.integrations import overrides
+
+                with _lock:
+                    if not TorchPatch._live:
+                        TorchPatch._registration.enter_context(overrides.registered(_count))
+                    TorchPatch._live += (self,)
+        except BaseException:
+            self.undo()  # since the caller gets no handle
+            raise
 
     def undo(self) -> None:
         """Ends this patch, if it has not ended. With the last one, torch's kernels come back."""
-        with _lock:
-            if TorchPatch._live == (self,):
-                TorchPatch._registration.undo()
+        with interrupts.deferred(), _lock:
             TorchPatch._live = tuple(patch for patch in TorchPatch._live if patch is not self)
+            if not TorchPatch._live:
+                TorchPatch._registration.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,6 @@
 """patch_torch: unmodified torch code runs on cuinv, and cannot tell."""
 
 import gc
-import math
 import threading
 
 import pytest
@@ -101,7 +100,7 @@ def test_every_output_has_torchs_values_and_strides(device, name, call, dtype, l
 
 @every_call
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-def test_torchs_own_derivatives_hold(patch, name, call, dtype):
+def test_the_derivatives_hold(patch, name, call, dtype):
     def function(a, b):
         return as_tuple(call(a, b))[: 2 if name == "_linalg_slogdet" else 1]
 
@@ -195,8 +194,8 @@ def test_it_reaches_methods_earlier_imports_backward_and_other_threads(patch):
     thread = threading.Thread(target=imported_earlier, args=(a,))
     thread.start()
     thread.join()
-    a.inverse().det().sum().backward()
-    assert patch.calls == {"linalg_inv_ex": 2, "_linalg_det": 1, "linalg_lu_solve": 1}
+    torch.linalg.solve(a.inverse(), a).sum().backward()
+    assert patch.calls == {"linalg_inv_ex": 2, "_linalg_solve_ex": 1, "linalg_lu_solve": 1}
 
 
 def test_large_matrices_stay_with_torch_unless_cuinv_is_ahead(patch):
@@ -214,8 +213,9 @@ def test_patches_nest_and_leave_no_trace(python):
     script = """
         import contextlib, gc, io, sys, torch, cuinv
         def state():
-            names = "linalg_inv_ex", "_linalg_det", "cholesky_solve"
-            return [torch._C._dispatch_dump_table(f"aten::{name}") for name in names]
+            names = "linalg_inv_ex", "_linalg_det", "cholesky_solve", "logdet"
+            tables = [torch._C._dispatch_dump_table(f"aten::{name}") for name in names]
+            return tables, torch.compiler.config.cache_key_tag
         gc.disable()
         before, a = state(), torch.eye(2)
         outer, inner = cuinv.patch_torch(), cuinv.patch_torch()
@@ -304,9 +304,8 @@ def test_compiled_code_finds_the_strides_that_it_asserts(patch):
 def test_what_it_does_not_cover(patch):
     half = torch.eye(2).half()
     with pytest.raises(RuntimeError, match="Low precision"):
-        half.logdet()
+        torch.vmap(torch.logdet)(half[None])
     with pytest.raises(RuntimeError, match="Low precision"):
         torch.compile(torch.linalg.inv, backend="aot_eager", fullgraph=True)(half)
     assert torch.linalg.inv(2 * torch.eye(1), out=torch.empty(1, 1)) == 0.5
     assert not patch.calls
-    assert math.isclose(half.slogdet()[1], 0)

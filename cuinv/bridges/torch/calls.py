@@ -14,6 +14,8 @@ from cuinv.primitives import INV, SAFE_INV, Primitive, Request
 
 # By name, and whether it raises on a failure. Filled by ops.py, whose formulas use these calls.
 OPS: dict[tuple[str, bool], Callable[..., Any]] = {}
+# This outlives a failed import of ops.py, since torch can crash on an op that is defined anew.
+SCHEMAS = torch.library.Library("cuinv", "FRAGMENT")
 
 
 def has_memory(tensor: Tensor) -> bool:

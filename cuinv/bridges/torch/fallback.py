@@ -24,6 +24,28 @@ def current_stream(device: int) -> int:
 def differentiate(
     library: torch.library.Library, op: Any, derivative: Derivative
 ) -> Callable[..., Any]:
+    call = _differentiable(op, derivative)
+    # An exported program holds the bare op. `register_autograd` would make its tangents zero.
+    library.impl(op, call, "Autograd")
+    torch.compiler.allow_in_graph(call)  # Dynamo would not trace a Function that has a jvp
+    return call
+
+
+def autograd_kernel(op: Any, derivative: Derivative) -> Callable[..., Any]:
+    call = _differentiable(op, derivative)
+    return lambda keys, *args: call(*args)
+
+
+def unregister(library: torch.library.Library) -> None:
+    """Nothing public does this: the registrations go with the last reference to the library."""
+
+
+def compiler_caches_tagged(tag: str) -> Any:
+    config: Any = torch.compiler.config
+    return config.patch(cache_key_tag=config.cache_key_tag + tag)
+
+
+def _differentiable(op: Any, derivative: Derivative) -> Callable[..., Any]:
     class Function(torch.autograd.Function):
         setup_context = staticmethod(derivative.record)
 
@@ -51,7 +73,4 @@ def differentiate(
     def call(*args: Any) -> Any:
         return Function.apply(*args)  # type: ignore[no-untyped-call]
 
-    # An exported program holds the bare op. `register_autograd` would make its tangents zero.
-    library.impl(op, call, "Autograd")
-    torch.compiler.allow_in_graph(call)  # Dynamo would not trace a Function that has a jvp
     return call

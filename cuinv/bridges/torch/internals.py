@@ -1,6 +1,7 @@
 """The bridge's use of torch's private API. Importing this fails on a torch that lacks any of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -68,6 +69,12 @@ def differentiate(
     `torch.library.register_autograd` would make forward derivatives silently zero, and a public
     `autograd.Function` around the op is not seen by `torch.export`.
     """
+    library.impl(op, autograd_kernel(op, derivative), "Autograd", with_keyset=True)
+    return op  # type: ignore[no-any-return]
+
+
+def autograd_kernel(op: Any, derivative: Derivative) -> Callable[..., Any]:
+    """It takes the dispatcher's keys, and then the op's arguments."""
 
     class Function(_SingleLevelFunction):
         _compiled_autograd_key = staticmethod(_key)
@@ -101,5 +108,20 @@ def differentiate(
         with enable_single_level_autograd_function():
             return Function.apply(*args, state)  # type: ignore[attr-defined]
 
-    library.impl(op, kernel, "Autograd", with_keyset=True)
-    return op  # type: ignore[no-any-return]
+    return kernel
+
+
+def unregister(library: torch.library.Library) -> None:
+    """At once, though a traceback may keep the library alive."""
+    library._destroy()
+
+
+@contextmanager
+def compiler_caches_tagged(tag: str) -> Iterator[None]:
+    """In every thread, which the public setting does not reach."""
+    entry = torch.compiler.config._config["cache_key_tag"]  # type: ignore[attr-defined]
+    before, entry.env_value_force = entry.env_value_force, torch.compiler.config.cache_key_tag + tag
+    try:
+        yield
+    finally:
+        entry.env_value_force = before

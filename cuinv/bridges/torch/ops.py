@@ -42,7 +42,9 @@ def _define(primitive: Primitive, checked: bool) -> Any:
     results = ", ".join(["Tensor"] * primitive.output_count)
     name = f"{primitive.name}.checked" if checked else primitive.name
     tags = [torch.Tag.pt2_compliant_tag, *[torch.Tag.cudagraph_unsafe] * checked]
-    _library.define(f"{name}({operands}, {_REQUEST}) -> ({results})", tags=tags)
+    earlier = getattr(torch.ops.cuinv, primitive.name, None)  # from an import that was cut short
+    if not hasattr(earlier, "checked" if checked else "default"):
+        calls.SCHEMAS.define(f"{name}({operands}, {_REQUEST}) -> ({results})", tags=tags)
     overloads = getattr(torch.ops.cuinv, primitive.name)
     return torch.fx.node.has_side_effect(overloads.checked) if checked else overloads.default
 
@@ -65,19 +67,28 @@ def _implement(op: Any, primitive: Primitive) -> None:
     torch.library.register_vmap(op, partial(map_over_batch, op), lib=_library)
 
 
-_register(primitives.INV, inverses.Inverse())
-_register(primitives.SAFE_INV, inverses.SafeInverse())
-_register(primitives.INV_BACKWARD, inverses.InverseBackward())
-_register(primitives.PINV, spectral.PseudoInverse())
-_register(primitives.SVDVALS, spectral.SingularValues())
-_register(primitives.LU_FACTOR, factorisations.LuFactor())
-_register(primitives.CHOLESKY, factorisations.Cholesky())
-_register(primitives.SOLVE, solves.Solve())
-_register(primitives.SOLVE_SLOGDET, solves.SolveSlogdet())
-_register(primitives.LU_SOLVE, solves.LuSolve())
-_register(primitives.SOLVE_TRIANGULAR, solves.SolveTriangular())
-_register(primitives.DET, determinants.Det())
-_register(primitives.SLOGDET, determinants.Slogdet())
-_register(primitives.COFACTOR, determinants.Cofactor())
-_register(primitives.MATMUL, algebra.Matmul())
-_register(primitives.ROW_ORDER, None)
+_DERIVATIVES: dict[Primitive, Derivative | None] = {
+    primitives.INV: inverses.Inverse(),
+    primitives.SAFE_INV: inverses.SafeInverse(),
+    primitives.INV_BACKWARD: inverses.InverseBackward(),
+    primitives.PINV: spectral.PseudoInverse(),
+    primitives.SVDVALS: spectral.SingularValues(),
+    primitives.LU_FACTOR: factorisations.LuFactor(),
+    primitives.CHOLESKY: factorisations.Cholesky(),
+    primitives.SOLVE: solves.Solve(),
+    primitives.SOLVE_SLOGDET: solves.SolveSlogdet(),
+    primitives.LU_SOLVE: solves.LuSolve(),
+    primitives.SOLVE_TRIANGULAR: solves.SolveTriangular(),
+    primitives.DET: determinants.Det(),
+    primitives.SLOGDET: determinants.Slogdet(),
+    primitives.COFACTOR: determinants.Cofactor(),
+    primitives.MATMUL: algebra.Matmul(),
+    primitives.ROW_ORDER: None,
+}
+
+try:
+    for _entry in _DERIVATIVES.items():
+        _register(*_entry)
+except BaseException:
+    support.unregister(_library)  # the next call imports this again, and nothing registers twice
+    raise

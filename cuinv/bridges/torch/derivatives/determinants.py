@@ -57,7 +57,8 @@ class Slogdet(Derivative):
         a, sign = call.saved
         g = torch.zeros_like(sign) if g_log is None else g_log.to(sign.dtype)
         if g_sign is not None and sign.is_complex():
-            g = g + 1j * (g_sign * sign.conj()).imag
+            # torch's logdet takes the sign's logarithm, whose gradient at 0 is NaN even if unused.
+            g = g + 1j * (g_sign.where(sign != 0, 0) * sign.conj()).imag
         x, info = calls.call(INV, [a], call.request)
         unused = ((info != 0) & (g == 0))[..., None, None]  # so a masked item poisons nothing
         return [g[..., None, None] * x.where(~unused, 0).mH]

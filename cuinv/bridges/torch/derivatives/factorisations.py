@@ -58,7 +58,7 @@ class LuFactor(Derivative):
 
 
 class Cholesky(Derivative):
-    """A = L L^H gives dL = L half(L^-1 dA L^-H). As in torch, dA and A's gradient are Hermitian.
+    """A = L L^H gives dL = L half(L^-1 dA L^-H). Both dA and A's gradient are Hermitian.
 
     The upper factor is the transpose of the lower factor of A^T.
     """
