@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cuinv.bridges import foreign
+from cuinv.bridges import array_likes, foreign
 from cuinv.bridges.base import Bridge, type_name
 from cuinv.bridges.numpy import NUMPY
 from cuinv.errors import DTypeError
 
-__all__ = ["NUMPY", "accept", "find", "without_autocast"]
+__all__ = ["NUMPY", "accept", "find", "is_array_like", "without_autocast"]
 
 
 def find(value: object) -> Bridge | None:
@@ -38,20 +38,31 @@ def accept(label: str, argument: object, indices: bool = False) -> tuple[Bridge,
         raise DTypeError(f"{label} must be in memory, got a Dask array: only batches can be lazy")
     if hasattr(type(argument), "todense"):
         raise DTypeError(f"{label} must be dense, got a sparse {type_name(argument)}")
-    if hasattr(argument, "__dlpack__") and hasattr(type(argument), "__array_namespace__"):
+    if foreign.has_protocols(argument):
         return accept(label, foreign.borrow(label, argument), indices)
+    if is_array_like(argument):
+        return accept(label, array_likes.read(label, argument, indices), indices)
     raise DTypeError(
-        f"{label} must be a CuPy array, a torch tensor, a NumPy array or list, or a DLPack "
-        f"array with an array-API namespace, got {type_name(argument)}"
+        f"{label} must be a CuPy array, a torch tensor, a NumPy array or list, an object with "
+        f"__array__, or a DLPack array with an array-API namespace, got {type_name(argument)}"
+    )
+
+
+def is_array_like(value: object) -> bool:
+    """Whether `__array__` is the only way to its values."""
+    return (
+        hasattr(type(value), "__array__")
+        and not (find(value) or isinstance(value, NUMPY.input_types))
+        and not (foreign.has_protocols(value) or _is_instance(value, "dask.array", "Array"))
     )
 
 
 def without_autocast(function: Callable[[], Any]) -> Any:
     if sys.modules.get("torch") is None:
         return function()
-    import cuinv.bridges.torch.casting
+    import cuinv.bridges.torch
 
-    return cuinv.bridges.torch.casting.without_autocast(function)
+    return cuinv.bridges.torch.without_autocast(function)
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

@@ -14,6 +14,11 @@ from cuinv.errors import BackendError, DTypeError
 from cuinv.views import as_numpy
 
 
+def has_protocols(value: object) -> bool:
+    """NumPy's and CuPy's own arrays have them too."""
+    return hasattr(type(value), "__array_namespace__") and hasattr(value, "__dlpack__")
+
+
 def borrow(label: str, array: Any) -> Any:
     """A NumPy or CuPy array over the same memory."""
     try:

@@ -36,9 +36,8 @@ class NumpyBridge(NdarrayBridge):
 
     def accept_indices(self, label: str, argument: Any) -> Any:
         array = as_array(label, argument)
-        if isinstance(argument, list | tuple) and array.dtype.kind == "i":
-            array = array.clip(0, np.iinfo(np.int32).max).astype(np.int32)
-        return super().accept_indices(label, array)
+        is_list = isinstance(argument, list | tuple)
+        return super().accept_indices(label, as_pivots(array) if is_list else array)
 
     def accept_integers(self, label: str, argument: Any) -> Any:
         array = argument if type(argument) is np.matrix else as_array(label, argument)
@@ -77,6 +76,13 @@ def as_array(label: str, argument: object) -> NDArray[Any]:
         return np.asarray(argument)
     except ValueError as error:
         raise ShapeError(f"{label} must not be ragged: {error}") from None
+
+
+def as_pivots(array: NDArray[Any]) -> NDArray[Any]:
+    """For integers whose width the caller did not choose. Those out of range stay so."""
+    if array.dtype.kind != "i":
+        return array
+    return array.astype(np.int64).clip(0, np.iinfo(np.int32).max).astype(np.int32)
 
 
 def _check_plain(label: str, value: object) -> None:

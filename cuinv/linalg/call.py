@@ -161,5 +161,5 @@ class Call:
 
     def _library(self, operand: object) -> str | None:
         """The name of a library that is reached only through DLPack."""
-        own = isinstance(operand, self.bridge.input_types)
+        own = isinstance(operand, self.bridge.input_types) or not foreign.has_protocols(operand)
         return None if own else type(operand).__module__.partition(".")[0]

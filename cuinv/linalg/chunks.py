@@ -13,6 +13,7 @@ import numpy as np
 from cuinv import bridges
 from cuinv.backends import selection
 from cuinv.backends.cpu import blas_threads, threads
+from cuinv.bridges import array_likes
 from cuinv.bridges.base import type_name
 from cuinv.errors import DTypeError, LinAlgError, ShapeError
 from cuinv.linalg import arguments, systems
@@ -71,7 +72,7 @@ def map_function(function: Callable[..., Any], args: Sequence[Any], options: dic
         raise DTypeError(f"cuinv.{name}: out is not supported for a Dask array")
     ranks = {key: _RANKS[key] for key in options if key in _RANKS}
     if name == "pinv":
-        ranks |= {key: 0 for key in _TOLERANCES if hasattr(options.get(key), "__len__")}
+        ranks |= {key: 0 for key in _TOLERANCES if _is_array(options.get(key))}
     operands = _accept(name, {key: options.pop(key) for key in ranks})
     if name in ("solve", "solve_ex", "solve_slogdet"):
         a, b = operands.values()
@@ -93,11 +94,17 @@ def map_function(function: Callable[..., Any], args: Sequence[Any], options: dic
     return type(sample)(*found) if isinstance(sample, tuple) else found[0]
 
 
+def _is_array(value: object) -> bool:
+    return hasattr(value, "__len__") or bridges.is_array_like(value)
+
+
 def _accept(name: str, given: dict[str, Any]) -> dict[str, Any]:
     """All as Dask arrays. One that is in memory must be of the chunks' own library."""
     kinds = set()
     for key, value in given.items():
         label, chunk = f"cuinv.{name}: {key}", getattr(value, "_meta", value)
+        if bridges.is_array_like(value):
+            given[key] = chunk = array_likes.read(label, value, indices=key == "pivots")
         bridge, _ = bridges.accept(label, chunk, indices=key == "pivots")
         if not isinstance(chunk, bridge.input_types) or not bridge.promotes:
             raise DTypeError(f"{label} must hold NumPy or CuPy arrays, got {type_name(chunk)}")

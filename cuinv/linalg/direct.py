@@ -30,7 +30,7 @@ def run(
     (require_matrices if primitive is LU_FACTOR else require_square)(label, array)
     widen = half.widens(label, bridge, array)
     request = Request(function, check_errors, widen, selection.forced.value, options)
-    if not isinstance(argument, bridge.input_types):
+    if not isinstance(argument, bridge.input_types) and foreign.has_protocols(argument):
         out_rules.refuse(function, out, argument)
         return [foreign.hand_back(x, argument) for x in bridge.run(primitive, (array,), request)]
     if out:

@@ -24,7 +24,8 @@ def inv(A: Array, *, out: Array | None = None) -> Array:
 
     Args:
         A: Square matrices of shape `(*, n, n)`, real or complex, in any layout: a CuPy array, a
-            torch tensor, a NumPy array or list, or any DLPack array with an array-API namespace.
+            torch tensor, a NumPy array, a list or any object with `__array__`, or any DLPack array
+            with an array-API namespace.
         out: Where to put the result. It may overlap `A`.
 
     Returns:

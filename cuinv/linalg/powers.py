@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any, cast
 
 from cuinv import bridges
+from cuinv.bridges import array_likes
 from cuinv.bridges.base import Bridge
 from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
@@ -35,6 +36,8 @@ def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
                [-3.,  5.]])
     """
     label, n = "cuinv.matrix_power: input", arguments.integer("cuinv.matrix_power: n", n)
+    if bridges.is_array_like(input):
+        input = array_likes.read(label, input)
     bridge = bridges.NUMPY if isinstance(input, list | tuple) else bridges.find(input)
     if n >= 0 and bridge and (integers := bridge.accept_integers(label, input)) is not None:
         arguments.require_square(label, integers)
