@@ -46,8 +46,10 @@ class BlockInverse {
       return within_edge(a, i, c);
     };
     if constexpr (Gauge::Equilibrates) {
-      if (!equilibrate(a, [&](int i, int c) { return with_ridge(gauge, i, c); })) return OutOfRange;
+      const bool in_reach = equilibrate(a, [&](int i, int c) { return with_ridge(gauge, i, c); });
+      // Whatever the shifts, this shows whether the matrix is finite.
       gauge.of_matrix = norm([&](int i, int c) { return within_edge(a, i, c); });
+      if (!in_reach) return OutOfRange;
     } else if constexpr (Gauge::IsOn) {
       gauge.of_matrix = norm([&](int i, int c) { return with_ridge(gauge, i, c); });
     }
