@@ -157,14 +157,14 @@ def test_subnormal_halves_that_lose_little_are_ok(site, n, equilibrate):
 
 @pytest.mark.parametrize("n", [8, 16, 64])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_underflow_is_weighed_in_the_units_of_rcond(kernel_site, n, dtype):
+def test_underflow_is_weighed_in_the_units_of_rcond(array_site, n, dtype):
     """The huge block's inverse loses half a subnormal. In bfloat16 it takes a GPU's second try."""
     limits, signs = ml_dtypes.finfo(dtype), hadamard(n // 2)
     entry = 2 / n / float(limits.max) + float(limits.smallest_subnormal) / 2
     huge = signs * 2 / n / entry
     a = np.array([block_diag(huge, huge), block_diag(huge, signs), np.eye(n)], dtype)
-    assert kernel_site.safe_inv(a, rcond=0)[1].tolist() == [False, True, True]
-    _, ok, rcond = kernel_site.safe_inv(a, equilibrate=True)
+    assert array_site.safe_inv(a, rcond=0)[1].tolist() == [False, True, True]
+    _, ok, rcond = array_site.safe_inv(a, equilibrate=True)
     assert ok.tolist() == [False, False, True]
     assert (rcond >= 1 / n).all()
 
