@@ -15,7 +15,7 @@ from support import structured
 from support.functions import one_thread
 from support.matrices import SINGLE_AND_DOUBLE, epsilon, gaussian, norm, widest
 
-# Methods that are equally stable differ by up to about 4. An unstable one loses by hundreds.
+# Equally stable methods seldom differ by more than 3. An unstable one loses by hundreds.
 MARGIN = 10
 # Each design of the GPU's kernels, and on the CPU whole panels and parts of them.
 SIZES = [
@@ -32,11 +32,16 @@ def by_getri(a):
     return np.array([getri(*getrf(matrix)[:2])[0] for matrix in a])
 
 
-def by_getrs(a, b=None):
+def by_getrs(a, b=None, trans=0):
     """With the identity for B, this is the inverse of torch, NumPy, cuBLAS and MAGMA."""
     getrf, getrs = scipy.linalg.get_lapack_funcs(("getrf", "getrs"), dtype=a.dtype)
     b = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape) if b is None else b
-    return np.array([getrs(*getrf(m)[:2], sides)[0] for m, sides in zip(a, b, strict=True)])
+    return np.array([getrs(*getrf(m)[:2], sides, trans)[0] for m, sides in zip(a, b, strict=True)])
+
+
+def by_transposed_getrs(a):
+    """The cuSOLVER route's method. On a kernel matrix its AX - I can be 20 times getri's."""
+    return by_getrs(a, trans=1).mT
 
 
 def by_potri(a):
@@ -78,7 +83,8 @@ def assert_inverts_as_well(families, invert, peer):
 
 @pytest.mark.parametrize(("n", "dtype"), SIZES)
 def test_the_inverse(route, n, dtype):
-    peer = by_getrs if route.name in ("cublas", "magma") else by_getri
+    methods = {"cublas": by_getrs, "magma": by_getrs, "cusolver": by_transposed_getrs}
+    peer = methods.get(route.name, by_getri)
     assert_inverts_as_well(structured.general(n, dtype), route.inv, peer)
 
 
@@ -202,7 +208,7 @@ def test_derivatives_of_a_factor_model(device, loss, n, dtype):
 
     def derivatives(la, u):
         def function(u):
-            return loss(la, u @ u.mH + 1e-2 * torch.eye(n, device=u.device), u)
+            return loss(la, u @ u.mH + 1e-3 * torch.eye(n, device=u.device), u)
 
         with forward_ad.dual_level():
             dual = forward_ad.make_dual(u, u @ mixing.to(u))

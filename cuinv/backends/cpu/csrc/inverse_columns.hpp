@@ -1,9 +1,11 @@
 // Medium matrices, one at a time, with vectors down the columns.
 //
-// A panel of a few columns is eliminated on its own. That leaves in it the row operations of all
-// its steps, which a matrix product then applies to each other panel. Rows never move: with p[k]
-// the pivot row of step k, entry (k, p[j]) of the inverse ends up at (p[k], j).
+// A panel of a few columns is eliminated on its own, and one matrix product then applies its steps
+// to the other columns. Every entry is rounded just as if there were no panels. Rows never move:
+// with p[k] the pivot row of step k, entry (k, p[j]) of the inverse ends up at (p[k], j).
 #pragma once
+
+#include <cstring>
 
 #include "buffer.hpp"
 #include "pivoting.hpp"
@@ -21,26 +23,27 @@ class ColumnInverter {
   static constexpr int TileColumns = 4;
   static constexpr int TileVectors = (Z::IsComplex ? 1 : 3) * VectorRegisters / 16;
 
-  // Rows [v W, v W + W) of a panel's column c are panel[v][c].
+  // A vector for each column of a panel, which is to say for each of its steps.
   using Slice = Z[PanelColumns];
 
  public:
   explicit ColumnInverter(int n)
       : n_(n),
         vectors_(divide_up(n, W)),
-        panel_count_(divide_up(n, PanelColumns)),
+        padded_(round_up(n, PanelColumns)),
+        stride_(padded_ | PanelColumns),  // an odd number of slices, which share no cache set
         search_(n),
-        slices_((panel_count_ + 1) * vectors_),
-        panels_(panel_count_ + 1),
+        entries_(vectors_ * stride_),
+        multipliers_(vectors_),
+        pivot_rows_(divide_up(padded_, W)),
         pivots_(n),
         scales_(vectors_),
         tags_(vectors_),
-        pivoted_(vectors_),
         steps_(n),
         spare_row_(n * Parts) {
-    for (int i = 0; i <= panel_count_; i++) panels_[i] = slices_ + i * vectors_;
-    for (int e = 0; e < vectors_ * PanelColumns; e++) {
-      panels_[panel_count_][e / PanelColumns][e % PanelColumns] = Z{};
+    // Some lanes are never copied to, and arithmetic on whatever they held could be slow.
+    for (int v = 0; v < divide_up(padded_, W); v++) {
+      for (Z& lanes : pivot_rows_[v]) lanes = Z{};
     }
   }
 
@@ -52,19 +55,20 @@ class ColumnInverter {
       const Mask rows = lane_numbers<Real>() + v * W;
       tags_[v] = search_.tag(rows) & (rows < n_);
       scales_[v] = Z{};
-      for (int j = n_; j < panel_count_ * PanelColumns; j++) at(v, j) = Z{};
+      Z* const columns = across(v);
+      for (int j = n_; j < padded_; j++) columns[j] = Z{};
       const Real* runs[W];
       for (int l = 0, i = v * W; l < W; l++, i++) runs[l] = i < n_ ? in + i * length : spare_row_;
       runs_to_lanes<0>([&](int lane) { return runs[lane]; },
-                       [&](unsigned e) -> auto& { return at(v, e / Parts).part[e % Parts]; },
+                       [=](unsigned e) -> auto& { return columns[e / Parts].part[e % Parts]; },
                        length);
     }
   }
 
   INLINE void step(unsigned k) {
     eliminate(k);
-    if (k % PanelColumns == PanelColumns - 1 || k + 1 == unsigned(n_))
-      apply_panel(k / PanelColumns);
+    const unsigned own = k % PanelColumns;
+    if (own == PanelColumns - 1 || k + 1 == unsigned(n_)) apply_panel(k - own, own + 1);
   }
 
   Status write(Real* out) {
@@ -73,117 +77,187 @@ class ColumnInverter {
   }
 
  private:
-  INLINE Z& at(int v, unsigned j) const { return panels_[j / PanelColumns][v][j % PanelColumns]; }
+  // Lane l of across(v)[j] holds entry (v W + l, j).
+  INLINE Z* across(Index v) const { return entries_ + v * stride_; }
 
   // Step k, on its own panel alone.
   INLINE void eliminate(unsigned k) {
-    Slice* const panel = panels_[k / PanelColumns];
-    Mask *const tags = tags_, *const pivoted = pivoted_;
     const int vectors = vectors_, own = k % PanelColumns;
+    const Index stride = stride_;
+    Z* const panel = entries_ + (k - own);
+    Slice* const multipliers = multipliers_;
+    Mask* const tags = tags_;
     Mask best{};
-    for (int v = 0; v < vectors; v++) best = maximum(best, search_.key(panel[v][own], tags[v]));
+    for (int v = 0; v < vectors; v++) {
+      best = maximum(best, search_.key(panel[v * stride + own], tags[v]));
+    }
     best = maximum_of_lanes(best);
     const Mask chosen = search_.tag_of(best);
     const unsigned p = search_.row_of(best)[0];
-    pivot_offsets_[own] = p / W * W * PanelColumns * Parts + p % W;
+    pivot_multipliers_[own] = &lane_of(*multipliers[p / W], 0, p % W);
     steps_[p] = k;
 
+    const Z* const source = panel + p / W * stride;
     Slice pivot_row;
     UNROLL
-    for (int c = 0; c < PanelColumns; c++) pivot_row[c] = panel[p / W][c].broadcast_lane(p % W);
-    const Pivot<Z> pivot(pivots_[k] = panel[p / W][own].broadcast_lane(p % W));
+    for (int c = 0; c < PanelColumns; c++) pivot_row[c] = source[c].broadcast_lane(p % W);
+    const Pivot<Z> pivot(pivots_[k] = source[own].broadcast_lane(p % W));
+    copy_pivot_row(p, k - own, own);  // here, since all that follows must wait for a division
     for (int v = 0; v < vectors; v++) {
+      Z* const slice = panel + v * stride;
       const Mask is_pivot = tags[v] == chosen;
-      const Z m = pivot.multiplier(panel[v][own]).zero_where(is_pivot);
+      const Z m = pivot.multiplier(slice[own]).zero_where(is_pivot);
       UNROLL
-      for (int c = 0; c < PanelColumns; c++) panel[v][c].add_product(m, pivot_row[c]);
-      panel[v][own] = select(is_pivot, Z::one(), m);
+      for (int c = 0; c < PanelColumns; c++) slice[c].add_product(m, pivot_row[c]);
+      slice[own] = select(is_pivot, Z::one(), m);
+      multipliers[v][own] = m;
       tags[v] &= ~is_pivot;
-      pivoted[v] = own ? pivoted[v] | is_pivot : is_pivot;
     }
     for (int part = 0; part < Parts; part++) {
       lane_of(scales_[p / W], part, p % W) = pivot.reciprocal.part[part][0];
     }
   }
 
-  // Each row gains its entries in panel `done` times the old pivot rows. Those are needed to the
-  // last, so each product goes to the spare panel, which then trades places with its source.
-  void apply_panel(int done) {
-    Slice*& spare = panels_[panel_count_];
-    for (int other = 0; other < panel_count_; other++) {
-      if (other == done) continue;
-      Slice* const source = panels_[other];
-      // Columns past the last are left stale. They only ever feed themselves.
-      const int columns = smaller(PanelColumns, n_ - other * PanelColumns);
-      for (int left = 0; left < columns; left += TileColumns) {
-        multiply(done, source, spare, 0, left);
+  // Copies row p, outside the panel at `first`, to pivot_rows_[...][d].
+  INLINE void copy_pivot_row(unsigned p, int first, int d) {
+    constexpr int Run = smaller(W, PanelColumns);
+    const Real* const row = &lane_of(*across(p / W), 0, p % W);
+    Slice* const copies = pivot_rows_;
+    for_other_columns<Run>(first, [&](std::size_t left) INLINE_LAMBDA {
+      UNROLL
+      for (int part = 0; part < Parts; part++) {
+        const Real* const entries = row + (left * Parts + part) * W;
+        auto lanes = broadcast(entries[0]);
+        for_each_constant<Run - 1>([&]<class Previous>(Previous) INLINE_LAMBDA {
+          lanes = shuffle(lanes, broadcast(entries[(Previous::value + 1) * Parts * W]),
+                          [](int lane) { return lane == Previous::value + 1 ? W + lane : lane; });
+        });
+        std::memcpy(&lane_of(copies[left / W][d], part, left % W), &lanes, Run * sizeof(Real));
       }
-      panels_[other] = spare;
-      spare = source;
+    });
+  }
+
+  // Applies steps [first, first + depth) to the columns outside their panel. The panel itself holds
+  // the product of those steps, but must not be used: its terms cancel, with a different error in
+  // each row, which leaves AX - I larger by a factor of up to the condition number.
+  void apply_panel(int first, int depth) {
+    if (depth == PanelColumns) {  // a copy with no tests of the depth
+      substitute(first, PanelColumns);
+    } else {
+      substitute(first, depth);
+    }
+    multiply(first, depth, 0);
+  }
+
+  // Makes the copy of each pivot row what that row was at its own step, by forward substitution.
+  // The product comes to those very values on its way: it adds the same terms in the same order.
+  INLINE void substitute(int first, int depth) {
+    for_other_columns<W>(first, [&](std::size_t left) INLINE_LAMBDA {
+      Z* const copies = pivot_rows_[left / W];
+      Slice rows;
+      UNROLL
+      for (int d = 0; d < PanelColumns; d++) rows[d] = copies[d];
+      UNROLL
+      for (int j = 0; j + 1 < PanelColumns; j++) {
+        if (j + 1 == depth) break;
+        UNROLL
+        for (int d = j + 1; d < PanelColumns; d++) {
+          if (d < depth) add_multiple(rows[d], pivot_multipliers_[d] + j * Parts * W, rows[j]);
+        }
+        copies[j + 1] = rows[j + 1];
+      }
+    });
+  }
+
+  // Rounds as sum.add_product(m, x) does. That would negate m, which GCC does before broadcasting
+  // it, and so with three instructions in place of none.
+  static INLINE void add_multiple(Z& sum, const Real* m, Z x) {
+    UNROLL
+    for (int p = 0; p < Parts; p++) {
+      sum.part[p] = multiply_add(broadcast(m[0]), x.part[p], sum.part[p]);
+      if constexpr (Z::IsComplex) {
+        sum.part[p] = multiply_add(broadcast(m[W]), p ? x.part[0] : -x.part[1], sum.part[p]);
+      }
     }
   }
 
+  // Each row from vector `top` down gains its multipliers times those pivot rows.
   template <int Vectors = TileVectors>
-  INLINE void multiply(int done, const Slice* from, Slice* to, int top, int left) const {
-    const Slice* const factors = panels_[done];
-    const int depth = smaller(PanelColumns, n_ - done * PanelColumns);
+  INLINE void multiply(int first, int depth, int top) const {
+    const Index stride = stride_;
+    const Slice* const pivot_rows = pivot_rows_;
     for (; top + Vectors <= vectors_; top += Vectors) {
-      Z sums[Vectors][TileColumns];
-      UNROLL
-      for (int t = 0; t < Vectors * TileColumns; t++) {
-        const int v = t / TileColumns, c = t % TileColumns;
-        // A pivot row is among the terms already.
-        sums[v][c] = from[top + v][left + c].zero_where(pivoted_[top + v]);
-      }
-      for (int d = 0; d < depth; d++) {
-        const Real* pivot_row = reinterpret_cast<const Real*>(from[0] + left) + pivot_offsets_[d];
+      const Slice* const multipliers = multipliers_ + top;
+      Z* const tiles = across(top);
+      for_other_columns<TileColumns>(first, [&](std::size_t left) INLINE_LAMBDA {
+        Z sums[Vectors][TileColumns];
         UNROLL
-        for (int c = 0; c < TileColumns; c++) {
-          const Z x =
-              Z::from_parts([&](int p) { return broadcast(pivot_row[(c * Parts + p) * W]); });
-          UNROLL
-          for (int v = 0; v < Vectors; v++) sums[v][c].add_product(factors[top + v][d], x);
+        for (int t = 0; t < Vectors * TileColumns; t++) {
+          const int v = t / TileColumns, c = t % TileColumns;
+          sums[v][c] = tiles[v * stride + left + c];
         }
-      }
-      UNROLL
-      for (int t = 0; t < Vectors * TileColumns; t++) {
-        const int v = t / TileColumns, c = t % TileColumns;
-        to[top + v][left + c] = sums[v][c];
-      }
+        const Real* row = reinterpret_cast<const Real*>(pivot_rows[left / W]) + left % W;
+        for (int d = 0; d < depth; d++, row += Parts * W) {
+          UNROLL
+          for (int c = 0; c < TileColumns; c++) {
+            const Real* entry = row + c / W * PanelColumns * Parts * W + c % W;
+            const Z x = Z::from_parts([&](int p) { return broadcast(entry[p * W]); });
+            UNROLL
+            for (int v = 0; v < Vectors; v++) sums[v][c].add_product(multipliers[v][d], x);
+          }
+        }
+        UNROLL
+        for (int t = 0; t < Vectors * TileColumns; t++) {
+          const int v = t / TileColumns, c = t % TileColumns;
+          tiles[v * stride + left + c] = sums[v][c];
+        }
+      });
     }
-    if constexpr (Vectors > 1) multiply<Vectors - 1>(done, from, to, top, left);
+    if constexpr (Vectors > 1) multiply<Vectors - 1>(first, depth, top);
+  }
+
+  // Calls f(left) for each run of columns that the product needs: all but the panel at `first`.
+  template <int Run>
+  INLINE void for_other_columns(Index first, auto f) const {
+    const Index end = Run < TileColumns ? round_up(n_, TileColumns) : n_;
+    for (Index left = 0; left < end; left += Run) {
+      if (Run > PanelColumns || (left & -PanelColumns) != first) f(left);
+    }
   }
 
   // Divides the rows by their pivots, and undoes both permutations while transposing. Returns
   // whether everything is finite.
   bool scale_and_permute(Real* out) {
     const int n = n_, length = n * Parts;
+    const int* const steps = steps_;
     typename Z::Reals poison{};
     for (int k = 0; k < n; k++) pivots_[k].poison(poison);
     for (int v = 0; v < vectors_; v++) {
       const Z scale = scales_[v];
-      for (int j = 0; j < n; j++) (at(v, j) = at(v, j) * scale).poison(poison);
+      Z* const columns = across(v);
+      for (int j = 0; j < n; j++) (columns[j] = columns[j] * scale).poison(poison);
       Real* runs[W];
       for (int l = 0, i = v * W; l < W; l++, i++) {
-        runs[l] = i < n ? out + steps_[i] * length : spare_row_;
+        runs[l] = i < n ? out + steps[i] * length : spare_row_;
       }
-      lanes_to_runs<0>([&](unsigned e) { return at(v, steps_[e / Parts]).part[e % Parts]; },
+      lanes_to_runs<0>([=](unsigned e) { return columns[steps[e / Parts]].part[e % Parts]; },
                        [&](int lane) { return runs[lane]; }, length);
     }
     return !any(poison != poison);
   }
 
-  const int n_, vectors_, panel_count_;
+  const int n_, vectors_, padded_, stride_;
   const PivotSearch<Z> search_;
-  Buffer<Slice> slices_;
-  Buffer<Slice*> panels_;  // and then the spare one
-  Buffer<Z> pivots_;       // by step, in every lane
-  Buffer<Z> scales_;       // their reciprocals, by row
+  Buffer<Z> entries_;
+  // These three are for the steps of the current panel.
+  Buffer<Slice> multipliers_;
+  const Real* pivot_multipliers_[PanelColumns];  // where each pivot row's start
+  Buffer<Slice> pivot_rows_;                     // lane l of [v][d] is column v W + l of step d's
+  Buffer<Z> pivots_;                             // by step, in every lane
+  Buffer<Z> scales_;                             // their reciprocals, by row
   Buffer<Mask> tags_;
-  Buffer<Mask> pivoted_;               // the pivot rows of the current panel
-  Index pivot_offsets_[PanelColumns];  // where they start within any panel, in reals
-  Buffer<int> steps_;                  // at which each row was the pivot
-  Buffer<Real> spare_row_;             // stands in for the rows past the last
+  Buffer<int> steps_;       // at which each row was the pivot
+  Buffer<Real> spare_row_;  // stands in for the rows past the last
 };
 
 }  // namespace cuinv::CUINV_ISA
