@@ -10,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include "gil.hpp"
 #include "interruption.hpp"
 #include "job.hpp"
 #include "threads.hpp"
@@ -115,17 +116,19 @@ class Plan {
 
     if (threads == 0) return kernel_(job, 0, count_);
 
-    Interruption interruption;
+    Gil gil;
+    Interruption interruption(gil);
     job.checkpoint = [](void* argument) { static_cast<Interruption*>(argument)->check(); };
     job.checkpoint_argument = &interruption;
     try {
-      const nb::gil_scoped_release unlocked;
-      const auto [alone, shared] = slices_;
-      return parallel_sum(count_, threads == 1 ? alone : shared, threads,
-                          reinterpret_cast<OpenMP*>(openmp), [&](Index first, Index last) {
-                            interruption.check();
-                            return kernel_(job, first, last);
-                          });
+      return gil.without([&] {
+        const auto [alone, shared] = slices_;
+        return parallel_sum(count_, threads == 1 ? alone : shared, threads,
+                            reinterpret_cast<OpenMP*>(openmp), [&](Index first, Index last) {
+                              interruption.check();
+                              return kernel_(job, first, last);
+                            });
+      });
     } catch (Interrupted) {
       throw nb::python_error();
     }
