@@ -205,15 +205,46 @@ def test_a_subnormal_pivot_that_no_scaling_removes(route, dtype, subnormal):
         np.testing.assert_allclose(route.inv(a)[1], [0, large, -large, large], rtol=1e-6)
 
 
+def wilkinson(n, dtype="float32"):
+    """Partial pivoting doubles its last column at each step."""
+    a = np.eye(n) - np.tri(n, k=-1)
+    a[:, -1] = 1
+    return a.astype(dtype)
+
+
+def bordered_wilkinson(n, lag, dtype="float32"):
+    """The column of the border doubles too, but starts `lag` steps later."""
+    a = np.pad(wilkinson(n, dtype), (0, 1))
+    a[n, n - 1] = a[lag:n, n] = 1
+    return a
+
+
 def test_a_zero_pivot_that_follows_an_overflow_is_no_failure(route):
-    """Wilkinson's matrix, whose last column doubles at each step, with a border."""
-    n = 129
-    a = np.zeros((n + 1, n + 1), "float32")
-    a[:n, :n] = np.eye(n) - np.tri(n, k=-1)
-    a[:, n - 1] = a[1:n, n] = 1
-    if route.name == "cuda":
-        a = a[2:, 2:] * np.float32(2**32)
+    """One column passes the end of the range and the next stops short, by more than rounding."""
+    if route.name == "cuda":  # whose matrices are too small to grow so far
+        a = bordered_wilkinson(127, lag=1) * np.float32(2**32)
+    else:
+        a = bordered_wilkinson(132, lag=8)
     x, info = route.inv_ex(a)
     assert info == 0
     if route.backend != "kernel":
         assert_all_nan(x)
+    elif not route.on_gpu:
+        assert not np.isfinite(x).any()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_lapacks_second_try_is_right_or_nan(dtype):
+    """At n = 129 the growth is 2^128, so whether it overflows depends on how the BLAS rounds."""
+    for n in range(126, 131):
+        a = bordered_wilkinson(n, lag=1, dtype=dtype)
+        with cuinv.backend("lapack"):
+            x = cuinv.inv(a)
+        assert np.isnan(x).all() or abs(x @ a - np.eye(n + 1)).max() < 1e-3
+
+
+def test_lapacks_second_try_keeps_a_right_answer_despite_growth():
+    a = wilkinson(20)
+    with cuinv.backend("lapack"):
+        x = cuinv.inv(a * np.float32(2**110))
+    assert_inverse(x * np.float32(2**110), a)

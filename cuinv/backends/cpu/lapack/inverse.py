@@ -9,6 +9,7 @@ from cuinv.backends.cpu.lapack.arrays import Array, all_finite
 from cuinv.backends.tasks import Task
 
 _OUT_OF_RANGE = -1
+_LARGEST_RESIDUAL = 30  # in units of n eps |X| |A|, much as in LAPACK's own tests
 
 
 def inv(task: Task, a: Array) -> tuple[Array, ...]:
@@ -57,12 +58,23 @@ def _invert_with_care(a: Array) -> tuple[Array, Array]:
     exponents, nonzero = np.frexp(sizes)[1] - 1, sizes != 0
     rows = exponents.max(axis=2, keepdims=True, where=nonzero, initial=lowest)
     columns = (exponents - rows).max(axis=1, keepdims=True, where=nonzero, initial=lowest)
-    lu, pivots = factors.factor(arrays.scale(a, -rows - columns))
+    a = arrays.scale(a, -rows - columns)
+    lu, pivots = factors.factor(a)
     # A solve with the transpose keeps XA - I small, as getri does, and takes any pivot.
     identities = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
     transposes = solves.solve_factored(lu, pivots, identities, options.TRANSPOSED)
     # A pivot that has overflowed leaves no answer, and can cause a false zero after it.
     sound = np.logical_and.accumulate(np.isfinite(arrays.diagonals(lu)), axis=1)
-    arrays.spoil(transposes, ~sound[:, -1])
+    # Growth that stops just short of overflow leaves none either. Rounding decides which occurs.
+    arrays.spoil(transposes, ~sound[:, -1] | _has_large_residual(a, transposes.mT))
     x = arrays.scale(transposes, -rows - columns).mT
     return x, arrays.first_true(sound & (arrays.diagonals(lu) == 0))
+
+
+def _has_large_residual(a: Array, x: Array) -> Array:
+    """For entries of A up to about 1. It is false where X is not finite, which shows already."""
+    n, exponents = a.shape[-1], arrays.exponents_of(x).max(axis=(1, 2), keepdims=True)
+    identities = np.broadcast_to(np.eye(n, dtype=a.dtype), a.shape)
+    x, identities = arrays.scale(x, -exponents), arrays.scale(identities, -exponents)
+    of_residual, of_x, of_a = (np.linalg.norm(m, 1, (1, 2)) for m in (x @ a - identities, x, a))
+    return np.asarray(of_residual > _LARGEST_RESIDUAL * n * np.finfo(a.dtype).eps * of_x * of_a)
