@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 import numpy as np
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from ml_dtypes import finfo
 
@@ -77,8 +77,7 @@ def test_out_may_overlap_an_operand_in_any_way(site, data):
     expected = site.run(case, operands)
     position = data.draw(st.sampled_from(range(len(operands))), label="operand")
     a, x = operands[position], expected[0]
-    if a.dtype != x.dtype or not a.size or not x.size:
-        return
+    assume(a.dtype == x.dtype and a.size and x.size)
     memory = np.zeros(2 * (a.size + x.size), a.dtype)
     memory[x.size :][: a.size] = a.ravel()
     start = data.draw(st.integers(0, a.size + x.size), label="start of out")
@@ -102,8 +101,7 @@ def test_out_may_overlap_an_operand_in_any_way(site, data):
 def test_special_values_stay_in_their_item(site, data):
     case, operands, _ = draw_problem(data, site, CASES, st.tuples(st.integers(2, 35)))
     floating = [a for a in operands if a.dtype != np.int32 and a.size]
-    if not floating:
-        return
+    assume(floating)
     sound = site.run(case, operands)
     a = data.draw(st.sampled_from(floating), label="operand")
     item = data.draw(st.sampled_from(range(len(a))), label="item")

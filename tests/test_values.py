@@ -127,7 +127,7 @@ def test_a_batch_far_longer_than_65535(own_kernel):
 @pytest.mark.parametrize("function", [cuinv.inv, cuinv.inverse, lambda a: cuinv.inv_ex(a).inverse])
 def test_the_same_kind_comes_out(library, function, dtype):
     a = well_conditioned((2, 3), 3, dtype)
-    given = library.put(a)
+    given = library.put(a.copy())
     assert_inverse(library.get(function(given)), a)
     assert_same_bits(library.get(given), a)
 

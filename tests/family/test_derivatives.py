@@ -101,7 +101,9 @@ def test_second_derivatives_agree_in_every_order(case):
 def test_vmap(case):
     operands = [torch.tensor(a) for a in case.operands((4, 2), 3, "float64")]
     mapped = vmap(lambda *operands: case.call(cuinv, operands))(*operands)
-    torch.testing.assert_close(mapped[-1], case.call(cuinv, operands)[-1])
+    for found, expected in zip(mapped, case.call(cuinv, operands), strict=True):
+        # Without pivots, lu's P is empty, and has no batch axes but the one that vmap adds.
+        torch.testing.assert_close(found, expected if expected.numel() else expected.expand(4, 0))
 
 
 @every_case

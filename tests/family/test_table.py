@@ -16,7 +16,6 @@ def assert_right(site, case, operands, n=3):
     results = site.run(case, operands)
     for found, expected in zip(results, case.expected(operands), strict=True):
         assert_close(found, expected, n, case)
-    return results
 
 
 def test_the_table_is_whole():
@@ -36,30 +35,47 @@ def test_the_table_is_whole():
 @pytest.mark.parametrize("dtype", ["float64", "complex64", "float16"])
 def test_values(site, case, dtype):
     operands = case.operands((2, 5), 3, dtype)
-    before = [a.copy() for a in operands]
-    results = assert_right(site, case, operands)
+    given = [site.put(a.copy()) for a in operands]
+    with site.forcing(case):
+        results = [site.get(x) for x in case.call(cuinv, given)]
+    for found, expected in zip(results, case.expected(operands), strict=True):
+        assert_close(found, expected, 3, case)
     kept = "float32" if dtype == "float16" and "lu_factor" in case.name else dtype
     numbers = results[:1] if case.name == "safe_inv" else results
     assert {x.dtype.name for x in numbers} <= {kept, np.dtype(kept).type().real.dtype.name, "int32"}
     assert all(x.flags.c_contiguous for x in results)
-    assert all(map(np.array_equal, operands, before))
+    assert all(map(np.array_equal, map(site.get, given), operands))
+
+
+def assert_right_at(site, case, n, dtype):
+    assert_right(site, case, case.operands((35 if n < 10 else 3,), n, dtype), n)
 
 
 @pytest.mark.parametrize("case", PRIMITIVES, ids=str)
 @pytest.mark.parametrize("n", [*range(1, 34), 47, 64, 129])
-def test_every_size(array_site, case, n):
-    edges = 1, 2, 4, 8, 9, 17, 32, 33
-    if array_site.on_gpu and array_site.backend == "kernel":
-        if n > 32:
-            with pytest.raises(cuinv.BackendError, match="up to n = 32"):
-                array_site.run(case, case.operands((), n, "float32"))
-            return
-        every = DTYPES if n in edges else [DTYPES[n % 6]]
-        chosen = every if FULL else [DTYPES[(n + len(case.name)) % 6]] * (n in edges)
-    else:
-        chosen = ["complex64"] if array_site.on_gpu else DTYPES
-    for dtype in chosen:
-        assert_right(array_site, case, case.operands((35 if n < 10 else 3,), n, dtype), n)
+def test_every_size(precompiled_site, case, n):
+    for dtype in ["complex64"] if precompiled_site.on_gpu else DTYPES:
+        assert_right_at(precompiled_site, case, n, dtype)
+
+
+def cuda_instances():
+    """Each costs a compilation, so between the edges a size gets one primitive and one dtype."""
+    for n in range(1, 33):
+        is_edge = n in (1, 2, 4, 8, 9, 17, 32)
+        for case in PRIMITIVES if FULL or is_edge else [PRIMITIVES[n % len(PRIMITIVES)]]:
+            for dtype in DTYPES if FULL and is_edge else [DTYPES[(n + len(case.name)) % 6]]:
+                yield case, n, dtype
+
+
+@pytest.mark.parametrize(("case", "n", "dtype"), list(cuda_instances()), ids=str)
+def test_every_size_on_the_cuda_kernels(cuda_kernel_site, case, n, dtype):
+    assert_right_at(cuda_kernel_site, case, n, dtype)
+
+
+@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+def test_the_cuda_kernels_refuse_larger_sizes(cuda_kernel_site, case):
+    with pytest.raises(cuinv.BackendError, match="up to n = 32"):
+        cuda_kernel_site.run(case, case.operands((), 33, "float32"))
 
 
 @every_case
@@ -186,18 +202,25 @@ class TestOut:
     @pytest.mark.parametrize("layout", [np.asarray, *LAYOUTS.values()])
     def test_it_is_filled_and_returned(self, site, case, layout):
         operands, expected = self.prepare(site, case)
-        out = [site.put(layout(np.zeros_like(x))) for x in expected]
+        out = [site.put(layout((x == 0).astype(x.dtype))) for x in expected]  # wrong everywhere
         results = self.call(site, case, operands, out)
         for result, target, wanted in zip(results, out, expected, strict=True):
             assert result is target
             assert_same_bits(site.get(target), wanted)
 
     def test_it_may_be_an_operand(self, usual_site, case):
-        for position in range(len(case.operands((), 1, "float64"))):
+        """Or the start of one, if the result is smaller."""
+        sizes = [a.size * (a.dtype != np.int32) for a in case.operands((4,), 3, "float64")]
+        least = self.prepare(usual_site, case)[1][0].size
+        positions = [position for position, size in enumerate(sizes) if size >= least]
+        if not positions:
+            pytest.skip("the result is larger than any operand")
+        for position in positions:
             operands, expected = self.prepare(usual_site, case)
             out = [usual_site.put(np.zeros_like(x)) for x in expected]
-            if tuple(operands[position].shape) == expected[0].shape:
-                out[0] = operands[position]
+            out[0] = operands[position]
+            if tuple(out[0].shape) != expected[0].shape:
+                out[0] = out[0].reshape(-1)[:least].reshape(expected[0].shape)
             assert_same_bits(
                 usual_site.get(self.call(usual_site, case, operands, out)[0]), expected[0]
             )

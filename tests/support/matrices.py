@@ -52,5 +52,6 @@ def assert_same_bits(x, y):
 
 
 def assert_all_nan(x):
+    assert x.size
     assert np.isnan(x.real).all()
     assert x.dtype.kind != "c" or np.isnan(x.imag).all()

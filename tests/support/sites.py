@@ -86,5 +86,7 @@ site = _site_fixture(*_ARRAY_ROUTES, *(_TENSOR_ROUTES if FULL else ["cpu-kernel"
 array_site = _site_fixture(*_ARRAY_ROUTES)
 tensor_site = _site_fixture(*_TENSOR_ROUTES)
 kernel_site = _site_fixture(*_CPU_KERNELS, "cupy-kernel")
+cuda_kernel_site = _site_fixture("cupy-kernel")
+precompiled_site = _site_fixture(*[name for name in _ARRAY_ROUTES if name != "cupy-kernel"])
 vendor_site = _site_fixture(*[f"cupy-{name}" for name in VENDORS])
 usual_site = _site_fixture("numpy", "cpu", "cupy", "cuda")

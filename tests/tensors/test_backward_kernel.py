@@ -105,14 +105,15 @@ def test_a_gradient_that_overflows_half_precision_is_infinite(library):
     assert np.array_equal(gradient(library, a, g), np.diag([-np.inf] * 4))
 
 
-def test_threads_change_no_bit():
-    a, g = well_conditioned((50_000,), 4), gaussian((50_000, 4, 4), "float32", 1)
-    threads, together = torch.get_num_threads(), gradient(Torch("cpu"), a, g)
-    torch.set_num_threads(1)
-    try:
-        assert_same_bits(gradient(Torch("cpu"), a, g), together)
-    finally:
-        torch.set_num_threads(threads)
+def test_threads_change_no_bit(monkeypatch):
+    def gradient_on(threads):
+        """However few the machine has, or the tests are given."""
+        monkeypatch.setattr("cuinv.backends.cpu.threads.allowed", lambda limit: threads)
+        return gradient(Torch("cpu"), a, g)
+
+    a, g = well_conditioned((100_000,), 4), gaussian((100_000, 4, 4), "float32", 1)
+    alone, together = gradient_on(1), gradient_on(3)
+    assert_same_bits(together, alone)
 
 
 @pytest.mark.simulator
@@ -126,5 +127,5 @@ def test_one_launch_reads_and_writes_each_matrix_once(n, dtype):
     with gpusim.configured(reverse=True):
         torch.autograd.grad(x, a, g)
     (launch,) = gpusim.launches
-    assert launch["load_sectors"] <= 1.05 * (2 * a.nbytes + 4 * len(a)) / 32
-    assert launch["store_sectors"] <= 1.05 * a.nbytes / 32
+    assert 1 <= launch["load_sectors"] * 32 / (2 * a.nbytes + 4 * len(a)) <= 1.05
+    assert 1 <= launch["store_sectors"] * 32 / a.nbytes <= 1.05
