@@ -196,11 +196,6 @@ DEVICE Complex<Real> select(bool condition, Complex<Real> yes, Complex<Real> no)
 DEVICE float infinity() { return __uint_as_float(0x7f800000); }
 
 template <class T>
-DEVICE bool is_infinite(T x) {
-  return largest_part(x) == infinity();
-}
-
-template <class T>
 DEVICE T times(T x, RealOf<T> scale) {
   return map_parts(x, [=](auto part) { return part * scale; });
 }

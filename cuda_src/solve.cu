@@ -94,8 +94,8 @@ __global__ void __launch_bounds__(Design::Warps* WarpSize)
 
   // Dividing by infinity would give a finite answer.
   const bool unit = options & UnitDiagonal;
-  const bool has_infinity = Design::first_row([&](int r) { return is_infinite(lu.pivots[r]); });
-  const bool answerable = lu.is_finite && !(has_infinity && !unit) && !(Both && status != 0);
+  const bool is_finite = !Design::first_row([&](int r) { return !fits<T>(lu.pivots[r]); });
+  const bool answerable = (is_finite || unit) && !(Both && status != 0);
   const auto spoiler = answerable ? 1 : not_a_number<RealOf<T>>();
   UNROLL
   for (int r = 0; Both && r < Rows; r++) {

@@ -31,11 +31,10 @@ __global__ void judge(const Part factors, long long count, long long steps, long
 
 // A warp for each matrix. A solve that divided by an infinite diagonal entry would come out finite.
 template <class T>
-__global__ void spoil_infinite(const Part factors, long long count, long long n, int* spoiled) {
+__global__ void spoil_not_finite(const Part factors, long long count, long long n, int* spoiled) {
   const long long item = thread_in_grid() / WarpSize;
   if (item >= count) return;
-  const int first =
-      first_where(n, [&](int k) { return is_infinite(factors.read<T>(item, n, k, k)); });
+  const int first = first_where(n, [&](int k) { return !fits<T>(factors.read<T>(item, n, k, k)); });
   if (first < n && lane_id() == 0) spoiled[item] = 1;
 }
 

@@ -7,7 +7,7 @@ from functools import cache
 from types import ModuleType
 from typing import NamedTuple
 
-from cuinv.backends import routes, source_folder
+from cuinv.backends import interrupts, routes, source_folder
 from cuinv.backends.cuda.tiling import Resources
 from cuinv.backends.routes import Machine, Route, Work
 from cuinv.dtypes import DType
@@ -84,7 +84,8 @@ def has_kernel(primitive: str, device: Device, dtype: DType, n: int) -> bool:
 
 @cache
 def load(kind: str, name: str) -> ModuleType:
-    return importlib.import_module(_MODULES[kind, name])
+    with interrupts.deferred():
+        return importlib.import_module(_MODULES[kind, name])
 
 
 def why_missing(kind: str, name: str) -> str | None:

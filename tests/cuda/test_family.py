@@ -36,7 +36,8 @@ def test_one_launch_in_either_order_of_warps(cuda, case, n, dtype):
     with gpusim.configured(reverse=True):
         results = case.call(cuinv, given)
     assert len(gpusim.launches) == 1
-    assert_close(results[0].get(), case.expected(operands)[0], n, case)
+    for found, expected in zip(results, case.expected(operands), strict=True):
+        assert_close(found.get(), expected, n, case)
 
 
 @pytest.mark.gpu_torch
@@ -140,8 +141,9 @@ def test_unaligned_arrays(cuda, case, dtype):
         np.append(np.uint8(0), a.ravel().view(np.uint8))[1:].view(a.dtype).reshape(a.shape)
         for a in operands
     ]
-    found = case.call(cuinv, map(cuda.library.put, shifted))[0].get()
-    assert_close(found, case.expected(operands)[0], 3, case)
+    results = case.call(cuinv, map(cuda.library.put, shifted))
+    for found, expected in zip(results, case.expected(operands), strict=True):
+        assert_close(found.get(), expected, 3, case)
 
 
 @pytest.mark.gpu_torch

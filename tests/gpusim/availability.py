@@ -30,12 +30,17 @@ def why_unavailable(torch: bool = False) -> str | None:
         if not headers.find(header):
             return f"NVIDIA's header {header} is missing: install {wheel}"
     if torch:
-        folder = package_folder("torch")
-        if not folder:
+        if not package_folder("torch"):
             return "torch is not installed"
-        if any((folder / "lib" / f"libtorch_{gpu}.so").exists() for gpu in ("cuda", "hip")):
+        if torch_is_built_for_a_gpu():
             return "the simulator needs a CPU-only build of torch"
     return None
+
+
+def torch_is_built_for_a_gpu() -> bool:
+    folder = package_folder("torch")
+    libraries = [folder / "lib" / f"libtorch_{gpu}.so" for gpu in ("cuda", "hip") if folder]
+    return any(library.exists() for library in libraries)
 
 
 def package_folder(name: str) -> Path | None:

@@ -43,7 +43,8 @@ def train(model, device, dtype):
         scaler.step(optimizer)
         scaler.update()
         losses.append(loss.item())
-    assert scaler.get_scale() < 2**24  # it saw the first gradients overflow, and skipped them
+    if scaler.is_enabled():  # it saw the first gradients overflow, and skipped them
+        assert scaler.get_scale() < 2**24
     return losses
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import re
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -34,12 +35,25 @@ class NvidiaLibrary(Library):
     def preload(self) -> None:
         """Loads it under the real soname, so that whoever asks for the real one is given this."""
         soname = f"lib{self.name}.so.{self.version[0]}"
+        library = self._build(f"-Wl,-soname,{soname}")
+        if ctypes.CDLL(soname, os.RTLD_NOLOAD)._handle != library._handle:
+            raise RuntimeError(f"gpusim.install() must come before {soname} is loaded")
+
+    def offer_through_pathfinder(self) -> None:
+        """Leaves the soname to the real library, without which a GPU build of torch cannot load."""
+        from cuda import pathfinder
+
+        found, load = (
+            SimpleNamespace(abs_path=self._build()._name),
+            pathfinder.load_nvidia_dynamic_lib,
+        )
+        pathfinder.load_nvidia_dynamic_lib = lambda name: found if name == self.name else load(name)
+
+    def _build(self, *flags: str) -> ctypes.CDLL:
         # With C linkage, a definition that differs from the header's declaration is an error.
         preamble = f"#include <{self.header}>  // {self.version}\n"
         preamble += "".join(f"static_assert(sizeof &{symbol});\n" for symbol in self.exports)
-        library = self.build(preamble, [*headers.include_flags(), f"-Wl,-soname,{soname}"])
-        if ctypes.CDLL(soname, os.RTLD_NOLOAD)._handle != library._handle:
-            raise RuntimeError(f"gpusim.install() must come before {soname} is loaded")
+        return self.build(preamble, [*headers.include_flags(), *flags])
 
     def create(self, call: Call, out: int) -> None:
         streams.forbid_during_capture("handle creation")

@@ -126,7 +126,7 @@ class _Job:
         order = bench.order_rows(bench.part(self.operands[1]), reported)
         spoiled = bench.zeros("spoiled")
         bench.judge(self.a, AS_REPORTED, self.results[1], reported, spoiled)
-        bench.spoil_infinite(self.a, spoiled)
+        bench.spoil_not_finite(self.a, spoiled)
         self._solve_factored(_Rows(order), spoiled)
 
     def solve_triangular(self) -> None:
@@ -136,7 +136,7 @@ class _Job:
         bench.judge(self.a, verdict, self.results[1])
         spoiled = bench.zeros("spoiled")
         if verdict == FIRST_ZERO:
-            bench.spoil_infinite(self.a, spoiled)
+            bench.spoil_not_finite(self.a, spoiled)
         self._substitute([flags], spoiled)
 
     def matmul(self) -> None:

@@ -185,9 +185,9 @@ class Workbench:
         kernel = _instance("judge", self.dtype)
         self._launch("verdicts.cu", kernel, self.count * WARP, *fixed, *arrays)
 
-    def spoil_infinite(self, factors: Part, spoiled: int) -> None:
+    def spoil_not_finite(self, factors: Part, spoiled: int) -> None:
         arguments = factors.pack(), self.count, factors.core[0], spoiled
-        kernel = _instance("spoil_infinite", self.dtype)
+        kernel = _instance("spoil_not_finite", self.dtype)
         self._launch("verdicts.cu", kernel, self.count * WARP, *arguments)
 
     def judge_range(self, inverses: Part, dtype: DType, info: View, spoiled: int) -> None:
