@@ -40,13 +40,11 @@ bench-check: .venv/.test
 
 # Needs no network: PYTHON must have the packages already. See docs/development.md.
 gpu-report: build/report/.built
-	tests/gpu_report.sh $(PYTHON) $(FOLDER) $(STAGES)
+	tests/gpu_report.sh "$(PYTHON)" "$(FOLDER)" $(STAGES)
 
-# A failed compile still installs, so the second command insists on the kernels.
 build/report/.built: $(BUILD_INPUTS)
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --upgrade \
 		--target build/report .
-	PYTHONPATH=build/report $(PYTHON) -c 'import cuinv.backends.cpu.simd'
 	touch $@
 
 install-check: .venv/.test

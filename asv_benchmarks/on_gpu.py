@@ -27,9 +27,10 @@ def row(op: str, dtype: str, n: int, bandwidth: float) -> str:
     results = contenders.ours(problem.first(1))()
     arrays = *problem.first(1).operands, *(results if isinstance(results, tuple) else [results])
     ours = timing.measure(contenders.ours, problem, sweep.GPU_BUDGET)
-    each, limit = ours.seconds / ours.timed, sum(array.nbytes for array in arrays) / bandwidth
+    limit = timing.Timing(problem.batch * sum(x.nbytes for x in arrays) / bandwidth, problem.batch)
     route = cuinv.explain(contenders.to_device(problem.operands[0], True), op).backend
-    text = f"{op:<17}{dtype:<11}{n:>4}  {route:<9}{each * 1e9:>12,.3f}{each / limit:>9.1f}"
+    each = timing.nanoseconds_each(ours, problem.batch)
+    text = f"{route:<9}{each:>12} {timing.ratio(ours, limit):>8}"
     for name, peer in contenders.installed_peers(on_gpu=True).items():
         try:
             theirs = timing.measure(peer, problem, sweep.GPU_BUDGET)
@@ -41,7 +42,7 @@ def row(op: str, dtype: str, n: int, bandwidth: float) -> str:
     return text
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description="Time cuinv beside its peers, on the GPU.")
     parser.add_argument("--operations", nargs="+", default=OPERATIONS, metavar="NAME")
     parser.add_argument("--dtypes", nargs="+", default=DTYPES, metavar="NAME")
@@ -57,10 +58,17 @@ def main() -> None:
     bandwidth = bytes_per_second()
     print(f"\nThe limit is the operands' and results' bytes at {bandwidth / 1e9:.0f} GB/s.")
     print(f"{'':<17}dtype         n  route         ns each  x limit  peers' time over ours")
+    failures = 0
     with warnings.catch_warnings(action="ignore"):
-        for case in cases:
-            print(row(*case, bandwidth), flush=True)
+        for op, dtype, n in cases:
+            print(f"{op:<17}{dtype:<11}{n:>4}  ", end="")
+            try:
+                print(row(op, dtype, n, bandwidth), flush=True)
+            except RuntimeError as error:
+                print(f"FAILED: {error}", flush=True)
+                failures += 1
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -8,8 +8,8 @@
 namespace cuinv {
 
 // A block for each matrix, which ends at once if all its pivots are moderate. So it does if the
-// first other one is zero, unless `past_zeros`. `factors` are dense and column-major, `pivots`
-// count from 1, and `shifts` may be null. For `spoiled`, see staging.cu.
+// first other one is zero, unless steps follow and `past_zeros`. `factors` are dense and
+// column-major, `pivots` count from 1, and `shifts` may be null. For `spoiled`, see staging.cu.
 template <class In, int Warps, class T = Working<In>>
 __global__ void __launch_bounds__(Warps* WarpSize)
     refactor(const Part source, long long rows, long long columns, long long is_pivoted,
@@ -20,7 +20,8 @@ __global__ void __launch_bounds__(Warps* WarpSize)
   const Matrix<T> transpose{factors + item * m * n, m};
   const auto a = [&](int i, int j) -> T& { return transpose(j, i); };
   const int odd = first_where(steps, [&](int k) { return !is_moderate(a(k, k)); });
-  if (odd == steps || (is_zero(a(odd, odd)) && !past_zeros) || spoiled[item]) return;
+  if (odd == steps || spoiled[item]) return;
+  if (is_zero(a(odd, odd)) && (!past_zeros || odd == steps - 1)) return;
   Team::sync();
 
   for_rectangle<Team>(0, n, 0, m, [&](int j, int i) {

@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(Design::Warps* WarpSize)
           const char* pivots, const char* sides, Out* output, Out* signs, RealOf<Out>* logarithms,
           int* info, int* any_failed) {
   constexpr int N = Design::N, Rows = Design::Rows;
-  constexpr bool Both = Kind != System::Triangular;
+  constexpr bool Both = Kind != System::Triangular;  // whether A holds both triangles, L and U
   // For each row of L U, the row of A that it stands for, and that row's shift.
   __shared__ struct {
     short row, shift;
@@ -94,8 +94,8 @@ __global__ void __launch_bounds__(Design::Warps* WarpSize)
 
   // Dividing by infinity would give a finite answer.
   const bool unit = options & UnitDiagonal;
-  const bool is_finite = !Design::first_row([&](int r) { return !fits<T>(lu.pivots[r]); });
-  const bool answerable = (is_finite || unit) && !(Both && status != 0);
+  const bool can_divide = !Design::first_row([&](int r) { return !fits<T>(lu.pivots[r]); });
+  const bool answerable = (can_divide || unit) && !(Both && status != 0);
   const auto spoiler = answerable ? 1 : not_a_number<RealOf<T>>();
   UNROLL
   for (int r = 0; Both && r < Rows; r++) {

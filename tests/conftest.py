@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import sys
 
 import pytest
 
@@ -78,3 +79,13 @@ def pytest_runtest_setup(item):
             if required:
                 pytest.fail(f"CUINV_REQUIRE_SIM=1, but {reason}", pytrace=False)
             pytest.skip(reason)
+
+
+def pytest_runtest_teardown(item):
+    """A fault on a real GPU fails every later call of its process, so xdist must start another."""
+    if REAL_GPU and "PYTEST_XDIST_WORKER" in os.environ and "cupy" in sys.modules:
+        try:
+            sys.modules["cupy"].cuda.runtime.deviceSynchronize()
+        except RuntimeError as error:
+            print(f"{item.nodeid} spoilt its process: {error}", file=sys.__stderr__, flush=True)
+            os._exit(1)

@@ -5,7 +5,8 @@ set -uo pipefail
 python=$1 folder=$2
 shift 2
 export PYTHONUNBUFFERED=1 PYTHONPATH=$PWD:$PWD/build/report${PYTHONPATH:+:$PYTHONPATH}
-jobs=$(($(nproc) < 16 ? $(nproc) : 16))  # each process takes about a gigabyte of the GPU
+cores=$(env -u OMP_NUM_THREADS nproc)
+jobs=$((cores < 16 ? cores : 16))  # each process takes about a gigabyte of the GPU
 
 # pytest installs the simulator for itself.
 on_gpu=(env)
@@ -22,22 +23,27 @@ for stage in "$@"; do
         exit 2
     fi
 done
-"${on_gpu[@]}" "$python" -c 'import cupy, cuinv; cuinv.explain(cupy.empty((2, 2)))' || exit
+# A failed compile still installs, so this insists on the kernels of both devices.
+"${on_gpu[@]}" "$python" -c 'import cuinv, cupy, numpy
+with cuinv.backend("kernel"):
+    for library in numpy, cupy:
+        cuinv.explain(library.empty((2, 2)))' || exit
 mkdir -p "$folder" || exit
 
 failed=()
+trap 'kill -INT $!; wait; exit 130' INT TERM  # timeout leaves the terminal's process group
 for stage in "$@"; do
     case $stage in
         check) run=("${on_gpu[@]}" OMP_NUM_THREADS=1 "$python" -m cuinv check --jobs "$jobs") ;;
         sweep) run=("${on_gpu[@]}" "$python" -m cuinv bench --full --json "$folder/sweep.json") ;;
         family) run=("${on_gpu[@]}" "$python" -m asv_benchmarks.on_gpu) ;;
         tests) run=(env OMP_NUM_THREADS=1 "$python" -m pytest -v -rfE --tb=short -n "$jobs"
-                    --dist worksteal -m 'gpu or gpu_torch') ;;
+                    --dist worksteal --max-worker-restart 40 -m 'gpu or gpu_torch') ;;
     esac
     SECONDS=0
     # After an interrupt, pytest still explains its failures.
-    timeout --signal INT --kill-after 20 "${LIMIT:-460}" "${run[@]}" > "$folder/$stage.txt" 2>&1 ||
-        failed+=("$stage")
+    timeout --signal INT --kill-after 20 "${LIMIT:-460}" "${run[@]}" > "$folder/$stage.txt" 2>&1 &
+    wait $! || failed+=("$stage")
     echo "$folder/$stage.txt, after $SECONDS s: $(tail -n 1 "$folder/$stage.txt")"
 done
 [ ${#failed[@]} = 0 ] || { echo "Failed or ran out of time: ${failed[*]}"; exit 1; }

@@ -1,7 +1,11 @@
 """python -m cuinv check passes on what is right, and fails on what is not."""
 
+import os
 import re
+from contextlib import closing
 from fractions import Fraction
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +13,8 @@ import pytest
 import gpusim
 from cuinv.backends.cpu import simd
 from cuinv.cli import check, main, reference
-from cuinv.cli.check.subject import Subject
+from cuinv.cli.check.subject import Outcome, Subject
+from cuinv.cli.check.workers import Workers
 from cuinv.views import CPU, Device, as_numpy
 from support.matrices import FULL
 
@@ -134,6 +139,19 @@ def test_a_gpu_without_cusolver_fails_it(monkeypatch, capsys):
     )
     assert main(["check"]) == 1
     assert "FAILED cuda cusolver, loading: it is absent" in capsys.readouterr().out
+
+
+def test_a_worker_that_fails_or_crashes_is_replaced():
+    def process(failure=None):
+        return workers.run(partial(eval, f"kind(str(os.getpid()), {failure!r})", names)).cell
+
+    names = {"kind": Outcome, "os": SimpleNamespace(getpid=os.getpid)}
+    with closing(Workers(1)) as workers:
+        first = process()
+        assert process("a fault") == first
+        assert (second := process()) != first
+        assert workers.run(partial(os._exit, 1)) == ("FAILED", "its process crashed")
+        assert process() not in (first, second)
 
 
 def test_the_reference_is_more_precise_than_float64():

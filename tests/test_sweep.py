@@ -46,7 +46,7 @@ def test_the_saved_report(no_gpu, tmp_path):
 def test_every_route_of_a_gpu_is_tried():
     report = sweep.run()
     assert report["device"] == "cuda"
-    routes = {"kernel", "cublas", "cublas-getri", "cublas-trsm", "cusolver"}
+    routes = {"kernel", "cublas", "cublas-trsm", "cusolver"}
     assert [routes - set(cell["routes"]) for cell in report["cells"]] == [set()] * 5
 
 

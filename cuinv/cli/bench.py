@@ -75,7 +75,7 @@ def _report_times(batch: NDArray[Any], on_gpu: bool) -> None:
 
     problem = Problem((batch,), on_gpu)
     ours = timing.measure(contenders.ours, problem, _BUDGET)
-    each = f"{ours.seconds / (ours.timed if ours.is_bound else len(batch)) * 1e9:,.2f} ns a matrix"
+    each = f"{timing.nanoseconds_each(ours, len(batch))} ns a matrix"
     _row("cuinv", f"{ours.seconds * 1e3:9.3f} ms  {each}{describe(ours)}")
     casts = ", through float32" if batch.dtype == np.float16 else ""
     for name, peer in contenders.installed_peers(on_gpu).items():

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -39,7 +40,8 @@ def compile_together(cases: Iterable[tuple[str, str, int]]) -> None:
     """Makes a first call on the GPU for each operation, dtype and n, on every core."""
 
     def first_call(case: tuple[str, str, int]) -> None:
-        ours(Problem(workloads.operands(*case, batch=2), True, case[0]))()
+        with suppress(RuntimeError):  # it comes again, and is reported, when the case is timed
+            ours(Problem(workloads.operands(*case, batch=2), True, case[0]))()
 
     with ThreadPoolExecutor(cuinv.get_num_threads()) as pool:
         list(pool.map(first_call, cases))

@@ -85,7 +85,7 @@ def _measure(cell: Cell, kind: str) -> dict[str, Any]:
                 row["routes"][route] = _time(_checked, problem)
         except Mismatch as error:
             row["wrong"][route] = str(error)
-        except cuinv.BackendError as error:
+        except RuntimeError as error:  # a BackendError, or one of CUDA's
             row["not_run"][route] = str(error)
     for name, peer in contenders.installed_peers(problem.on_gpu).items():
         try:
@@ -98,13 +98,10 @@ def _measure(cell: Cell, kind: str) -> dict[str, Any]:
 
 
 def _routes(kind: str) -> Iterator[tuple[str, AbstractContextManager[None]]]:
-    """Each as it runs by default, and then cuBLAS's in each of its forms."""
     for route in routes.BACKENDS[kind]:
         yield route, nullcontext()
     if kind == "cuda" and not selection.why_missing(kind, "cublas"):
-        cublas = selection.load(kind, "cublas")
-        for form in cublas.INVERSES:
-            yield f"cublas-{form}", Override(cublas.forced_inverse, form)
+        yield "cublas-trsm", Override(selection.load(kind, "cublas").inverts_by_trsm, True)
 
 
 def _time(contender: Contender, problem: Problem) -> dict[str, float]:
@@ -126,10 +123,10 @@ def _describe(row: dict[str, Any]) -> str:
     if row["chosen"] not in row["routes"]:
         return f"{start}{(row['wrong'] | row['not_run'])[row['chosen']]}"
     ours = Timing(**row["routes"][row["chosen"]])
-    each = ours.seconds / (ours.timed if ours.is_bound else row["batch"])
+    each = timing.nanoseconds_each(ours, row["batch"])
     peers = (f"{name} {timing.ratio(Timing(**t), ours)}" for name, t in row["peers"].items())
     over_copy = timing.ratio(ours, Timing(**row["copy"]))
-    return f"{start}{each * 1e9:>13,.3f}{over_copy:>9}  {'  '.join(peers)}"
+    return f"{start}{each:>13} {over_copy:>8}  {'  '.join(peers)}"
 
 
 def _copy_rate(rows: list[dict[str, Any]]) -> float:

@@ -41,6 +41,10 @@ def measure(contender: Contender, problem: Problem, budget: Budget) -> Timing:
     return Timing(seconds * problem.batch / count, count)
 
 
+def nanoseconds_each(found: Timing, batch: int) -> str:
+    return f"{'>' * found.is_bound}{found.seconds / batch * 1e9:,.3f}"
+
+
 def ratio(theirs: Timing, ours: Timing) -> str:
     """Their time over ours, as far as it is known."""
     if theirs.is_bound and ours.is_bound:

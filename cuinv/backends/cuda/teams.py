@@ -1,4 +1,4 @@
-"""Launches the kernels that work in shared memory, with a team of lanes for each matrix.
+"""Launches the kernels that give each matrix a team of lanes: all but the inverse's.
 
 Nothing here has been timed. A team's size changes no bit of a result.
 """

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cuinv.dtypes import DType
 
 WARP = 32
-# The primitives that `choose` serves. The others work in shared memory: see teams.py.
+# The primitives that `choose` serves. For the others, see teams.py.
 IN_REGISTERS = "inv", "inv_backward"
 
 # Above this the unrolled kernel's code and registers outgrow their use: 8 x 8 in float32.

@@ -4,9 +4,9 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from multiprocessing import get_context
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 
 from tqdm import tqdm
 
@@ -14,7 +14,8 @@ import cuinv
 from cuinv.backends import routes, selection
 from cuinv.cli import info
 from cuinv.cli.check import family, libraries, streams, tensors, values
-from cuinv.cli.check.subject import NotApplicable, Subject
+from cuinv.cli.check.subject import NotApplicable, Outcome, Subject
+from cuinv.cli.check.workers import Workers
 from cuinv.cli.reference import Mismatch
 from cuinv.views import CPU, Device
 
@@ -24,24 +25,11 @@ CHECKS = values.CHECKS | family.CHECKS | tensors.CHECKS | libraries.CHECKS | str
 Pair = tuple[str, Subject]  # the name of a check, and what it is run on
 
 
-class Outcome(NamedTuple):
-    cell: str
-    failure: str | None = None
-
-
 def report(quick: bool, jobs: int = 1) -> bool:
     """Prints the report, and returns whether everything passed."""
     info.report()
     subjects = list(_subjects(quick))
-    outcomes = {}
-    pairs = [(name, subject) for name in CHECKS for subject in subjects]
-    with tqdm(total=len(pairs), leave=False, file=sys.stderr, disable=None) as progress:
-        for (name, subject), outcome in _run_all(pairs, jobs):
-            outcomes[name, subject] = outcome
-            progress.set_description(f"{subject}: {name}")
-            progress.update()
-            if progress.disable and outcome.cell != "-":  # a log keeps these if the run is killed
-                print(f"{subject}, {name}: {outcome.failure or outcome.cell}", file=sys.stderr)
+    outcomes = _run_all([(name, subject) for name in CHECKS for subject in subjects], jobs)
 
     for device in dict.fromkeys(subject.device for subject in subjects):
         columns = [subject for subject in subjects if subject.device == device]
@@ -116,19 +104,29 @@ def _devices() -> Iterator[tuple[Device, bool]]:
             yield Device("cuda", ordinal), model in models[:ordinal]
 
 
-def _run_all(pairs: list[Pair], jobs: int) -> Iterator[tuple[Pair, Outcome]]:
-    """In the order in which they end."""
-    if jobs == 1:
-        yield from ((pair, _run(*pair)) for pair in pairs)
-        return
-    pool = ProcessPoolExecutor(jobs, get_context("spawn"))  # CUDA does not survive a fork
-    try:
-        futures = {pool.submit(_run, *pair): pair for pair in pairs}
-        for future in as_completed(futures):
-            crash = future.exception()
-            yield futures[future], Outcome("FAILED", str(crash)) if crash else future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _run_all(pairs: list[Pair], jobs: int) -> dict[Pair, Outcome]:
+    with (
+        tqdm(total=len(pairs), leave=False, file=sys.stderr, disable=None) as progress,
+        closing(Workers(jobs if jobs > 1 else 0)) as workers,
+        ThreadPoolExecutor(jobs) as threads,
+    ):
+
+        def show(text: str) -> None:
+            """This tells where a hang or a crash came, and a log keeps it if the run is killed."""
+            if progress.disable:
+                sys.stderr.write(f"{text}\n")
+            else:
+                progress.set_description(text)
+
+        def run(pair: Pair) -> Outcome:
+            name, subject = pair
+            show(f"{subject}, {name}")
+            outcome = workers.run(partial(_run, *pair)) if jobs > 1 else _run(*pair)
+            show(f"{subject}, {name}: {outcome.failure or outcome.cell}".partition("\n")[0])
+            progress.update()
+            return outcome
+
+        return dict(zip(pairs, (threads.map if jobs > 1 else map)(run, pairs), strict=True))
 
 
 def _run(name: str, subject: Subject) -> Outcome:

@@ -9,6 +9,8 @@ import cuinv
 from cuinv.cli.check.subject import Check, NotApplicable, Subject
 from cuinv.cli.reference import expect, verify, well_conditioned
 
+_JAX_PACKAGES = {"cpu": ["jax"], "cuda": ["jax_cuda12_plugin", "jax_cuda13_plugin"]}
+
 
 def reductions(subject: Subject) -> str:
     """CuPy gives a reduction to CUB or to its own kernels, by the array's shape and size."""
@@ -32,17 +34,13 @@ def reductions(subject: Subject) -> str:
 
 
 def jax_arrays(subject: Subject) -> float:
-    if subject.route != "kernel" or not find_spec("jax"):
+    if subject.route != "kernel" or not any(map(find_spec, _JAX_PACKAGES[subject.device.kind])):
         raise NotApplicable
     # Otherwise it takes most of the GPU's memory from the others.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
-    try:
-        device = jax.devices(subject.device.kind)[subject.device.ordinal]
-    except RuntimeError:  # it has no plugin for CUDA
-        raise NotApplicable from None
-    worst = 0.0
+    device, worst = jax.devices(subject.device.kind)[subject.device.ordinal], 0.0
     for n, dtype in (3, "float32"), (17, "complex64"), (3, "bfloat16"):
         a = well_conditioned(35, n, dtype)
         x, info = cuinv.inv_ex(-jax.device_put(-a, device))  # JAX may still be computing it

@@ -17,6 +17,11 @@ class NotApplicable(Exception):
     """The check means nothing on this route, or needs what is not installed."""
 
 
+class Outcome(NamedTuple):
+    cell: str
+    failure: str | None = None
+
+
 class Subject(NamedTuple):
     device: Device
     route: str

@@ -103,7 +103,7 @@ def _invert_by_getri(bench: Workbench, a: Part, pivots: int) -> Part:
     return x
 
 
-def _invert_by_substitution(bench: Workbench, a: Part, pivots: int) -> Part:
+def _invert_by_trsm(bench: Workbench, a: Part, pivots: int) -> Part:
     x, n = bench.stack("inverses", *a.core), a.core[0]
     _factor_lu(bench, a, pivots)
     order = bench.order_rows(bench.stack("raw pivots", n, 1, dtypes.int32))
@@ -142,12 +142,11 @@ def _multiply(bench: Workbench, a: Part, b: Part, c: Part) -> None:
     _call(bench, "gemmStridedBatched", *sizes, *operands, *result, bench.count)
 
 
-INVERSES = {"getri": _invert_by_getri, "trsm": _invert_by_substitution}
-forced_inverse = ThreadSetting[str | None](None)  # for the sweep, which compares them
+inverts_by_trsm = ThreadSetting(False)  # for the sweep, which compares the two forms
 
 
 def _invert(bench: Workbench, a: Part, pivots: int) -> Part:
-    return INVERSES[forced_inverse.value or "getri"](bench, a, pivots)
+    return (_invert_by_trsm if inverts_by_trsm.value else _invert_by_getri)(bench, a, pivots)
 
 
 _ROUTINES = recipes.Routines(begin, begin, _factor_lu, _invert, substitute, multiply=_multiply)

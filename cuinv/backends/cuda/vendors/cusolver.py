@@ -199,6 +199,12 @@ def _factor_cholesky(bench: Workbench, a: Part, info: int) -> None:
 
 
 _ROUTINES = recipes.Routines(
-    _begin, cublas.begin, _factor_lu, _invert, cublas.substitute, _factor_cholesky
+    _begin,
+    cublas.begin,
+    _factor_lu,
+    _invert,
+    cublas.substitute,
+    _factor_cholesky,
+    may_stop_at_zero=False,  # its matrices may be far too large to factor again on one SM
 )
 plan = partial(recipes.plan, _ROUTINES)

@@ -1,0 +1,37 @@
+"""Runs checks in other processes. A fault on a GPU spoils its process, so that is then replaced."""
+
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from multiprocessing import get_context
+from queue import SimpleQueue
+
+from cuinv.cli.check.subject import Outcome
+
+
+class Workers:
+    """As many threads as there are workers may call `run` at once."""
+
+    def __init__(self, count: int) -> None:
+        self._idle = SimpleQueue[ProcessPoolExecutor]()
+        for _ in range(count):
+            self._add()
+
+    def run(self, check: Callable[[], Outcome]) -> Outcome:
+        worker, outcome = self._idle.get(), Outcome("FAILED", "its process crashed")
+        try:
+            return (outcome := worker.submit(check).result())
+        except BrokenExecutor:
+            return outcome
+        finally:
+            if outcome.failure:
+                worker.shutdown()
+                self._add()
+            else:
+                self._idle.put(worker)
+
+    def close(self) -> None:
+        while not self._idle.empty():
+            self._idle.get().shutdown()
+
+    def _add(self) -> None:
+        self._idle.put(ProcessPoolExecutor(1, get_context("spawn")))  # CUDA cannot be forked
