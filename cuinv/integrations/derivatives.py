@@ -26,25 +26,26 @@ class _WithFactors(Derivative):
         super().record(ctx, (*inputs, *self._request), output)
 
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
-        return self._own.save(operands, results)
+        """Just what torch saves, since a checkpoint may be recomputed after the patch ends."""
+        return operands[0], *results[-2:], results[0]
 
     def backward(self, call: Recorded, *gradients: Change) -> Sequence[Change]:
-        return self._own.backward(_in_working_precision(call), *map(widened, gradients[:-2]))
+        return self._own.backward(self._as_own(call), *map(widened, gradients[:-2]))
 
     def tangent(self, call: Recorded, da: Tensor) -> Sequence[Change]:
         dtype = MEMORY.dtype(call.saved[0])
-        found: Sequence[Any] = self._own.tangent(_in_working_precision(call), widened(da))
+        found: Sequence[Any] = self._own.tangent(self._as_own(call), widened(da))
         rounded = [MEMORY.as_dtype(x, dtype if x.is_complex() else dtype.real_part) for x in found]
         return *rounded, None, None
+
+    def _as_own(self, call: Recorded) -> Recorded:
+        a, *_, first = call.saved
+        return call._replace(saved=[widened(tensor) for tensor in self._own.save([a], [first])])
 
 
 def widened(arg: Any) -> Any:
     dtype = MEMORY.floating_dtype(arg) if isinstance(arg, Tensor) else None
     return arg if dtype is None else MEMORY.as_dtype(arg, dtype.working)
-
-
-def _in_working_precision(call: Recorded) -> Recorded:
-    return call._replace(saved=[widened(tensor) for tensor in call.saved])
 
 
 DERIVATIVES: dict[str, Derivative] = {

@@ -116,6 +116,8 @@ def _is_ours(name: str, args: Sequence[Any]) -> bool:
     if dtype.is_half:  # which torch cannot do at any size
         return True
     n, primitive = matrices.shape[-1], "inv" if name == "linalg_inv_ex" else "solve"
+    if isinstance(n, torch.SymInt):  # comparing it would restrict a dynamic size
+        return True
     return n <= _LARGEST[name] and selection.has_kernel(
         primitive, MEMORY.device(matrices), dtype, n
     )

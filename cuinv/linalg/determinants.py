@@ -20,7 +20,7 @@ def det(A: Array, *, out: Array | None = None) -> Array:
     """The determinant of each matrix. Its partial products never overflow or underflow.
 
     Its gradient is the cofactor matrix, singular or not. Higher derivatives are right at singular
-    matrices too up to n = 8; above that they use the inverse, so their error grows with the
+    matrices too up to n = 32; above that they use the inverse, so their error grows with the
     condition number, and at a singular matrix they mean nothing.
 
     Args:

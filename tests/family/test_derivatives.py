@@ -210,8 +210,32 @@ def test_a_cofactor_that_overflows_spoils_no_other(device, n, dtype, power):
     assert found.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, torch.inf]]
 
 
-def test_dets_second_derivative_above_eight_is_nan_at_a_zero_pivot():
-    assert hessian(cuinv.det)(torch.zeros(9, 9)).isnan().all()
+@pytest.mark.parametrize("mode", ["eager", "lone", "vmap", "compiled"])
+@pytest.mark.parametrize("n", [9, 32])
+def test_dets_second_derivative_at_singular_matrices(mode, n):
+    """The cofactors are affine along a direction of rank one, so a difference of them is exact."""
+    generator = torch.Generator().manual_seed(0)
+    a, v = torch.randn(2, 5, n, n, dtype=torch.float64, generator=generator) / n**0.5
+    a[0, :, 1] = a[1, :, :2] = 0
+    a[2, 3] = a[2, 0] / 3
+    v = v[..., :1] * v[..., :1, :]
+    gradient = torch.func.grad(lambda a: cuinv.det(a).sum())
+
+    def product(a, v):
+        return torch.func.jvp(gradient, (a,), (v,))[1]
+
+    found = {
+        "eager": lambda a, v: torch.autograd.functional.vhp(lambda a: cuinv.det(a).sum(), a, v)[1],
+        "lone": lambda a, v: torch.stack([product(*pair) for pair in zip(a, v, strict=True)]),
+        "vmap": torch.vmap(product),
+        "compiled": torch.compile(product, backend="aot_eager", fullgraph=True, dynamic=False),
+    }[mode](a, v)
+    expected = gradient(a + v) - gradient(a)
+    assert ((found - expected).norm(dim=(1, 2)) < 1e-10 * expected.norm(dim=(1, 2))).all()
+
+
+def test_dets_second_derivative_above_32_is_nan_at_a_zero_pivot():
+    assert hessian(cuinv.det)(torch.zeros(33, 33)).isnan().all()
 
 
 @pytest.mark.parametrize("upper", [False, True])

@@ -1,12 +1,14 @@
 """Under patch_torch, torch's determinants and their derivatives are cuinv's own."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch.autograd import grad
 from torch.func import jacfwd, jacrev, jvp, vmap
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import cuinv
 from support.tensors import noise_like, tensor
@@ -154,3 +156,37 @@ def test_patched_and_plain_code_do_not_share_the_compilers_cache(patch):
     with cuinv.patch_torch(), ThreadPoolExecutor(1) as other:
         assert other.submit(compiled_gradient).result() == [[4, -2], [-2, 1]] != plain
     assert compiled_gradient() == plain
+
+
+@every_function
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize("patched_first", [True, False])
+def test_a_checkpoint_recomputed_on_the_other_side_of_a_patch(patch, name, dtype, patched_first):
+    def loss(a):
+        return as_one(torch, name)(a).real.square().sum() + a.exp().real.sum()
+
+    patch.undo()
+    a = of_every_rank(dtype)[0].requires_grad_()
+    with cuinv.patch_torch() if patched_first else nullcontext():
+        y = checkpoint(loss, a, use_reentrant=False)
+    with nullcontext() if patched_first else cuinv.patch_torch():
+        (found,) = grad(y, a)
+    assert_close(found, grad(loss(a), a)[0])
+
+
+@every_function
+def test_export_with_a_dynamic_size(name):
+    class Model(torch.nn.Module):
+        forward = staticmethod(as_one(torch, name))
+
+    n = torch.export.Dim("n", min=2, max=64)
+    program = torch.export.export(Model(), (torch.eye(4),), dynamic_shapes=[(n, n)])
+    a = 1.5 * torch.eye(40)
+    assert_close(program.run_decompositions().module()(a), Model()(a))
+
+
+def test_the_compilers_tag_ends_with_the_patch(patch):
+    with torch.compiler.config.patch(cache_key_tag="mine"):
+        pass
+    patch.undo()
+    assert torch.compiler.config.cache_key_tag == ""

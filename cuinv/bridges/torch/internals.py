@@ -125,3 +125,7 @@ def compiler_caches_tagged(tag: str) -> Iterator[None]:
         yield
     finally:
         entry.env_value_force = before
+        if (own := torch.compiler.config.cache_key_tag).endswith(
+            tag
+        ):  # a user saved and restored it
+            torch.compiler.config.cache_key_tag = own.removesuffix(tag)

@@ -8,10 +8,12 @@ from torch import Tensor
 from cuinv.bridges.torch import calls
 from cuinv.bridges.torch.derivatives.algebra import identity, product, run
 from cuinv.bridges.torch.differentiation import Change, Derivative, Recorded
-from cuinv.primitives import COFACTOR, INV
+from cuinv.options import EQUILIBRATED
+from cuinv.primitives import COFACTOR, INV, SAFE_INV, Request
 
-# Up to this the derivative of the cofactors takes n of them, and is right at singular matrices.
-_LARGEST_WITHOUT_INVERSE = 8
+# The derivative of the cofactors by rows is right at singular matrices, but takes n of them.
+# Between these sizes it serves only the matrices that are ill conditioned.
+_LARGEST_ALWAYS_BY_ROWS, _LARGEST_BY_ROWS = 8, 32
 
 
 class Det(Derivative):
@@ -37,14 +39,42 @@ class Cofactor(Derivative):
         return [self.tangent(call, g.conj())[0].conj()]
 
     def tangent(self, call: Recorded, da: Tensor) -> Sequence[Tensor]:
-        a, c = call.saved
-        if a.shape[-1] > _LARGEST_WITHOUT_INVERSE:
-            xt = run(INV, a).mT
-            return [c * _inner(xt, da)[..., None, None] - product(c, da.mT, xt)]
-        # Row i of C is linear in each other row of A, and does not depend on row i.
-        row = identity(a).bool()[..., None]
-        replaced = torch.where(row, da[..., None, :, :], a[..., None, :, :])
-        return [run(COFACTOR, replaced).where(~row, 0).sum(-3)]
+        (a, c), n = call.saved, call.saved[0].shape[-1]
+        if n <= _LARGEST_ALWAYS_BY_ROWS:
+            return [_by_rows(a, da)]
+        if n > _LARGEST_BY_ROWS:
+            return [_by_inverse(run(INV, a), c, da)]
+        least_rcond = torch.finfo(a.dtype).eps ** 0.5
+        request = Request("backward", options=EQUILIBRATED, scalars=(least_rcond, *[0.0] * 4))
+        x, ok, _ = calls.call(SAFE_INV, [a], request)
+        match _holds_for_all(ok):
+            case True:
+                return [_by_inverse(x, c, da)]
+            case False if ok.ndim:
+                return [_by_inverse(x, c, da).index_put((~ok,), _by_rows(a[~ok], da[~ok]))]
+        return [_by_rows(a, da)]
+
+
+def _by_rows(a: Tensor, da: Tensor) -> Tensor:
+    """Row i of C is linear in each other row of A, and does not depend on row i."""
+    row = identity(a).bool()[..., None]
+    replaced = torch.where(row, da[..., None, :, :], a[..., None, :, :])
+    return run(COFACTOR, replaced).where(~row, 0).sum(-3)
+
+
+def _by_inverse(x: Tensor, c: Tensor, da: Tensor) -> Tensor:
+    """The two terms cancel, so its error grows with the condition number."""
+    return c * _inner(x.mT, da)[..., None, None] - product(c, da.mT, x.mT)
+
+
+def _holds_for_all(mask: Tensor) -> bool | None:
+    """None if the values cannot be read: under vmap, a compiler or the capture of a graph."""
+    if torch.compiler.is_compiling() or (mask.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return None
+    try:
+        return bool(mask.all())
+    except RuntimeError:
+        return None
 
 
 class Slogdet(Derivative):
@@ -57,7 +87,7 @@ class Slogdet(Derivative):
         a, sign = call.saved
         g = torch.zeros_like(sign) if g_log is None else g_log.to(sign.dtype)
         if g_sign is not None and sign.is_complex():
-            # torch's logdet takes the sign's logarithm, whose gradient at 0 is NaN even if unused.
+            # A caller may take the sign's logarithm, whose gradient at 0 is NaN even if unused.
             g = g + 1j * (g_sign.where(sign != 0, 0) * sign.conj()).imag
         x, info = calls.call(INV, [a], call.request)
         unused = ((info != 0) & (g == 0))[..., None, None]  # so a masked item poisons nothing
