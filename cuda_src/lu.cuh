@@ -91,11 +91,11 @@ struct LU : RowsOf<T, Design> {
   }
 
  private:
-  // A loop makes the steps of each panel of columns, which keeps the code short to compile. Each
-  // step moves the panel along by one register, so its own column is always the First.
+  // A loop makes the steps of each panel of columns. Each moves the panel along by one register,
+  // so its own column is always the First.
   template <int First>
   DEVICE void eliminate(bool pivoted) {
-    constexpr int Panel = N <= 8 ? 1 : N <= 32 ? 4 : 8, End = First + Panel < N ? First + Panel : N;
+    constexpr int End = Design::end_of_panel(First);
     ROLLED
     for (int k = First; k < End; k++) {
       const unsigned choice = choose_pivot<First>(k, pivoted);

@@ -1,8 +1,8 @@
 // A small matrix in the registers of a team of lanes.
 //
 // Lanes [t Lanes, (t + 1) Lanes) are the team of the warp's matrix t, and the team's lane l holds
-// rows [l Rows, (l + 1) Rows). Loops over steps are unrolled, so no register is indexed at run
-// time. Teams past the end of the batch, and rows past the last, work on whatever they find.
+// rows [l Rows, (l + 1) Rows). No register is indexed at run time.
+// Teams past the end of the batch, and rows past the last, work on whatever they find.
 #pragma once
 
 #include "tile.cuh"
@@ -22,6 +22,11 @@ struct Teams {
   static DEVICE int row(int r) { return rank() * Rows + r; }
   static DEVICE bool exists(int r) { return Lanes * Rows == N || row(r) < N; }
   static DEVICE int row_or_last(int r) { return exists(r) ? row(r) : N - 1; }
+
+  // Unrolling every step of a larger matrix would take many seconds to compile.
+  static __device__ constexpr int end_of_panel(int first) {
+    return N <= 8 ? first + 1 : first + 4 < N ? first + 4 : N;
+  }
 
   // Given the x of the lane that holds row i.
   template <class T>

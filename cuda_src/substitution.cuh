@@ -45,18 +45,26 @@ struct ByLane {
   static DEVICE bool exists(int) { return true; }
   static DEVICE int row(int i) { return i; }
 
-  template <bool Backwards>
+  // A loop makes the steps of each panel of rows, and selects its own unknown from among theirs.
+  template <bool Backwards, int First = 0>
   DEVICE void substitute(T (&x)[N], bool unit) const {
+    constexpr int End = Design::end_of_panel(First);
     const auto place = [](int step) { return Backwards ? N - 1 - step : step; };
-    UNROLL
-    for (int step = 0; step < N; step++) {
-      const int i = place(step);
-      T a[N];
-      tile.template take<N>(Design::slot(), i, a);
+    ROLLED
+    for (int step = First; step < End; step++) {
+      T a[N], sum = x[place(First)];
+      tile.template take<N>(Design::slot(), place(step), a);
       UNROLL
-      for (int t = 0; t < step; t++) x[i] = multiply_add(-a[place(t)], x[place(t)], x[i]);
-      if (!unit) x[i] = divide(x[i], a[i]);
+      for (int t = First + 1; t < End; t++) sum = select(t == step, x[place(t)], sum);
+      UNROLL
+      for (int t = 0; t < End - 1; t++) {
+        if (t < First || t < step) sum = multiply_add(-a[place(t)], x[place(t)], sum);
+      }
+      if (!unit) sum = divide(sum, tile.at(Design::slot(), place(step), place(step)));
+      UNROLL
+      for (int t = First; t < End; t++) x[place(t)] = select(t == step, sum, x[place(t)]);
     }
+    if constexpr (End < N) substitute<Backwards, End>(x, unit);
   }
 };
 

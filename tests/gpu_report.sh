@@ -42,7 +42,8 @@ for stage in "$@"; do
     esac
     SECONDS=0
     # After an interrupt, pytest still explains its failures.
-    timeout --signal INT --kill-after 20 "${LIMIT:-460}" "${run[@]}" > "$folder/$stage.txt" 2>&1 &
+    env --default-signal=INT timeout --signal INT --kill-after 20 "${LIMIT:-460}" "${run[@]}" \
+        > "$folder/$stage.txt" 2>&1 &
     wait $! || failed+=("$stage")
     echo "$folder/$stage.txt, after $SECONDS s: $(tail -n 1 "$folder/$stage.txt")"
 done

@@ -11,6 +11,8 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="each trial need
 TRIALS = """
 import os, signal, sys, traceback, torch, cuinv
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts by ignoring it
+
 def strike_at(moment):
     calls = 0
     def watch(frame, event, arg):
