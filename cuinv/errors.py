@@ -1,10 +1,16 @@
 """The exceptions. All are RuntimeErrors, as torch's are."""
 
+import pkgutil
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+_ERRORS = {
+    "numpy": "cuinv.errors:ArrayLinAlgError",
+    "torch": "cuinv.bridges.torch.memory:TensorLinAlgError",
+}
 
 
 class ShapeError(ValueError, RuntimeError):
@@ -45,14 +51,22 @@ class LinAlgError(RuntimeError):
         self.info: NDArray[np.int32] = np.empty(0, np.int32)
         self._function = self._diagnosis = ""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its class is private, so a pickle names the library instead."""
+        if library := vars(type(self)).get("_library"):
+            return LinAlgError._of_library, (library, *self.args), vars(self)
+        return type(self), self.args, vars(self)
+
     @classmethod
-    def _from_info(
-        cls, function: str, primitive: str, info: NDArray[np.int32], n: int, dtype: str
-    ) -> Self:
+    def _of_library(cls, library: str, *args: object) -> "LinAlgError":
+        kind: type[LinAlgError] = pkgutil.resolve_name(_ERRORS[library])
+        return kind(*args)
+
+    @classmethod
+    def _from_info(cls, function: str, info: NDArray[np.int32], diagnosis: str) -> Self:
         error = cls()
         error.indices, error.info = np.argwhere(info), info[info != 0]
-        error._function = function
-        error._diagnosis = _diagnosis(function, primitive, error.info[0], n, dtype)
+        error._function, error._diagnosis = function, diagnosis
         return error._worded(f"{len(error.info)} of {info.size} matrices failed")
 
     def _within_whole(self, corner: Sequence[int]) -> Self:
@@ -68,28 +82,7 @@ class LinAlgError(RuntimeError):
         return self
 
 
-def _diagnosis(function: str, primitive: str, code: int, n: int, dtype: str) -> str:
-    if primitive == "unpivoted":
-        return f"has no such factors: pivot {code} is exactly zero. Try pivot=True"
-    if primitive == "lu_solve":
-        return f"has a pivot outside 1 to {n}, at step {code}. Pass those of cuinv.lu_factor"
-    if primitive == "solve_triangular":
-        return f"is singular: diagonal entry {code} is exactly zero"
-    cause, remedy = f"is singular: pivot {code} is exactly zero", "a ridge (A + eps * I)"
-    if dtype not in ("float64", "complex128"):
-        remedy += f" or {'complex128' if 'complex' in dtype else 'float64'}"
-    if primitive == "cholesky":
-        cause = f"is not positive-definite: its leading minor of order {code} is not positive"
-    elif code > n:
-        cause = f"has an inverse too large for {dtype}"
-        remedy = 'cuinv.precision.policy(half="float32") to get the result in single precision'
-    quiet = f"cuinv.{primitive.removesuffix('_slogdet')}_ex"
-    if function.endswith("_ex"):
-        quiet = "check_errors=False"
-    elif primitive == "inv":
-        quiet += " (or cuinv.safe_inv)"
-    return f"{cause}. Try {remedy}, or {quiet}, which reports failures instead of raising"
-
-
 class ArrayLinAlgError(LinAlgError, np.linalg.LinAlgError):
     """The LinAlgError for everything but tensors."""
+
+    _library = "numpy"

@@ -1,11 +1,11 @@
-"""Bits that vary a primitive. job.hpp, options.cuh and saved torch programs hold these values."""
+"""Bits that vary an operation. job.hpp, options.cuh and saved torch programs hold these values."""
 
 # A solve is of op(A) X = B, where op transposes, conjugates, or does both.
 TRANSPOSED = 1
 CONJUGATED = 2
 ADJOINT = TRANSPOSED | CONJUGATED
 # Which triangle of A is read, before any op.
-UPPER = 4
+LOWER, UPPER = 0, 4
 UNIT_DIAGONAL = 8
 UNPIVOTED = 16
 # The pseudo-inverse may use eigenvalues.

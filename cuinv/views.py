@@ -122,6 +122,10 @@ def dense_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(reversed(strides))
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def as_numpy(
     address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: object = None
 ) -> NDArray[Any]:

@@ -3,19 +3,20 @@
 import importlib
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import NamedTuple
 
 from cuinv.backends import interrupts, routes, source_folder
-from cuinv.backends.cuda.tiling import Resources
-from cuinv.backends.routes import Machine, Route, Work
-from cuinv.dtypes import DType
+from cuinv.backends.routes import Route
 from cuinv.errors import BackendError
+from cuinv.ops.declaration import Op
+from cuinv.ops.methods import Method, Work
 from cuinv.settings import Override, ThreadSetting
 from cuinv.views import Device
 
 # Each has `plan`, which prepares a Task, and `start`, which describes it or says what it lacks.
+# It may have `obstacle`, which says why a device cannot run an operation at some size.
 _MODULES = {
     ("cpu", "kernel"): "cuinv.backends.cpu.simd",
     ("cpu", "lapack"): "cuinv.backends.cpu.lapack",
@@ -44,42 +45,42 @@ def backend(name: str) -> Override[str | None]:
     A call that the route cannot serve raises `BackendError`, and says why.
 
     Args:
-        name: `"kernel"` for cuinv's own kernels on either device, `"lapack"` on the CPU, or
-            `"cublas"`, `"cusolver"` or `"magma"` on a GPU.
+        name: `"kernel"` for cuinv's own kernels or `"library"` for the array library's own, on
+            either device; `"lapack"` on the CPU; `"cublas"`, `"cusolver"` or `"magma"` on a GPU.
 
     Example:
         >>> with cuinv.backend("lapack"):
         ...     cuinv.explain(np.eye(3)).backend
         'lapack'
     """
-    names = sorted({name for _, name in _MODULES})
+    names = sorted({routes.LIBRARY, *(name for _, name in _MODULES)})
     if name not in names:
         known = ", ".join(map(repr, names))
         raise BackendError(f"cuinv.backend: name must be one of {known}, got {name!r}")
     return Override(forced, name)
 
 
-def route(function: str, work: Work, forced: str | None) -> Route:
-    device = work.device
-    machine = Machine(
-        lambda name: unfit.get((device, name)) or why_missing(device.kind, name),
-        lambda: _resources(device),
-    )
+def route(function: str, op: Op, work: Work, forced: str | None) -> tuple[Method, Route]:
+    kind = work.device.kind
     try:
-        chosen = routes.choose(work, forced, machine)
+        chosen = routes.choose(op, work, forced, partial(_hindrance, op, work))
     except BackendError as error:
+        if kind == "cuda" and (reason := why_missing(kind, "kernel")):  # vendors need them too
+            raise BackendError(f"cuinv.{function}: the GPU cannot be used: {reason}") from None
         raise BackendError(f"cuinv.{function}: {error}") from None
-    if not forced and (reason := machine.why_missing("kernel")):
+    if not forced and chosen[1].backend == "lapack" and (reason := why_missing(kind, "kernel")):
         _warn_once(f"cuinv is using LAPACK, which is far slower, because {reason}")
     return chosen
 
 
-def has_kernel(primitive: str, device: Device, dtype: DType, n: int) -> bool:
-    """Whether an own kernel takes such matrices."""
-    if device.kind not in routes.BACKENDS or why_missing(device.kind, "kernel"):
-        return False
-    limit = routes.largest_for_kernel(device.kind, dtype, primitive)
-    return limit is None or n <= limit
+def _hindrance(op: Op, work: Work, name: str) -> str | None:
+    device = work.device
+    if name == routes.LIBRARY:
+        return None
+    if reason := unfit.get((device, name)) or why_missing(device.kind, name):
+        return f"is unavailable: {reason}"
+    obstacle = getattr(load(device.kind, name), "obstacle", None)
+    return obstacle(op.name, work.dtype, work.n, device) if obstacle and work.n else None
 
 
 @cache
@@ -104,13 +105,6 @@ def state(kind: str, name: str) -> State:
         return State(False, f"{explain()} ({error})")
     except BackendError as error:
         return State(False, str(error).removeprefix("cuinv: "))
-
-
-@cache
-def _resources(device: Device) -> Resources:
-    from cuinv.backends.cuda import devices
-
-    return devices.resources(device.ordinal)
 
 
 @cache

@@ -4,18 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from cuinv.arrays import Context as Context
+from cuinv.ops.declaration import Op
 from cuinv.views import Device, View
-
-
-class Context(NamedTuple):
-    """How the caller wants the work done."""
-
-    stream: int  # the CUDA stream to queue it on
-    max_threads: int | None  # the array library's own limit on CPU threads
-    # Workspace from the array library: its address, and an object that keeps it alive.
-    allocate: Callable[[int, Device], tuple[int, object]]
-    openmp: int = 0  # the address of the array library's GOMP_parallel, or 0
-    scalars: tuple[float, ...] = ()  # those of the Request
 
 
 class Task(NamedTuple):
@@ -24,11 +15,15 @@ class Task(NamedTuple):
     A vector is a matrix of one column, and a number a vector of one row.
     """
 
-    primitive: str
+    op: Op
     operands: tuple[View, ...]
     results: tuple[View, ...]  # dense, and aligned to 16 bytes
     check: bool  # whether to find out, even at the price of a wait, if any item failed
     options: int = 0
+
+    @property
+    def primitive(self) -> str:
+        return self.op.name
 
     @property
     def n(self) -> int:

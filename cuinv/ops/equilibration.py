@@ -1,41 +1,37 @@
 """Equilibration by powers of two, from the array library's arithmetic."""
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from cuinv.bridges.base import Bridge
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.derivative import Array
 
 _NO_EXPONENT = -(1 << 20)  # of zero: below any other, and safe to add
 
 
-def equilibrating_exponents(bridge: "Bridge", a: Any) -> Any:
+def equilibrating_exponents(m: Algebra, a: Array) -> Array:
     """For each entry, the power that brings the largest in each row, then column, into [1, 2).
 
     Their transpose turns the inverse of the scaled matrix into that of `a`.
     """
-    xp, sizes = bridge.namespace, largest_part(bridge, a)
+    xp, sizes = m.xp, largest_part(m, a)
     exponents = xp.where(sizes == 0, _NO_EXPONENT, xp.frexp(sizes)[1] - 1)
 
-    def shifts(exponents: Any, axis: int) -> Any:
+    def of_lines(exponents: Array, axis: int) -> Array:
         largest = xp.amax(exponents, axis=axis, keepdims=True)
         return largest * (largest > _NO_EXPONENT // 2)  # a line of zeros is left as it is
 
-    rows = shifts(exponents, -1)
-    return -rows - shifts(exponents - rows, -2)
+    rows = of_lines(exponents, -1)
+    return -rows - of_lines(exponents - rows, -2)
 
 
-def times_power_of_two(bridge: "Bridge", a: Any, exponents: Any) -> Any:
+def times_power_of_two(m: Algebra, a: Array, exponents: Array) -> Array:
     """As ldexp, which takes no complex numbers, and in torch can overflow where `a` would not."""
-    xp, dtype = bridge.namespace, bridge.dtype(a)
+    xp, dtype = m.xp, m.arrays.dtype(a)
     integer, bias, digits = (xp.int64, 1023, 52) if dtype.is_double else (xp.int32, 127, 23)
     for _ in range(3):  # these span the whole range
         step = xp.clip(exponents, 1 - bias, bias)
         bits = (step + xp.full_like(step, bias, dtype=integer)) << digits
-        a, exponents = a * bits.view(bridge.library_dtype(dtype.real_part)), exponents - step
+        a, exponents = a * bits.view(m.arrays.library_dtype(dtype.real_part)), exponents - step
     return a
 
 
-def largest_part(bridge: "Bridge", a: Any) -> Any:
-    if bridge.dtype(a).is_complex:
-        return bridge.namespace.maximum(abs(a.real), abs(a.imag))
-    return abs(a)
+def largest_part(m: Algebra, a: Array) -> Array:
+    return m.xp.maximum(abs(a.real), abs(a.imag)) if m.arrays.dtype(a).is_complex else abs(a)

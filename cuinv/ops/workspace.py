@@ -1,7 +1,7 @@
 """How much of a batch the vendors' routes take at a time."""
 
-from cuinv.backends.cuda.tiling import ceil_div
 from cuinv.dtypes import DType
+from cuinv.views import ceil_div
 
 # 512 MiB, less room for rounding and for what MAGMA's queue allocates.
 WORKSPACE_BYTES = 500 << 20

@@ -1,0 +1,145 @@
+"""Runs an operation on any library's arrays: finds its plan, allocates the outputs, and launches."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from cuinv import library_route
+from cuinv.arrays import Arrays, copy_into
+from cuinv.backends import selection
+from cuinv.backends.routes import Route
+from cuinv.backends.tasks import Launch, Task
+from cuinv.dtypes import DType
+from cuinv.errors import ArgumentError, UnfitRouteError
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.declaration import Op, Request
+from cuinv.ops.failure import Failed
+from cuinv.ops.methods import Method, Work
+from cuinv.views import Device, Shape, View, dense_strides, distinct_batch
+
+_MOST_PLANS = 1024
+
+
+class Plan(NamedTuple):
+    """Everything about a call that does not depend on where its arrays lie."""
+
+    device: Device
+    batch: Shape
+    distinct: Shape  # the batch, with each axis that only repeats an item cut to one
+    outputs: Sequence[tuple[Shape, DType]]  # of the distinct items
+    method: Method | None  # None if there is nothing to compute
+    launch: Launch | None  # unless the method is a composition
+
+
+plans: dict[Hashable, Plan] = {}
+# Each clears a cache that holds plans.
+forgetters: list[Callable[[], None]] = [plans.clear]
+
+
+def run(
+    arrays: Arrays, op: Op, operands: Sequence[Any], request: Request, out: Sequence[Any] = ()
+) -> Sequence[Any]:
+    """The op's outputs, of which the first are the arrays in `out`."""
+    like = operands[0]
+    if (guard := arrays.device_guard(like)) is not None:
+        with guard:
+            return run(arrays, op, operands, request, out)
+    device, batch, distinct, outputs, method, launch = find_plan(arrays, op, operands, request)
+
+    failed = False
+    if method and method.compose:
+        if distinct != batch:
+            operands = [x[tuple(map(slice, distinct))] for x in operands]
+        m = _Direct(arrays, request.function)
+        results = library_route.run(m, method, request, operands, outputs)
+    else:
+        results = list(out) if out and distinct == batch and _can_fill(arrays, out, operands) else []
+        results += [arrays.empty(shape, dtype, like) for shape, dtype in outputs[len(results) :]]
+    if launch:
+        context = arrays.context(device)
+        if request.scalars:
+            context = context._replace(scalars=tuple(request.scalars))
+        try:
+            failed = launch([*map(arrays.address, (*operands, *results))], context)
+        except UnfitRouteError as error:
+            backend, selection.unfit[device, backend] = error.args
+            forget_plans()
+            return run(arrays, op, operands, request, out)
+    elif not method:
+        copy_into(results, [output.neutral for output in op.outputs])
+
+    if distinct != batch:
+        whole = [arrays.empty(batch + shape[len(batch) :], dtype, like) for shape, dtype in outputs]
+        results = copy_into(whole, results)
+    if failed and request.check_errors and op.failure:
+        info = arrays.to_numpy(results[-1])
+        first = Failed(info[info != 0][0], like.shape[-1], arrays.dtype(like), request)
+        raise arrays.error_type._from_info(request.function, info, op.failure.diagnosis(first))
+    return copy_into(out, results) if out else results
+
+
+def find_plan(arrays: Arrays, op: Op, operands: Sequence[Any], request: Request) -> Plan:
+    key = op, request[:-1], *map(arrays.signature, operands)
+    if (plan := plans.get(key)) is None:
+        if len(plans) >= _MOST_PLANS:
+            plans.clear()
+        plan = plans[key] = _make_plan(arrays, op, [*map(arrays.describe, operands)], request)
+    return plan
+
+
+def forget_plans() -> None:
+    for forget in forgetters:
+        forget()
+
+
+def route(arrays: Arrays, op: Op, views: Sequence[View], request: Request) -> tuple[Method, Route]:
+    """The first of the operands' views may be enough."""
+    _, shape, _, dtype, device = views[0]
+    sizes = op.sizes([view.shape for view in views])
+    n = max(size for letter, size in sizes.items() if letter != "r")
+    batch = math.prod(distinct_batch(shape[:-2], [view.strides for view in views]))
+    work = Work(device, dtype, shape[-2:], n, batch, request.options, arrays.namespace.__name__)
+    return selection.route(request.function, op, work, request.backend)
+
+
+def _make_plan(arrays: Arrays, op: Op, views: Sequence[View], request: Request) -> Plan:
+    if request.options & ~op.options:
+        raise ArgumentError(f"cuinv.{request.function}: {op.name} has no option {request.options}")
+    method, _ = route(arrays, op, views, request)
+    device, batch = views[0].device, views[0].shape[:-2]
+    distinct = distinct_batch(batch, [view.strides for view in views])
+    shapes = [distinct + view.shape[len(batch) :] for view in views]
+    outputs = op.results(shapes, [view.dtype for view in views], request.widen)
+    if 0 in views[0].shape or all(0 in shape for shape, _ in outputs):
+        return Plan(device, batch, distinct, outputs, None, None)
+
+    launch = None
+    if not method.compose:
+        dense = [View(0, s, dense_strides(s, dtype.itemsize), dtype, device) for s, dtype in outputs]
+        operands, results = (tuple(_as_matrices(v, distinct) for v in side) for side in (views, dense))
+        task = Task(op, operands, results, request.check_errors, request.options)
+        launch = selection.load(device.kind, method.backend).plan(task)
+    return Plan(device, batch, distinct, outputs, method, launch)
+
+
+def _as_matrices(view: View, batch: Shape) -> View:
+    core = view.shape[len(batch) :]
+    missing = 2 - len(core)
+    strides = view.strides + (view.dtype.itemsize,) * missing
+    return View(0, batch + core + (1,) * missing, strides, view.dtype, view.device)
+
+
+def _can_fill(arrays: Arrays, out: Sequence[Any], operands: Sequence[Any]) -> bool:
+    """Whether a backend can write straight into these arrays."""
+    sources = [arrays.describe(operand) for operand in operands]
+    return all(
+        view.is_dense and view.address % 16 == 0 and not any(map(view.overlaps, sources))
+        for view in map(arrays.describe, out)
+    )
+
+
+class _Direct(Algebra):
+    """For the steps of a composition, which no autograd may see."""
+
+    def apply(self, op: Op, operands: Sequence[Any], request: Request) -> Sequence[Any]:
+        return run(self.arrays, op, operands, request)

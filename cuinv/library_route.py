@@ -1,0 +1,59 @@
+"""The "library" route: the caller's own library computes an operation, under cuinv's rules."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cuinv.arrays import copy_into
+from cuinv.dtypes import DType
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.declaration import Request
+from cuinv.ops.methods import Method
+from cuinv.views import Shape
+
+# CuPy gives cuSOLVER a batch whole, and the size of its workspace overflows near two million.
+_MOST_ON_A_GPU = 1 << 15
+_WORK_PER_PART = 1 << 24  # about a tenth of a second on a CPU, after which Ctrl-C is noticed
+
+
+def run(
+    m: Algebra,
+    method: Method,
+    request: Request,
+    operands: Sequence[Any],
+    outputs: Sequence[tuple[Shape, DType]],
+) -> list[Any]:
+    assert method.compose
+    arrays, routine, a = m.arrays, partial(method.compose, m, request), operands[0]
+    *batch, rows, columns = a.shape
+    with arrays.library_scope(a):
+        if not (method.in_parts and batch):
+            found = zip(routine(*operands), outputs, strict=True)
+            return [arrays.row_major(arrays.as_dtype(x, dtype)) for x, (_, dtype) in found]
+
+        step = max(1, _WORK_PER_PART // ((rows * columns + 32) * (min(rows, columns) + 16)))
+        step = _MOST_ON_A_GPU if arrays.device(a).kind == "cuda" else step
+        results, count = [arrays.empty(shape, dtype, a) for shape, dtype in outputs], math.prod(batch)
+        flat = [[x.reshape(count, *x.shape[len(batch) :]) for x in xs] for xs in (results, operands)]
+        for first in range(0, count, step):
+            _fill(routine, *_cut(flat, slice(first, first + step)))
+        return results
+
+
+def _fill(routine: Callable[..., Any], results: list[Any], operands: list[Any]) -> None:
+    """For a batch, CuPy's method may fail to converge. For a lone matrix it has a surer one."""
+    try:
+        copy_into(results, routine(*operands))
+    except np.linalg.LinAlgError:
+        if (middle := len(results[0]) // 2) == 0:
+            copy_into(results, routine(*[x[0] for x in operands]))
+            return
+        for half in slice(middle), slice(middle, None):
+            _fill(routine, *_cut([results, operands], half))
+
+
+def _cut(groups: list[list[Any]], part: slice) -> list[list[Any]]:
+    return [[x[part] for x in group] for group in groups]

@@ -1,0 +1,112 @@
+"""The vocabulary of formulas: the same on any array library, and with cuinv's own products."""
+
+import operator
+from abc import ABC, abstractmethod
+from functools import reduce
+
+from cuinv.arrays import Arrays
+from cuinv.ops.declaration import Op, Request
+from cuinv.ops.derivative import Array, Values
+from cuinv.ops.matmul import MATMUL
+from cuinv.ops.row_order import ROW_ORDER
+from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
+from cuinv.options import TRANSPOSED
+
+
+class Algebra(ABC):
+    def __init__(self, arrays: Arrays, function: str) -> None:
+        self.arrays, self.xp, self.function = arrays, arrays.namespace, function
+        self.conjugate = arrays.conjugate
+
+    @abstractmethod
+    def apply(self, op: Op, operands: Values, request: Request) -> Values: ...
+
+    def first(self, op: Op, *operands: Array, options: int = 0, backend: str | None = None) -> Array:
+        """The op's first result."""
+        return self.apply(op, operands, Request(self.function, False, False, backend, options))[0]
+
+    def product(self, a: Array, *others: Array) -> Array:
+        for b in others:
+            a = self.first(MATMUL, a, b)
+        return a
+
+    def sum_of_products(self, *terms: Values) -> Array:
+        """A term with a factor of None is left out."""
+        whole = [term for term in terms if all(factor is not None for factor in term)]
+        return reduce(operator.add, [self.product(*factors) for factors in whole])
+
+    def divide_left(self, triangle: Array, kind: int, b: Array) -> Array:
+        """op(T)^-1 B, where the options in `kind` name the triangle and the op."""
+        return self.first(SOLVE_TRIANGULAR, triangle, b, options=kind)
+
+    def divide_right(self, b: Array, triangle: Array, kind: int) -> Array:
+        """B op(T)^-1"""
+        return self.divide_left(triangle, kind ^ TRANSPOSED, b.mT).mT
+
+    def adjoint(self, a: Array) -> Array:
+        return self.conjugate(a).mT
+
+    def inner(self, a: Array, b: Array) -> Array:
+        return (a * b).sum((-2, -1))
+
+    def as_dtype_of(self, a: Array, like: Array) -> Array:
+        return self.arrays.as_dtype(a, self.arrays.dtype(like))
+
+    def diagonal_mask(self, like: Array) -> Array:
+        """For one matrix of the batch."""
+        rows, columns = (self.arrays.arange(size, like) for size in like.shape[-2:])
+        return rows[:, None] == columns
+
+    def identity(self, like: Array) -> Array:
+        """Broadcast to the shape of `like`."""
+        if 0 in like.shape:  # an empty batch may have any n
+            return self.xp.zeros_like(like)
+        eye = self.arrays.cast(self.diagonal_mask(like), self.arrays.dtype(like))
+        return self.xp.broadcast_to(eye, like.shape)
+
+    def unit_lower(self, packed: Array) -> Array:
+        """The L of an LU factorisation."""
+        return self.xp.tril(packed, -1) + self.identity(packed)
+
+    def hermitian_from_lower(self, a: Array) -> Array:
+        if 0 in a.shape:
+            return a
+        indices = self.arrays.arange(a.shape[-1], a)
+        whole = self.xp.where(indices[:, None] >= indices, a, self.adjoint(a))
+        if not self.arrays.dtype(a).is_complex:
+            return whole
+        return self.xp.where(indices[:, None] == indices, self.as_dtype_of(a.real, a), whole)
+
+    def unless_failed(self, matrices: Array, info: Array, otherwise: Array = 0) -> Array:
+        return self.xp.where((info == 0)[..., None, None], matrices, otherwise)
+
+    def row_order(self, pivots: Array, rows: int) -> Array:
+        """For A = P L U, entry i is the row of A that became row i."""
+        steps, batch = pivots.shape[-1], pivots.shape[:-1]
+        unmoved = self.arrays.arange(rows, pivots)[steps:] + 1
+        pivots = self.xp.concatenate([pivots, self.xp.broadcast_to(unmoved, (*batch, rows - steps))], -1)
+        return self.first(ROW_ORDER, pivots[..., None, :])
+
+
+class Calculus(Algebra):
+    """What derivatives need besides, from a library that differentiates."""
+
+    @abstractmethod
+    def sign(self, a: Array) -> Array:
+        """a / |a|, or zero."""
+
+    @abstractmethod
+    def take_rows(self, matrices: Array, order: Array) -> Array: ...
+
+    @abstractmethod
+    def replace(self, matrices: Array, mask: Array, chosen: Array) -> Array:
+        """A copy, in which those of the mask are the chosen ones."""
+
+    @abstractmethod
+    def holds_for_all(self, mask: Array) -> bool | None:
+        """None if the values cannot be read, as while tracing."""
+
+    def exchange_rows(self, matrices: Array, pivots: Array, back: bool = False) -> Array:
+        """P^T M for A = P L U, or with `back`, P M."""
+        order = self.row_order(pivots, matrices.shape[-2])
+        return self.take_rows(matrices, order.argsort() if back else order)

@@ -1,0 +1,99 @@
+"""What a declaration holds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from cuinv import dtypes
+from cuinv.dtypes import DType
+from cuinv.views import Shape
+
+if TYPE_CHECKING:
+    from cuinv.ops.derivative import Derivative
+    from cuinv.ops.failure import Failure
+    from cuinv.ops.methods import Method
+
+
+class Request(NamedTuple):
+    """What a call asks for besides its operands. Saved torch programs hold these fields."""
+
+    function: str  # the public name, for messages
+    check_errors: bool = False
+    widen: bool = False  # whether half input gives a single-precision result
+    backend: str | None = None
+    options: int = 0  # from options.py
+    scalars: Sequence[float] = ()  # these reach a launch, and no plan depends on them
+
+
+def by_policy(types: Sequence[DType], widen: bool) -> DType:
+    return types[0].working if widen else types[0]
+
+
+def real_by_policy(types: Sequence[DType], widen: bool) -> DType:
+    return by_policy(types, widen).real_part
+
+
+def int32(types: Sequence[DType], widen: bool) -> DType:
+    return dtypes.int32
+
+
+class Output(NamedTuple):
+    name: str
+    axes: str
+    dtype: Callable[[Sequence[DType], bool], DType] = by_policy  # of the operands', and `widen`
+    neutral: int = 0  # its value if the matrices have no entries
+
+
+INFO = Output("info", "", int32)
+
+OPS: dict[str, "Op"] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """Maps operands of one batch shape to outputs of that shape, item by item.
+
+    A letter names each axis of an item. The first operand is a matrix. Of the letters, k is the
+    shorter side of that matrix, and r counts right-hand sides.
+    """
+
+    name: str  # backends find their code by it, and saved torch programs hold it
+    operands: Mapping[str, str]  # the axes of each
+    outputs: Sequence[Output]
+    _: KW_ONLY
+    routes: Mapping[str, Sequence["Method"]]  # for each kind of device, the best first
+    derivative: "Derivative | None"
+    options: int = 0  # the bits that it reads
+    failure: "Failure | None" = None  # if it has one, its last output is INFO
+    can_be_forced: bool = True  # whether `cuinv.backend` reaches it
+    judges_rounding: bool = False  # whether a result that half precision cannot hold is flagged
+
+    def __post_init__(self) -> None:
+        OPS[self.name] = self
+
+    @property
+    def can_fail(self) -> bool:
+        return self.failure is not None
+
+    @property
+    def is_square(self) -> bool:
+        """Whether its first operand must be."""
+        rows, columns = next(iter(self.operands.values()))
+        return rows == columns
+
+    def sizes(self, shapes: Sequence[Shape]) -> dict[str, int]:
+        """Of each letter, given the shapes of the first operands."""
+        rank = len(shapes[0]) - 2
+        sizes = {"k": min(shapes[0][-2], shapes[0][-1])}
+        for axes, shape in zip(self.operands.values(), shapes, strict=False):
+            sizes.update(zip(axes, shape[rank:], strict=True))
+        return sizes
+
+    def results(
+        self, shapes: Sequence[Shape], types: Sequence[DType], widen: bool
+    ) -> list[tuple[Shape, DType]]:
+        batch, sizes = shapes[0][:-2], self.sizes(shapes)
+        return [
+            ((*batch, *[sizes[letter] for letter in output.axes]), output.dtype(types, widen))
+            for output in self.outputs
+        ]

@@ -1,0 +1,30 @@
+"""The determinant, as the product of LU's pivots."""
+
+from cuinv.ops import vendors
+from cuinv.ops.cofactor import COFACTOR
+from cuinv.ops.declaration import Op, Output
+from cuinv.ops.derivative import Array, Derivative, Recorded, Values
+from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
+
+
+class _Derivative(Derivative):
+    """d det(A) is the sum of C * dA, with C the cofactors."""
+
+    def backward(self, call: Recorded, g: Array) -> Values:
+        m, (a,), *_ = call
+        return [g[..., None, None] * m.conjugate(m.first(COFACTOR, a))]
+
+    def tangent(self, call: Recorded, da: Array) -> Values:
+        m, (a,), *_ = call
+        return [m.inner(m.first(COFACTOR, a), da)]
+
+
+DERIVATIVE = _Derivative()
+
+DET = Op(
+    "det",
+    {"A": "nn"},
+    [Output("det", "", neutral=1)],
+    routes={"cpu": [*cpu_kernel(), lapack("getrf")], "cuda": [cuda_kernel(), *vendors.by_lu()]},
+    derivative=DERIVATIVE,
+)

@@ -1,0 +1,46 @@
+"""Y = -X^H G X^H where info is 0, and zero elsewhere. G and Y may be half precision, but not X."""
+
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.declaration import Op, Output, Request
+from cuinv.ops.derivative import Array, Derivative, Recorded, Values
+from cuinv.ops.methods import MOST_IN_LANES, cpu_kernel, cuda_kernel, library
+
+
+class _Derivative(Derivative):
+    def backward(self, call: Recorded, gy: Array) -> Values:
+        m, (x, g, info), _, needs = call
+        gx, gg = None, m.first(INV_BACKWARD, m.adjoint(x), gy, info) if needs[1] else None
+        if needs[0]:
+            xh, g, gyh = _masked(call, m.adjoint(x), g, m.adjoint(gy))
+            gx = -m.sum_of_products((g, xh, gyh), (gyh, xh, g))
+        return gx, gg
+
+    def tangent(self, call: Recorded, dx: Array, dg: Array, _: None) -> Values:
+        m, (x, g, _), *_ = call
+        xh, wide, dxh, dg = _masked(call, m.adjoint(x), g, None if dx is None else m.adjoint(dx), dg)
+        return [-m.as_dtype_of(m.sum_of_products((dxh, wide, xh), (xh, dg, xh), (xh, wide, dxh)), g)]
+
+
+def _masked(call: Recorded, *matrices: Array) -> Values:
+    """In X's precision."""
+    m, (x, _, info), *_ = call
+    return [None if a is None else m.unless_failed(m.as_dtype_of(a, x), info) for a in matrices]
+
+
+def _by_library(m: Algebra, request: Request, x: Array, g: Array, info: Array) -> Values:
+    xh = x.conj().mT
+    return [m.unless_failed(-xh @ m.as_dtype_of(g, x) @ xh, info)]
+
+
+_TWO_PRODUCTS = library("two of the array library's products", _by_library)
+
+INV_BACKWARD = Op(
+    "inv_backward",
+    {"X": "nn", "G": "nn", "info": ""},
+    [Output("gradient", "nn", lambda types, widen: types[1])],
+    # Measured on one EPYC core: at n = 32 the kernel is 1.4 to 2.4 times as fast as torch's two
+    # products. Its lead shrinks as groups outgrow the cache.
+    routes={"cpu": [*cpu_kernel(MOST_IN_LANES), _TWO_PRODUCTS], "cuda": [cuda_kernel(), _TWO_PRODUCTS]},
+    derivative=_Derivative(),
+    can_be_forced=False,
+)

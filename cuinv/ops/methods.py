@@ -1,0 +1,68 @@
+"""The terms in which an operation declares its routes.
+
+Among cuinv's kernels and the caller's library the batch plays no part, so a matrix takes the same
+route alone and in any batch.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from cuinv.dtypes import DType
+from cuinv.views import Device, Shape
+
+
+class Work(NamedTuple):
+    """What a route may depend on."""
+
+    device: Device
+    dtype: DType
+    shape: Shape  # of one matrix of the first operand
+    n: int  # the longest side of any matrix, right-hand sides apart
+    batch: int
+    options: int = 0
+    library: str = "numpy"
+
+
+class Method(NamedTuple):
+    backend: str  # as `cuinv.backend` names it
+    summary: str
+    largest: Callable[[DType], int | None] = lambda dtype: None  # n
+    # Where this is false, the method serves only if it is forced.
+    when: Callable[[Work], bool] = lambda work: True
+    occasion: str = ""  # `when`, in words
+    refusal: Callable[[Work], str | None] = lambda work: None
+    # Computes the outputs from an Algebra, the Request and the operands, in a backend's place.
+    compose: Callable[..., Sequence[Any]] | None = None
+    in_parts: bool = False  # whether `compose` must be given the batch a part at a time
+
+
+def up_to(n: int | None) -> Callable[[DType], int | None]:
+    return lambda dtype: n
+
+
+def only_if_forced(methods: Sequence[Method]) -> list[Method]:
+    return [method._replace(when=lambda work: False) for method in methods]
+
+
+# Groups of larger matrices outgrow the cache. The C++ has the same limit.
+MOST_IN_LANES = 32
+
+
+def cpu_kernel(largest: int = 256, in_lanes: int = MOST_IN_LANES) -> list[Method]:
+    """The lead of the factorisations over OpenBLAS is 1.0 to 1.7 at n = 128, and shrinks with n."""
+    lanes = Method("kernel", f"a matrix per SIMD lane, for n <= {in_lanes}", up_to(largest))
+    columns = lanes._replace(summary=f"SIMD vectors along columns, for n <= {largest}")
+    return [lanes._replace(when=lambda work: work.n <= in_lanes), columns]
+
+
+def cuda_kernel(largest: int | None = 32) -> Method:
+    """The usual limit is one row of the matrix to each lane of a warp."""
+    return Method("kernel", "a team of threads per matrix", up_to(largest))
+
+
+def lapack(routines: str) -> Method:
+    return Method("lapack", f"{routines}, a matrix at a time")
+
+
+def library(summary: str, compose: Callable[..., Sequence[Any]], in_parts: bool = False) -> Method:
+    return Method("library", summary, compose=compose, in_parts=in_parts)

@@ -1,0 +1,41 @@
+"""The sign of a determinant, and the logarithm of its magnitude."""
+
+from cuinv.ops.algebra import Calculus
+from cuinv.ops.declaration import Op, Output, real_by_policy
+from cuinv.ops.derivative import Array, Derivative, Recorded, Values
+from cuinv.ops.det import DET
+from cuinv.ops.inv import INV
+
+
+class _Derivative(Derivative):
+    """d log det(A) = trace(A^-1 dA). Its real part is logabsdet's, and the rest turns the sign."""
+
+    def save(self, m: Calculus, operands: Values, results: Values) -> Values:
+        return operands[0], results[0]
+
+    def backward(self, call: Recorded, g_sign: Array, g_log: Array) -> Values:
+        m, (a, sign), request, _ = call
+        g = m.xp.zeros_like(sign) if g_log is None else m.as_dtype_of(g_log, sign)
+        if g_sign is not None and m.arrays.dtype(sign).is_complex:
+            # A caller may take the sign's logarithm, whose gradient at 0 is NaN even if unused.
+            g = g + 1j * (m.xp.where(sign != 0, g_sign, 0) * m.conjugate(sign)).imag
+        x, info = m.apply(INV, [a], request._replace(check_errors=False))
+        unused = ((info != 0) & (g == 0))[..., None, None]  # so a masked item poisons nothing
+        return [g[..., None, None] * m.adjoint(m.xp.where(unused, 0, x))]
+
+    def tangent(self, call: Recorded, da: Array) -> Values:
+        m, (a, sign), request, _ = call
+        trace = m.inner(m.first(INV, a, backend=request.backend).mT, da)
+        is_complex = m.arrays.dtype(sign).is_complex
+        return 1j * trace.imag * sign if is_complex else m.xp.zeros_like(sign), trace.real
+
+
+DERIVATIVE = _Derivative()
+
+SLOGDET = Op(
+    "slogdet",
+    {"A": "nn"},
+    [Output("sign", "", neutral=1), Output("logabsdet", "", real_by_policy)],
+    routes=DET.routes,
+    derivative=DERIVATIVE,
+)

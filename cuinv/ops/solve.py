@@ -1,0 +1,33 @@
+"""op(A) X = B, by LU with partial pivoting."""
+
+from functools import partial
+
+from cuinv.ops import vendors
+from cuinv.ops.declaration import INFO, Op, Output
+from cuinv.ops.derivative import Array, Recorded
+from cuinv.ops.failure import Failure, zero_pivot
+from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
+from cuinv.ops.systems import SystemDerivative
+from cuinv.options import ADJOINT
+
+
+class _Derivative(SystemDerivative):
+    def mask(self, call: Recorded, matrices: Array) -> Array:
+        return call.unless_failed(matrices, call.saved[-1])
+
+
+DERIVATIVE = _Derivative("solve")
+DIAGNOSIS = partial(zero_pivot, quiet="cuinv.solve_ex")
+
+SOLVE = Op(
+    "solve",
+    {"A": "nn", "B": "nr"},
+    [Output("result", "nr"), INFO],
+    options=ADJOINT,
+    failure=Failure(DIAGNOSIS, "cuinv.solve_ex, without check_errors"),
+    routes={
+        "cpu": [*cpu_kernel(), lapack("getrf and getrs")],
+        "cuda": [cuda_kernel(), *vendors.by_lu(" and cuBLAS's trsm")],
+    },
+    derivative=DERIVATIVE,
+)
