@@ -8,7 +8,7 @@ STAGES ?= check sweep family tests
 
 BIN := .venv/bin
 CSRC := cuinv/backends/cpu/csrc
-BUILD_INPUTS := pyproject.toml $(wildcard $(CSRC)/*)
+BUILD_INPUTS := pyproject.toml $(shell find $(CSRC) ! -name '.*')
 NATIVE_SOURCES := $(shell find cuda_src $(CSRC) tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test test-full test-variant bench bench-check gpu-report install-check sanitize lint format

@@ -48,7 +48,7 @@ def test_it_borrows_the_installed_extension(run, tmp_path):
 
 
 def test_but_not_one_from_other_sources(run, tmp_path):
-    with (tmp_path / "checkout" / CPU / "csrc/job.hpp").open("a") as file:
+    with (tmp_path / "checkout" / CPU / "csrc/core/job.hpp").open("a") as file:
         file.write("// edited\n")
     done = run("-c", "import cuinv; print(cuinv.explain([[2.0]]).backend)")
     assert done.stdout == "lapack\n"

@@ -42,7 +42,7 @@ def _installed() -> list[Path]:
     return [root for root in roots if PathFinder.find_spec("_kernels", [str(root / _CPU)])]
 
 
-def _cpp(root: Path) -> dict[str, bytes]:
+def _cpp(root: Path) -> dict[Path, bytes]:
     """An editor's hidden files and backups do not count."""
-    files = (root / _CPU / "csrc").glob("[!.]*.[ch]pp")
-    return {file.name: file.read_bytes() for file in files}
+    files = (root / _CPU / "csrc").rglob("[!.]*.[ch]pp")
+    return {file.relative_to(root): file.read_bytes() for file in files}

@@ -23,16 +23,18 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-nanobind_add_module(_kernels NB_STATIC module.cpp)
+include_directories(.)
+file(GLOB BINDINGS CONFIGURE_DEPENDS python/[!.]*.cpp)
+nanobind_add_module(_kernels NB_STATIC ${BINDINGS})
 target_link_libraries(_kernels PRIVATE Threads::Threads)
 
 # Their loops serve constant sizes and run-time ones alike, so no pragma can unroll them.
-set(FAMILY cofactor.cpp determinant.cpp factorisation.cpp matmul.cpp solve.cpp)
+set(FAMILY ops/cofactor.cpp ops/det.cpp ops/lu_factor.cpp ops/matmul.cpp ops/solve.cpp)
 if(NOT CUINV_SANITIZE)
   set_source_files_properties(${FAMILY} PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 
-set(KERNELS inverse.cpp inverse_backward.cpp kernels.cpp ${FAMILY})
+set(KERNELS ops/inv.cpp ops/inv_backward.cpp kernels.cpp ${FAMILY})
 
 # Compiles `sources` into the namespace `name`; module.cpp chooses among them at run time.
 function(add_instruction_set name sources)
@@ -50,7 +52,7 @@ include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ cstddef CUINV_X86)
 if(CUINV_X86)
   add_instruction_set(avx2 "${KERNELS}" -mavx2 -mfma -mf16c)
-  add_instruction_set(avx512 inverse.cpp -mfma -mavx512bw -mavx512dq -mavx512vl)
+  add_instruction_set(avx512 ops/inv.cpp -mfma -mavx512bw -mavx512dq -mavx512vl)
   target_compile_definitions(_kernels PRIVATE CUINV_X86)
 endif()
 

@@ -1,7 +1,7 @@
 // The table of kernels. Like them, it is compiled once for each instruction set, CUINV_ISA.
 #include <cstring>
 
-#include "job.hpp"
+#include "core/job.hpp"
 
 namespace cuinv::CUINV_ISA {
 

@@ -1,0 +1,30 @@
+// Loads and stores come in bursts between long stretches of arithmetic, which hardware prefetchers
+// do not follow well. Addresses past the end are harmless.
+#pragma once
+
+#include <cstdint>
+
+#include "core/simd.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+constexpr int PrefetchBytes = 2048;
+
+template <class Real>
+INLINE void prefetch_run(const Real* run, int length, int ahead = 0) {
+  const int bytes = length * sizeof(Real);
+  UNROLL_BY(4)
+  for (int byte = 0; byte < bytes; byte += 64) {
+    __builtin_prefetch(
+        reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(run) + ahead + byte));
+  }
+}
+
+// Asks for a later group, if they are small. A large one is asked for piece by piece.
+template <int GroupLength, class Real>
+INLINE void prefetch(const Real* group) {
+  if constexpr (GroupLength * sizeof(Real) <= PrefetchBytes)
+    prefetch_run(group, GroupLength, 2 * PrefetchBytes);
+}
+
+}  // namespace cuinv::CUINV_ISA

@@ -1,0 +1,190 @@
+// Kernels take dense matrices in working precision. This brings any other layout or precision to
+// that form, and rounds results back, a cache-sized chunk at a time.
+#pragma once
+
+#include <cstring>
+
+#include "core/buffer.hpp"
+#include "core/half.hpp"
+#include "core/job.hpp"
+#include "core/numbers.hpp"
+#include "core/transpose.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+constexpr Index element_bytes(const Matrices& matrices) {
+  const Format format = matrices.format;
+  return (is_half(format) ? 2 : format == Format::float64 ? 8 : 4) * (matrices.is_complex ? 2 : 1);
+}
+
+constexpr bool is_dense(const Matrices& matrices) {
+  const Index element = element_bytes(matrices), row = matrices.columns * element;
+  return matrices.batch_rank == 1 && matrices.batch_strides[0] == matrices.rows * row &&
+         matrices.row_stride == row && matrices.column_stride == element;
+}
+
+// Calls f.operator()<Z>() with the Numbers in which these matrices are computed.
+template <class F>
+auto with_numbers(const Matrices& matrices, F f) {
+  const auto in = [&]<class Real>(Real) {
+    return matrices.is_complex ? f.template operator()<Numbers<Real, 2>>()
+                               : f.template operator()<Numbers<Real, 1>>();
+  };
+  return matrices.format == Format::float64 ? in(double{}) : in(float{});
+}
+
+// Items [first, first + count) of a batch, and copies of the last to make `padded` in all.
+struct Chunk {
+  Index first, count, padded;
+};
+
+// So many items of `length` numbers, in whole groups, that they and their results stay in the L1
+// cache; but no more than are needed.
+template <class Real>
+constexpr Index chunk_capacity(Index length, Index needed, int group) {
+  return round_up(smaller(divide_up(8 << 10, length * sizeof(Real)), needed), group);
+}
+
+template <class F>
+INLINE void for_each_chunk(Index first, Index last, Index capacity, int group, F f) {
+  for (; first < last; first += capacity) {
+    const Index count = smaller(capacity, last - first);
+    f(Chunk{first, count, round_up(count, group)});
+  }
+}
+
+inline const std::byte* locate(const Matrices& matrices, Index item) {
+  Index offset = 0;
+  for (int axis = matrices.batch_rank - 1; axis > 0; axis--) {
+    offset += item % matrices.batch_shape[axis] * matrices.batch_strides[axis];
+    item /= matrices.batch_shape[axis];
+  }
+  return matrices.data + offset + item * matrices.batch_strides[0];
+}
+
+template <int ElementBytes>
+void gather_elements(const Matrices matrices, Index first, Index count, std::byte* to) {
+  for (Index item = first; item < first + count; item++) {
+    const std::byte* row = locate(matrices, item);
+    for (Index i = 0; i < matrices.rows; i++, row += matrices.row_stride) {
+      for (Index j = 0; j < matrices.columns; j++, to += ElementBytes) {
+        std::memcpy(to, row + j * matrices.column_stride, ElementBytes);
+      }
+    }
+  }
+}
+
+// For matrices that lie by columns, as torch's results do. Word has the size of an element, and a
+// row must fill a vector; its last overlaps its neighbour.
+template <class Word>
+void gather_columns(const Matrices matrices, Index first, Index count, Word* to) {
+  struct Place {
+    Word* address;
+    INLINE void operator=(Vector<Word> v) const { store(address, v); }
+  };
+  const Index rows = matrices.rows, columns = matrices.columns;
+  for (Index item = first; item < first + count; item++, to += rows * columns) {
+    for (Index j = 0; j < columns; j += Width<Word>) {
+      const Index left = smaller(j, columns - Width<Word>);
+      const std::byte* from = locate(matrices, item) + left * matrices.column_stride;
+      runs_to_lanes<0>(
+          [=](int lane) {
+            return reinterpret_cast<const Word*>(from + lane * matrices.column_stride);
+          },
+          [=](int i) { return Place{to + i * columns + left}; }, rows);
+    }
+  }
+}
+
+// Copies matrices [first, first + count) to dense memory, in the format that they have.
+inline void gather(const Matrices& matrices, Index first, Index count, void* dense) {
+  const Index element = element_bytes(matrices);
+  auto* to = static_cast<std::byte*>(dense);
+  if (is_dense(matrices)) {
+    std::memcpy(to, locate(matrices, first), count * matrices.batch_strides[0]);
+    return;
+  }
+  if (matrices.row_stride == element && matrices.rows * element >= 16 &&
+      matrices.columns * element >= VectorBytes) {
+    if (element == 4) return gather_columns(matrices, first, count, static_cast<float*>(dense));
+    if (element == 8) return gather_columns(matrices, first, count, static_cast<double*>(dense));
+  }
+  for_each_constant<4>([&](auto power) {
+    if (element == 2 << power) gather_elements<(2 << power)>(matrices, first, count, to);
+  });
+}
+
+// Hands out chunks of a batch, in place where they already suit the kernels.
+template <class Real>
+class Reader {
+ public:
+  Reader(const Matrices& matrices, Index capacity)
+      : matrices_(matrices),
+        length_(matrices.rows * matrices.columns * (matrices.is_complex ? 2 : 1)),
+        usable_in_place_(!is_half(matrices.format) && is_dense(matrices) &&
+                         reinterpret_cast<std::uintptr_t>(matrices.data) % alignof(Real) == 0),
+        is_one_repeated_(matrices.batch_rank == 1 && matrices.batch_strides[0] == 0),
+        staged_(round_up(capacity * length_, Width<Real>)),
+        halves_(is_half(matrices.format) ? round_up(capacity * length_, Width<Real>) : 0) {}
+
+  const Real* read(Chunk chunk) {
+    const auto [first, count, padded] = chunk;
+    if (usable_in_place_ && count == padded) {
+      return reinterpret_cast<const Real*>(locate(matrices_, first));
+    }
+    if (is_one_repeated_ && padded <= staged_count_) return staged_;
+    if (!is_half(matrices_.format)) {
+      gather(matrices_, first, count, staged_);
+    } else if constexpr (std::is_same_v<Real, float>) {
+      gather(matrices_, first, count, halves_);
+      widen(matrices_.format, halves_, staged_, count * length_);
+    }
+    for (Index i = count; i < padded; i++) {
+      std::memcpy(staged_ + i * length_, staged_ + (count - 1) * length_, length_ * sizeof(Real));
+    }
+    staged_count_ = padded;
+    return staged_;
+  }
+
+ private:
+  const Matrices& matrices_;
+  const Index length_;
+  const bool usable_in_place_, is_one_repeated_;
+  Buffer<Real> staged_;
+  Buffer<std::uint16_t> halves_;
+  Index staged_count_ = 0;
+};
+
+// Lends room for a chunk's results, of `length` numbers each: the output itself where it suits.
+template <class Real>
+class Writer {
+ public:
+  Writer(Result result, Index length, Index capacity)
+      : result_(result), length_(length), staged_(round_up(capacity * length, Width<Real>)) {}
+
+  Real* place(Chunk chunk) const { return is_in_place(chunk) ? output<Real>(chunk) : staged_; }
+
+  void commit(Chunk chunk) const {
+    if (is_in_place(chunk)) return;
+    if (!is_half(result_.format)) {
+      std::memcpy(output<Real>(chunk), staged_, chunk.count * length_ * sizeof(Real));
+    } else if constexpr (std::is_same_v<Real, float>) {
+      narrow(result_.format, staged_, output<std::uint16_t>(chunk), chunk.count * length_);
+    }
+  }
+
+ private:
+  bool is_in_place(Chunk chunk) const {
+    return chunk.count == chunk.padded && !is_half(result_.format);
+  }
+  template <class Stored>
+  Stored* output(Chunk chunk) const {
+    return static_cast<Stored*>(result_.data) + chunk.first * length_;
+  }
+
+  const Result result_;
+  const Index length_;
+  Buffer<Real> staged_;
+};
+
+}  // namespace cuinv::CUINV_ISA

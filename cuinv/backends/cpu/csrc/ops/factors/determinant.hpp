@@ -1,0 +1,39 @@
+// The product of LU's pivots, with its exponent kept apart.
+#pragma once
+
+#include <math.h>
+
+#include "ops/factors/guarded_lu.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+// `not_finite` is what lu.factor(a) returned.
+template <class Factors, class Z = typename Factors::Z>
+INLINE Product<Z> determinant(const GuardedLU<Factors>& lu, Factors& a,
+                              typename Z::Mask not_finite) {
+  Product<Z> product;
+  for (int k = 0; k < a.n; k++) {
+    product.multiply(a(k, k), k);
+    product.negate_where(a.pivot_row(k) != k);
+  }
+  for (int k = 0; lu.is_scaled && k < a.n; k++) product.exponent -= lu.shift(k);
+  product.mantissa = select(not_finite, Z::not_a_number(), product.mantissa + Z{});  // not -0
+  return product;
+}
+
+// Stores the first Group lanes. If there are `logarithms`, the values are the signs.
+template <int Group, class Z, class Real = typename Z::Real>
+INLINE void store_determinants(const Product<Z>& product, Real* values, Real* logarithms) {
+  Z value = product.value();
+  if (logarithms) {
+    const Z m = product.mantissa;
+    const auto size = square_root((m * m.conjugate()).part[0]);
+    value = Z::from_parts([&](int p) { return size == 0 ? size : m.part[p] / size; });
+    for (int lane = 0; lane < Group; lane++) {
+      logarithms[lane] = log(double{size[lane]}) + product.exponent[lane] * M_LN2;
+    }
+  }
+  for (int e = 0; e < Group * Z::Parts; e++) values[e] = value.part[e % Z::Parts][e / Z::Parts];
+}
+
+}  // namespace cuinv::CUINV_ISA

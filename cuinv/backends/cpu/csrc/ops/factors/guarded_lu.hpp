@@ -1,0 +1,96 @@
+// LU for solves and determinants, which gives a second try to a matrix whose elimination left the
+// range of its type. Scaling rows by powers of two is exact, and brings it back.
+#pragma once
+
+#include <math.h>
+
+#include <climits>
+
+#include "ops/factors/factors.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+template <class Factors>
+class GuardedLU {
+  using Z = typename Factors::Z;
+  using Real = typename Z::Real;
+  using Reals = typename Z::Reals;
+  using Mask = typename Z::Mask;
+  // Exponents: rows are kept above Floor and within Spread of the largest, which after an overflow
+  // is brought down to Ceiling.
+  static constexpr bool Single = sizeof(Real) == 4;
+  static constexpr int Floor = Single ? -32 : -256, Spread = Single ? 90 : 900,
+                       Ceiling = Single ? 88 : 980;
+
+ public:
+  bool is_scaled = false;  // whether the factors are those of rows times 2^shift(row)
+
+  explicit GuardedLU(int n)
+      : n_(n), scaled_(Index{n} * n * Z::Parts * Factors::Group), shifts_(n) {}
+
+  INLINE Mask shift(int row) const { return shifts_[row]; }
+
+  // Reads and factors a group. Returns the lanes that have no answer, as with NaN in the matrix.
+  //
+  // A value that overflows reaches a pivot. A multiplier that underflows does harm only between
+  // rows so far apart in size that their pivots are too.
+  INLINE Mask factor(Factors& a, const Real* batch, Index item) {
+    constexpr Real FarApart = Single ? 0x1p90 : 0x1p900;  // 2^Spread
+    is_scaled = false;
+    for (;; batch = scaled_, item = 0) {
+      a.read(batch, item);
+      a.factor_lu(true);
+      Reals poison{}, least = (Reals)a(0, 0).magnitude(), greatest = least;
+      for (int k = 0; k < a.n; k++) {
+        a(k, k).poison(poison);
+        least = minimum(least, (Reals)a(k, k).magnitude());
+        greatest = maximum(greatest, (Reals)a(k, k).magnitude());
+      }
+      const Mask suspect = (poison != poison) | (least * FarApart < greatest);
+      if (is_scaled || !any(suspect) ||
+          !scale(batch + item * n_ * n_ * Z::Parts, suspect, greatest + poison)) [[likely]]
+        return poison != poison;
+    }
+  }
+
+ private:
+  // Returns whether any row needed it. The greatest pivot is NaN after an overflow.
+  __attribute__((noinline)) bool scale(const Real* matrices, Mask suspect, Reals greatest) {
+    const int length = n_ * Z::Parts;
+    for (int row = 0; row < Factors::Group * n_; row++) {
+      const int lane = row / n_;
+      const int shift =
+          suspect[lane] ? row_shift(matrices + row * length, length, greatest[lane]) : 0;
+      if (lane == 0) shifts_[row] = Mask{} + shift;
+      shifts_[row % n_][lane] = shift;
+      is_scaled |= shift != 0;
+      const Real factor = scalbn(1.0, shift);
+      for (int e = row * length; e < (row + 1) * length; e++) scaled_[e] = matrices[e] * factor;
+    }
+    return is_scaled;
+  }
+
+  // Scaling down can lose small entries, so it is done only after an overflow, and only as far as
+  // leaves the row's own normal.
+  static int row_shift(const Real* row, int length, double greatest) {
+    constexpr int Normal = std::numeric_limits<Real>::min_exponent - 1;
+    int high = INT_MIN, low = INT_MAX;
+    for (int e = 0; e < length; e++) {
+      if (!__builtin_isfinite(row[e])) return 0;
+      if (row[e] == 0) continue;
+      high = maximum(high, ilogb(double{row[e]}));
+      low = minimum(low, ilogb(double{row[e]}));
+    }
+    if (high == INT_MIN) return 0;
+    const bool overflowed = !__builtin_isfinite(greatest);
+    if (overflowed && high > Ceiling) return minimum(0, maximum(Ceiling - high, Normal - low));
+    const int floor = maximum(Floor, (overflowed ? Ceiling : ilogb(greatest)) - Spread);
+    return minimum(maximum(0, floor - high), -Normal);
+  }
+
+  const int n_;
+  Buffer<Real> scaled_;
+  Buffer<Mask> shifts_;
+};
+
+}  // namespace cuinv::CUINV_ISA

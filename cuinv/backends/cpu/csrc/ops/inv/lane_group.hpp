@@ -1,0 +1,67 @@
+// What the inverses that hold a matrix in each SIMD lane share. Lanes never mix, so a matrix gives
+// the same bits in any.
+#pragma once
+
+#include "core/prefetch.hpp"
+#include "core/transpose.hpp"
+#include "ops/inv/condition.hpp"
+#include "ops/inv/pivots.hpp"
+#include "ops/inv/singularity.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+// Where a group of matrices comes from, and where its results go.
+template <class Z>
+struct LaneGroup {
+  const typename Z::Real* in;
+  typename Z::Real* out;
+  Status* status;
+  Gauge<Z>* gauge;  // or null
+  Index item;       // its first, within the chunk
+
+  template <int N>
+  INLINE void read(Z* a) const {
+    runs_to_lanes<N * N * Z::Parts>(strided(in, N * N * Z::Parts), vectors_of(a));
+    if (gauge) gauge->template shift_and_measure<N>(a, item);
+  }
+
+  // The order of x's rows and columns does not matter.
+  template <int N>
+  INLINE void measure(const Z* x) const {
+    if (gauge) gauge->template measure_inverses<N>(x, item);
+  }
+
+  template <int N>
+  INLINE void write(Z* x) const {
+    measure<N>(x);
+    lanes_to_runs<N * N * Z::Parts>(vectors_of(x), strided(out, N * N * Z::Parts));
+  }
+};
+
+// Asks for step k's share of the next group, if groups are too large to be asked for whole.
+template <class Z, int N, class Real>
+INLINE void prefetch_share(const Real* in, const Real* out, int k) {
+  constexpr int Share = Z::Lanes * N * Z::Parts;
+  if constexpr (N * Share * sizeof(Real) > PrefetchBytes) {
+    prefetch_run(in + k * Share, Share, N * Share * sizeof(Real));
+    prefetch_run(out + k * Share, Share, N * Share * sizeof(Real));
+  }
+}
+
+// Reports on the lanes that are `doubtful`, or whose pivots or results, the latter summed in
+// `poison`, are not finite. Returns whether there is none.
+template <class Z, int N>
+INLINE bool report_lanes(const Z (&pivots)[N], typename Z::Reals poison, typename Z::Mask doubtful,
+                         Status* status) {
+  UNROLL
+  for (int k = 0; k < N; k++) pivots[k].poison(poison);
+  if (!any((poison != poison) | doubtful)) [[likely]]
+    return true;
+  for (int lane = 0; lane < Z::Lanes; lane++) {
+    if (doubtful[lane]) status[lane] = Doubtful;
+    if (poison[lane] != poison[lane]) status[lane] = diagnose(pivots, N, lane);
+  }
+  return false;
+}
+
+}  // namespace cuinv::CUINV_ISA
