@@ -11,7 +11,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 set(CUINV_SANITIZE "" CACHE STRING "For development: what to pass to -fsanitize=")
-set(OPTIMISE -O2)
+set(OPTIMISE -O3)
 if(CUINV_SANITIZE)
   set(OPTIMISE -Og)
   add_compile_options(-fsanitize=${CUINV_SANITIZE} -fno-sanitize-recover=all -g1)
@@ -28,30 +28,40 @@ file(GLOB BINDINGS CONFIGURE_DEPENDS python/[!.]*.cpp)
 nanobind_add_module(_kernels NB_STATIC ${BINDINGS})
 target_link_libraries(_kernels PRIVATE Threads::Threads)
 
-# Their loops serve constant sizes and run-time ones alike, so no pragma can unroll them.
-set(FAMILY ops/cofactor.cpp ops/det.cpp ops/lu_factor.cpp ops/matmul.cpp ops/solve.cpp)
+file(GLOB OPS CONFIGURE_DEPENDS ops/[!.]*.cpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${OPS})
 if(NOT CUINV_SANITIZE)
-  set_source_files_properties(${FAMILY} PROPERTIES COMPILE_OPTIONS -O3)
+  # Pragmas unroll these. The others' loops also serve run-time sizes, and so need -O3.
+  set_source_files_properties(ops/inv.cpp ops/inv_backward.cpp PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 
-set(KERNELS ops/inv.cpp ops/inv_backward.cpp kernels.cpp ${FAMILY})
-
-# Compiles `sources` into the namespace `name`; module.cpp chooses among them at run time.
+# Compiles `sources` into the namespace `name`, with a table of the functions marked KERNEL.
 function(add_instruction_set name sources)
-  add_library(${name} OBJECT ${sources})
+  foreach(source ${sources})
+    file(STRINGS ${source} lines REGEX "^KERNEL ")
+    string(REGEX MATCHALL "KERNEL Index [a-z0-9_]+" found "${lines}")
+    list(APPEND kernels ${found})
+  endforeach()
+  list(TRANSFORM kernels REPLACE "KERNEL Index " "")
+  list(JOIN kernels ", " KERNELS)
+  string(REGEX REPLACE "[a-z0-9_]+" [[{"\0", \0}]] ROWS "${KERNELS}")
+  configure_file(core/kernels.cpp.in ${name}.cpp @ONLY)
+
+  add_library(${name} OBJECT ${sources} ${name}.cpp)
   target_compile_definitions(${name} PRIVATE CUINV_ISA=${name})
   # Only the FMAs that the source spells out, so that results do not depend on the optimiser.
   target_compile_options(${name} PRIVATE ${OPTIMISE} -Wall -Wextra -ffp-contract=off ${ARGN})
   target_link_libraries(_kernels PRIVATE ${name})
 endfunction()
 
-add_instruction_set(baseline "${KERNELS}")
+add_instruction_set(baseline "${OPS}")
 
 # Ask the compiler, not the host: the two differ when cross-compiling.
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ cstddef CUINV_X86)
 if(CUINV_X86)
-  add_instruction_set(avx2 "${KERNELS}" -mavx2 -mfma -mf16c)
+  add_instruction_set(avx2 "${OPS}" -mavx2 -mfma -mf16c)
+  # With every operation, the build would be half as long again.
   add_instruction_set(avx512 ops/inv.cpp -mfma -mavx512bw -mavx512dq -mavx512vl)
   target_compile_definitions(_kernels PRIVATE CUINV_X86)
 endif()

@@ -1,4 +1,4 @@
-// What module.cpp asks of the kernels. Plain data only: this header is compiled for every
+// What python/ asks of the kernels. Plain data only: this header is compiled for every
 // instruction set, and the linker would keep just one copy of any function in it.
 #pragma once
 
@@ -31,8 +31,6 @@ struct Result {
   Format format;
 };
 
-constexpr int MostArrays = 4, MostScalars = 5;
-
 // As in options.py.
 enum Option {
   Transposed = 1,
@@ -43,12 +41,12 @@ enum Option {
   Equilibrated = 64
 };
 
-// In the order of the primitive's entry in primitives.py.
+// The caller owns the arrays, which have the lengths and order of the operation's declaration.
 struct Job {
-  Matrices operands[MostArrays];
-  Result results[MostArrays];
+  const Matrices* operands;
+  const Result* results;
+  const double* scalars;
   int options;
-  double scalars[MostScalars];
   // Unless null, a kernel whose one item can take long calls it now and then. It may throw.
   void (*checkpoint)(void* argument);
   void* checkpoint_argument;
@@ -57,17 +55,19 @@ struct Job {
 // Does the items numbered [first, last) in row-major order. Returns how many failed.
 using Kernel = Index(const Job& job, Index first, Index last);
 
-// The kernel of a primitive, or null.
+// In ops/, marks a Kernel that has its operation's name. CMake lists these, since a constructor
+// that registered one could use instructions that the processor lacks.
+#define KERNEL
+
+// Each gives null if that instruction set has no such kernel.
 namespace baseline {
-Kernel* find_kernel(const char* primitive);
+Kernel* find_kernel(const char* name);
 }
 namespace avx2 {
-Kernel* find_kernel(const char* primitive);
+Kernel* find_kernel(const char* name);
 }
-
-// Only the inverses: all the kernels would make the build half as long again.
 namespace avx512 {
-Kernel inverse, safe_inverse;
+Kernel* find_kernel(const char* name);
 }
 
 }  // namespace cuinv

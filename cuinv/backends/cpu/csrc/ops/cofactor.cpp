@@ -107,7 +107,7 @@ void cofactors(const Job& job, Size n, Index first, Index last) {
 
 }  // namespace
 
-Index cofactor(const Job& job, Index first, Index last) {
+KERNEL Index cofactor(const Job& job, Index first, Index last) {
   with_numbers(job.operands[0], [&]<class Z>() {
     with_size(job.operands[0].rows, [&](auto n) { cofactors<Z>(job, n, first, last); });
   });

@@ -12,7 +12,8 @@ Index determinants(const Job& job, typename Factors::Size n, bool logarithmic, I
   constexpr int Group = Factors::Group;
   const Index capacity = chunk_capacity<Real>(n * n * Z::Parts, last - first, Group);
   Reader<Real> matrices(job.operands[0], capacity);
-  Writer<Real> values(job.results[0], Z::Parts, capacity), logarithms(job.results[1], 1, capacity);
+  Writer<Real> values(job.results[0], Z::Parts, capacity),
+      logarithms(job.results[logarithmic], 1, capacity);
   Factors a(n);
   GuardedLU<Factors> lu(n);
 
@@ -38,7 +39,9 @@ Index run(const Job& job, bool logarithmic, Index first, Index last) {
 
 }  // namespace
 
-Index det(const Job& job, Index first, Index last) { return run(job, false, first, last); }
-Index slogdet(const Job& job, Index first, Index last) { return run(job, true, first, last); }
+KERNEL Index det(const Job& job, Index first, Index last) { return run(job, false, first, last); }
+KERNEL Index slogdet(const Job& job, Index first, Index last) {
+  return run(job, true, first, last);
+}
 
 }  // namespace cuinv::CUINV_ISA

@@ -66,7 +66,8 @@ Index invert_safely(const Job& job, Index first, Index last) {
   using Real = typename Z::Real;
   using Reals = typename Z::Reals;
   constexpr int W = Z::Lanes;
-  const auto [threshold, ridge, fill_re, fill_im, fill_diagonal] = job.scalars;
+  const double threshold = job.scalars[0], ridge = job.scalars[1];
+  const double fill_re = job.scalars[2], fill_im = job.scalars[3], fill_diagonal = job.scalars[4];
   const int n = job.operands[0].rows;
   const Index length = Index{n} * n * Z::Parts;
   const Index capacity = chunk_capacity<Real>(length, last - first, Inverter::least_chunk(length));
@@ -146,7 +147,7 @@ Index invert_safely(const Job& job, Index first, Index last) {
 
 }  // namespace
 
-Index inverse(const Job& job, Index first, Index last) {
+KERNEL Index inv(const Job& job, Index first, Index last) {
   return with_numbers(job.operands[0], [&]<class Z>() {
     return job.operands[0].rows <= LargestInverseInLanes
                ? invert_with<Z, LaneKernel<Z>>(job, first, last)
@@ -154,7 +155,7 @@ Index inverse(const Job& job, Index first, Index last) {
   });
 }
 
-Index safe_inverse(const Job& job, Index first, Index last) {
+KERNEL Index safe_inv(const Job& job, Index first, Index last) {
   return with_numbers(job.operands[0], [&]<class Z>() {
     return job.operands[0].rows <= LargestInverseInLanes
                ? invert_safely<Z, LaneKernel<Z>>(job, first, last)

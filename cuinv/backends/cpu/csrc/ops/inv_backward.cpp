@@ -46,7 +46,7 @@ void backward(const Job& job, Index first, Index last) {
 
 }  // namespace
 
-Index inverse_backward(const Job& job, Index first, Index last) {
+KERNEL Index inv_backward(const Job& job, Index first, Index last) {
   with_numbers(job.operands[0], [&]<class Z>() { backward<Z>(job, first, last); });
   return 0;
 }

@@ -3,7 +3,7 @@
 
 namespace cuinv::CUINV_ISA {
 
-Index lu_factor(const Job& job, Index first, Index last) {
+KERNEL Index lu_factor(const Job& job, Index first, Index last) {
   return with_factors(job.operands[0], [&]<class Factors>(auto n) {
     using Real = typename Factors::Z::Real;
     constexpr int Group = Factors::Group;
@@ -36,7 +36,7 @@ Index lu_factor(const Job& job, Index first, Index last) {
   });
 }
 
-Index cholesky(const Job& job, Index first, Index last) {
+KERNEL Index cholesky(const Job& job, Index first, Index last) {
   return with_factors(job.operands[0], [&]<class Factors>(auto n) {
     using Z = typename Factors::Z;
     using Real = typename Z::Real;
@@ -73,7 +73,7 @@ Index cholesky(const Job& job, Index first, Index last) {
   });
 }
 
-Index row_order(const Job& job, Index first, Index last) {
+KERNEL Index row_order(const Job& job, Index first, Index last) {
   const Index n = job.operands[0].columns;
   const Index capacity = chunk_capacity<std::int32_t>(n, last - first, 1);
   Reader<std::int32_t> all_pivots(job.operands[0], capacity);

@@ -29,7 +29,7 @@ void products(const Job& job, Size rows, Size depth, Size columns, Index first, 
 
 }  // namespace
 
-Index matmul(const Job& job, Index first, Index last) {
+KERNEL Index matmul(const Job& job, Index first, Index last) {
   const int rows = job.operands[0].rows, depth = job.operands[0].columns;
   const int columns = job.operands[1].columns;
   with_numbers(job.operands[0], [&]<class Z>() {

@@ -38,7 +38,7 @@ class Solver {
     Writer<Real> results(job_.results[0], n * k * Z::Parts, in_lanes ? capacity : 0);
     Writer<std::int32_t> infos(job_.results[with_slogdet ? 3 : 1], 1, capacity);
     Writer<Real> signs(job_.results[1], Z::Parts, with_slogdet ? capacity : 0);
-    Writer<Real> logarithms(job_.results[2], 1, with_slogdet ? capacity : 0);
+    Writer<Real> logarithms(job_.results[with_slogdet ? 2 : 1], 1, with_slogdet ? capacity : 0);
     Lanes<Z, int, int> block(n, in_lanes ? k : 0);
 
     Index failures = 0;
@@ -210,19 +210,19 @@ Index run(const Job& job, System system, Index first, Index last, bool with_slog
 
 }  // namespace
 
-Index solve(const Job& job, Index first, Index last) {
+KERNEL Index solve(const Job& job, Index first, Index last) {
   return run(job, System::General, first, last);
 }
 
-Index solve_slogdet(const Job& job, Index first, Index last) {
+KERNEL Index solve_slogdet(const Job& job, Index first, Index last) {
   return run(job, System::General, first, last, true);
 }
 
-Index lu_solve(const Job& job, Index first, Index last) {
+KERNEL Index lu_solve(const Job& job, Index first, Index last) {
   return run(job, System::Factored, first, last);
 }
 
-Index solve_triangular(const Job& job, Index first, Index last) {
+KERNEL Index solve_triangular(const Job& job, Index first, Index last) {
   return run(job, System::Triangular, first, last);
 }
 

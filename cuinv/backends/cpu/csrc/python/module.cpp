@@ -1,5 +1,4 @@
-// The Python face of the CPU kernels. Its one caller, simd.py, has checked the arguments; the
-// checks here only guard the fixed arrays of a Job.
+// The Python face of the CPU kernels. Its one caller, simd.py, has checked the arguments.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -25,14 +24,6 @@ struct InstructionSet {
   Kernel* (*find_kernel)(const char*);
 };
 
-#ifdef CUINV_X86
-Kernel* find_avx512_kernel(const char* primitive) {
-  if (std::string_view(primitive) == "inv") return avx512::inverse;
-  if (std::string_view(primitive) == "safe_inv") return avx512::safe_inverse;
-  return avx2::find_kernel(primitive);
-}
-#endif
-
 // Those that this processor runs, the fastest first.
 const std::vector<InstructionSet> supported = [] {
   std::vector<InstructionSet> sets;
@@ -40,7 +31,7 @@ const std::vector<InstructionSet> supported = [] {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    sets.push_back({"avx512", find_avx512_kernel});
+    sets.push_back({"avx512", avx512::find_kernel});
   }
   // Every processor with these two has F16C, which older compilers cannot ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
@@ -57,10 +48,12 @@ std::vector<std::string_view> instruction_sets() {
   return names;
 }
 
-Kernel* find_kernel(std::string_view instruction_set, const char* primitive) {
+// An instruction set that lacks the kernel leaves it to the next.
+Kernel* find_kernel(std::string_view instruction_set, const char* name) {
+  bool is_allowed = false;
   for (const auto& set : supported) {
-    if (set.name != instruction_set) continue;
-    if (Kernel* kernel = set.find_kernel(primitive)) return kernel;
+    is_allowed |= set.name == instruction_set;
+    if (Kernel* kernel = is_allowed ? set.find_kernel(name) : nullptr) return kernel;
   }
   throw std::invalid_argument("there is no such kernel for this processor");
 }
@@ -83,19 +76,15 @@ class Plan {
   // The items that a thread takes at a time: if it is alone, and otherwise.
   using Slices = std::tuple<Index, Index>;
 
-  Plan(std::string_view instruction_set, const char* primitive, std::vector<Operand> operands,
+  Plan(std::string_view instruction_set, const char* name, std::vector<Operand> operands,
        const std::vector<std::string_view>& results, int options, Index count, Slices slices)
-      : kernel_(find_kernel(instruction_set, primitive)),
+      : kernel_(find_kernel(instruction_set, name)),
         operands_(std::move(operands)),
-        result_count_(results.size()),
+        options_(options),
         count_(count),
         slices_(slices) {
-    if (operands_.size() > MostArrays || results.size() > MostArrays) {
-      throw std::invalid_argument("too many arrays");
-    }
-    job_.options = options;
-    for (size_t i = 0; i < operands_.size(); i++) job_.operands[i] = describe(operands_[i]);
-    for (size_t i = 0; i < results.size(); i++) job_.results[i].format = find_format(results[i]);
+    for (const auto& operand : operands_) matrices_.push_back(describe(operand));
+    for (const auto& format : results) formats_.push_back(find_format(format));
   }
   Plan(const Plan&) = delete;  // the job points into the operands
 
@@ -103,16 +92,18 @@ class Plan {
   // With no threads it runs on the caller's, and keeps the GIL.
   bool run(const nb::list& addresses, const nb::tuple& scalars, int threads,
            uintptr_t openmp) const {
-    if (addresses.size() != operands_.size() + result_count_) {
+    if (addresses.size() != operands_.size() + formats_.size()) {
       throw std::invalid_argument("expected an address for each array");
     }
-    if (scalars.size() > MostScalars) throw std::invalid_argument("too many scalars");
-    Job job = job_;
-    for (size_t i = 0; i < scalars.size(); i++) job.scalars[i] = nb::cast<double>(scalars[i]);
+    auto* operands = static_cast<Matrices*>(__builtin_alloca(matrices_.size() * sizeof(Matrices)));
+    auto* results = static_cast<Result*>(__builtin_alloca(formats_.size() * sizeof(Result)));
+    auto* numbers = static_cast<double*>(__builtin_alloca(scalars.size() * sizeof(double)));
     auto address = addresses.begin();
     const auto next = [&] { return reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(*address++)); };
-    for (size_t i = 0; i < operands_.size(); i++) job.operands[i].data = next();
-    for (size_t i = 0; i < result_count_; i++) job.results[i].data = next();
+    for (size_t i = 0; i < matrices_.size(); i++) (operands[i] = matrices_[i]).data = next();
+    for (size_t i = 0; i < formats_.size(); i++) results[i] = {next(), formats_[i]};
+    for (size_t i = 0; i < scalars.size(); i++) numbers[i] = nb::cast<double>(scalars[i]);
+    Job job{.operands = operands, .results = results, .scalars = numbers, .options = options_};
 
     if (threads == 0) return kernel_(job, 0, count_);
 
@@ -155,10 +146,11 @@ class Plan {
 
   Kernel* const kernel_;
   const std::vector<Operand> operands_;
-  const size_t result_count_;
+  std::vector<Matrices> matrices_;
+  std::vector<Format> formats_;
+  const int options_;
   const Index count_;
   const Slices slices_;
-  Job job_ = {};
 };
 
 // Several times as fast as `array.ctypes.data`. Asking for no format lets bfloat16 through.
