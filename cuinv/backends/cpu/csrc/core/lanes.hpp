@@ -17,14 +17,14 @@ constexpr int Known = 0;
 template <int N>
 constexpr int Known<Constant<N>> = N;
 
-// Calls f(n), with n as a Constant where unrolling pays for its build time.
-template <class F>
-INLINE void with_size(int n, F f) {
-  constexpr int LargestUnrolled = 4;
-  if (n > LargestUnrolled) return f(n);
-  for_each_constant<LargestUnrolled>([&](auto i) {
-    if (n == i + 1) f(Constant<i + 1>{});
-  });
+// Returns f(n), with n as a Constant up to the size at which unrolling pays for its build time.
+template <int Largest = 4>
+INLINE auto with_size(int n, auto f) {
+  if constexpr (Largest == 0) {
+    return f(n);
+  } else {
+    return n == Largest ? f(Constant<Largest>{}) : with_size<Largest - 1>(n, f);
+  }
 }
 
 // Calls f(0), ..., f(n - 1), unrolled if n is a Constant.
@@ -42,37 +42,50 @@ template <class T, int Length>
 struct Storage {
   T items[Length];
   INLINE explicit Storage(Index) {}
+  INLINE T& operator[](Index i) { return items[i]; }
 };
 template <class T>
-struct Storage<T, 0> {
-  Buffer<T> items;
-  explicit Storage(Index length) : items(length) {}
+struct Storage<T, 0> : Buffer<T> {
+  using Buffer<T>::Buffer;
 };
 
-template <class Z, class Rows, class Columns>
+template <class Number, class Rows, class Columns>
 class Lanes {
+ public:
+  using Z = Number;
   using Real = typename Z::Real;
   using Mask = typename Z::Mask;
-  static constexpr int KnownLength = Known<Rows> * Known<Columns> * Z::Parts;
+  static constexpr int Group = Z::Lanes;
 
- public:
   const Rows rows;
   const Columns columns;
 
   INLINE Lanes(Rows rows, Columns columns)
       : rows(rows), columns(columns), storage_(rows * columns) {}
 
-  INLINE Z& operator[](Index e) { return storage_.items[e]; }
-  INLINE Z& operator()(Index i, Index j) { return storage_.items[i * columns + j]; }
+  INLINE Z& operator[](Index e) { return storage_[e]; }
+  INLINE Z& operator()(Index i, Index j) { return storage_[i * columns + j]; }
+  INLINE auto entries_of_column(int j) {
+    return [first = &(*this)(0, j), step = columns](int i) { return first[i * step]; };
+  }
 
   // Takes the matrices of a dense batch from `item` on.
   INLINE void read(const Real* batch, Index item) {
-    prefetch<KnownLength * Z::Lanes>(batch + item * length());
+    prefetch<KnownLength * Group>(batch + item * length());
     runs_to_lanes<KnownLength>(strided(batch + item * length(), length()), vectors(), length());
+    if (!KnownLength) next_input_ = batch + (item + Group) * length();
   }
 
   INLINE void write(Real* batch, Index item) {
     lanes_to_runs<KnownLength>(vectors(), strided(batch + item * length(), length()), length());
+    if (!KnownLength) next_output_ = batch + (item + Group) * length();
+  }
+
+  // Asks for a column's share of the next group's memory, which so arrives during the arithmetic.
+  INLINE void prefetch_share(int column) const {
+    const int share = KnownLength ? 0 : Group * rows * Z::Parts;
+    prefetch_run(next_input_ + column * share, share);
+    if (next_output_) prefetch_run(next_output_ + column * share, share);
   }
 
   // Of square matrices.
@@ -96,6 +109,8 @@ class Lanes {
   }
 
  private:
+  static constexpr int KnownLength = Known<Rows> * Known<Columns> * Z::Parts;
+
   // Under masks while there are few lines, and otherwise a lane at a time.
   template <class Count>
   static INLINE void exchange(int k, Mask partner, int least, Count count, int length, auto at) {
@@ -105,7 +120,7 @@ class Lanes {
         for (int e = 0; e < length; e++) swap_where(partner == line, at(k, e), at(line, e));
       }
     } else {
-      for (int lane = 0; lane < Z::Lanes; lane++) {
+      for (int lane = 0; lane < Group; lane++) {
         const int line = partner[lane];
         for (int e = 0; e < length; e++) swap_lanes(at(k, e), lane, at(line, e), lane);
       }
@@ -113,9 +128,10 @@ class Lanes {
   }
 
   INLINE int length() const { return rows * columns * Z::Parts; }
-  INLINE auto vectors() { return vectors_of(&storage_.items[0]); }
+  INLINE auto vectors() { return vectors_of(&storage_[0]); }
 
   Storage<Z, Known<Rows> * Known<Columns>> storage_;
+  const Real *next_input_ = nullptr, *next_output_ = nullptr;
 };
 
 }  // namespace cuinv::CUINV_ISA

@@ -114,6 +114,19 @@ inline void gather(const Matrices& matrices, Index first, Index count, void* den
   });
 }
 
+template <class Real>
+bool is_finite(const Real* in, Index length) {
+  for (Index e = 0; e < length; e++) {
+    if (!__builtin_isfinite(in[e])) return false;
+  }
+  return true;
+}
+
+template <class Real>
+void fill_nan(Real* out, Index length) {
+  for (Index e = 0; e < length; e++) out[e] = __builtin_nan("");
+}
+
 // Hands out chunks of a batch, in place where they already suit the kernels.
 template <class Real>
 class Reader {
@@ -156,16 +169,19 @@ class Reader {
 };
 
 // Lends room for a chunk's results, of `length` numbers each: the output itself where it suits.
+// An empty Result stands for one that is not wanted.
 template <class Real>
 class Writer {
  public:
   Writer(Result result, Index length, Index capacity)
-      : result_(result), length_(length), staged_(round_up(capacity * length, Width<Real>)) {}
+      : result_(result),
+        length_(length),
+        staged_(result.data ? round_up(capacity * length, Width<Real>) : 0) {}
 
   Real* place(Chunk chunk) const { return is_in_place(chunk) ? output<Real>(chunk) : staged_; }
 
   void commit(Chunk chunk) const {
-    if (is_in_place(chunk)) return;
+    if (!result_.data || is_in_place(chunk)) return;
     if (!is_half(result_.format)) {
       std::memcpy(output<Real>(chunk), staged_, chunk.count * length_ * sizeof(Real));
     } else if constexpr (std::is_same_v<Real, float>) {

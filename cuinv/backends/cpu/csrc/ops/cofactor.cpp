@@ -21,7 +21,7 @@ class Cofactors {
     Mask odd{};
     for (int k = 0; k < n_; k++) {
       bring_largest_to(k);
-      odd ^= (rows_.items[k] != k) ^ (columns_.items[k] != k);
+      odd ^= (rows_[k] != k) ^ (columns_[k] != k);
       eliminate(k);
     }
     // The last weight is about the largest. Were it to overflow, it would turn zeros into NaN.
@@ -32,7 +32,7 @@ class Cofactors {
       for (int i = 0; i < n_; i++) others.multiply(i == k ? Z::one() : a_(i, i), i);
       if (k == n_ - 1) excess = maximum(excess, others.exponent - (Product<Z>::Bias - 16));
       others.exponent -= excess;
-      weights_.items[k] = others.value();
+      weights_[k] = others.value();
     }
     for (int k = 0; k < n_; k++) add_outer_product(k);
     for (int e = 0; any(excess != 0) && e < n_ * n_; e++) {
@@ -40,8 +40,8 @@ class Cofactors {
     }
     a_.transpose();
     for (int k = n_ - 2; k >= 0; k--) {
-      a_.exchange_rows(k, rows_.items[k], k);
-      a_.exchange_columns(k, columns_.items[k], k);
+      a_.exchange_rows(k, rows_[k], k);
+      a_.exchange_columns(k, columns_[k], k);
     }
     a_.write(out, item);
   }
@@ -57,8 +57,8 @@ class Cofactors {
         largest = maximum(largest, size);
       }
     }
-    a_.exchange_rows(k, rows_.items[k] = row, k);
-    a_.exchange_columns(k, columns_.items[k] = column, k);
+    a_.exchange_rows(k, rows_[k] = row, k);
+    a_.exchange_columns(k, columns_[k] = column, k);
   }
 
   // The triangles hold L^-1 and U^-1 as they grow.
@@ -76,7 +76,7 @@ class Cofactors {
 
   // Column k of U^-1 times row k of L^-1. Later steps read nothing that this writes.
   INLINE void add_outer_product(int k) {
-    const Z weight = a_(k, k) = weights_.items[k];
+    const Z weight = a_(k, k) = weights_[k];
     for (int i = 0; i < k; i++) {
       const Z m = a_(i, k) = a_(i, k) * weight;
       for (int j = 0; j < k; j++) a_(i, j).add_product(m, a_(k, j));

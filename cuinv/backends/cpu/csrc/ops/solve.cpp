@@ -9,14 +9,13 @@ enum class System { General, Factored, Triangular };
 // With more right-hand sides than this, lanes hold those of one matrix. The bits are the same.
 constexpr Index MostSidesInLanes = 32;
 
-template <class Factors>
+template <class Matrix>
 class Solver {
-  using Z = typename Factors::Z;
+  using Z = typename Matrix::Z;
   using Real = typename Z::Real;
   using Mask = typename Z::Mask;
-  using Size = typename Factors::Size;
-  using Column = Lanes<Z, Size, Constant<1>>;
-  static constexpr int Group = Factors::Group, W = Z::Lanes;
+  using Size = typename LU<Matrix>::Size;
+  static constexpr int Group = Matrix::Group, W = Z::Lanes;
 
  public:
   Solver(const Job& job, System system, Size n)
@@ -37,9 +36,9 @@ class Solver {
     Reader<std::int32_t> pivots(job_.operands[1], system_ == System::Factored ? capacity : 0);
     Writer<Real> results(job_.results[0], n * k * Z::Parts, in_lanes ? capacity : 0);
     Writer<std::int32_t> infos(job_.results[with_slogdet ? 3 : 1], 1, capacity);
-    Writer<Real> signs(job_.results[1], Z::Parts, with_slogdet ? capacity : 0);
-    Writer<Real> logarithms(job_.results[with_slogdet ? 2 : 1], 1, with_slogdet ? capacity : 0);
-    Lanes<Z, int, int> block(n, in_lanes ? k : 0);
+    Writer<Real> signs(with_slogdet ? job_.results[1] : Result{}, Z::Parts, capacity);
+    Writer<Real> logarithms(with_slogdet ? job_.results[2] : Result{}, 1, capacity);
+    Lanes<Z, int, int> block(n, in_lanes && k > 1 ? k : 0);
 
     Index failures = 0;
     for_each_chunk(first, last, in_lanes ? capacity : 1, Group, [&](Chunk chunk) {
@@ -47,7 +46,7 @@ class Solver {
       const std::int32_t* rows = system_ == System::Factored ? pivots.read(chunk) : nullptr;
       for (Index item = 0; item < chunk.padded; item += Group) {
         const Mask info = prepare(a, rows, item);
-        failures += report<Group>(info, infos.place(chunk) + item, chunk.count - item);
+        failures += store_info<Group>(info, infos.place(chunk) + item, chunk.count - item);
         if (with_slogdet) {
           store_slogdet(signs.place(chunk) + item * Z::Parts, logarithms.place(chunk) + item);
         }
@@ -56,10 +55,8 @@ class Solver {
       if (b) results.commit(chunk);
       if (!in_lanes) solve_across_lanes(chunk.first);
       infos.commit(chunk);
-      if (with_slogdet) {
-        signs.commit(chunk);
-        logarithms.commit(chunk);
-      }
+      signs.commit(chunk);
+      logarithms.commit(chunk);
     });
     return failures;
   }
@@ -105,14 +102,14 @@ class Solver {
       Mask row;
       for (int lane = 0; lane < W; lane++) row[lane] = pivots[lane % Group * a_.n + k];
       const Mask valid = (row >= 1) & (row <= int{a_.n});
-      a_.pivot_row(k) = (valid & row) + valid;
+      a_.pivot_rows[k] = (valid & row) + valid;
       info = valid ? info : Mask{} + k + 1;
     }
     return info;
   }
 
   INLINE void solve_in_lanes(Lanes<Z, int, int>& block, const Real* b, Real* out, Index item) {
-    if (block.columns == 1) {
+    if (sides_.columns == 1) {
       x_.read(b, item);
       substitute();
       x_.write(out, item);
@@ -161,7 +158,7 @@ class Solver {
     const Size n = a_.n;
     for (int i = 0; i < n; i++) x_[i] = conjugate_if_asked(x_[i]).times(spoiler_);
     if (lu_.is_scaled && !transposed) scale_rows();
-    const auto exchange = [&](int k) INLINE_LAMBDA { x_.exchange_rows(k, a_.pivot_row(k), 0); };
+    const auto exchange = [&](int k) INLINE_LAMBDA { x_.exchange_rows(k, a_.pivot_rows[k], 0); };
     if (both && !transposed) for_each_step(n, exchange);
     if (both || upper == transposed) {
       for_each_step(
@@ -195,16 +192,16 @@ class Solver {
   const Matrices& sides_;
   const System system_;
   const int options_;
-  Factors a_;
-  GuardedLU<Factors> lu_;
-  Column x_;
+  LU<Matrix> a_;
+  GuardedLU<Matrix> lu_;
+  Lanes<Z, Size, Constant<1>> x_;
   Mask not_finite_{};
   typename Z::Reals spoiler_;  // 1, or NaN if there is no answer
 };
 
 Index run(const Job& job, System system, Index first, Index last, bool with_slogdet = false) {
-  return with_factors(job.operands[0], [&]<class Factors>(auto n) {
-    return Solver<Factors>(job, system, n).run(with_slogdet, first, last);
+  return with_form(job.operands[0], [&]<class Matrix>(auto n, auto) {
+    return Solver<Matrix>(job, system, n).run(with_slogdet, first, last);
   });
 }
 

@@ -8,13 +8,13 @@
 namespace cuinv::CUINV_ISA {
 
 // `not_finite` is what lu.factor(a) returned.
-template <class Factors, class Z = typename Factors::Z>
-INLINE Product<Z> determinant(const GuardedLU<Factors>& lu, Factors& a,
+template <class Matrix, class Z = typename Matrix::Z>
+INLINE Product<Z> determinant(const GuardedLU<Matrix>& lu, LU<Matrix>& a,
                               typename Z::Mask not_finite) {
   Product<Z> product;
   for (int k = 0; k < a.n; k++) {
     product.multiply(a(k, k), k);
-    product.negate_where(a.pivot_row(k) != k);
+    product.negate_where(a.pivot_rows[k] != k);
   }
   for (int k = 0; lu.is_scaled && k < a.n; k++) product.exponent -= lu.shift(k);
   product.mantissa = select(not_finite, Z::not_a_number(), product.mantissa + Z{});  // not -0

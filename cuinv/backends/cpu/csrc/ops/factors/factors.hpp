@@ -1,43 +1,37 @@
-// What can be done with either kind of factors. Each holds Group matrices at a time.
+// LU and Cholesky of square matrices, in either form. Cholesky reads the lower triangle, and from a
+// pivot that is not positive on, its result means nothing.
 #pragma once
 
-#include "core/staging.hpp"
+#include "core/forms.hpp"
 #include "ops/factors/in_columns.hpp"
 #include "ops/factors/in_lanes.hpp"
 
 namespace cuinv::CUINV_ISA {
 
-// Returns f.operator()<Factors>(n), with the kind that suits these square matrices.
-template <class F>
-Index with_factors(const Matrices& matrices, F f) {
-  constexpr int LargestFactorsInLanes = 32;
-  return with_numbers(matrices, [&]<class Z>() {
-    const int n = matrices.rows;
-    if (n > LargestFactorsInLanes) return f.template operator()<ColumnFactors<Z>>(n);
-    Index result = 0;
-    with_size(n, [&]<class Size>(Size size) {
-      result = f.template operator()<LaneFactors<Z, Size>>(size);
-    });
-    return result;
-  });
-}
+template <class Matrix>
+struct LU : Matrix {
+  using Size = std::remove_const_t<decltype(Matrix::rows)>;
+  const Size n;
+  Storage<typename Matrix::Mask, Known<Size>> pivot_rows;
+
+  INLINE explicit LU(Size n) : Matrix(n, n), n(n), pivot_rows(n) {}
+};
 
 // Counting from 1, the first diagonal entry that is `bad`; or 0.
-template <class Factors>
-INLINE auto first_on_diagonal(Factors& a, auto bad) {
-  typename Factors::Mask found{};
-  for (int k = a.n; k > 0; k--) found = bad(a(k - 1, k - 1)) ? decltype(found){} + k : found;
+template <class Matrix>
+INLINE auto first_on_diagonal(Matrix& a, auto bad) {
+  typename Matrix::Mask found{};
+  for (int k = a.columns; k > 0; k--) found = bad(a(k - 1, k - 1)) ? decltype(found){} + k : found;
   return found;
 }
 
-template <class Factors, class Z = typename Factors::Z>
-INLINE auto first_zero_on_diagonal(Factors& a) {
-  return first_on_diagonal(a, [](Z pivot) { return pivot.equals(Z{}); });
+INLINE auto first_zero_on_diagonal(auto& a) {
+  return first_on_diagonal(a, []<class Z>(Z pivot) { return pivot.equals(Z{}); });
 }
 
 // Stores a group's info, and returns how many of its first `count` failed.
 template <int Group, class Mask>
-INLINE Index report(Mask info, std::int32_t* to, Index count) {
+INLINE Index store_info(Mask info, std::int32_t* to, Index count) {
   for (int lane = 0; lane < Group; lane++) to[lane] = info[lane];
   Index failures = 0;
   if (any(info != 0)) [[unlikely]] {

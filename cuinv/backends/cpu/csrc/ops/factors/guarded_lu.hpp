@@ -10,9 +10,9 @@
 
 namespace cuinv::CUINV_ISA {
 
-template <class Factors>
+template <class Matrix>
 class GuardedLU {
-  using Z = typename Factors::Z;
+  using Z = typename Matrix::Z;
   using Real = typename Z::Real;
   using Reals = typename Z::Reals;
   using Mask = typename Z::Mask;
@@ -25,8 +25,7 @@ class GuardedLU {
  public:
   bool is_scaled = false;  // whether the factors are those of rows times 2^shift(row)
 
-  explicit GuardedLU(int n)
-      : n_(n), scaled_(Index{n} * n * Z::Parts * Factors::Group), shifts_(n) {}
+  explicit GuardedLU(int n) : n_(n), scaled_(Index{n} * n * Z::Parts * Matrix::Group), shifts_(n) {}
 
   INLINE Mask shift(int row) const { return shifts_[row]; }
 
@@ -34,12 +33,12 @@ class GuardedLU {
   //
   // A value that overflows reaches a pivot. A multiplier that underflows does harm only between
   // rows so far apart in size that their pivots are too.
-  INLINE Mask factor(Factors& a, const Real* batch, Index item) {
+  INLINE Mask factor(LU<Matrix>& a, const Real* batch, Index item) {
     constexpr Real FarApart = Single ? 0x1p90 : 0x1p900;  // 2^Spread
     is_scaled = false;
     for (;; batch = scaled_, item = 0) {
       a.read(batch, item);
-      a.factor_lu(true);
+      factor_lu(a, a.pivot_rows, true);
       Reals poison{}, least = (Reals)a(0, 0).magnitude(), greatest = least;
       for (int k = 0; k < a.n; k++) {
         a(k, k).poison(poison);
@@ -57,7 +56,7 @@ class GuardedLU {
   // Returns whether any row needed it. The greatest pivot is NaN after an overflow.
   __attribute__((noinline)) bool scale(const Real* matrices, Mask suspect, Reals greatest) {
     const int length = n_ * Z::Parts;
-    for (int row = 0; row < Factors::Group * n_; row++) {
+    for (int row = 0; row < Matrix::Group * n_; row++) {
       const int lane = row / n_;
       const int shift =
           suspect[lane] ? row_shift(matrices + row * length, length, greatest[lane]) : 0;

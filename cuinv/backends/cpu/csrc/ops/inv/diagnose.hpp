@@ -1,23 +1,11 @@
 // What becomes of a matrix for which the inverse's kernels report trouble.
 #pragma once
 
+#include "core/staging.hpp"
 #include "ops/inv/equilibrated_retry.hpp"
 #include "ops/inv/inverters.hpp"
 
 namespace cuinv::CUINV_ISA {
-
-template <class Real>
-bool is_finite(const Real* in, Index length) {
-  for (Index e = 0; e < length; e++) {
-    if (!__builtin_isfinite(in[e])) return false;
-  }
-  return true;
-}
-
-template <class Real>
-void fill_nan(Real* out, Index length) {
-  for (Index e = 0; e < length; e++) out[e] = __builtin_nan("");
-}
 
 // Gives a matrix that may be in trouble its final result, and returns its info.
 template <class Z, class Real>
