@@ -47,7 +47,7 @@ def has_odd_diagonal(a: Array) -> Array:
     return np.asarray(~((size == 0) | is_moderate(size)).all(axis=1))
 
 
-def spoil(a: Array, items: Any) -> None:
+def fill_nan(a: Array, items: Any) -> None:
     a[items] = complex(np.nan, np.nan) if a.dtype.kind == "c" else np.nan
 
 
@@ -67,8 +67,8 @@ def divide(x: Array, divisor: Array) -> Array:
     """NumPy's complex division takes a reciprocal, which may overflow."""
     if x.dtype.kind != "c":
         return x / divisor
-    shift = -exponents_of(divisor)
-    return scale(x, shift) / scale(divisor, shift)
+    exponents = exponents_of(divisor)
+    return scale(x, -exponents) / scale(divisor, -exponents)
 
 
 def multipliers(x: Array, pivot: Array) -> Array:

@@ -31,7 +31,7 @@ def cofactor(task: Task, a: Array) -> tuple[Array, ...]:
     found = factors.factor_in_range(a.mT)
     mantissa, exponent = _determinant(found)
     getri = get_lapack_funcs("getri", dtype=a.dtype)
-    hard = (mantissa == 0) | arrays.has_odd_diagonal(found.lu) | found.shifts.any(axis=1)
+    hard = (mantissa == 0) | arrays.has_odd_diagonal(found.lu) | found.scaling.any(axis=1)
     for item in np.flatnonzero(~hard):
         getri(found.lu[item], found.pivots[item], lwork=64 * task.n, overwrite_lu=True)
     hard |= ~arrays.all_finite(found.lu)
@@ -46,8 +46,8 @@ def _determinant(found: factors.Factors) -> tuple[Array, Array]:
     mantissa, exponent = _product(diagonals(found.lu))
     odd = (found.pivots != np.arange(n)).sum(axis=1) % 2
     mantissa = np.where(odd, -mantissa, mantissa) + 0  # not -0
-    arrays.spoil(mantissa, ~found.finite)
-    return mantissa, exponent - found.shifts.sum(axis=1)
+    arrays.fill_nan(mantissa, ~found.finite)
+    return mantissa, exponent - found.scaling.sum(axis=1)
 
 
 def _product(x: Array) -> tuple[Array, Array]:
@@ -57,8 +57,8 @@ def _product(x: Array) -> tuple[Array, Array]:
     product, exponent = np.ones(x.shape[:-1], mantissas.dtype), exponents.sum(axis=-1)
     for first in range(0, x.shape[-1], _SAFE_RUN):
         product = product * mantissas[..., first : first + _SAFE_RUN].prod(axis=-1)
-        shift = arrays.exponents_of(product)
-        product, exponent = arrays.scale(product, -shift), exponent + shift
+        gained = arrays.exponents_of(product)
+        product, exponent = arrays.scale(product, -gained), exponent + gained
     return product, exponent
 
 

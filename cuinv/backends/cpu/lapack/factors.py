@@ -27,7 +27,7 @@ _RANGES = {4: _Range(-32, 90, 88), 8: _Range(-256, 900, 980)}  # by the bytes of
 class Factors(NamedTuple):
     lu: Array
     pivots: Array
-    shifts: Array  # row i was multiplied by 2^shifts[i] before factoring
+    scaling: Array  # row i was multiplied by 2^scaling[i] before factoring
     finite: Array  # whether there is an answer
 
 
@@ -38,17 +38,17 @@ def lu_factor(task: Task, a: Array) -> tuple[Array, ...]:
 
 def factor_in_range(a: Array) -> Factors:
     """The method of guarded_lu.hpp."""
-    (lu, pivots), shifts = factor(a), np.zeros(a.shape[:2], int)
+    (lu, pivots), scaling = factor(a), np.zeros(a.shape[:2], int)
     sizes, far_apart = arrays.sizes(diagonals(lu)), 2.0 ** _RANGES[a.real.itemsize].spread
     suspect = ~arrays.all_finite(sizes) | (sizes.min(axis=1) * far_apart < sizes.max(axis=1))
     if suspect.any():
-        shifts[suspect] = _row_shifts(a[suspect], sizes[suspect].max(axis=1, keepdims=True))
-    if (again := shifts.any(axis=1)).any():
-        lu[again], pivots[again] = factor(arrays.scale(a[again], shifts[again][..., None]))
-    return Factors(lu, pivots, shifts, arrays.all_finite(diagonals(lu)))
+        scaling[suspect] = _row_exponents(a[suspect], sizes[suspect].max(axis=1, keepdims=True))
+    if (again := scaling.any(axis=1)).any():
+        lu[again], pivots[again] = factor(arrays.scale(a[again], scaling[again][..., None]))
+    return Factors(lu, pivots, scaling, arrays.all_finite(diagonals(lu)))
 
 
-def _row_shifts(a: Array, greatest: Array) -> Array:
+def _row_exponents(a: Array, greatest: Array) -> Array:
     least, spread, ceiling = _RANGES[a.real.itemsize]
     exponents, normal = arrays.exponents_of(a) - 1, np.finfo(a.dtype).minexp
     high = exponents.max(axis=2, where=a != 0, initial=-(1 << 12))
@@ -78,7 +78,7 @@ def cholesky(task: Task, a: Array) -> tuple[Array, ...]:
     # Not every build notices a NaN.
     unreached = (info[:, None] > 0) & (np.arange(1, a.shape[-1] + 1) >= info[:, None])
     info = first_true(unreached | ~(diagonals(factors).real > 0))
-    arrays.spoil(factors, info != 0)
+    arrays.fill_nan(factors, info != 0)
     return factors, info
 
 

@@ -18,12 +18,12 @@ def inv(task: Task, a: Array) -> tuple[Array, ...]:
     info[~finite] = 0
     retry = info == _OUT_OF_RANGE
     if retry.any():
-        x[retry], info[retry] = _invert_with_care(a[retry])
+        x[retry], info[retry] = _equilibrated_retry(a[retry])
 
     dtype = task.results[0].dtype
     if dtype.is_half:
         info[finite & (info == 0) & ~all_finite(x.astype(dtypes.to_numpy(dtype)))] = task.n + 1
-    arrays.spoil(x, ~finite | (info != 0))
+    arrays.fill_nan(x, ~finite | (info != 0))
     return x, info
 
 
@@ -36,10 +36,10 @@ def _invert(a: Array) -> tuple[Array, Array]:
     x = arrays.column_major(a)
     pivots = np.empty(a.shape[:2], a.dtype)
     for matrix, diagonal in zip(x, pivots, strict=True):
-        _, swaps, zero_pivot = getrf(matrix, overwrite_a=True)
+        _, exchanges, zero_pivot = getrf(matrix, overwrite_a=True)
         diagonal[:] = matrix.diagonal()
         if not zero_pivot:
-            getri(matrix, swaps, lwork=lwork, overwrite_lu=True)
+            getri(matrix, exchanges, lwork=lwork, overwrite_lu=True)
 
     # Only the first odd pivot counts: later ones mean nothing.
     sizes, tiny = arrays.sizes(pivots), np.finfo(a.dtype).tiny
@@ -52,7 +52,7 @@ def _invert(a: Array) -> tuple[Array, Array]:
     return x, np.where(singular, first + 1, trouble).astype(np.int32)
 
 
-def _invert_with_care(a: Array) -> tuple[Array, Array]:
+def _equilibrated_retry(a: Array) -> tuple[Array, Array]:
     """Scales by exact powers of two, so that each row's and column's largest entry is near 1."""
     sizes, lowest = np.maximum(abs(a.real), abs(a.imag)), -(1 << 20)
     exponents, nonzero = np.frexp(sizes)[1] - 1, sizes != 0
@@ -66,7 +66,7 @@ def _invert_with_care(a: Array) -> tuple[Array, Array]:
     # A pivot that has overflowed leaves no answer, and can cause a false zero after it.
     sound = np.logical_and.accumulate(np.isfinite(arrays.diagonals(lu)), axis=1)
     # Growth that stops just short of overflow leaves none either. Rounding decides which occurs.
-    arrays.spoil(transposes, ~sound[:, -1] | _has_large_residual(a, transposes.mT))
+    arrays.fill_nan(transposes, ~sound[:, -1] | _has_large_residual(a, transposes.mT))
     x = arrays.scale(transposes, -rows - columns).mT
     return x, arrays.first_true(sound & (arrays.diagonals(lu) == 0))
 

@@ -25,14 +25,14 @@ def solve_slogdet(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
 
 
 def _solve_general(task: Task, found: factors.Factors, b: Array) -> tuple[Array, Array]:
-    lu, pivots, shifts, finite = found
+    lu, pivots, scaling, finite = found
     transposed = task.options & options.TRANSPOSED
-    if shifts.any() and not transposed:
-        b = arrays.scale(b, shifts[..., None])
+    if scaling.any() and not transposed:
+        b = arrays.scale(b, scaling[..., None])
     x, info = solve_factored(lu, pivots, b, task.options), first_true(diagonals(lu) == 0)
-    if shifts.any() and transposed:
-        x = arrays.scale(x, shifts[..., None])
-    arrays.spoil(x, ~finite | (info != 0))
+    if scaling.any() and transposed:
+        x = arrays.scale(x, scaling[..., None])
+    arrays.fill_nan(x, ~finite | (info != 0))
     return x, info
 
 
@@ -40,7 +40,7 @@ def lu_solve(task: Task, lu: Array, pivots: Array, b: Array) -> tuple[Array, ...
     invalid = (pivots[..., 0] < 1) | (pivots[..., 0] > task.n)
     rows = np.where(invalid, 0, pivots[..., 0] - 1)
     x = solve_factored(lu, rows, b, task.options, ~arrays.all_finite(lu))
-    arrays.spoil(x, invalid.any(axis=1) | _diagonal_not_finite(lu))
+    arrays.fill_nan(x, invalid.any(axis=1) | _diagonal_not_finite(lu))
     return x, first_true(invalid)
 
 
@@ -60,7 +60,7 @@ def solve_triangular(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
             trsm(1, matrix, sides, lower=not upper, diag=unit, overwrite_b=True)
         else:
             trsm(1, matrix.T, sides, lower=upper, trans_a=True, diag=unit, overwrite_b=True)
-    arrays.spoil(x, _diagonal_not_finite(a) & (not unit))
+    arrays.fill_nan(x, _diagonal_not_finite(a) & (not unit))
     return _conjugate_if_asked(x, task.options), first_true((diagonals(a) == 0) & (not unit))
 
 
@@ -70,11 +70,11 @@ def solve_factored(
     transposed = bool(flags & options.TRANSPOSED)
     x = _conjugate_if_asked(arrays.column_major(b), flags)
     getrs = get_lapack_funcs("getrs", dtype=lu.dtype)
-    for matrix, sides, swaps, careful in _blocks(lu, x, pivots, not_finite | _needs_care(lu)):
+    for matrix, sides, exchanges, careful in _blocks(lu, x, pivots, not_finite | _needs_care(lu)):
         if not careful:
-            getrs(matrix, swaps, sides, trans=transposed, overwrite_b=True)
+            getrs(matrix, exchanges, sides, trans=transposed, overwrite_b=True)
             continue
-        order = factors.row_order(swaps[None])[0]
+        order = factors.row_order(exchanges[None])[0]
         y = sides.copy() if transposed else sides[order]
         for upper in False, True:
             _substitute(matrix.T if transposed else matrix, y, upper, unit=upper == transposed)

@@ -36,12 +36,14 @@ struct Product {
   using Mask = typename Z::Mask;
   using Reals = typename Z::Reals;
   using Limits = std::numeric_limits<typename Z::Real>;
-  static constexpr int Bias = Limits::max_exponent - 1, Shift = Limits::digits - 1;
+  static constexpr int Bias = Limits::max_exponent - 1, FractionBits = Limits::digits - 1;
 
   Z mantissa = Z::one();
   Mask exponent{};
 
-  static INLINE Reals power_of_two(Mask exponent) { return (Reals)((exponent + Bias) << Shift); }
+  static INLINE Reals power_of_two(Mask exponent) {
+    return (Reals)((exponent + Bias) << FractionBits);
+  }
 
   // Even a subnormal factor is brought to within 2^23 of 1 (2^52 in double), so two do no harm.
   INLINE void multiply(Z factor, int step) {
@@ -65,7 +67,7 @@ struct Product {
 
   INLINE Z normalized(Z z) {
     const Reals scale = z.normalizer();
-    exponent += Bias - shift_right((Mask)scale, Shift);
+    exponent += Bias - shift_right((Mask)scale, FractionBits);
     return z.times(scale);
   }
 };

@@ -1,4 +1,4 @@
-// Drives the inverse's kernels over a batch, as they are or with a verdict on each result.
+// Drives the inverse's kernels over a batch, alone or with a test of each result's condition.
 #include <math.h>
 
 #include <cstring>
@@ -47,7 +47,7 @@ Index invert_with(const Job& job, Index first, Index last) {
     std::memset(status, 0, chunk.padded * sizeof(Status));
     if (!invert(in, out, status, chunk.padded) || !can_store(job, out, chunk.count * length)) {
       for (Index i = 0; i < chunk.count; i++, in += length, out += length) {
-        status[i] = settle<Z>(n, status[i], in, out);
+        status[i] = diagnose<Z>(n, status[i], in, out);
         if (!status[i] && !can_store(job, out, length) && is_finite(in, length)) {
           fill_nan(out, length);
           status[i] = n + 1;
@@ -61,7 +61,7 @@ Index invert_with(const Job& job, Index first, Index last) {
   return failures;
 }
 
-template <class Z, class Inverter, class Scaling>
+template <class Z, class Inverter>
 Index invert_safely(const Job& job, Index first, Index last) {
   using Real = typename Z::Real;
   using Reals = typename Z::Reals;
@@ -72,51 +72,55 @@ Index invert_safely(const Job& job, Index first, Index last) {
   const Index length = Index{n} * n * Z::Parts;
   const Index capacity = chunk_capacity<Real>(length, last - first, Inverter::least_chunk(length));
   Inverter invert(n);
-  Scaling scaling(n, ridge, capacity);
-  Gauge<Z> gauge(n, Scaling::IsOn ? 0 : ridge, round_up(capacity, W));
+  const bool equilibrates = job.options & Equilibrated;
+  Equilibration<Z, Inverter::Group> scaling(equilibrates ? n : 0, ridge, capacity);
+  Norms<Z> norms(n, equilibrates ? 0 : ridge, round_up(capacity, W));
   Reader<Real> matrices(job.operands[0], capacity);
   Writer<Real> inverses(job.results[0], length, capacity), rconds(job.results[2], 1, capacity);
   Writer<std::uint8_t> oks(job.results[1], 1, capacity);
-  Buffer<Real> shifted(length), fill(length);
+  Buffer<Real> room(length), fill(length);
   Buffer<Status> status(capacity);
   for (Index e = 0; e < length; e++) fill[e] = e % Z::Parts ? fill_im : fill_re;
   for (Index k = 0; k < n; k++) fill[k * (n + 1) * Z::Parts] += Real(fill_diagonal);
-  const Real least = threshold, infinity = __builtin_inf(), unit = gauge.scale * gauge.scale;
+  const Real least = threshold, infinity = __builtin_inf(), unit = norms.scale * norms.scale;
   // An inverse whose norm reaches this has a normal entry, and so cannot underflow.
-  const double normal_norm = n * least_normal(job) * gauge.scale;
+  const double normal_norm = n * least_normal(job) * norms.scale;
 
   for_each_chunk(first, last, capacity, Inverter::Group, [&](Chunk chunk) {
-    const Real* in = scaling.scale(matrices.read(chunk), chunk.padded);
-    Real *out = inverses.place(chunk), *scaled = scaling.place(out), *rcond = rconds.place(chunk);
+    const Real* in = matrices.read(chunk);
+    if (equilibrates) in = scaling.scale(in, chunk.padded);
+    Real *out = inverses.place(chunk), *rcond = rconds.place(chunk);
+    Real* scaled = equilibrates ? scaling.inverses() : out;
     std::uint8_t* ok = oks.place(chunk);
     prefetch_run(rcond, chunk.count);
     std::memset(status, 0, chunk.padded * sizeof(Status));
     for (Index i = 0; i < chunk.count; i++) ok[i] = 1;
-    if (!invert(in, scaled, status, chunk.padded, &gauge)) {
+    if (!invert(in, scaled, status, chunk.padded, &norms)) {
       for (Index i = 0; i < chunk.count; i++) {
         if (status[i] == Inverted) continue;
-        settle<Z>(n, status[i], gauge.shift(in + i * length, shifted), scaled + i * length);
-        gauge.of_inverses[i] = gauge.norm(scaled + i * length);
+        const Real* a = with_ridge<Z>(in + i * length, n, 1, norms.ridge, room);
+        diagnose<Z>(n, status[i], a, scaled + i * length);
+        norms.of_inverses[i] = norms.norm(scaled + i * length);
       }
     }
 
-    const bool all_finite = scaling.unscale(out, chunk.padded);
+    const bool all_finite = !equilibrates || scaling.unscale(out, chunk.padded);
     const bool all_fit = all_finite && can_store(job, out, chunk.count * length);
-    const Real small = scalbn(normal_norm, scaling.top_shift());
+    const Real small = equilibrates ? scalbn(normal_norm, scaling.top_exponent()) : normal_norm;
     const auto survives = [&](Index i) {
       const Real* x = out + i * length;
       if (!all_finite && !is_finite(x, length)) return false;
       if (!all_fit && !can_store(job, x, length)) return false;
       if constexpr (std::is_same_v<Real, float>) {
-        if (gauge.of_inverses[i] < small) {
+        if (norms.of_inverses[i] < small) {
           return !underflows(job.results[0].format, x, scaled + i * length, length);
         }
       }
       return true;
     };
     for (Index item = 0; item < chunk.count; item += W) {
-      const Reals of_matrix = load<Real>(gauge.of_matrices + item);
-      const Reals of_inverse = load<Real>(gauge.of_inverses + item);
+      const Reals of_matrix = load<Real>(norms.of_matrices + item);
+      const Reals of_inverse = load<Real>(norms.of_inverses + item);
       const Reals quotient = minimum(unit / (of_matrix * of_inverse), broadcast(Real{1}));
       const auto both_finite = (of_matrix < infinity) & (of_inverse < infinity);
       const Reals found = both_finite ? quotient : of_matrix * 0;  // NaN if the input is at fault
@@ -138,13 +142,6 @@ Index invert_safely(const Job& job, Index first, Index last) {
   return 0;
 }
 
-template <class Z, class Inverter>
-Index invert_safely(const Job& job, Index first, Index last) {
-  return job.options & Equilibrated
-             ? invert_safely<Z, Inverter, Equilibration<Z, Inverter::Group>>(job, first, last)
-             : invert_safely<Z, Inverter, NoEquilibration<typename Z::Real>>(job, first, last);
-}
-
 }  // namespace
 
 KERNEL Index inv(const Job& job, Index first, Index last) {
@@ -159,7 +156,7 @@ KERNEL Index safe_inv(const Job& job, Index first, Index last) {
   return with_numbers(job.operands[0], [&]<class Z>() {
     return job.operands[0].rows <= LargestInverseInLanes
                ? invert_safely<Z, LaneKernel<Z>>(job, first, last)
-               : invert_safely<Z, GaugedColumnKernel<Z>>(job, first, last);
+               : invert_safely<Z, ColumnKernelWithNorms<Z>>(job, first, last);
   });
 }
 

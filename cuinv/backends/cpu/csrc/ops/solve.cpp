@@ -68,13 +68,13 @@ class Solver {
     if (system_ == System::General) {
       not_finite_ = lu_.factor(a_, matrices, item);
       info = first_zero_on_diagonal(a_);
-      spoil_where((info != 0) | not_finite_);
+      invalidate_where((info != 0) | not_finite_);
     } else {
       a_.read(matrices, item);
       const bool divides = !(options_ & UnitDiagonal);
       if (pivots) info = read_pivots(pivots + item * a_.n);
       // Division by infinity would give zero, and so a finite answer.
-      spoil_where((info != 0) | (divides ? diagonal_not_finite() : Mask{}));
+      invalidate_where((info != 0) | (divides ? diagonal_not_finite() : Mask{}));
       if (!pivots && divides) info = first_zero_on_diagonal(a_);
     }
     if (options_ & Transposed) a_.transpose();
@@ -91,8 +91,8 @@ class Solver {
     store_determinants<Group>(determinant(lu_, a_, not_finite_), signs, logarithms);
   }
 
-  INLINE void spoil_where(Mask mask) {
-    spoiler_ = select(mask, Z::not_a_number(), Z::one()).part[0];
+  INLINE void invalidate_where(Mask mask) {
+    nan_if_invalid_ = select(mask, Z::not_a_number(), Z::one()).part[0];
   }
 
   // Returns the first that is out of range, counting from 1.
@@ -156,7 +156,7 @@ class Solver {
     const bool transposed = options_ & Transposed, upper = options_ & Upper;
     const bool both = system_ != System::Triangular, unit = options_ & UnitDiagonal;
     const Size n = a_.n;
-    for (int i = 0; i < n; i++) x_[i] = conjugate_if_asked(x_[i]).times(spoiler_);
+    for (int i = 0; i < n; i++) x_[i] = conjugate_if_asked(x_[i]).times(nan_if_invalid_);
     if (lu_.is_scaled && !transposed) scale_rows();
     const auto exchange = [&](int k) INLINE_LAMBDA { x_.exchange_rows(k, a_.pivot_rows[k], 0); };
     if (both && !transposed) for_each_step(n, exchange);
@@ -175,7 +175,7 @@ class Solver {
   }
 
   void scale_rows() {
-    for (int i = 0; i < a_.n; i++) x_[i] = x_[i].times(Product<Z>::power_of_two(lu_.shift(i)));
+    for (int i = 0; i < a_.n; i++) x_[i] = x_[i].times(Product<Z>::power_of_two(lu_.exponent(i)));
   }
 
   // Finds unknown k, and takes it out of rows [first, last).
@@ -196,7 +196,7 @@ class Solver {
   GuardedLU<Matrix> lu_;
   Lanes<Z, Size, Constant<1>> x_;
   Mask not_finite_{};
-  typename Z::Reals spoiler_;  // 1, or NaN if there is no answer
+  typename Z::Reals nan_if_invalid_;  // and otherwise 1
 };
 
 Index run(const Job& job, System system, Index first, Index last, bool with_slogdet = false) {

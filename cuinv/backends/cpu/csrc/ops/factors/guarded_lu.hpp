@@ -23,11 +23,12 @@ class GuardedLU {
                        Ceiling = Single ? 88 : 980;
 
  public:
-  bool is_scaled = false;  // whether the factors are those of rows times 2^shift(row)
+  bool is_scaled = false;  // whether the factors are those of rows times 2^exponent(row)
 
-  explicit GuardedLU(int n) : n_(n), scaled_(Index{n} * n * Z::Parts * Matrix::Group), shifts_(n) {}
+  explicit GuardedLU(int n)
+      : n_(n), scaled_(Index{n} * n * Z::Parts * Matrix::Group), exponents_(n) {}
 
-  INLINE Mask shift(int row) const { return shifts_[row]; }
+  INLINE Mask exponent(int row) const { return exponents_[row]; }
 
   // Reads and factors a group. Returns the lanes that have no answer, as with NaN in the matrix.
   //
@@ -58,12 +59,12 @@ class GuardedLU {
     const int length = n_ * Z::Parts;
     for (int row = 0; row < Matrix::Group * n_; row++) {
       const int lane = row / n_;
-      const int shift =
-          suspect[lane] ? row_shift(matrices + row * length, length, greatest[lane]) : 0;
-      if (lane == 0) shifts_[row] = Mask{} + shift;
-      shifts_[row % n_][lane] = shift;
-      is_scaled |= shift != 0;
-      const Real factor = scalbn(1.0, shift);
+      const int exponent =
+          suspect[lane] ? row_exponent(matrices + row * length, length, greatest[lane]) : 0;
+      if (lane == 0) exponents_[row] = Mask{} + exponent;
+      exponents_[row % n_][lane] = exponent;
+      is_scaled |= exponent != 0;
+      const Real factor = scalbn(1.0, exponent);
       for (int e = row * length; e < (row + 1) * length; e++) scaled_[e] = matrices[e] * factor;
     }
     return is_scaled;
@@ -71,7 +72,7 @@ class GuardedLU {
 
   // Scaling down can lose small entries, so it is done only after an overflow, and only as far as
   // leaves the row's own normal.
-  static int row_shift(const Real* row, int length, double greatest) {
+  static int row_exponent(const Real* row, int length, double greatest) {
     constexpr int Normal = std::numeric_limits<Real>::min_exponent - 1;
     int high = INT_MIN, low = INT_MAX;
     for (int e = 0; e < length; e++) {
@@ -89,7 +90,7 @@ class GuardedLU {
 
   const int n_;
   Buffer<Real> scaled_;
-  Buffer<Mask> shifts_;
+  Buffer<Mask> exponents_;
 };
 
 }  // namespace cuinv::CUINV_ISA

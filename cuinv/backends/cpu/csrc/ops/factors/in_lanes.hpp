@@ -1,7 +1,7 @@
 // LU and Cholesky for small matrices, one per SIMD lane.
 //
 // Each entry is finished in one dot product, which gives the bits of plain elimination with fewer
-// stores. Products are rounded before they are subtracted, for the reason in singularity.hpp.
+// stores. Products are rounded before they are subtracted, for the reason in inv/singularity.hpp.
 #pragma once
 
 #include "core/lanes.hpp"

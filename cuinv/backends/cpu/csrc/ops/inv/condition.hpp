@@ -1,8 +1,8 @@
-// What the safe inverse adds to the kernels: a ridge, and the 1-norms before and after.
+// What the safe inverse adds to the kernels: a ridge, and the 1-norms that give rcond.
 #pragma once
 
 #include "core/buffer.hpp"
-#include "core/interleaved.hpp"
+#include "core/numbers.hpp"
 
 namespace cuinv::CUINV_ISA {
 
@@ -42,8 +42,19 @@ INLINE Reals largest_column_sum(int rows, int columns, Real scale, auto entry) {
   }
 }
 
+// Dense matrices with `ridge` added to their diagonals, in `room` unless it is zero.
+template <class Z, class Real>
+const Real* with_ridge(const Real* a, Index n, Index count, Real ridge, const Buffer<Real>& room) {
+  if (ridge == 0) return a;
+  __builtin_memcpy(room, a, count * n * n * Z::Parts * sizeof(Real));
+  for (Index item = 0; item < count; item++) {
+    for (Index k = 0; k < n; k++) room[(item * n * n + k * (n + 1)) * Z::Parts] += ridge;
+  }
+  return room;
+}
+
 template <class Z>
-struct Gauge {
+struct Norms {
   using Real = typename Z::Real;
   static constexpr int W = Z::Lanes;
 
@@ -52,7 +63,7 @@ struct Gauge {
   const Real scale;  // the norms are kept times this power of two, lest they overflow
   Buffer<Real> of_matrices, of_inverses;  // for each item of a chunk
 
-  Gauge(int n, Real ridge, Index capacity)
+  Norms(int n, Real ridge, Index capacity)
       : n(n), ridge(ridge), scale(scale_for(n)), of_matrices(capacity), of_inverses(capacity) {
     // Whole vectors of them are read, past the last item.
     for (Index i = 0; i < capacity; i++) of_matrices[i] = of_inverses[i] = 1;
@@ -60,25 +71,18 @@ struct Gauge {
 
   // These two are for N x N matrices in lanes, from `item` on.
   template <int N>
-  INLINE void shift_and_measure(Z* a, Index item) {
+  INLINE void add_ridge_and_measure(Z* a, Index item) {
     UNROLL_BY(4)
     for (int k = 0; k < N; k++) a[k * (N + 1)].part[0] += ridge;
-    store(of_matrices + item, norms<N>(a));
+    store(of_matrices + item, in_lanes<N>(a));
   }
 
   template <int N>
   INLINE void measure_inverses(const Z* x, Index item) {
-    store(of_inverses + item, norms<N>(x));
+    store(of_inverses + item, in_lanes<N>(x));
   }
 
-  // The rest are for one dense matrix.
-  const Real* shift(const Real* a, Real* room) const {
-    if (ridge == 0) return a;
-    __builtin_memcpy(room, a, Index{n} * n * Z::Parts * sizeof(Real));
-    for (int k = 0; k < n; k++) room[k * (n + 1) * Z::Parts] += ridge;
-    return room;
-  }
-
+  // Of one dense matrix.
   Real norm(const Real* a) const {
     const auto at = [=, n = n](int i, int j) { return a + (i * n + j) * Z::Parts; };
     if (n < W) {
@@ -97,7 +101,7 @@ struct Gauge {
   static Real scale_for(int n) { return n > 1 ? scale_for((n + 1) / 2) / 2 : 0.5; }
 
   template <int N>
-  INLINE auto norms(const Z* a) const {
+  INLINE auto in_lanes(const Z* a) const {
     return largest_column_sum<Z>(N, N, scale, [=](int i, int j) { return a[i * N + j]; });
   }
 };

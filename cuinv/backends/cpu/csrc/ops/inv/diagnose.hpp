@@ -1,15 +1,47 @@
 // What becomes of a matrix for which the inverse's kernels report trouble.
 #pragma once
 
+#include <math.h>
+
+#include <climits>
+
 #include "core/staging.hpp"
-#include "ops/inv/equilibrated_retry.hpp"
 #include "ops/inv/inverters.hpp"
 
 namespace cuinv::CUINV_ISA {
 
+// A second try for a finite matrix whose elimination left the range of its type, as that of
+// 3e38 [[1, 1], [-1, 1]] does. Powers of two bring each line's largest entry near 1, exactly.
+template <class Z, class Real>
+Status equilibrated_retry(const Real* in, Real* out, int n) {
+  constexpr int Parts = Z::Parts;
+  const auto for_each_real = [n](auto f) {
+    for (int e = 0; e < n * n * Parts; e++) f(e, e / Parts / n, e / Parts % n);
+  };
+  constexpr int None = INT_MIN / 4;  // below any exponent, and safe to add
+  Buffer<int> exponents(2 * n);
+  int *rows = exponents, *columns = exponents + n;
+  for (int i = 0; i < 2 * n; i++) exponents[i] = None;
+  for_each_real([&](int e, int i, int) {
+    if (in[e] != 0) rows[i] = maximum(rows[i], ilogb(double{in[e]}));
+  });
+  for_each_real([&](int e, int i, int j) {
+    if (in[e] != 0) columns[j] = maximum(columns[j], ilogb(double{in[e]}) - rows[i]);
+  });
+
+  Buffer<Real> scaled(n * n * Parts);
+  for_each_real(
+      [&](int e, int i, int j) { scaled[e] = scalbn(double{in[e]}, -rows[i] - columns[j]); });
+  Status status;
+  ColumnKernel<Z>{n}(scaled, out, &status, 1);
+  for_each_real(
+      [&](int e, int i, int j) { out[e] = scalbn(double{out[e]}, -columns[i] - rows[j]); });
+  return status == Doubtful ? first_zero_pivot<Z>(scaled, n) : status;
+}
+
 // Gives a matrix that may be in trouble its final result, and returns its info.
 template <class Z, class Real>
-Status settle(int n, Status status, const Real* in, Real* out) {
+Status diagnose(int n, Status status, const Real* in, Real* out) {
   const int length = n * n * Z::Parts;
   if (status == Doubtful) status = first_zero_pivot<Z>(in, n);
   if (status == NotFinite) {
@@ -17,12 +49,7 @@ Status settle(int n, Status status, const Real* in, Real* out) {
       fill_nan(out, length);
       return 0;
     }
-    status = rescue<Z::Parts>(in, out, n, [n](const Real* scaled, Real* result) {
-      ColumnKernel<Z> invert(n);
-      Status outcome;
-      invert(scaled, result, &outcome, 1);
-      return outcome == Doubtful ? first_zero_pivot<Z>(scaled, n) : outcome;
-    });
+    status = equilibrated_retry<Z>(in, out, n);
   }
   if (status == Inverted || status == NotFinite) return 0;
   fill_nan(out, length);

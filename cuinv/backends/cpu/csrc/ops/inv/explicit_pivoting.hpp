@@ -9,16 +9,16 @@ namespace cuinv::CUINV_ISA {
 template <class Z, int N>
 INLINE bool invert_unrolled(LaneGroup<Z> group) {
   Z a[N * N], pivots[N], scales[N];
-  typename Z::Mask swapped[N][N];
+  typename Z::Mask exchanged[N][N];
   group.template read<N>(a);
 
   UNROLL
   for (int k = 0; k < N; k++) {
     UNROLL
     for (int i = k + 1; i < N; i++) {
-      swapped[k][i] = a[i * N + k].magnitude() > a[k * N + k].magnitude();
+      exchanged[k][i] = a[i * N + k].magnitude() > a[k * N + k].magnitude();
       UNROLL
-      for (int j = 0; j < N; j++) swap_where(swapped[k][i], a[k * N + j], a[i * N + j]);
+      for (int j = 0; j < N; j++) swap_where(exchanged[k][i], a[k * N + j], a[i * N + j]);
     }
     const Pivot<Z> pivot(pivots[k] = a[k * N + k]);
     scales[k] = pivot.reciprocal;
@@ -51,7 +51,7 @@ INLINE bool invert_unrolled(LaneGroup<Z> group) {
     UNROLL
     for (int k = N - 2; k >= 0; k--) {
       UNROLL
-      for (int j = N - 1; j > k; j--) swap_where(swapped[k][j], row[k], row[j]);
+      for (int j = N - 1; j > k; j--) swap_where(exchanged[k][j], row[k], row[j]);
     }
   }
   group.template write<N>(a);
@@ -61,7 +61,7 @@ INLINE bool invert_unrolled(LaneGroup<Z> group) {
 // Larger ones: loops, in which a step's search collects the pivot row, and its update puts row k in
 // that row's place.
 template <class Z, int N>
-INLINE bool invert_by_swaps(LaneGroup<Z> group) {
+INLINE bool invert_with_explicit_pivoting(LaneGroup<Z> group) {
   using Mask = typename Z::Mask;
   Z entries[N * N], pivots[N], scales[N];
   const auto a = [&](int i, int j) -> Z& { return entries[i * N + j]; };

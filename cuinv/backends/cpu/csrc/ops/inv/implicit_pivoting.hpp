@@ -1,4 +1,4 @@
-// A matrix per lane, whose rows stay where they are. Each lane picks its own pivot row, and both
+// A matrix per lane, whose rows stay where they are. Each lane chooses its own pivot row, and both
 // permutations are undone on the way out.
 #pragma once
 
@@ -8,12 +8,12 @@ namespace cuinv::CUINV_ISA {
 
 // Lane l of the result is lane l of rows[l][column].
 template <class Z, int Count = Z::Lanes, int First = 0>
-INLINE Z pick_lanes(const Z* const* rows, int column) {
+INLINE Z gather_lanes(const Z* const* rows, int column) {
   if constexpr (Count == 1) {
     return rows[First][column];
   } else {
-    const Z low = pick_lanes<Z, Count / 2, First>(rows, column);
-    const Z high = pick_lanes<Z, Count / 2, First + Count / 2>(rows, column);
+    const Z low = gather_lanes<Z, Count / 2, First>(rows, column);
+    const Z high = gather_lanes<Z, Count / 2, First + Count / 2>(rows, column);
     return Z::from_parts([&](int p) {
       return shuffle(low.part[p], high.part[p],
                      [](int lane) { return lane & Count / 2 ? lane + Z::Lanes : lane; });
@@ -22,7 +22,7 @@ INLINE Z pick_lanes(const Z* const* rows, int column) {
 }
 
 template <class Z, int N>
-INLINE bool invert_by_picks(LaneGroup<Z> group) {
+INLINE bool invert_with_implicit_pivoting(LaneGroup<Z> group) {
   using Mask = typename Z::Mask;
   const PivotSearch<Z> search(N);
   Z a[N * N], pivots[N], scales[N] = {};
@@ -40,10 +40,10 @@ INLINE bool invert_by_picks(LaneGroup<Z> group) {
     const Z* rows[Z::Lanes];
     UNROLL
     for (int lane = 0; lane < Z::Lanes; lane++) rows[lane] = a + pivot_rows[k][lane] * N;
-    const Pivot<Z> pivot(pivots[k] = pick_lanes(rows, k));
+    const Pivot<Z> pivot(pivots[k] = gather_lanes(rows, k));
     Z pivot_row[N];
     UNROLL
-    for (int j = 0; j < N; j++) pivot_row[j] = pick_lanes(rows, j);
+    for (int j = 0; j < N; j++) pivot_row[j] = gather_lanes(rows, j);
 
     const int next = k + 1 < N ? k + 1 : k;
     best = Mask{};

@@ -72,7 +72,7 @@ class ColumnInverter {
   }
 
   Status write(Real* out) {
-    if (!scale_and_permute(out)) return diagnose<Z>(pivots_, n_, 0);
+    if (!scale_and_permute(out)) return status_from_pivots<Z>(pivots_, n_, 0);
     return n_ <= LargestDoubted && any(has_tiny_pivot<Z>(pivots_, n_)) ? Doubtful : Inverted;
   }
 

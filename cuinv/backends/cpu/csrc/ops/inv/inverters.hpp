@@ -9,37 +9,38 @@ namespace cuinv::CUINV_ISA {
 
 constexpr int LargestInverseInLanes = 16;
 
-// Swaps cost in proportion to the rows, and picks to the lanes. Measured on Zen 5 with 4, 8 and 16
-// lanes: swaps are 1.4 to 2.4 times as fast at n = 5, and the two meet near n = lanes + 4.
+// Explicit pivoting costs in proportion to the rows, and implicit to the lanes. Measured on Zen 5
+// with 4, 8 and 16 lanes: explicit is 1.4 to 2.4 times as fast at n = 5, and the two meet
+// near n = lanes + 4.
 template <class Z, int N>
 bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* status, Index count,
-                  Gauge<Z>* gauge) {
+                  Norms<Z>* norms) {
   bool all_well = true;
   for (Index i = 0; i < count; i += Z::Lanes) {
     const Index offset = i * N * N * Z::Parts;
     prefetch<Z::Lanes * N * N * Z::Parts>(in + offset);
     prefetch<Z::Lanes * N * N * Z::Parts>(out + offset);
-    const LaneGroup<Z> group{in + offset, out + offset, status + i, gauge, i};
+    const LaneGroup<Z> group{in + offset, out + offset, status + i, norms, i};
     if constexpr (N <= 4) {
-      // Two copies: a test for the gauge would cost these sizes several per cent.
-      all_well &= gauge ? invert_unrolled<Z, N>(group)
+      // Two copies: a test for the norms would cost these sizes several per cent.
+      all_well &= norms ? invert_unrolled<Z, N>(group)
                         : invert_unrolled<Z, N>({group.in, group.out, group.status, nullptr, i});
     } else if constexpr (N <= Z::Lanes + 4) {
-      all_well &= invert_by_swaps<Z, N>(group);
+      all_well &= invert_with_explicit_pivoting<Z, N>(group);
     } else {
-      all_well &= invert_by_picks<Z, N>(group);
+      all_well &= invert_with_implicit_pivoting<Z, N>(group);
     }
   }
   return all_well;
 }
 
 // A kernel inverts dense matrices, Group at a time. It sets the status of any that are in trouble,
-// and returns whether all went well. Given a gauge, it adds the ridge and takes the norms.
+// and returns whether all went well. Given norms, it adds the ridge and fills them in.
 template <class Z>
 struct LaneKernel {
   using Real = typename Z::Real;
   static constexpr int Group = Z::Lanes;
-  bool (*function)(const Real*, Real*, Status*, Index, Gauge<Z>*) = nullptr;
+  bool (*function)(const Real*, Real*, Status*, Index, Norms<Z>*) = nullptr;
 
   static int least_chunk(Index) { return Group; }
   explicit LaneKernel(int n) {
@@ -48,8 +49,8 @@ struct LaneKernel {
     });
   }
   bool operator()(const Real* in, Real* out, Status* status, Index count,
-                  Gauge<Z>* gauge = nullptr) const {
-    return function(in, out, status, count, gauge);
+                  Norms<Z>* norms = nullptr) const {
+    return function(in, out, status, count, norms);
   }
 };
 
@@ -90,25 +91,24 @@ struct ColumnKernel {
 
 // The norms are taken while a chunk is still in the cache.
 template <class Z>
-struct GaugedColumnKernel : ColumnKernel<Z> {
+struct ColumnKernelWithNorms : ColumnKernel<Z> {
   using Real = typename Z::Real;
-  Buffer<Real> shifted{2 * this->length};
+  Buffer<Real> room{2 * this->length};
 
   using ColumnKernel<Z>::ColumnKernel;
 
-  bool operator()(const Real* in, Real* out, Status* status, Index count, Gauge<Z>* gauge) {
+  bool operator()(const Real* in, Real* out, Status* status, Index count, Norms<Z>* norms) {
     const Index length = this->length;
     bool all_well = true;
     for (Index first = 0; first < count; first += 2) {
       const Index end = smaller(first + 2, count);
-      for (Index i = first; i < end; i++) {
-        gauge->of_matrices[i] =
-            gauge->norm(gauge->shift(in + i * length, shifted + i % 2 * length));
-      }
-      const Real* pair = gauge->ridge == 0 ? in + first * length : shifted;
+      const Real* pair =
+          with_ridge<Z>(in + first * length, this->n, end - first, norms->ridge, room);
+      for (Index i = first; i < end; i++)
+        norms->of_matrices[i] = norms->norm(pair + i % 2 * length);
       all_well &=
           ColumnKernel<Z>::operator()(pair, out + first * length, status + first, end - first);
-      for (Index i = first; i < end; i++) gauge->of_inverses[i] = gauge->norm(out + i * length);
+      for (Index i = first; i < end; i++) norms->of_inverses[i] = norms->norm(out + i * length);
     }
     return all_well;
   }

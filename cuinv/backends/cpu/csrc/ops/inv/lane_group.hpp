@@ -16,19 +16,19 @@ struct LaneGroup {
   const typename Z::Real* in;
   typename Z::Real* out;
   Status* status;
-  Gauge<Z>* gauge;  // or null
+  Norms<Z>* norms;  // or null
   Index item;       // its first, within the chunk
 
   template <int N>
   INLINE void read(Z* a) const {
     runs_to_lanes<N * N * Z::Parts>(strided(in, N * N * Z::Parts), vectors_of(a));
-    if (gauge) gauge->template shift_and_measure<N>(a, item);
+    if (norms) norms->template add_ridge_and_measure<N>(a, item);
   }
 
   // The order of x's rows and columns does not matter.
   template <int N>
   INLINE void measure(const Z* x) const {
-    if (gauge) gauge->template measure_inverses<N>(x, item);
+    if (norms) norms->template measure_inverses<N>(x, item);
   }
 
   template <int N>
@@ -59,7 +59,7 @@ INLINE bool report_lanes(const Z (&pivots)[N], typename Z::Reals poison, typenam
     return true;
   for (int lane = 0; lane < Z::Lanes; lane++) {
     if (doubtful[lane]) status[lane] = Doubtful;
-    if (poison[lane] != poison[lane]) status[lane] = diagnose(pivots, N, lane);
+    if (poison[lane] != poison[lane]) status[lane] = status_from_pivots(pivots, N, lane);
   }
   return false;
 }

@@ -1,4 +1,4 @@
-// What the Gauss-Jordan kernels share: choosing a pivot, dividing by it, and judging the outcome.
+// What the Gauss-Jordan kernels share: choosing a pivot, dividing by it, and saying how it went.
 //
 // All of them invert in place. Step k clears column k with multiples of the pivot row, and keeps
 // the multipliers there, where the identity's column would have gone. Rows are divided by their
@@ -11,7 +11,7 @@
 
 namespace cuinv::CUINV_ISA {
 
-// A kernel's verdict on a matrix: one of these, or k > 0 where step k had a zero pivot.
+// A matrix's info, before it is diagnosed: one of these, or k > 0 where step k had a zero pivot.
 using Status = std::int32_t;
 constexpr Status Inverted = 0, NotFinite = -1, Doubtful = -2;
 
@@ -50,7 +50,7 @@ struct PivotSearch {
 
 // Why the result in one lane is not finite. Pivots after an infinite one mean nothing.
 template <class Z>
-Status diagnose(const Z* pivots, int n, int lane) {
+Status status_from_pivots(const Z* pivots, int n, int lane) {
   for (int k = 0; k < n; k++) {
     bool zero = true;
     for (const auto& part : pivots[k].part) {
