@@ -1,7 +1,6 @@
 """SciPy's LAPACK, held to the same rules as the kernels."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import scipy
 
 from cuinv import dtypes
 from cuinv.backends.cpu import blas_threads, threads
-from cuinv.backends.cpu.lapack import determinants, factors, inverse, solves
+from cuinv.backends.cpu.lapack import ops
 from cuinv.backends.cpu.lapack.arrays import Array
 from cuinv.backends.routes import INTEGER_LIMIT
 from cuinv.backends.tasks import Context, Launch, Task
@@ -18,35 +17,19 @@ from cuinv.views import View, as_numpy
 
 _CHUNK_BYTES = 1 << 20
 
-# Each takes the task, then a chunk of each operand in working precision, and returns the results.
-_ROUTINES: dict[str, Callable[..., Sequence[Array]]] = {
-    "inv": inverse.inv,
-    "lu_factor": factors.lu_factor,
-    "cholesky": factors.cholesky,
-    "row_order": lambda task, pivots: [factors.row_order(pivots[:, 0] - 1)],
-    "det": determinants.det,
-    "slogdet": determinants.slogdet,
-    "cofactor": determinants.cofactor,
-    "solve": solves.solve,
-    "solve_slogdet": solves.solve_slogdet,
-    "lu_solve": solves.lu_solve,
-    "solve_triangular": solves.solve_triangular,
-    "matmul": lambda task, a, b: [a @ b],
-}
-
 
 def start() -> str:
     return f"SciPy {scipy.__version__}"
 
 
 def plan(task: Task) -> Launch:
+    name = task.primitive
     if task.columns > INTEGER_LIMIT:
         raise BackendError(
-            f"cuinv.{task.primitive}: LAPACK takes {INTEGER_LIMIT} right-hand sides, "
-            f"got {task.columns}"
+            f"cuinv.{name}: LAPACK takes {INTEGER_LIMIT} right-hand sides, got {task.columns}"
         )
     task = task.map_views(View.merge_batch_axes)
-    routine, count = _ROUTINES[task.primitive], len(task.operands)
+    routine, count = getattr(ops, name), len(task.operands)
     largest = max(math.prod(v.shape[-2:]) * v.dtype.itemsize for v in task.operands + task.results)
     step = max(1, _CHUNK_BYTES // largest)
 

@@ -60,7 +60,11 @@ def _row_exponents(a: Array, greatest: Array) -> Array:
     return np.asarray(np.where(overflowed & (high > ceiling), down, up))
 
 
-def row_order(pivots: Array) -> Array:
+def row_order(task: Task, pivots: Array) -> tuple[Array, ...]:
+    return (permutations(pivots[:, 0] - 1),)
+
+
+def permutations(pivots: Array) -> Array:
     """The row of A that each row of L U stands for. Pivots out of range are passed over."""
     n = pivots.shape[1]
     order = np.tile(np.arange(n), (len(pivots), 1))

@@ -74,7 +74,7 @@ def solve_factored(
         if not careful:
             getrs(matrix, exchanges, sides, trans=transposed, overwrite_b=True)
             continue
-        order = factors.row_order(exchanges[None])[0]
+        order = factors.permutations(exchanges[None])[0]
         y = sides.copy() if transposed else sides[order]
         for upper in False, True:
             _substitute(matrix.T if transposed else matrix, y, upper, unit=upper == transposed)
