@@ -1,0 +1,164 @@
+// The safe inverse's equilibration. It works on a chunk in the cache, before and after a kernel.
+//
+// With r and c the exponents of the rows and columns, entry (i, j) is divided by 2^(r[i] + c[j]),
+// and so entry (i, j) of the scaled matrix's inverse by 2^(c[i] + r[j]). They bring the largest
+// part in each row, and then in each column, into [1, 2), as on every other route.
+#pragma once
+
+#include <cstring>
+
+#include "core/lanes.hpp"
+#include "ops/inv/condition.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+constexpr int NoExponent = -(1 << 20);  // of zero: below any other, and safe to add
+
+// The bits of each number's largest part, which order as the sizes do.
+template <class Z>
+INLINE typename Z::Mask largest_part(Z z) {
+  using Part = Numbers<typename Z::Real, 1>;
+  return maximum(Part(z.part[0]).magnitude(), Part(z.part[Z::Parts - 1]).magnitude());
+}
+
+// Given such bits.
+template <class Real, class Mask = Integers<Real>>
+INLINE Mask ilogb_of(Mask size) {
+  constexpr int Bias = std::numeric_limits<Real>::max_exponent - 1;
+  constexpr int FractionBits = std::numeric_limits<Real>::digits - 1;
+  constexpr Integer<Real> Unit = Integer<Real>{1} << FractionBits;
+  const Mask is_subnormal = size < Unit;
+  const Mask normal = is_subnormal ? (Mask)((Vector<Real>)size * Real{Unit}) : size;
+  const Mask field = (Mask)((Vector<std::make_unsigned_t<Integer<Real>>>)normal >> FractionBits);
+  return normal == 0 ? Mask{} + NoExponent : field - Bias - (is_subnormal & FractionBits);
+}
+
+// scalbn. Only a power beyond the range of the type takes a second step.
+template <class Z>
+INLINE Z times_power_of_two(Z z, typename Z::Mask exponent) {
+  using Mask = typename Z::Mask;
+  using Limits = std::numeric_limits<typename Z::Real>;
+  constexpr int Bias = Limits::max_exponent - 1;
+  do {
+    const Mask step = maximum(minimum(exponent, Mask{} + Bias), Mask{} + 1 - Bias);
+    z = z.times((typename Z::Reals)((step + Bias) << (Limits::digits - 1)));
+    exponent -= step;
+  } while (any(exponent != 0));
+  return z;
+}
+
+// A vector holds an entry of each of Group matrices: either one in each lane, or with a Group of 1,
+// neighbours in a row. The row must then fill a vector, and its last overlaps the one before.
+template <class Z, int Group>
+class Equilibration {
+  using Real = typename Z::Real;
+  using Mask = typename Z::Mask;
+  using Exponent = Integer<Real>;
+  static constexpr int W = Z::Lanes;
+  static constexpr bool InLanes = Group == W;
+
+ public:
+  Equilibration(int n, Real ridge, Index capacity)
+      : n_(n),
+        ridge_(ridge),
+        lanes_(InLanes ? n : 0, n),
+        matrices_(capacity * n * n * Z::Parts),
+        inverses_(capacity * n * n * Z::Parts),
+        rows_(capacity * n),
+        columns_(capacity * n) {}
+
+  // Adds the ridge, and returns the scaled matrices.
+  const Real* scale(const Real* in, Index count) {
+    in = with_ridge<Z>(in, n_, count, ridge_, inverses_);  // whose room is still free
+    Mask top{};
+    for_each_group(in, matrices_, count, [&](auto rows, auto columns, auto get, auto put) {
+      const int n = n_;
+      for (int i = 0; i < n; i++) {
+        Mask size{};
+        for_each_vector([&](int j) { size = maximum(size, largest_part(get(i, j))); });
+        const Mask exponent = or_zero(ilogb_of<Real>(InLanes ? size : maximum_of_lanes(size)));
+        std::memcpy(rows + i * Group, &exponent, Group * sizeof(Exponent));
+        top = maximum(top, exponent);
+      }
+      for_each_vector([&](int j) {
+        Mask exponent = Mask{} + NoExponent;
+        for (int i = 0; i < n; i++) {
+          exponent = maximum(exponent, ilogb_of<Real>(largest_part(get(i, j))) - down(rows, i));
+        }
+        store(columns + j * Group, exponent = or_zero(exponent));
+        for (int i = 0; i < n; i++) {
+          put(i, j, times_power_of_two(get(i, j), -down(rows, i) - exponent));
+        }
+      });
+    });
+    top_ = maximum_of_lanes(top)[0];
+    return matrices_;
+  }
+
+  // Where their inverses are to go.
+  Real* inverses() const { return inverses_; }
+
+  // Writes the inverses of the matrices as they were given. Returns whether all are finite.
+  bool unscale(Real* out, Index count) {
+    typename Z::Reals poison{};
+    for_each_group(inverses_, out, count, [&](auto rows, auto columns, auto get, auto put) {
+      for (int i = 0; i < n_; i++) {
+        const Mask exponent = down(columns, i);
+        for_each_vector([&](int j) {
+          const Z x = times_power_of_two(get(i, j), -exponent - load<Exponent>(rows + j * Group));
+          x.poison(poison);
+          put(i, j, x);
+        });
+      }
+    });
+    return !any(poison != poison);
+  }
+
+  // `unscale` divides no entry of this chunk by more than two to this power.
+  int top_exponent() const { return top_; }
+
+ private:
+  // A line of zeros is left as it is.
+  static INLINE Mask or_zero(Mask exponent) { return exponent & (exponent > NoExponent / 2); }
+
+  // The exponents for a vector in row i.
+  static INLINE Mask down(const Exponent* exponents, int i) {
+    return InLanes ? load<Exponent>(exponents + i * Group) : broadcast(exponents[i]);
+  }
+
+  // Calls f with the first column of each vector of a row.
+  INLINE void for_each_vector(auto f) const {
+    constexpr int Step = W / Group;
+    for (int j = 0, n = n_; j < n; j += Step) f(InLanes ? j : smaller(j, n - Step));
+  }
+
+  // Calls f(row exponents, column exponents, get, put), for f to copy the group's vectors.
+  INLINE void for_each_group(const Real* from, Real* to, Index count, auto f) {
+    const Index n = n_;
+    for (Index item = 0; item < count; item += Group) {
+      Exponent *rows = rows_ + item * n, *columns = columns_ + item * n;
+      if constexpr (InLanes) {
+        Z* const a = &lanes_[0];
+        const auto get = [=](int i, int j) { return a[i * n + j]; };
+        const auto put = [=](int i, int j, Z z) { a[i * n + j] = z; };
+        lanes_.read(from, item);
+        f(rows, columns, get, put);
+        lanes_.write(to, item);
+      } else {
+        const auto at = [=](int i, int j) { return ((item * n + i) * n + j) * Z::Parts; };
+        const auto get = [=](int i, int j) { return load_numbers<Z>(from + at(i, j)); };
+        const auto put = [=](int i, int j, Z z) { store_numbers(to + at(i, j), z); };
+        f(rows, columns, get, put);
+      }
+    }
+  }
+
+  const int n_;
+  const Real ridge_;
+  Lanes<Z, int, int> lanes_;
+  Buffer<Real> matrices_, inverses_;
+  Buffer<Exponent> rows_, columns_;
+  int top_ = 0;
+};
+
+}  // namespace cuinv::CUINV_ISA

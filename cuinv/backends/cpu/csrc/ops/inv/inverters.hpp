@@ -1,0 +1,117 @@
+// The inverse's kernels behind one interface.
+#pragma once
+
+#include "ops/inv/explicit_pivoting.hpp"
+#include "ops/inv/implicit_pivoting.hpp"
+#include "ops/inv/in_columns.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+constexpr int LargestInverseInLanes = 16;
+
+// Explicit pivoting costs in proportion to the rows, and implicit to the lanes. Measured on Zen 5
+// with 4, 8 and 16 lanes: explicit is 1.4 to 2.4 times as fast at n = 5, and the two meet
+// near n = lanes + 4.
+template <class Z, int N>
+bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* status, Index count,
+                  Norms<Z>* norms) {
+  bool all_well = true;
+  for (Index i = 0; i < count; i += Z::Lanes) {
+    const Index offset = i * N * N * Z::Parts;
+    prefetch<Z::Lanes * N * N * Z::Parts>(in + offset);
+    prefetch<Z::Lanes * N * N * Z::Parts>(out + offset);
+    const LaneGroup<Z> group{in + offset, out + offset, status + i, norms, i};
+    if constexpr (N <= 4) {
+      // Two copies: a test for the norms would cost these sizes several per cent.
+      all_well &= norms ? invert_unrolled<Z, N>(group)
+                        : invert_unrolled<Z, N>({group.in, group.out, group.status, nullptr, i});
+    } else if constexpr (N <= Z::Lanes + 4) {
+      all_well &= invert_with_explicit_pivoting<Z, N>(group);
+    } else {
+      all_well &= invert_with_implicit_pivoting<Z, N>(group);
+    }
+  }
+  return all_well;
+}
+
+// A kernel inverts dense matrices, Group at a time. It sets the status of any that are in trouble,
+// and returns whether all went well. Given norms, it adds the ridge and fills them in.
+template <class Z>
+struct LaneKernel {
+  using Real = typename Z::Real;
+  static constexpr int Group = Z::Lanes;
+  bool (*function)(const Real*, Real*, Status*, Index, Norms<Z>*) = nullptr;
+
+  static int least_chunk(Index) { return Group; }
+  explicit LaneKernel(int n) {
+    for_each_constant<LargestInverseInLanes>([&](auto i) {
+      if (n == i + 1) function = invert_lanes<Z, i + 1>;
+    });
+  }
+  bool operator()(const Real* in, Real* out, Status* status, Index count,
+                  Norms<Z>* norms = nullptr) const {
+    return function(in, out, status, count, norms);
+  }
+};
+
+// A step is one long chain of latencies, so the matrices of a chunk take turns, in pairs. Measured
+// on Zen 5: up to a quarter faster, and no faster beyond 16 KiB each, where a chunk is one matrix.
+template <class Z>
+struct ColumnKernel {
+  using Real = typename Z::Real;
+  static constexpr int Group = 1;
+  ColumnInverter<Z> inverters[2];
+  Index n, row, length;
+
+  static int least_chunk(Index length) { return length * sizeof(Real) <= 16 << 10 ? 2 : 1; }
+  explicit ColumnKernel(int n)
+      : inverters{ColumnInverter<Z>(n), ColumnInverter<Z>(n)},
+        n(n),
+        row(n * Z::Parts),
+        length(n * row) {}
+
+  bool operator()(const Real* in, Real* out, Status* status, Index count) {
+    bool all_well = true;
+    for (; count > 0; count -= 2, in += 2 * length, out += 2 * length, status += 2) {
+      const int together = smaller(count, 2);
+      for (int m = 0; m < together; m++) inverters[m].read(in + m * length);
+      for (int k = 0; k < n; k++) {
+        prefetch_run(in + together * k * row, together * row, together * length * sizeof(Real));
+        prefetch_run(out + together * k * row, together * row);
+        for (int m = 0; m < together; m++) inverters[m].step(k);
+      }
+      for (int m = 0; m < together; m++) {
+        status[m] = inverters[m].write(out + m * length);
+        all_well &= status[m] == Inverted;
+      }
+    }
+    return all_well;
+  }
+};
+
+// The norms are taken while a chunk is still in the cache.
+template <class Z>
+struct ColumnKernelWithNorms : ColumnKernel<Z> {
+  using Real = typename Z::Real;
+  Buffer<Real> room{2 * this->length};
+
+  using ColumnKernel<Z>::ColumnKernel;
+
+  bool operator()(const Real* in, Real* out, Status* status, Index count, Norms<Z>* norms) {
+    const Index length = this->length;
+    bool all_well = true;
+    for (Index first = 0; first < count; first += 2) {
+      const Index end = smaller(first + 2, count);
+      const Real* pair =
+          with_ridge<Z>(in + first * length, this->n, end - first, norms->ridge, room);
+      for (Index i = first; i < end; i++)
+        norms->of_matrices[i] = norms->norm(pair + i % 2 * length);
+      all_well &=
+          ColumnKernel<Z>::operator()(pair, out + first * length, status + first, end - first);
+      for (Index i = first; i < end; i++) norms->of_inverses[i] = norms->norm(out + i * length);
+    }
+    return all_well;
+  }
+};
+
+}  // namespace cuinv::CUINV_ISA
