@@ -1,4 +1,4 @@
-"""Runs an operation on any library's arrays: finds its plan, allocates the outputs, and launches."""
+"""Runs an operation on any library's arrays: finds its plan, allocates its outputs, launches."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -52,8 +52,11 @@ def run(
             operands = [x[tuple(map(slice, distinct))] for x in operands]
         m = _Direct(arrays, request.function)
         results = library_route.run(m, method, request, operands, outputs)
+        failed = request.check_errors and bool(results[-1].any())
     else:
-        results = list(out) if out and distinct == batch and _can_fill(arrays, out, operands) else []
+        results = (
+            list(out) if out and distinct == batch and _can_fill(arrays, out, operands) else []
+        )
         results += [arrays.empty(shape, dtype, like) for shape, dtype in outputs[len(results) :]]
     if launch:
         context = arrays.context(device)
@@ -62,7 +65,8 @@ def run(
         try:
             failed = launch([*map(arrays.address, (*operands, *results))], context)
         except UnfitRouteError as error:
-            backend, selection.unfit[device, backend] = error.args
+            backend, reason = error.args
+            selection.unfit[device, backend] = reason
             forget_plans()
             return run(arrays, op, operands, request, out)
     elif not method:
@@ -115,8 +119,12 @@ def _make_plan(arrays: Arrays, op: Op, views: Sequence[View], request: Request) 
 
     launch = None
     if not method.compose:
-        dense = [View(0, s, dense_strides(s, dtype.itemsize), dtype, device) for s, dtype in outputs]
-        operands, results = (tuple(_as_matrices(v, distinct) for v in side) for side in (views, dense))
+        dense = [
+            View(0, s, dense_strides(s, dtype.itemsize), dtype, device) for s, dtype in outputs
+        ]
+        operands, results = (
+            tuple(_as_matrices(v, distinct) for v in side) for side in (views, dense)
+        )
         task = Task(op, operands, results, request.check_errors, request.options)
         launch = selection.load(device.kind, method.backend).plan(task)
     return Plan(device, batch, distinct, outputs, method, launch)

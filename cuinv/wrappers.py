@@ -23,6 +23,13 @@ def stand_in(decorate: Callable[[Any], Callable[..., Any]], f: F) -> F:
     return cast(F, functools.wraps(f)(wrapper))
 
 
+def publish(namespace: dict[str, Any]) -> None:
+    """Makes a package the home of the functions and classes that it imports, as pickles name it."""
+    for name, value in namespace.items():
+        if callable(value) and not name.startswith("_"):
+            value.__module__ = namespace["__name__"]
+
+
 def name_of(f: object) -> str:
     return getattr(f, "__name__", type(f).__name__)
 

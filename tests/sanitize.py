@@ -21,8 +21,9 @@ sys.modules[NAME] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules[NAME])
 
 import cuinv  # noqa: E402
-from cuinv import bridges, primitives  # noqa: E402
+from cuinv import bridges  # noqa: E402
 from cuinv.backends.cpu import simd, threads  # noqa: E402
+from cuinv.ops.declaration import OPS, Request  # noqa: E402
 from support.matrices import DTYPES, gaussian, well_conditioned  # noqa: E402
 
 
@@ -37,8 +38,8 @@ def unaligned(a):
 LAYOUTS = np.copy, unaligned, lambda a: unaligned(a.mT).mT, lambda a: np.flip(np.flip(a).copy())
 
 
-def run(primitive, *operands):
-    return bridges.NUMPY.run(primitive, operands, primitives.Request("sanitize"))
+def run(name, *operands):
+    return bridges.NUMPY.run(OPS[name], operands, Request("sanitize"))
 
 
 def calls(a, b):
@@ -51,13 +52,13 @@ def calls(a, b):
     yield cuinv.lu, a
     yield (lambda a: cuinv.cholesky_ex(a, upper=True)), a
     yield (lambda a, b: cuinv.solve_ex(a, b.mT, left=False)), a, b
-    yield (lambda a, b: run(primitives.SOLVE_SLOGDET, a, b)), a, b
+    yield (lambda a, b: run("solve_slogdet", a, b)), a, b
     yield (lambda a, b: cuinv.lu_solve(*cuinv.lu_factor_ex(a)[:2], b)), a, b
     yield (lambda a, b: cuinv.solve_triangular(a, b, upper=False)), a, b
     if a.itemsize > 2 and a.shape[-1] <= 32:
-        yield (lambda a: run(primitives.COFACTOR, a)), a
-        yield (lambda a, b: run(primitives.MATMUL, a, b)), a, b
-        yield (lambda a: run(primitives.INV_BACKWARD, a, a, np.zeros(len(a), np.int32))), a
+        yield (lambda a: run("cofactor", a)), a
+        yield (lambda a, b: run("matmul", a, b)), a, b
+        yield (lambda a: run("inv_backward", a, a, np.zeros(len(a), np.int32))), a
 
 
 def work(n, dtype, count, columns, layout):
@@ -91,7 +92,7 @@ def main():
     shapes = itertools.cycle(itertools.product((1, 2, 7, 17, 35), (1, 3, 33)))
     for name in simd.instruction_sets():
         simd.instruction_set = name
-        cuinv.plans.cache.clear()
+        cuinv.dispatch.forget_plans()
         sizes = *range(1, 21), 23, 31, 32, 33, 47, 65
         for n, dtype, layout in itertools.product(sizes, DTYPES, LAYOUTS):
             work(n, dtype, *next(shapes), layout)

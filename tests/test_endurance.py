@@ -144,9 +144,9 @@ def test_ctrl_c_ends_one_wide_system(python):
         threading.Thread(target=press, daemon=True).start()
         try:
             cuinv.bridges.NUMPY.run(
-                cuinv.primitives.SOLVE,
+                cuinv.ops.solve.SOLVE,
                 [a, np.broadcast_to(np.float32(1), out.shape)],
-                cuinv.primitives.Request("solve"),
+                cuinv.ops.declaration.Request("solve"),
                 [out],
             )
         except KeyboardInterrupt:
@@ -174,7 +174,7 @@ def test_a_hundred_thousand_calls_grow_nothing(python):
                     cuinv.inv(on_gpu), cuinv.det(np.ones((1 + i % 15_000, 1, 1)))
                 if i % 100 == 0:
                     cuinv.inv(large), cuinv.backend("cublas")(cuinv.inv)(on_gpu)
-            gpusim.launches.clear(), cuinv.plans.cache.clear(), gc.collect()
+            gpusim.launches.clear(), cuinv.dispatch.forget_plans(), gc.collect()
             pages = int(open("/proc/self/statm").read().split()[1])
             handles = [len(os.listdir(f"/proc/self/{{kind}}")) for kind in ("fd", "task")]
             return pages * 4096, len(gc.get_objects()), *handles

@@ -30,9 +30,11 @@ LAYERS = [
     "linalg",
     "precision",
     "bridges",
-    "plans",
-    "primitives",
+    "dispatch",
+    "library_route",
     "backends",
+    "ops",
+    "arrays",
     "settings views",
     "dtypes errors options wrappers",
 ]

@@ -1,5 +1,7 @@
 """`explain`, `backend`, and the rules behind them."""
 
+import inspect
+import itertools
 import threading
 
 import numpy as np
@@ -8,17 +10,25 @@ import pytest
 import cuinv
 from cuinv import dtypes
 from cuinv.backends import routes
-from cuinv.backends.cuda.tiling import Resources
+from cuinv.ops import vendors
+from cuinv.ops.declaration import OPS
+from cuinv.ops.inv import INV
+from cuinv.ops.methods import Work
 from cuinv.views import Device
 
-LIMIT = routes.CPU_INVERSE_LIMIT
+LIMIT = routes.largest_n(INV, "cpu", "kernel", dtypes.float64)
+NOT_LINEAR_ALGEBRA = "backend", "explain", "get_num_threads", "patch_torch", "set_num_threads"
+FUNCTIONS = [
+    name
+    for name in cuinv.__all__
+    if inspect.isfunction(getattr(cuinv, name)) and name not in NOT_LINEAR_ALGEBRA
+]
 
 
 @pytest.mark.parametrize(
     ("n", "start"),
     [
-        (16, "kernel: a matrix per SIMD lane"),
-        (17, "kernel: SIMD vectors along columns"),
+        (2, "kernel: a matrix per SIMD lane"),
         (LIMIT, "kernel: SIMD vectors along columns"),
         (LIMIT + 1, "lapack: "),
     ],
@@ -27,14 +37,38 @@ def test_explain_on_the_cpu(n, start):
     assert str(cuinv.explain(np.eye(n))).startswith(start)
 
 
-@pytest.mark.parametrize(
-    ("n", "design"),
-    [(8, "a thread per matrix"), (32, "8 lanes per matrix"), (128, "a block of 128 threads")],
-)
-def test_explain_on_the_gpu(cuda, n, design):
-    backend, reason = cuinv.explain(cuda.library.put(np.eye(n, dtype=np.float32)))
-    assert backend == "kernel"
-    assert design in reason
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_explain_answers_for_every_function_with_a_name_that_can_be_forced(library, name):
+    a = library.put(np.eye(4, dtype=np.float32))
+    route = cuinv.explain(a, name)
+    assert route.backend == ("library" if name in ("cond", "pinv") else "kernel")
+    with cuinv.backend(route.backend):
+        assert cuinv.explain(a, name).backend == route.backend
+
+
+def test_explain_knows_each_function_s_shapes():
+    assert cuinv.explain(np.ones((8, 3)), "pinv").backend == "library"
+    assert cuinv.explain(np.ones((8, 3)), "lu").backend == "lapack"
+    assert cuinv.explain(np.ones((LIMIT + 1, 1, LIMIT + 1)), "tensorinv").backend == "lapack"
+    for name in "inv", "matrix_power", "tensorsolve":
+        with pytest.raises(cuinv.ShapeError, match="square"):
+            cuinv.explain(np.ones((8, 3)), name)
+
+
+def test_safe_inv_is_composed_around_another_route(launches):
+    assert cuinv.explain(np.eye(LIMIT + 1), "safe_inv").backend == "library"
+    for forced, inner in ("library", "kernel"), ("lapack", "lapack"):
+        with cuinv.backend(forced):
+            assert cuinv.explain(np.eye(2), "safe_inv").backend == forced
+            assert cuinv.safe_inv(np.diag([1.0, 4.0])).rcond == 0.25
+        assert (launches[-1].backend, launches[-1].task.op) == (inner, INV)
+
+
+def test_only_some_operations_have_a_library_route():
+    with cuinv.backend("library"), pytest.raises(cuinv.BackendError, match="'library' has no inv"):
+        cuinv.inv(np.eye(2))
+    with cuinv.backend("lapack"):
+        assert cuinv.pinv(2 * np.eye(1)) == 0.5
 
 
 def test_backend_forces_the_route_in_its_own_thread_only(launches):
@@ -54,7 +88,7 @@ def test_backend_forces_the_route_in_its_own_thread_only(launches):
 def test_unknown_names_are_refused():
     with pytest.raises(cuinv.BackendError, match=r"one of 'cublas', .*'magma', got 'fast'"):
         cuinv.backend("fast")
-    with pytest.raises(ValueError, match=r"op must be one of 'inv', .*got 'svd'"):
+    with pytest.raises(ValueError, match=r"op must be one of .*'inv', .*got 'svd'"):
         cuinv.explain(np.eye(2), op="svd")
 
 
@@ -76,53 +110,38 @@ def test_explain_counts_a_broadcast_matrix_once(cuda):
     assert cuinv.explain(cuda.library.put(a.copy())).backend == "cublas"
 
 
-def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), shared=48 << 10):
-    def why_missing(name):
-        return "it is absent" if name in without else None
+def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), op=INV):
+    work = Work(Device(kind), dtypes.FLOATING[dtype], (n, n), n, batch)
+    return routes.choose(op, work, forced, lambda name: "is absent" if name in without else None)[1]
 
-    machine = routes.Machine(why_missing, lambda: Resources(65536, shared))
-    return routes.choose(
-        routes.Work(Device(kind), dtypes.FLOATING[dtype], n, batch), forced, machine
-    )
+
+@pytest.mark.parametrize("op", OPS.values(), ids=OPS)
+def test_only_among_vendors_does_the_batch_play_a_part(op):
+    for kind, dtype, n in itertools.product(routes.BACKENDS, dtypes.FLOATING, 3 ** np.arange(8)):
+        found = {choose(int(n), batch, dtype, kind, op=op).backend for batch in (1, 50, 10**6)}
+        assert len(found) == 1 or found <= {"cublas", "cusolver", "magma"}
 
 
 @pytest.mark.parametrize(
-    ("n", "batch", "dtype", "best", "without_magma"),
+    ("n", "batch", "best", "without_magma"),
     [
-        (128, 10**6, "complex64", "kernel", "kernel"),
-        (128, 1, "float16", "kernel", "kernel"),
-        (64, 1, "complex128", "kernel", "kernel"),
-        (65, 1, "complex128", "cusolver", "cusolver"),
-        (66, 2, "complex128", "cublas", "cublas"),
-        (67, 2, "complex128", "cusolver", "cusolver"),
-        (129, 2, "float32", "cublas", "cublas"),
-        (130, 2, "float32", "cusolver", "cusolver"),
-        (272, 4, "bfloat16", "cublas", "cublas"),
-        (273, 4, "complex64", "cusolver", "cusolver"),
-        (364, 4, "float64", "cublas", "cublas"),
-        (365, 4, "float64", "cusolver", "cusolver"),
-        (204, 4, "complex128", "cusolver", "cusolver"),
-        (256, 64, "float32", "cublas", "cublas"),
-        (256, 1024, "float32", "magma", "cublas"),
-        (1024, 64, "float32", "magma", "cublas"),
-        (2048, 64, "float32", "magma", "cusolver"),
-        (2048, 15, "float32", "cusolver", "cusolver"),
-        (2048, 1000, "float64", "cusolver", "cusolver"),  # a chunk holds only 15
-        (4096, 1000, "float32", "cusolver", "cusolver"),
-        (2049, 64, "float32", "cusolver", "cusolver"),
-        (40_000, 10**6, "float32", "cusolver", "cusolver"),
+        (3, 10**6, "kernel", "kernel"),
+        (1000, 1, "cusolver", "cusolver"),
+        # The published timings on either side of the threshold.
+        (256, 64, "cublas", "cublas"),
+        (256, 1024, "magma", "cublas"),
+        (1024, 64, "magma", "cublas"),
+        (vendors.MAGMA_LIMIT + 1, 64, "cusolver", "cusolver"),
+        (vendors.CUBLAS_LIMIT + 1, 10**6, "cusolver", "cusolver"),
     ],
 )
-def test_the_choice_on_a_gpu(n, batch, dtype, best, without_magma):
-    assert choose(n, batch, dtype).backend == best
-    assert choose(n, batch, dtype, without=["magma"]).backend == without_magma
+def test_the_choice_on_a_gpu(n, batch, best, without_magma):
+    assert choose(n, batch).backend == best
+    assert choose(n, batch, without=["magma"]).backend == without_magma
 
 
-def test_a_kernel_too_large_for_the_device_gives_way():
-    assert choose(128, 100, "float64", shared=16 << 10).backend == "cublas"
-    assert choose(64, 100, "float32", shared=16 << 10).backend == "kernel"
-    with pytest.raises(cuinv.BackendError, match=r"needs .* and cuda:0 has .* 16384 bytes"):
-        choose(128, 100, "float64", forced="kernel", shared=16 << 10)
+def test_the_batch_that_counts_is_what_fits_the_workspace():
+    assert choose(2048, 10**6, "complex128").backend == "cusolver"
 
 
 def test_a_missing_backend_gives_way_and_its_reason():
@@ -131,17 +150,15 @@ def test_a_missing_backend_gives_way_and_its_reason():
         (choose(200, without=["cusolver"]), "cublas"),
         (choose(200, 100, without=["cublas"]), "cusolver"),
     ):
-        assert (route.backend, "it is absent" in route.reason) == (expected, True)
+        assert (route.backend, "is absent" in route.reason) == (expected, True)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kind": "cpu", "forced": "kernel", "without": ["kernel"]}, "unavailable: it is absent"),
-        ({"without": ["kernel"]}, "the GPU cannot be used: it is absent"),
-        ({"without": ["cublas", "cusolver"]}, "'cusolver' is unavailable.*'cublas' is unavailable"),
-        ({"forced": "magma", "without": ["magma"]}, "'magma' is unavailable: it is absent"),
-        ({"forced": "magma", "n": 2049}, "'magma' takes float32 up to n = 2048, got 2049"),
+        ({"kind": "cpu", "forced": "kernel", "without": ["kernel"]}, "'kernel' is absent"),
+        ({"without": ["cublas", "cusolver"]}, "'cusolver' is absent.*'cublas' is absent"),
+        ({"forced": "magma", "n": 5000}, r"'magma' takes float32 up to n = \d+, got 5000"),
     ],
 )
 def test_when_no_route_is_left(options, message):

@@ -259,7 +259,7 @@ def test_tensors_use_torchs_threads_but_not_after_a_fork(python, imported):
                     return super().run(addresses, scalars, threads, openmp)
 
             cuinv.set_num_threads(3)
-            cuinv.plans.cache.clear()
+            cuinv.dispatch.forget_plans()
             plan, simd.Plan = simd.Plan, Spy
             print(cuinv.inv(a).numpy().sum(), flush=True)
             simd.Plan = plan

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import cuinv
-from cuinv.backends import routes
 from support.families import families, lapack_ratio
 from support.matrices import (
     DTYPES,
@@ -36,7 +35,7 @@ def assert_acceptable(route, n, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_size_on_the_cpu(cpu_route, dtype):
-    for n in [*range(1, 42), 63, 64, 65, 100, 127, 128, 129, routes.CPU_INVERSE_LIMIT]:
+    for n in [*range(1, 42), 63, 64, 65, 100, 127, 128, 129, 512]:
         a = well_conditioned((19 if n <= 32 else 2,), n, dtype)
         assert_inverse(cpu_route.inv(a), a)
 
@@ -67,7 +66,7 @@ def test_large_matrices_on_every_gpu_route(gpu_route, n, dtype):
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
 def test_above_the_kernels(dtype):
-    a = well_conditioned((2,), routes.CPU_INVERSE_LIMIT + 1, dtype)
+    a = well_conditioned((2,), 512 + 1, dtype)
     assert_inverse(cuinv.inv(a), a)
 
 

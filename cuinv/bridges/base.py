@@ -1,31 +1,26 @@
-"""What cuinv needs from an array library, and how a primitive runs on top of that."""
+"""What the public functions need from an array library, besides describing and allocating."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
-from numpy.typing import NDArray
-
-from cuinv import plans
-from cuinv.backends.tasks import Context
-from cuinv.bridges import safe_inverse, spectral
+from cuinv import dispatch
+from cuinv.arrays import Arrays, Context, copy_into
+from cuinv.bridges import shortcuts
 from cuinv.dtypes import DType
-from cuinv.errors import ArrayLinAlgError, DTypeError, LinAlgError, ShapeError, UnfitRouteError
-from cuinv.options import UNPIVOTED
-from cuinv.primitives import MATMUL, Primitive, Request
-from cuinv.views import Device, Shape, View, may_overlap_itself
+from cuinv.errors import DTypeError, ShapeError
+from cuinv.ops.declaration import Op, Request
+from cuinv.views import Device, Shape, may_overlap_itself
 from cuinv.wrappers import is_compiling
 
 Cache = dict[Hashable, Any]
 
 
-class Bridge(ABC):
+class Bridge(Arrays):
     description: ClassVar[str]
     array_type: ClassVar[type]
     input_types: ClassVar[tuple[type, ...]]
-    error_type: ClassVar[type[LinAlgError]] = ArrayLinAlgError
-    namespace: Any  # the library's module, for the functions that all three spell alike
     promotes: ClassVar[bool] = True  # whether operands may differ in working precision
 
     @abstractmethod
@@ -41,88 +36,16 @@ class Bridge(ABC):
         """The same for any integer dtype or bool; but None if it has another."""
 
     @abstractmethod
-    def dtype(self, array: Any) -> DType: ...
-
-    @abstractmethod
     def floating_dtype(self, array: Any) -> DType | None:
         """None unless it is a real or complex dtype that cuinv knows."""
 
-    @abstractmethod
-    def cast(self, array: Any, dtype: DType) -> Any: ...
-
-    @abstractmethod
-    def library_dtype(self, dtype: DType) -> Any: ...
-
-    @abstractmethod
-    def device(self, array: Any) -> Device: ...
-
-    @abstractmethod
-    def address(self, array: Any) -> int: ...
-
-    @abstractmethod
-    def strides(self, array: Any) -> Shape:
-        """In bytes."""
-
-    @abstractmethod
-    def describe(self, array: Any) -> View: ...
-
-    @abstractmethod
-    def signature(self, array: Any) -> Hashable:
-        """Cheap to get, and equal only for arrays whose views differ at most in address."""
-
-    @abstractmethod
-    def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
-        """A fresh row-major array on the device of `like`, from the library's own allocator."""
-
-    @abstractmethod
-    def arange(self, n: int, like: Any) -> Any:
-        """In int32."""
-
-    @abstractmethod
-    def copy(self, array: Any) -> Any:
-        """Fresh and row-major."""
-
-    @abstractmethod
-    def row_major(self, array: Any) -> Any:
-        """The array itself if it is."""
-
-    @abstractmethod
-    def conjugate(self, array: Any) -> Any: ...
-
-    @abstractmethod
-    def context(self, device: Device) -> Context: ...
-
-    @abstractmethod
-    def to_numpy(self, array: Any) -> NDArray[Any]: ...
-
-    @abstractmethod
-    def check_out(self, label: str, target: Any, shape: Shape, dtype: Any, array: Any) -> None:
-        """Raises unless `target` can take a result of `array`. `dtype` is the library's own."""
-
-    def scope(self, array: Any) -> AbstractContextManager[object] | None:
-        """What the library's own functions need around them, to work on this array for us."""
-        return None
+    def scope(self, array: Any) -> AbstractContextManager[object]:
+        """What the library's own arithmetic needs around it, to work on this array for us."""
+        return nullcontext()
 
     def is_tracked(self, array: Any) -> bool:
         """Whether the library may be recording what is done with it."""
         return False
-
-    def detach(self, array: Any) -> Any:
-        return array
-
-    def as_dtype(self, array: Any, dtype: DType) -> Any:
-        return array if self.dtype(array) is dtype else self.cast(array, dtype)
-
-    def diagonal_mask(self, like: Any) -> Any:
-        """For one matrix of the batch."""
-        return self.arange(like.shape[-2], like)[:, None] == self.arange(like.shape[-1], like)
-
-    def multiply(self, a: Any, b: Any, function: str) -> Any:
-        return self.run(MATMUL, (a, b), Request(function))[0]
-
-    def deliver(self, function: str, results: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
-        """Copies the first results into `out`, which has been checked."""
-        return _deliver(results, out)
 
     def autocast_dtype(self, array: Any) -> DType | None:
         """None unless autocast is on for the array's device."""
@@ -133,60 +56,31 @@ class Bridge(ABC):
         return make()
 
     def run(
-        self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
+        self, op: Op, operands: Sequence[Any], request: Request, out: Sequence[Any] = ()
     ) -> Sequence[Any]:
-        """The primitive's outputs, of which the first are the arrays in `out`."""
-        if primitive in spectral.ROUTINES:
-            return [spectral.run(self, primitive, arrays, request)]
-        key = primitive, request[:-1], *map(self.signature, arrays)
-        device, batch, distinct, outputs, launch, is_composed = plans.cache.get(key) or plans.make(
-            key, primitive, [self.describe(array) for array in arrays], request
-        )
-        like = arrays[0]
-        if is_composed:
-            return safe_inverse.compose(self, request, like, outputs[0].dtype)
-        results = list(out) if out and distinct == batch and self._can_fill(out, arrays) else []
-        for _, core, dtype, _ in outputs[len(results) :]:
-            results.append(self.empty(distinct + core, dtype, like))
+        """The op's outputs, of which the first are the arrays in `out`, which has been checked."""
+        results = dispatch.run(self, op, operands, request, out)
+        shortcuts.note(op, request, operands, results)
+        return results
 
-        failed = False
-        if launch is None:
-            for result, output in zip(results, outputs, strict=True):
-                result[...] = output.neutral
-        else:
-            context = self.context(device)
-            if request.scalars:
-                context = context._replace(scalars=tuple(request.scalars))
-            try:
-                failed = launch([*map(self.address, (*arrays, *results))], context)
-            except UnfitRouteError as error:
-                plans.avoid(device, *error.args)
-                return self.run(primitive, arrays, request, out)
+    # These three serve shortcuts.py.
 
-        if distinct != batch:
-            results = _deliver(
-                results, [self.empty(batch + o.core, o.dtype, like) for o in outputs]
-            )
-        if failed and request.check_errors:
-            info, dtype = self.to_numpy(results[-1]), self.dtype(like)
-            method = "unpivoted" if request.options & UNPIVOTED else primitive.name
-            raise self.error_type._from_info(
-                request.function, method, info, like.shape[-1], dtype.name
-            )
-        return _deliver(results, out) if out else results
+    @abstractmethod
+    def allocator(self, like: Any) -> Callable[[], Any]:
+        """Quickly makes row-major arrays of its shape, dtype and device, and does not keep it."""
 
-    def _can_fill(self, out: Sequence[Any], arrays: Sequence[Any]) -> bool:
-        """Whether a backend can write straight into these arrays."""
-        sources = [self.describe(array) for array in arrays]
-        return all(
-            view.is_dense and view.address % 16 == 0 and not any(map(view.overlaps, sources))
-            for view in map(self.describe, out)
-        )
+    def replay_context(self, device: Device) -> Context | None:
+        """None if a call needs more just now than to allocate and launch."""
+        return self.context(device)
 
-    def share_memory(self, first: Any, second: Any) -> bool:
-        return self.describe(first).surely_overlaps(self.describe(second))
+    def replay_autograd(self, trace: shortcuts.Trace) -> Callable[[Sequence[Any]], Any] | None:
+        """Makes the result of a tracked call from new values of its trace, if that is possible."""
+        return None
 
-    def _check_out_layout(self, label: str, target: Any, dtype: Any, array: Any) -> None:
+    # The rest serve `out=`.
+
+    def check_out(self, label: str, target: Any, shape: Shape, dtype: Any, array: Any) -> None:
+        """Raises unless `target` can take a result of `array`. `dtype` is the library's own."""
         strides = self.strides(target)
         if target.device != array.device:
             raise DTypeError(f"{label} must be on {array.device}, got {target.device}")
@@ -201,13 +95,12 @@ class Bridge(ABC):
                 f"got shape {tuple(target.shape)} with strides of {strides} bytes"
             )
 
+    def share_memory(self, first: Any, second: Any) -> bool:
+        return self.describe(first).surely_overlaps(self.describe(second))
 
-def _deliver(results: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
-    """Copies, with broadcasting, the first results into their targets."""
-    for result, target in zip(results, targets, strict=False):
-        if target is not result:
-            target[...] = result
-    return [*targets, *results[len(targets) :]]
+    def deliver(self, function: str, results: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
+        """Copies the first results into `out`, which has been checked."""
+        return copy_into(out, results)
 
 
 def type_name(value: object) -> str:

@@ -1,8 +1,8 @@
 """CuPy arrays. Work goes to the array's own device, on CuPy's current stream there."""
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import Any
 
 import cupy
@@ -11,11 +11,10 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from cuinv import dtypes
-from cuinv.backends.tasks import Context
-from cuinv.bridges import spectral
+from cuinv.arrays import Context
+from cuinv.bridges import shortcuts
 from cuinv.bridges.ndarray import NdarrayBridge
 from cuinv.dtypes import DType
-from cuinv.primitives import Primitive, Request
 from cuinv.views import Device, Shape
 
 
@@ -61,24 +60,26 @@ class CupyBridge(NdarrayBridge):
     def to_numpy(self, array: Any) -> NDArray[Any]:
         return np.asarray(array.get())
 
-    def run(
-        self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
-    ) -> Sequence[Any]:
-        if arrays[0].data.device_id != runtime.getDevice():
-            with arrays[0].device:
-                return self.run(primitive, arrays, request, out)
-        if primitive not in spectral.ROUTINES:
-            return super().run(primitive, arrays, request, out)
+    def library_scope(self, array: Any) -> Any:
         import cupyx
 
-        with cupyx.errstate(linalg="raise"):  # by default a failure to converge is ignored
-            return super().run(primitive, arrays, request, out)
+        return cupyx.errstate(linalg="raise")  # by default a failure to converge is ignored
+
+    def device_guard(self, array: Any) -> Any:
+        return None if array.data.device_id == runtime.getDevice() else array.device
+
+    def allocator(self, like: Any) -> Callable[[], Any]:
+        return partial(cupy.ndarray, like.shape, like.dtype)
+
+    def replay_context(self, device: Device) -> Context | None:
+        context = self.context(device)
+        is_plain = device.ordinal == runtime.getDevice() and not _is_capturing(context.stream)
+        return context if is_plain else None
 
 
 def call_keeping_memory(array: Any, function: Callable[[], Any]) -> Any:
     """Makes a public call on the array. If a graph captures it, the results keep all its memory."""
-    stream = cupy.cuda.get_current_stream(array.data.device_id).ptr
-    if not (stream and runtime.streamIsCapturing(stream)):  # the null stream never is
+    if not _is_capturing(cupy.cuda.get_current_stream(array.data.device_id).ptr):
         return function()
 
     # CuPy would lend a graph's temporaries to other arrays, for a replay to overwrite.
@@ -93,6 +94,15 @@ def call_keeping_memory(array: Any, function: Callable[[], Any]) -> Any:
     for result in results if isinstance(results, tuple) else [results]:
         weakref.finalize(result if result.base is None else result.base, lambda _: None, kept)
     return results
+
+
+def _is_capturing(stream: int) -> bool:
+    return bool(stream and runtime.streamIsCapturing(stream))  # the null stream never is
+
+
+def _words(array: Any) -> tuple[int, ...]:
+    data, dtype = array.data, array.dtype
+    return data.ptr, data.device_id, dtype.num, int(dtype.isnative), *array.shape, *array.strides
 
 
 def _aligned(array: Any) -> Any:
@@ -116,3 +126,4 @@ def _allocate(size: int, device: Device) -> tuple[int, object]:
 
 
 CUPY = CupyBridge()
+shortcuts.serve(CUPY, [cupy.ndarray], lambda native: native.CallbackReader(_words))

@@ -74,7 +74,7 @@ class NdarrayBridge(Bridge):
         return array.dtype, array.shape, array.strides
 
     def check_out(self, label: str, target: Any, shape: Shape, dtype: Any, array: Any) -> None:
-        self._check_out_layout(label, target, dtype, array)
+        super().check_out(label, target, shape, dtype, array)
         if target.shape != shape:
             raise ShapeError(f"{label} must have shape {shape}, got {target.shape}")
 

@@ -1,13 +1,18 @@
 """NumPy arrays, and lists."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cuinv import dtypes
-from cuinv.backends.tasks import Context
+from cuinv.arrays import Context
+from cuinv.backends.cpu import threads
+from cuinv.bridges import shortcuts
 from cuinv.bridges.base import type_name
 from cuinv.bridges.ndarray import NdarrayBridge
 from cuinv.dtypes import DType
@@ -46,6 +51,13 @@ class NumpyBridge(NdarrayBridge):
     def scope(self, array: Any) -> np.errstate:
         return np.errstate(all="ignore")
 
+    @contextmanager
+    def library_scope(self, array: Any) -> Iterator[None]:
+        from cuinv.backends.cpu import blas_threads  # which imports SciPy
+
+        with blas_threads.at_most(threads.allowed(None)), self.scope(array):
+            yield
+
     def arange(self, n: int, like: Any) -> NDArray[Any]:
         return np.arange(n, dtype=np.int32)
 
@@ -53,9 +65,10 @@ class NumpyBridge(NdarrayBridge):
         return CPU
 
     def empty(self, shape: Shape, dtype: DType, like: NDArray[Any]) -> NDArray[Any]:
-        result = np.empty(shape, dtypes.to_numpy(dtype))
-        # np.matrix is kept, as NumPy's own inverse keeps it: `*` would change its meaning.
-        return result.view(np.matrix) if type(like) is np.matrix and result.ndim == 2 else result
+        return np.empty(shape, dtypes.to_numpy(dtype))
+
+    def allocator(self, like: Any) -> Callable[[], Any]:
+        return partial(np.empty, like.shape, like.dtype)
 
     def context(self, device: Device) -> Context:
         return _CONTEXT
@@ -107,3 +120,4 @@ def _allocate(size: int, device: Device) -> tuple[int, object]:
 
 _CONTEXT = Context(0, None, _allocate)
 NUMPY = NumpyBridge()
+shortcuts.serve(NUMPY, [np.ndarray], lambda native: native.NumpyReader())

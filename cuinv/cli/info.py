@@ -9,6 +9,7 @@ from cuinv import dtypes
 from cuinv.backends import routes, selection
 from cuinv.backends.cuda import cache
 from cuinv.errors import BackendError
+from cuinv.ops.inv import INV
 
 _PACKAGES = ("numpy", "scipy", "ml_dtypes", "torch", "cupy", "jax")
 
@@ -72,7 +73,9 @@ def _routes() -> Rows:
 
 
 def _sizes(kind: str, name: str) -> str:
-    usual, widest = (routes.largest_n(kind, name, d) for d in (dtypes.float32, dtypes.complex128))
+    usual, widest = (
+        routes.largest_n(INV, kind, name, d) for d in (dtypes.float32, dtypes.complex128)
+    )
     if usual is None:
         return "every n"
     return f"n <= {usual}" + (f" ({widest} for complex128)" if widest != usual else "")

@@ -9,46 +9,52 @@ from typing import Any
 
 from torch import Tensor
 
-from cuinv.bridges.torch.derivatives import determinants
-from cuinv.bridges.torch.differentiation import Change, Derivative, Recorded
-from cuinv.bridges.torch.memory import MEMORY
-from cuinv.primitives import Request
+from cuinv.bridges.torch.bridge import CALCULUS, TORCH
+from cuinv.bridges.torch.differentiation import Differentiation
+from cuinv.ops import det, slogdet
+from cuinv.ops.algebra import Calculus
+from cuinv.ops.declaration import Request
+from cuinv.ops.derivative import Derivative, Recorded, Values
 
 
 class _WithFactors(Derivative):
     """For an op that takes A alone, perhaps in half precision, and ends its results with LU's."""
 
-    def __init__(self, function: str, own: Derivative) -> None:
-        self._request, self._own = Request(function), own
+    def __init__(self, own: Derivative) -> None:
+        self._own = own
 
-    def record(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.mark_non_differentiable(*output[-2:])
-        super().record(ctx, (*inputs, *self._request), output)
-
-    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]:
+    def save(self, m: Calculus, operands: Values, results: Values) -> Values:
         """Just what torch saves, since a checkpoint may be recomputed after the patch ends."""
         return operands[0], *results[-2:], results[0]
 
-    def backward(self, call: Recorded, *gradients: Change) -> Sequence[Change]:
+    def backward(self, call: Recorded, *gradients: Tensor | None) -> Values:
         return self._own.backward(self._as_own(call), *map(widened, gradients[:-2]))
 
-    def tangent(self, call: Recorded, da: Tensor) -> Sequence[Change]:
-        dtype = MEMORY.dtype(call.saved[0])
-        found: Sequence[Any] = self._own.tangent(self._as_own(call), widened(da))
-        rounded = [MEMORY.as_dtype(x, dtype if x.is_complex() else dtype.real_part) for x in found]
+    def tangent(self, call: Recorded, da: Tensor) -> Values:
+        dtype, found = (
+            TORCH.dtype(call.saved[0]),
+            self._own.tangent(self._as_own(call), widened(da)),
+        )
+        rounded = [TORCH.as_dtype(x, dtype if x.is_complex() else dtype.real_part) for x in found]
         return *rounded, None, None
 
     def _as_own(self, call: Recorded) -> Recorded:
-        a, *_, first = call.saved
-        return call._replace(saved=[widened(tensor) for tensor in self._own.save([a], [first])])
+        m, (a, *_, first), *_ = call
+        return call._replace(saved=[widened(x) for x in self._own.save(m, [a], [first])])
+
+
+class _OfAten(Differentiation):
+    def record(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.mark_non_differentiable(*output[-2:])
+        super().record(ctx, (*inputs, *Request("backward")), output)
 
 
 def widened(arg: Any) -> Any:
-    dtype = MEMORY.floating_dtype(arg) if isinstance(arg, Tensor) else None
-    return arg if dtype is None else MEMORY.as_dtype(arg, dtype.working)
+    dtype = TORCH.floating_dtype(arg) if isinstance(arg, Tensor) else None
+    return arg if dtype is None else TORCH.as_dtype(arg, dtype.working)
 
 
-DERIVATIVES: dict[str, Derivative] = {
-    "_linalg_det": _WithFactors("det", determinants.Det()),
-    "_linalg_slogdet": _WithFactors("slogdet", determinants.Slogdet()),
+DERIVATIVES = {
+    "_linalg_det": _OfAten(CALCULUS, _WithFactors(det.DERIVATIVE)),
+    "_linalg_slogdet": _OfAten(CALCULUS, _WithFactors(slogdet.DERIVATIVE)),
 }

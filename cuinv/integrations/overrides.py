@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuinv.backends import selection
-from cuinv.bridges.torch.calls import has_memory
-from cuinv.bridges.torch.memory import MEMORY
+from cuinv.backends import routes, selection
+from cuinv.bridges.torch import TORCH
 from cuinv.bridges.torch.versions import support
 from cuinv.errors import DTypeError, LinAlgError, ShapeError
 from cuinv.integrations import aten
 from cuinv.integrations.derivatives import DERIVATIVES, widened
+from cuinv.ops.inv import INV
+from cuinv.ops.solve import SOLVE
 from cuinv.precision.half import policy
 from cuinv.settings import Override
 
@@ -82,7 +83,7 @@ def _autograd_kernel(name: str, op: Any) -> Callable[..., Any]:
 
     def kernel(keys: Any, a: Tensor) -> Any:
         is_wrapper = hasattr(a, "__tensor_flatten__")  # a DTensor, say, lacks cuinv's ops
-        if has_memory(a) or is_wrapper or not _is_ours(name, [a]):
+        if not TORCH.is_tracked(a) or is_wrapper or not _is_ours(name, [a]):
             return original.call_boxed(keys, a)
         return ours(keys, a)
 
@@ -106,20 +107,21 @@ def _logdet(op: Any) -> Callable[..., Any]:
 
 def _is_ours(name: str, args: Sequence[Any]) -> bool:
     matrices = args[1] if name == "cholesky_solve" else args[0]
-    dtype = MEMORY.floating_dtype(matrices)
+    dtype = TORCH.floating_dtype(matrices)
     if dtype is None or matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
         return False
-    if name == "linalg_lu_solve" and (sides := MEMORY.floating_dtype(args[2])):
+    if name == "linalg_lu_solve" and (sides := TORCH.floating_dtype(args[2])):
         dtype = sides if sides.working is dtype else dtype
     elif any(isinstance(arg, Tensor) and arg.dtype != matrices.dtype for arg in args):
         return False
     if dtype.is_half:  # which torch cannot do at any size
         return True
-    n, primitive = matrices.shape[-1], "inv" if name == "linalg_inv_ex" else "solve"
+    n, kind = matrices.shape[-1], matrices.device.type
     if isinstance(n, torch.SymInt):  # comparing it would restrict a dynamic size
         return True
-    return n <= _LARGEST[name] and selection.has_kernel(
-        primitive, MEMORY.device(matrices), dtype, n
+    largest = routes.largest_n(INV if name == "linalg_inv_ex" else SOLVE, kind, "kernel", dtype)
+    return bool(
+        largest and n <= min(largest, _LARGEST[name]) and not selection.why_missing(kind, "kernel")
     )
 
 

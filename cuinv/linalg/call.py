@@ -1,7 +1,7 @@
-"""A call of a function that has several operands, or is composed of several steps."""
+"""A call of a public function: it accepts the operands, runs operations, and hands over results."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -10,17 +10,21 @@ from cuinv.backends import selection
 from cuinv.bridges import foreign
 from cuinv.bridges.base import type_name
 from cuinv.errors import DTypeError
-from cuinv.linalg import out_rules
+from cuinv.linalg import arguments, out_rules
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.out_rules import STRICT, OutRules
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.declaration import Op, Request
 from cuinv.precision import half
-from cuinv.primitives import MATMUL, ROW_ORDER, Primitive, Request
+
+Results = TypeVar("Results", bound=tuple[Any, ...])
 
 
-class Call:
-    """Accepts the operands, and at the end hands over the results. Use it in a `with` block.
+class Call(Algebra):
+    """The library's own arithmetic must come within a `with` block of it.
 
     Attributes:
         operands: Of one library, device and dtype.
-        xp: Their library's module.
         dtype: That of the result, under the precision policy.
     """
 
@@ -28,12 +32,8 @@ class Call:
         self.function = function
         self._first_name, self._first = next(iter(operands.items()))
         self.bridge, self._like = bridges.accept(self.label(self._first_name), self._first)
-        self.xp = self.bridge.namespace
-        arrays = [self._like]
-        for name, operand in list(operands.items())[1:]:
-            bridge, array = bridges.accept(self.label(name), operand)
-            self.check_beside_first(name, operand, bridge, array)
-            arrays.append(array)
+        super().__init__(self.bridge, function)
+        arrays = [self._like, *[self.accept(*named) for named in list(operands.items())[1:]]]
 
         types = [self.bridge.dtype(array) for array in arrays]
         common = dtypes.promote(types)
@@ -42,10 +42,8 @@ class Call:
             raise DTypeError(
                 f"{self.label(' and '.join(operands))} must have the same dtype, got {found}"
             )
-        widens = [
-            half.widens(self.label(n), self.bridge, a)
-            for n, a in zip(operands, arrays, strict=True)
-        ]
+        named = zip(operands, arrays, strict=True)
+        widens = [half.widens(self.label(name), self.bridge, array) for name, array in named]
         self.dtype = common.working if any(widens) else common
         # The operators of np.matrix mean something else.
         arrays = [np.asarray(a) if type(a) is np.matrix else a for a in arrays]
@@ -53,19 +51,22 @@ class Call:
 
     def __enter__(self) -> Self:
         self._scope = self.bridge.scope(self._like)
-        if self._scope is not None:
-            self._scope.__enter__()
+        self._scope.__enter__()
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        if self._scope is not None:
-            self._scope.__exit__(*exception)
+        self._scope.__exit__(*exception)
 
     def label(self, name: str) -> str:
         return f"cuinv.{self.function}: {name}"
 
-    def check_beside_first(self, name: str, operand: object, bridge: object, array: Any) -> None:
+    def flag(self, name: str, value: object) -> bool:
+        return arguments.flag(self.label(name), value)
+
+    def accept(self, name: str, operand: object, indices: bool = False) -> Any:
+        """Another array, which must be of the first operand's library and device."""
         label, first = self.label(name), self._first_name
+        bridge, array = bridges.accept(label, operand, indices)
         if bridge is not self.bridge or self._library(operand) != self._library(self._first):
             raise DTypeError(
                 f"{label} must be from the same library as {first}, got a {type_name(operand)} "
@@ -76,78 +77,90 @@ class Call:
                 f"{label} must be on the same device as {first}, {self._like.device}, "
                 f"got {array.device}"
             )
+        return array
 
-    def widened(self) -> list[Any]:
-        """The operands in working precision, for a function that rounds only at its end."""
-        return [self.bridge.as_dtype(array, self.dtype.working) for array in self.operands]
+    def matrices(self, square: bool = True) -> Any:
+        """The first operand, once it is known to hold them."""
+        require = arguments.require_square if square else arguments.require_matrices
+        require(self.label(self._first_name), self.operands[0])
+        return self.operands[0]
+
+    def widened(self, array: Any) -> Any:
+        """In working precision, for a function that rounds only at its end."""
+        return self.bridge.as_dtype(array, self.dtype.working)
+
+    def apply(self, op: Op, operands: Sequence[Any], request: Request) -> Sequence[Any]:
+        return self.bridge.run(op, operands, request)
 
     def run(
         self,
-        primitive: Primitive,
-        *arrays: Any,
+        op: Op,
+        *operands: Any,
         options: int = 0,
         check: bool = False,
         last: bool = False,
         scalars: tuple[float, ...] = (),
+        out: Sequence[Any] = (),
     ) -> Sequence[Any]:
-        """Only the `last` step rounds to half precision. `cuinv.backend` skips mere products."""
-        backend = None if primitive is MATMUL or primitive is ROW_ORDER else selection.forced.value
+        """Only the `last` step rounds to half precision."""
         widen = not (last and self.dtype.is_half)
-        request = Request(self.function, check, widen, backend, options, scalars)
-        return self.bridge.run(primitive, arrays, request)
+        request = Request(self.function, check, widen, selection.forced.value, options, scalars)
+        return self.bridge.run(op, operands, request, out)
 
-    def multiply(self, a: Any, b: Any) -> Any:
-        return self.run(MATMUL, a, b)[0]
+    def only(self, op: Op, out: Array | None, **request: Any) -> Array:
+        """The function's result, where that is the op's first output for the one operand."""
+        result: Array = self._only(op, () if out is None else (out,), (), request)[0]
+        return result
 
-    def identity(self, like: Any) -> Any:
-        """Broadcast to the shape of `like`."""
-        if 0 in like.shape:  # an empty batch may have any n
-            return self.xp.zeros_like(like)
-        eye = self.bridge.cast(self.bridge.diagonal_mask(like), self.bridge.dtype(like))
-        return self.xp.broadcast_to(eye, like.shape)
+    def only_all(self, op: Op, kind: type[Results], out: object, **request: Any) -> Results:
+        """The same for as many outputs as the named tuple has."""
+        fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
+        targets = out_rules.as_tuple(self.function, out, fields)
+        return kind(*self._only(op, targets, fields, request)[: len(fields)])
 
-    def adjoint(self, a: Any) -> Any:
-        return self.bridge.conjugate(a).mT
+    def finish(self, result: Any, out: Array | None, rules: OutRules = STRICT) -> Array:
+        """Rounds a result that took several steps, and hands it over."""
+        delivered: Array = self._finish([result], () if out is None else (out,), (), rules)[0]
+        return delivered
 
-    def hermitian_from_lower(self, a: Any) -> Any:
-        if 0 in a.shape:
-            return a
-        indices = self.bridge.arange(a.shape[-1], a)
-        whole = self.xp.where(indices[:, None] >= indices, a, self.adjoint(a))
-        if not self.dtype.is_complex:
-            return whole
-        real = self.bridge.as_dtype(a.real, self.bridge.dtype(a))
-        return self.xp.where(indices[:, None] == indices, real, whole)
+    def finish_all(self, kind: type[Results], results: Sequence[Any], out: object) -> Results:
+        fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
+        targets = out_rules.as_tuple(self.function, out, fields)
+        return kind(*self._finish(results, targets, fields, STRICT))
 
-    def finish(self, result: Any, out: object, rules: out_rules.OutRules = out_rules.STRICT) -> Any:
-        return self.finish_all([result], () if out is None else (out,), (), rules)[0]
-
-    def finish_all(
-        self,
-        results: Sequence[Any],
-        out: tuple[object, ...],
-        fields: tuple[str, ...],
-        rules: out_rules.OutRules = out_rules.STRICT,
+    def _only(
+        self, op: Op, out: Sequence[Any], fields: Sequence[str], request: Any
     ) -> Sequence[Any]:
-        """Rounds the results, and hands them over."""
-        return self.hand_over([self._rounded(result) for result in results], out, fields, rules)
-
-    def hand_over(
-        self,
-        results: Sequence[Any],
-        out: tuple[object, ...] = (),
-        fields: tuple[str, ...] = (),
-        rules: out_rules.OutRules = out_rules.STRICT,
-    ) -> Sequence[Any]:
-        """Makes them row-major arrays of the caller's kind."""
-        results = [self.bridge.row_major(result) for result in results]
-        if self._library(self._first):
-            out_rules.refuse(self.function, out, self._first)
-            return [foreign.hand_back(result, self._first) for result in results]
+        a = self.matrices(op.is_square)
         if out:
-            out_rules.check(self.function, self.bridge, out, fields, results, rules)
-            return self.bridge.deliver(self.function, results, out)
-        if type(self._first) is np.matrix:
+            wanted = op.results([a.shape], [self.bridge.dtype(a)], not self.dtype.is_half)
+            self._check(out, fields, [(shape, dtype, a) for shape, dtype in wanted], STRICT)
+        results = self.run(op, a, last=True, out=out, **request)
+        return results if out else self._as_callers(results)
+
+    def _finish(
+        self, results: Sequence[Any], out: Sequence[Any], fields: Sequence[str], rules: OutRules
+    ) -> Sequence[Any]:
+        results = [self.bridge.row_major(self._rounded(result)) for result in results]
+        if not out:
+            return self._as_callers(results)
+        self._check(
+            out, fields, [(tuple(x.shape), self.bridge.dtype(x), x) for x in results], rules
+        )
+        return self.bridge.deliver(self.function, results, out)
+
+    def _check(
+        self, out: Sequence[Any], fields: Sequence[str], wanted: Any, rules: OutRules
+    ) -> None:
+        if self._library(self._first):
+            raise DTypeError(f"{self.label('out')} is not supported for a {type_name(self._first)}")
+        wanted = [(shape, self.bridge.library_dtype(dtype), x) for shape, dtype, x in wanted]
+        out_rules.check(self.function, self.bridge, out, fields, wanted, rules)
+
+    def _as_callers(self, results: Sequence[Any]) -> Sequence[Any]:
+        if self._library(self._first):
+            return [foreign.hand_back(result, self._first) for result in results]
+        if type(self._first) is np.matrix:  # as NumPy's own inverse keeps it, for the sake of `*`
             return [x.view(np.matrix) if x.ndim == 2 else x for x in results]
         return results
 

@@ -1,13 +1,14 @@
 """The Cholesky factorisation."""
 
-from typing import Any, Generic, NamedTuple, cast
+from typing import Any, Generic, NamedTuple
 
-from cuinv.linalg import arguments, direct, out_rules, systems
+from cuinv.linalg import out_rules, systems
 from cuinv.linalg.arguments import Array
-from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
+from cuinv.linalg.public import MATRICES, public
+from cuinv.ops.cholesky import CHOLESKY
+from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
 from cuinv.options import ADJOINT, UPPER
-from cuinv.primitives import CHOLESKY, SOLVE_TRIANGULAR
 
 
 class CholeskyExResult(NamedTuple, Generic[Array]):
@@ -15,7 +16,7 @@ class CholeskyExResult(NamedTuple, Generic[Array]):
     info: Array
 
 
-@batched
+@public(CHOLESKY, input=MATRICES)
 def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> Array:
     """Factor each Hermitian positive-definite matrix as `L L^H`, or as `U^H U` if `upper`.
 
@@ -37,11 +38,11 @@ def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> 
         array([[2., 0.],
                [1., 3.]])
     """
-    targets, flags = () if out is None else (out,), _triangle("cholesky", upper)
-    return cast(Array, direct.run(CHOLESKY, "cholesky", "input", input, True, targets, flags)[0])
+    call = Call("cholesky", input=input)
+    return call.only(CHOLESKY, out, options=UPPER * call.flag("upper", upper), check=True)
 
 
-@batched
+@public(CHOLESKY, input=MATRICES)
 def cholesky_ex(
     input: Array,
     *,
@@ -59,17 +60,12 @@ def cholesky_ex(
         >>> cuinv.cholesky_ex(np.array([[1.0, 2.0], [2.0, 1.0]])).info
         array(2, dtype=int32)
     """
-    check = arguments.flag("cuinv.cholesky_ex: check_errors", check_errors)
-    targets, flags = (
-        out_rules.as_tuple("cholesky_ex", out, ("L", "info")),
-        _triangle("cholesky_ex", upper),
-    )
-    return CholeskyExResult(
-        *direct.run(CHOLESKY, "cholesky_ex", "input", input, check, targets, flags)
-    )
+    call = Call("cholesky_ex", input=input)
+    options, check = UPPER * call.flag("upper", upper), call.flag("check_errors", check_errors)
+    return call.only_all(CHOLESKY, CholeskyExResult, out, options=options, check=check)
 
 
-@batched
+@public(SOLVE_TRIANGULAR, input=MATRICES, input2=MATRICES)
 def cholesky_solve(
     input: Array, input2: Array, upper: bool = False, *, out: Array | None = None
 ) -> Array:
@@ -92,16 +88,15 @@ def cholesky_solve(
         array([[1.],
                [1.]])
     """
-    flags = _triangle("cholesky_solve", upper)
     with Call("cholesky_solve", input=input, input2=input2) as call:
-        x, factor = call.widened()
+        (x, factor), flags = map(call.widened, call.operands), UPPER * call.flag("upper", upper)
         systems.check_sides(call, ("input2", "input"), factor, x, left=True)
         for op in (ADJOINT, 0) if flags else (0, ADJOINT):
             x, _ = systems.solve(call, SOLVE_TRIANGULAR, [factor], x, flags | op, last=False)
-        return cast(Array, call.finish(x, out, out_rules.CASTING))
+        return call.finish(x, out, out_rules.CASTING)
 
 
-@batched
+@public(SOLVE_TRIANGULAR, input=MATRICES)
 def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = None) -> Array:
     """Invert a matrix, given its Cholesky factor. The result is exactly Hermitian.
 
@@ -121,15 +116,13 @@ def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = N
         array([[ 2., -1.],
                [-1.,  1.]])
     """
-    flags = _triangle("cholesky_inverse", upper)
     with Call("cholesky_inverse", input=input) as call:
-        (factor,) = call.widened()
-        arguments.require_square(call.label("input"), factor)
-        inverse = _invert_factored(call, factor, ADJOINT | UPPER if flags else 0, check=True)
-        return cast(Array, call.finish(inverse, out, out_rules.CASTING))
+        options = ADJOINT | UPPER if call.flag("upper", upper) else 0
+        inverse = _invert_factored(call, call.widened(call.matrices()), options, check=True)
+        return call.finish(inverse, out, out_rules.CASTING)
 
 
-@batched
+@public(CHOLESKY, A=MATRICES)
 def spd_inv(A: Array) -> Array:
     """Invert each Hermitian positive-definite matrix, through its Cholesky factor.
 
@@ -154,17 +147,12 @@ def spd_inv(A: Array) -> Array:
                [-1.,  1.]])
     """
     with Call("spd_inv", A=A) as call:
-        arguments.require_square(call.label("A"), call.operands[0])
-        factor, _ = call.run(CHOLESKY, call.operands[0], check=True)
-        return cast(Array, call.finish(_invert_factored(call, factor, 0, check=False), None))
+        factor, _ = call.run(CHOLESKY, call.matrices(), check=True)
+        return call.finish(_invert_factored(call, factor, 0, check=False), None)
 
 
 def _invert_factored(call: Call, factor: Any, options: int, check: bool) -> Any:
     """Under these options, op(factor) is L."""
     identity = call.identity(factor)
     root, _ = call.run(SOLVE_TRIANGULAR, factor, identity, options=options, check=check)
-    return call.hermitian_from_lower(call.multiply(call.adjoint(root), root))
-
-
-def _triangle(function: str, upper: object) -> int:
-    return UPPER * arguments.flag(f"cuinv.{function}: upper", upper)
+    return call.hermitian_from_lower(call.product(call.adjoint(root), root))

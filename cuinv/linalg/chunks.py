@@ -2,8 +2,8 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,18 +12,15 @@ import numpy as np
 
 from cuinv import bridges
 from cuinv.backends import selection
-from cuinv.backends.cpu import blas_threads, threads
+from cuinv.backends.cpu import threads
 from cuinv.bridges import array_likes
 from cuinv.bridges.base import type_name
 from cuinv.errors import DTypeError, LinAlgError, ShapeError
 from cuinv.linalg import arguments, systems
+from cuinv.linalg.public import FUNCTIONS, MATRICES, MATRICES_OR_VECTORS, NUMBERS, VECTORS
 from cuinv.precision import half
 from cuinv.settings import Override
 
-# The parameters that can be arrays, with the rank of one item.
-_RANKS = dict.fromkeys(["A", "B", "LU", "input", "input2"], 2) | {"pivots": 1}
-_TOLERANCES = "rcond", "atol", "rtol"
-_SPECTRAL = "pinv", "cond"  # NumPy does their work, so no route limits its threads
 _NO_ITEMS = 0, 0  # a batch that no other output's shape starts with
 
 
@@ -51,7 +48,6 @@ class _Task:
             # Dask has a task running on every core already.
             with (
                 Override(threads.within_a_task, True),
-                blas_threads.at_most(1) if self.__name__ in _SPECTRAL else nullcontext(),
                 Override(selection.forced, self.backend),
                 half.policy(half=self.policy),
             ):
@@ -65,20 +61,24 @@ class _Task:
         return (first, *others) if others else first
 
 
-def map_function(function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
-    name = function.__name__
+def map_function(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
+    function = getattr(sys.modules["cuinv"], name)
     options = dict(inspect.signature(function).bind(*args, **options).arguments)  # in its order
     if options.get("out") is not None:
         raise DTypeError(f"cuinv.{name}: out is not supported for a Dask array")
-    ranks = {key: _RANKS[key] for key in options if key in _RANKS}
-    if name == "pinv":
-        ranks |= {key: 0 for key in _TOLERANCES if _is_array(options.get(key))}
+    declared = FUNCTIONS[name].ranks
+    ranks = {
+        key: declared[key]
+        for key, value in options.items()
+        if key in declared and (declared[key] != NUMBERS or _is_array(value))
+    }
     operands = _accept(name, {key: options.pop(key) for key in ranks})
-    if name in ("solve", "solve_ex", "solve_slogdet"):
+    if ranks.get("B") == MATRICES_OR_VECTORS:
         a, b = operands.values()
-        if systems.holds_vectors(a, b):
-            ranks["B"] = 1
-        elif 1 < b.ndim < a.ndim:  # so that no chunk of it can pass for vectors
+        ranks["B"] = VECTORS if systems.holds_vectors(a, b) else MATRICES
+        if (
+            ranks["B"] == MATRICES and 1 < b.ndim < a.ndim
+        ):  # so that no chunk of it can pass for vectors
             operands["B"] = b[(None,) * (a.ndim - b.ndim)]
     operands = {
         key: _whole_items(f"cuinv.{name}: {key}", a, ranks[key]) for key, a in operands.items()
@@ -146,7 +146,7 @@ def _rehearse(
         ) from None
     if "pivots" in operands and operands["pivots"].shape != operands["LU"].shape[:-1]:
         wanted, got = operands["LU"].shape[:-1], operands["pivots"].shape
-        raise ShapeError(f"cuinv.lu_solve: pivots must have shape {wanted}, got {got}")
+        raise ShapeError(f"cuinv.{function.__name__}: pivots must have shape {wanted}, got {got}")
     empty = {
         key: np.empty(_NO_ITEMS + a.shape[len(batch) :], a.dtype)
         for (key, a), batch in zip(operands.items(), batches, strict=True)

@@ -2,15 +2,17 @@
 
 import math
 import numbers
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from cuinv import bridges, options
+from cuinv import options
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
 from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
-from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.primitives import INV, PINV, SVDVALS
+from cuinv.linalg.public import MATRICES, NUMBERS, public
+from cuinv.ops.inv import INV
+from cuinv.ops.pinv import PINV
+from cuinv.ops.svdvals import SVDVALS
 
 _OF_ANY_SHAPE: tuple[object, ...] = None, 2, -2
 _BY_SINGULAR_VALUES = *_OF_ANY_SHAPE, "nuc"
@@ -30,7 +32,7 @@ class _Range(NamedTuple):
 _RANGES = {False: _Range(2.0**124, 2.0**100, 2.0**40), True: _Range(2.0**1020, 2.0**996, 2.0**450)}
 
 
-@batched
+@public(SVDVALS, input=MATRICES)
 def cond(input: Array, p: float | str | None = None, *, out: Array | None = None) -> Array:
     """The condition number of each matrix: its norm times its inverse's.
 
@@ -57,11 +59,9 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
     ):
         raise ArgumentError(f"cuinv.cond: p must be None, ±1, ±2, ±inf, 'fro' or 'nuc', got {p!r}")
     with Call("cond", input=input) as call:
-        (a,), xp = call.widened(), call.xp
-        require = arguments.require_matrices if p in _OF_ANY_SHAPE else arguments.require_square
-        require(call.label("input"), a)
+        a, xp = call.widened(call.matrices(square=p not in _OF_ANY_SHAPE)), call.xp
         if 0 in a.shape:
-            return cast(Array, call.finish(xp.sum(abs(a), axis=_MATRIX), out, out_rules.LENIENT))
+            return call.finish(xp.sum(abs(a), axis=_MATRIX), out, out_rules.LENIENT)
 
         finite = _each(xp, xp.isfinite(a))
         sound = call.bridge.row_major(xp.where(finite, a, call.identity(a)))  # for the sums' order
@@ -71,7 +71,7 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
         result, found = method(call, sound, p)
         result = xp.where(found & finite[..., 0, 0], result, math.inf)
         result = xp.where(_each(xp, a == a)[..., 0, 0], result, math.nan)
-        return cast(Array, call.finish(result, out, out_rules.LENIENT))
+        return call.finish(result, out, out_rules.LENIENT)
 
 
 def _by_singular_values(call: Call, a: Any, p: object) -> tuple[Any, Any]:
@@ -120,7 +120,7 @@ def _each(xp: Any, mask: Any) -> Any:
     return xp.all(mask, axis=_MATRIX, keepdims=True)
 
 
-@batched
+@public(PINV, input=MATRICES, rcond=NUMBERS, atol=NUMBERS, rtol=NUMBERS)
 def pinv(
     input: Array,
     rcond: float | Array | None = None,
@@ -159,9 +159,8 @@ def pinv(
     if rcond is not None and not (atol is None and rtol is None):
         raise DTypeError("cuinv.pinv: rcond must not be given together with atol or rtol")
     with Call("pinv", input=input) as call:
-        (a,), xp = call.widened(), call.xp
-        flags = options.HERMITIAN * arguments.flag(call.label("hermitian"), hermitian)
-        (arguments.require_square if flags else arguments.require_matrices)(call.label("input"), a)
+        flags = options.HERMITIAN * call.flag("hermitian", hermitian)
+        a, xp = call.widened(call.matrices(square=bool(flags))), call.xp
         absolute = _tolerance(call, "atol", 0.0 if atol is None else atol, a)
         if rtol is None and rcond is None:
             relative = xp.where(
@@ -171,10 +170,10 @@ def pinv(
             relative = _tolerance(call, *(("rtol", rtol) if rcond is None else ("rcond", rcond)), a)
         a = call.hermitian_from_lower(a) if flags else a
         if 0 in a.shape:
-            return cast(Array, call.finish(call.bridge.copy(a.mT), out))
+            return call.finish(call.bridge.copy(a.mT), out)
         scale = _scale(call, a, _ceiling(call, a, by_svd=True))
         (x,) = call.run(PINV, a * scale, absolute * scale[..., 0, 0], relative, options=flags)
-        return cast(Array, call.finish(x * scale, out))
+        return call.finish(x * scale, out)
 
 
 def _tolerance(call: Call, name: str, value: object, a: Any) -> Any:
@@ -185,8 +184,7 @@ def _tolerance(call: Call, name: str, value: object, a: Any) -> Any:
         if not real.is_double and abs(number) > _LARGEST_SINGLE:  # torch would refuse to round it
             number *= math.inf
         return call.xp.full_like(call.bridge.empty(batch, real, a), number)
-    bridge, array = bridges.accept(call.label(name), value)
-    call.check_beside_first(name, value, bridge, array)
+    bridge, array = call.bridge, call.accept(name, value)
     if bridge.dtype(array).is_complex:
         raise DTypeError(f"{call.label(name)} must be real, got {array.dtype}")
     sizes = zip(reversed(array.shape), reversed(batch), strict=False)

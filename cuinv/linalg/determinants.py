@@ -1,13 +1,13 @@
 """Determinants. None raises on a value, or waits for a GPU on cuinv's kernels."""
 
 import math
-from typing import Generic, NamedTuple, cast
+from typing import Generic, NamedTuple
 
-from cuinv.linalg import arguments, direct, out_rules
 from cuinv.linalg.arguments import Array
-from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.primitives import DET, SLOGDET
+from cuinv.linalg.public import MATRICES, public
+from cuinv.ops.det import DET
+from cuinv.ops.slogdet import SLOGDET
 
 
 class SlogdetResult(NamedTuple, Generic[Array]):
@@ -15,7 +15,7 @@ class SlogdetResult(NamedTuple, Generic[Array]):
     logabsdet: Array
 
 
-@batched
+@public(DET, A=MATRICES)
 def det(A: Array, *, out: Array | None = None) -> Array:
     """The determinant of each matrix. Its partial products never overflow or underflow.
 
@@ -36,10 +36,10 @@ def det(A: Array, *, out: Array | None = None) -> Array:
         >>> cuinv.det(np.diag([2.0**1000, 2.0**1000, 2.0**-1000, 2.0**-1000]))
         array(1.)
     """
-    return cast(Array, direct.run(DET, "det", "A", A, False, () if out is None else (out,))[0])
+    return Call("det", A=A).only(DET, out)
 
 
-@batched
+@public(SLOGDET, A=MATRICES)
 def slogdet(A: Array, *, out: tuple[Array, Array] | None = None) -> SlogdetResult[Array]:
     """The sign of each determinant, and the logarithm of its magnitude.
 
@@ -58,11 +58,10 @@ def slogdet(A: Array, *, out: tuple[Array, Array] | None = None) -> SlogdetResul
         >>> cuinv.slogdet(np.array([[0.0, 1.0], [1.0, 0.0]]))
         SlogdetResult(sign=array(-1.), logabsdet=array(0.))
     """
-    targets = out_rules.as_tuple("slogdet", out, ("sign", "logabsdet"))
-    return SlogdetResult(*direct.run(SLOGDET, "slogdet", "A", A, False, targets))
+    return Call("slogdet", A=A).only_all(SLOGDET, SlogdetResult, out)
 
 
-@batched
+@public(SLOGDET, input=MATRICES)
 def logdet(input: Array) -> Array:
     """The logarithm of each determinant.
 
@@ -81,11 +80,7 @@ def logdet(input: Array) -> Array:
         array([  0., -inf,  nan])
     """
     with Call("logdet", input=input) as call:
-        (a,), xp = call.operands, call.xp
-        arguments.require_square(call.label("input"), a)
-        sign, size = call.run(SLOGDET, a)
+        xp, (sign, size) = call.xp, call.run(SLOGDET, call.matrices())
         if call.dtype.is_complex:
-            return cast(Array, call.finish(size + 1j * xp.angle(sign), None))
-        return cast(
-            Array, call.finish(size + xp.where(sign < 0, math.nan, xp.zeros_like(size)), None)
-        )
+            return call.finish(size + 1j * xp.angle(sign), None)
+        return call.finish(size + xp.where(sign < 0, math.nan, xp.zeros_like(size)), None)

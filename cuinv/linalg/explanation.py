@@ -2,31 +2,23 @@
 
 import math
 
-from cuinv import bridges
+from cuinv import bridges, dispatch
 from cuinv.backends import selection
-from cuinv.backends.routes import Route, Work
+from cuinv.backends.routes import Route
+from cuinv.errors import ShapeError
 from cuinv.linalg import arguments
-from cuinv.views import distinct_batch
-
-# The primitive that does each function's main work.
-_OPERATIONS = {
-    **dict.fromkeys(["inv", "inv_ex", "inverse", "safe_inv"], "inv"),
-    **dict.fromkeys(["solve", "solve_ex", "solve_slogdet"], "solve"),
-    **dict.fromkeys(["lu_factor", "lu_factor_ex", "lu"], "lu_factor"),
-    "lu_solve": "lu_solve",
-    "det": "det",
-    **dict.fromkeys(["slogdet", "logdet"], "slogdet"),
-    **dict.fromkeys(["cholesky", "cholesky_ex", "spd_inv"], "cholesky"),
-    **dict.fromkeys(["solve_triangular", "cholesky_solve", "cholesky_inverse"], "solve_triangular"),
-}
+from cuinv.linalg.public import FUNCTIONS
+from cuinv.ops.declaration import Request
+from cuinv.views import View
 
 
 def explain(A: object, op: str = "inv") -> Route:
     """Say which route `op` would take for `A`, and why, without running it.
 
     Args:
-        op: The name of a function, other than `cond`, `pinv`, `matrix_power`, `tensorinv` and
-            `tensorsolve`, whose work depends on their other arguments.
+        op: The name of a function. The answer is for its main work, with its other arguments at
+            their defaults, and for `matrix_power` with a positive power. A negative power, and
+            `cond` in a norm that needs no singular values, take the route of `inv`.
 
     Returns:
         The named tuple `(backend, reason)`, which prints as one line. `backend` is a name that
@@ -39,14 +31,20 @@ def explain(A: object, op: str = "inv") -> Route:
         >>> print(cuinv.explain(np.eye(3)))
         kernel: a matrix per SIMD lane, for n <= 16
     """
-    if op not in _OPERATIONS:
-        known = ", ".join(map(repr, _OPERATIONS))
+    if op not in FUNCTIONS:
+        known = ", ".join(map(repr, sorted(FUNCTIONS)))
         raise ValueError(f"cuinv.explain: op must be one of {known}, got {op!r}")
-    label, primitive = "cuinv.explain: A", _OPERATIONS[op]
+    label, (main, ranks, is_square) = "cuinv.explain: A", FUNCTIONS[op]
     bridge, array = bridges.accept(label, A)
-    (arguments.require_matrices if primitive == "lu_factor" else arguments.require_square)(
-        label, array
-    )
-    batch = math.prod(distinct_batch(array.shape[:-2], [bridge.strides(array)]))
-    work = Work.of(primitive, bridge.device(array), bridge.dtype(array), [array.shape], batch)
-    return selection.route("explain", work, selection.forced.value)
+    shape, strides = tuple(array.shape), bridge.strides(array)
+    if ranks:
+        (arguments.require_square if is_square else arguments.require_matrices)(label, array)
+    else:  # it takes no batch, and reads all of A as one matrix
+        n = math.isqrt(math.prod(shape))
+        if n * n != math.prod(shape):
+            raise ShapeError(f"{label} must have a square number of elements, got shape {shape}")
+        shape, strides = (n, n), (0, 0)
+    view = View(0, shape, strides, bridge.dtype(array), bridge.device(array))
+    return dispatch.route(bridge, main, [view], Request("explain", backend=selection.forced.value))[
+        1
+    ]

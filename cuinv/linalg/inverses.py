@@ -1,14 +1,14 @@
 """The inverse."""
 
 import math
-from typing import Generic, NamedTuple, cast
+from typing import Generic, NamedTuple
 
 from cuinv.errors import ShapeError
-from cuinv.linalg import arguments, direct, out_rules
+from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
-from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.primitives import INV
+from cuinv.linalg.public import MATRICES, public
+from cuinv.ops.inv import INV
 
 
 class InvExResult(NamedTuple, Generic[Array]):
@@ -16,7 +16,7 @@ class InvExResult(NamedTuple, Generic[Array]):
     info: Array
 
 
-@batched
+@public(INV, A=MATRICES)
 def inv(A: Array, *, out: Array | None = None) -> Array:
     """Invert each matrix of a batch.
 
@@ -44,17 +44,16 @@ def inv(A: Array, *, out: Array | None = None) -> Array:
         array([[ 1., -1.],
                [-1.,  2.]])
     """
-    return cast(Array, direct.run(INV, "inv", "A", A, True, () if out is None else (out,))[0])
+    return Call("inv", A=A).only(INV, out, check=True)
 
 
-@batched
+@public(INV, input=MATRICES)
 def inverse(input: Array, *, out: Array | None = None) -> Array:
     """`inv`, under the name and argument name of `torch.inverse`."""
-    targets = () if out is None else (out,)
-    return cast(Array, direct.run(INV, "inverse", "input", input, True, targets)[0])
+    return Call("inverse", input=input).only(INV, out, check=True)
 
 
-@batched
+@public(INV, A=MATRICES)
 def inv_ex(
     A: Array, *, check_errors: bool = False, out: tuple[Array, Array] | None = None
 ) -> InvExResult[Array]:
@@ -77,11 +76,11 @@ def inv_ex(
         >>> cuinv.inv_ex(np.array([[[2.0, 0.0], [0.0, 4.0]], [[1.0, 2.0], [3.0, 6.0]]])).info
         array([0, 2], dtype=int32)
     """
-    check = arguments.flag("cuinv.inv_ex: check_errors", check_errors)
-    targets = out_rules.as_tuple("inv_ex", out, ("inverse", "info"))
-    return InvExResult(*direct.run(INV, "inv_ex", "A", A, check, targets))
+    call = Call("inv_ex", A=A)
+    return call.only_all(INV, InvExResult, out, check=call.flag("check_errors", check_errors))
 
 
+@public(INV)
 def tensorinv(input: Array, ind: int = 2, *, out: Array | None = None) -> Array:
     """Find the `X` for which `tensordot(X, input, ind)` is the identity.
 
@@ -110,4 +109,4 @@ def tensorinv(input: Array, ind: int = 2, *, out: Array | None = None) -> Array:
                 f"the rest, got {first} and {rest}"
             )
         x, _ = call.run(INV, a.reshape(n, n), check=True, last=True)
-        return cast(Array, call.finish(x.reshape(rest + first), out, out_rules.LENIENT))
+        return call.finish(x.reshape(rest + first), out, out_rules.LENIENT)

@@ -1,14 +1,15 @@
 """The LU factorisation."""
 
-from typing import Generic, NamedTuple, cast
+from typing import Generic, NamedTuple
 
-from cuinv import bridges, options
+from cuinv import options
 from cuinv.errors import ShapeError
-from cuinv.linalg import arguments, direct, out_rules, systems
+from cuinv.linalg import systems
 from cuinv.linalg.arguments import Array
-from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.primitives import LU_FACTOR, LU_SOLVE, ROW_ORDER
+from cuinv.linalg.public import MATRICES, VECTORS, public
+from cuinv.ops.lu_factor import LU_FACTOR
+from cuinv.ops.lu_solve import LU_SOLVE
 
 
 class LuFactorResult(NamedTuple, Generic[Array]):
@@ -28,7 +29,7 @@ class LuResult(NamedTuple, Generic[Array]):
     U: Array
 
 
-@batched
+@public(LU_FACTOR, A=MATRICES)
 def lu_factor(
     A: Array, *, pivot: bool = True, out: tuple[Array, Array] | None = None
 ) -> LuFactorResult[Array]:
@@ -52,12 +53,11 @@ def lu_factor(
         LuFactorResult(LU=array([[4.  , 4.  ],
                [0.25, 1.  ]]), pivots=array([2, 2], dtype=int32))
     """
-    targets = out_rules.as_tuple("lu_factor", out, ("LU", "pivots"))
-    flags = _options("lu_factor", pivot)
-    return LuFactorResult(*direct.run(LU_FACTOR, "lu_factor", "A", A, True, targets, flags)[:2])
+    call = Call("lu_factor", A=A)
+    return call.only_all(LU_FACTOR, LuFactorResult, out, options=_options(call, pivot), check=True)
 
 
-@batched
+@public(LU_FACTOR, A=MATRICES)
 def lu_factor_ex(
     A: Array,
     *,
@@ -75,13 +75,12 @@ def lu_factor_ex(
         >>> cuinv.lu_factor_ex(np.array([[1.0, 2.0], [2.0, 4.0]])).info
         array(2, dtype=int32)
     """
-    check = arguments.flag("cuinv.lu_factor_ex: check_errors", check_errors)
-    targets = out_rules.as_tuple("lu_factor_ex", out, ("LU", "pivots", "info"))
-    flags = _options("lu_factor_ex", pivot)
-    return LuFactorExResult(*direct.run(LU_FACTOR, "lu_factor_ex", "A", A, check, targets, flags))
+    call = Call("lu_factor_ex", A=A)
+    flags, check = _options(call, pivot), call.flag("check_errors", check_errors)
+    return call.only_all(LU_FACTOR, LuFactorExResult, out, options=flags, check=check)
 
 
-@batched
+@public(LU_SOLVE, LU=MATRICES, pivots=VECTORS, B=MATRICES)
 def lu_solve(
     LU: Array,
     pivots: Array,
@@ -114,22 +113,21 @@ def lu_solve(
                [1.]])
     """
     with Call("lu_solve", LU=LU, B=B) as call:
-        (lu, b), left = call.operands, arguments.flag(call.label("left"), left)
-        flags = options.ADJOINT * arguments.flag(call.label("adjoint"), adjoint)
+        (lu, b), left = call.operands, call.flag("left", left)
+        flags = options.ADJOINT * call.flag("adjoint", adjoint)
         systems.check_sides(call, ("LU", "B"), lu, b, left)
-        bridge, rows = bridges.accept(call.label("pivots"), pivots, indices=True)
-        call.check_beside_first("pivots", pivots, bridge, rows)
+        rows = call.accept("pivots", pivots, indices=True)
         if rows.shape != lu.shape[:-1]:
             raise ShapeError(
                 f"{call.label('pivots')} must have shape {tuple(lu.shape[:-1])}, "
                 f"got {tuple(rows.shape)}"
             )
-        check = bridge.device(lu).kind == "cpu"
+        check = call.bridge.device(lu).kind == "cpu"
         x, _ = systems.solve(call, LU_SOLVE, [lu, rows], b, flags, left=left, check=check)
-        return cast(Array, call.finish(x, out))
+        return call.finish(x, out)
 
 
-@batched
+@public(LU_FACTOR, A=MATRICES)
 def lu(
     A: Array, *, pivot: bool = True, out: tuple[Array, Array, Array] | None = None
 ) -> LuResult[Array]:
@@ -151,24 +149,19 @@ def lu(
         array([[1.  , 0.  ],
                [0.25, 1.  ]])
     """
-    fields = "P", "L", "U"
-    targets, flags = out_rules.as_tuple("lu", out, fields), _options("lu", pivot)
     with Call("lu", A=A) as call:
-        (a,), xp, bridge = call.operands, call.xp, call.bridge
-        arguments.require_matrices(call.label("A"), a)
-        packed, pivots, _ = call.run(LU_FACTOR, a, options=flags)
+        a, bridge = call.matrices(square=False), call.bridge
+        packed, pivots, _ = call.run(LU_FACTOR, a, options=_options(call, pivot))
         m, k = a.shape[-2], pivots.shape[-1]
         lower, upper = packed[..., :k], packed[..., :k, :]
         if 0 not in a.shape:  # NumPy makes a whole mask even for an empty batch
-            lower, upper = xp.tril(lower, -1) + call.identity(lower), xp.triu(upper)
+            lower, upper = call.unit_lower(lower), call.xp.triu(upper)
         permutation = bridge.empty((0,), call.dtype, a)
         if pivot:
-            rows = bridge.arange(m, a)
-            unmoved = xp.broadcast_to(rows[k:] + 1, (*a.shape[:-2], m - k))
-            (order,) = call.run(ROW_ORDER, xp.concatenate([pivots, unmoved], -1)[..., None, :])
-            permutation = bridge.cast(rows[:, None] == order[..., None, :], call.dtype.working)
-        return LuResult(*call.finish_all((permutation, lower, upper), targets, fields))
+            ones = bridge.arange(m, a)[:, None] == call.row_order(pivots, m)[..., None, :]
+            permutation = bridge.cast(ones, call.dtype.working)
+        return call.finish_all(LuResult, (permutation, lower, upper), out)
 
 
-def _options(function: str, pivot: object) -> int:
-    return 0 if arguments.flag(f"cuinv.{function}: pivot", pivot) else options.UNPIVOTED
+def _options(call: Call, pivot: object) -> int:
+    return 0 if call.flag("pivot", pivot) else options.UNPIVOTED

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from cuinv.bridges.base import Bridge, type_name
 from cuinv.errors import DTypeError, ShapeError
+from cuinv.views import Shape
 
 
 class OutRules(NamedTuple):
@@ -18,45 +19,27 @@ class OutRules(NamedTuple):
 STRICT, CASTING, LENIENT = OutRules(), OutRules(True), OutRules(True, True)
 
 
-def refuse(function: str, out: tuple[object, ...], argument: object) -> None:
-    if out:
-        raise DTypeError(f"cuinv.{function}: out is not supported for a {type_name(argument)}")
-
-
 def check(
     function: str,
     bridge: Bridge,
-    out: tuple[Any, ...],
+    out: Sequence[Any],
     fields: Sequence[str],
-    results: Sequence[Any],
-    rules: OutRules,
+    wanted: Sequence[tuple[Shape, Any, Any]],
+    rules: OutRules = STRICT,
 ) -> None:
-    """For results that have been computed already."""
-    labels = labels_of(function, bridge, out, fields)
-    for label, target, result in zip(labels, out, results, strict=True):
-        dtype, offered = result.dtype, bridge.floating_dtype(target)
-        if rules.casts and offered and (offered.is_complex or not bridge.dtype(result).is_complex):
-            dtype = target.dtype
-        source = bridge.detach(result) if rules.takes_gradients else result
-        bridge.check_out(label, target, tuple(result.shape), dtype, source)
-    require_apart(function, bridge, out)
-
-
-def labels_of(
-    function: str, bridge: Bridge, out: tuple[object, ...], fields: Sequence[str]
-) -> list[str]:
-    """Having checked that each is an array of the right library."""
+    """`wanted` has each result's shape and dtype, and the result or an array that it comes from."""
     names = ["out"] if len(out) == 1 else [f"out[{i}] ({field})" for i, field in enumerate(fields)]
-    labels = [f"cuinv.{function}: {name}" for name in names]
-    for label, target in zip(labels, out, strict=False):
+    for name, target, (shape, dtype, source) in zip(names, out, wanted, strict=False):
+        label = f"cuinv.{function}: {name}"
         if not isinstance(target, bridge.array_type):
             raise DTypeError(
                 f"{label} must be {bridge.description}, like the input, got {type_name(target)}"
             )
-    return labels
-
-
-def require_apart(function: str, bridge: Bridge, out: tuple[object, ...]) -> None:
+        offered = bridge.floating_dtype(target)
+        if rules.casts and offered and (offered.is_complex or not bridge.dtype(source).is_complex):
+            dtype = target.dtype  # type: ignore[attr-defined]
+        source = bridge.detach(source) if rules.takes_gradients else source
+        bridge.check_out(label, target, shape, dtype, source)
     if any(bridge.share_memory(*pair) for pair in itertools.combinations(out, 2)):
         raise ShapeError(f"cuinv.{function}: the arrays in out must not overlap each other")
 

@@ -1,7 +1,6 @@
 """Powers of matrices."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, cast
 
 from cuinv import bridges
@@ -9,12 +8,13 @@ from cuinv.bridges import array_likes
 from cuinv.bridges.base import Bridge
 from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
-from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.primitives import INV
+from cuinv.linalg.public import MATRICES, public
+from cuinv.ops.inv import INV
+from cuinv.ops.matmul import MATMUL
 
 
-@batched
+@public(MATMUL, square=True, input=MATRICES)
 def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
     """Raise each matrix to an integer power, by repeated squaring.
 
@@ -41,28 +41,29 @@ def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
     bridge = bridges.NUMPY if isinstance(input, list | tuple) else bridges.find(input)
     if n >= 0 and bridge and (integers := bridge.accept_integers(label, input)) is not None:
         arguments.require_square(label, integers)
-        with bridge.scope(integers) or nullcontext():
+        with bridge.scope(integers):
             return cast(Array, _integer_power(bridge, integers, n, out))
     with Call("matrix_power", input=input) as call:
-        arguments.require_square(label, call.operands[0])
+        base = call.matrices()
         if n < 0:
-            base, _ = call.run(INV, call.operands[0], check=True, last=n == -1)
+            base, _ = call.run(INV, base, check=True, last=n == -1)
         elif n > 0:
-            (base,) = call.widened()
+            base = call.widened(base)
         else:  # a selection, so that the result has a gradient, of zero
-            (a,) = call.widened()
+            a = call.widened(base)
             base = call.xp.where(call.xp.ones_like(a, dtype=bool), call.identity(a), a)
-        result = _power(base, max(abs(n), 1), call.multiply)
-        return cast(Array, call.finish(call.bridge.copy(result) if n == 1 else result, out))
+        result = _power(base, max(abs(n), 1), call.product)
+        return call.finish(call.bridge.copy(result) if n == 1 else result, out)
 
 
 def _integer_power(bridge: Bridge, a: Any, n: int, out: object) -> Any:
     if n == 0 and 0 not in a.shape:
-        a = bridge.namespace.zeros_like(a) + bridge.diagonal_mask(a)
+        indices = bridge.arange(a.shape[-1], a)
+        a = bridge.namespace.zeros_like(a) + (indices[:, None] == indices)
     result = _power(a, max(n, 1), lambda left, right: left @ right)
     if out is None:
         return bridge.copy(result)
-    out_rules.check("matrix_power", bridge, (out,), (), [result], out_rules.STRICT)
+    out_rules.check("matrix_power", bridge, (out,), (), [(tuple(a.shape), result.dtype, result)])
     return bridge.deliver("matrix_power", [result], (out,))[0]
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from cuinv.errors import ArgumentError
 from cuinv.linalg import arguments
 from cuinv.linalg.arguments import Array
-from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
+from cuinv.linalg.public import MATRICES, public
+from cuinv.ops.safe_inv import SAFE_INV
 from cuinv.options import EQUILIBRATED
-from cuinv.primitives import SAFE_INV
 
 
 class SafeInvResult(NamedTuple, Generic[Array]):
@@ -20,7 +20,7 @@ class SafeInvResult(NamedTuple, Generic[Array]):
     rcond: Array
 
 
-@batched
+@public(SAFE_INV, A=MATRICES)
 def safe_inv(
     A: Array,
     *,
@@ -61,8 +61,7 @@ def safe_inv(
         (array([ True, False]), array([0.5, 0. ]), [[0.0, 0.0], [0.0, 0.0]])
     """
     with Call("safe_inv", A=A) as call:
-        (a,), ridge = call.operands, arguments.real(call.label("ridge"), ridge)
-        arguments.require_square(call.label("A"), a)
+        a, ridge = call.matrices(), arguments.real(call.label("ridge"), ridge)
         default = int(a.shape[-1]) * call.dtype.epsilon
         threshold = default if rcond is None else arguments.real(call.label("rcond"), rcond)
         if not threshold >= 0:
@@ -70,9 +69,8 @@ def safe_inv(
         if not -math.inf < ridge < math.inf:
             raise ArgumentError(f"{call.label('ridge')} must be finite, got {ridge}")
         scalars = threshold, ridge, *_fill(call, fill)
-        options = EQUILIBRATED if arguments.flag(call.label("equilibrate"), equilibrate) else 0
-        results = call.run(SAFE_INV, a, last=True, options=options, scalars=scalars)
-        return SafeInvResult(*call.hand_over(results))
+        options = EQUILIBRATED if call.flag("equilibrate", equilibrate) else 0
+        return call.only_all(SAFE_INV, SafeInvResult, None, options=options, scalars=scalars)
 
 
 def _fill(call: Call, fill: object) -> tuple[float, float, float]:

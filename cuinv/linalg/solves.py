@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple, cast
+from typing import Any, Generic, NamedTuple
 
 from cuinv import options
 from cuinv.errors import ShapeError
 from cuinv.linalg import arguments, out_rules, systems
 from cuinv.linalg.arguments import Array
-from cuinv.linalg.batched import batched
 from cuinv.linalg.call import Call
-from cuinv.primitives import SOLVE, SOLVE_SLOGDET, SOLVE_TRIANGULAR, Primitive
+from cuinv.linalg.public import MATRICES, MATRICES_OR_VECTORS, public
+from cuinv.ops.declaration import Op
+from cuinv.ops.solve import SOLVE
+from cuinv.ops.solve_slogdet import SOLVE_SLOGDET
+from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
 
 
 class SolveExResult(NamedTuple, Generic[Array]):
@@ -24,7 +27,7 @@ class SolveSlogdetResult(NamedTuple, Generic[Array]):
     logabsdet: Array
 
 
-@batched
+@public(SOLVE, A=MATRICES, B=MATRICES_OR_VECTORS)
 def solve(A: Array, B: Array, *, left: bool = True, out: Array | None = None) -> Array:
     """Solve `A X = B`, or `X A = B`, by LU with partial pivoting.
 
@@ -52,10 +55,10 @@ def solve(A: Array, B: Array, *, left: bool = True, out: Array | None = None) ->
         array([1., 1.])
     """
     with Call("solve", A=A, B=B) as call:
-        return cast(Array, call.finish(_solve(call, left, True)[0], out))
+        return call.finish(_solve(call, left, True)[0], out)
 
 
-@batched
+@public(SOLVE, A=MATRICES, B=MATRICES_OR_VECTORS)
 def solve_ex(
     A: Array,
     B: Array,
@@ -75,14 +78,12 @@ def solve_ex(
         >>> cuinv.solve_ex(np.array([[1.0, 2.0], [2.0, 4.0]]), np.ones(2))
         SolveExResult(result=array([nan, nan]), info=array(2, dtype=int32))
     """
-    check = arguments.flag("cuinv.solve_ex: check_errors", check_errors)
-    fields = "result", "info"
-    targets = out_rules.as_tuple("solve_ex", out, fields)
     with Call("solve_ex", A=A, B=B) as call:
-        return SolveExResult(*call.finish_all(_solve(call, left, check), targets, fields))
+        results = _solve(call, left, call.flag("check_errors", check_errors))
+        return call.finish_all(SolveExResult, results, out)
 
 
-@batched
+@public(SOLVE_SLOGDET, A=MATRICES, B=MATRICES_OR_VECTORS)
 def solve_slogdet(A: Array, B: Array) -> SolveSlogdetResult[Array]:
     """Both `solve(A, B)` and `slogdet(A)`, from one factorisation.
 
@@ -100,11 +101,11 @@ def solve_slogdet(A: Array, B: Array) -> SolveSlogdetResult[Array]:
     """
     with Call("solve_slogdet", A=A, B=B) as call:
         *results, _ = _solve(call, True, True, SOLVE_SLOGDET)
-        return SolveSlogdetResult(*call.finish_all(results, (), ()))
+        return call.finish_all(SolveSlogdetResult, results, None)
 
 
-def _solve(call: Call, left: object, check: bool, primitive: Primitive = SOLVE) -> Sequence[Any]:
-    (a, b), left = call.operands, arguments.flag(call.label("left"), left)
+def _solve(call: Call, left: object, check: bool, op: Op = SOLVE) -> Sequence[Any]:
+    (a, b), left = call.operands, call.flag("left", left)
     arguments.require_square(call.label("A"), a)
     is_vector = systems.holds_vectors(a, b)
     if is_vector and not left:
@@ -116,11 +117,11 @@ def _solve(call: Call, left: object, check: bool, primitive: Primitive = SOLVE) 
         raise ShapeError(f"{call.label('B')} must have length {a.shape[-1]}, got {b.shape[0]}")
     b = b[..., None] if is_vector and b.ndim else b
     systems.check_sides(call, ("A", "B"), a, b, left)
-    x, *rest = systems.solve(call, primitive, [a], b, 0, left=left, check=check)
+    x, *rest = systems.solve(call, op, [a], b, 0, left=left, check=check)
     return x[..., 0] if is_vector else x, *rest
 
 
-@batched
+@public(SOLVE_TRIANGULAR, input=MATRICES, B=MATRICES)
 def solve_triangular(
     input: Array,
     B: Array,
@@ -151,14 +152,15 @@ def solve_triangular(
                [ 0.  ,  0.25]])
     """
     with Call("solve_triangular", input=input, B=B) as call:
-        (a, b), left = call.operands, arguments.flag(call.label("left"), left)
-        flags = options.UPPER * arguments.flag(call.label("upper"), upper)
-        flags |= options.UNIT_DIAGONAL * arguments.flag(call.label("unitriangular"), unitriangular)
+        (a, b), left = call.operands, call.flag("left", left)
+        flags = options.UPPER * call.flag("upper", upper)
+        flags |= options.UNIT_DIAGONAL * call.flag("unitriangular", unitriangular)
         systems.check_sides(call, ("input", "B"), a, b, left)
         x, _ = systems.solve(call, SOLVE_TRIANGULAR, [a], b, flags, left=left)
-        return cast(Array, call.finish(x, out))
+        return call.finish(x, out)
 
 
+@public(SOLVE)
 def tensorsolve(
     input: Array, other: Array, dims: Sequence[int] | None = None, *, out: Array | None = None
 ) -> Array:
@@ -189,4 +191,4 @@ def tensorsolve(
                 f"first {b.ndim} axes and in the rest, got shape {tuple(a.shape)}"
             )
         x, _ = call.run(SOLVE, a.reshape(n, n), b.reshape(n, 1), check=True, last=True)
-        return cast(Array, call.finish(x.reshape(shape), out, out_rules.LENIENT))
+        return call.finish(x.reshape(shape), out, out_rules.LENIENT)

@@ -7,8 +7,8 @@ from typing import Any
 from cuinv.errors import ShapeError
 from cuinv.linalg import arguments
 from cuinv.linalg.call import Call
+from cuinv.ops.declaration import Op
 from cuinv.options import TRANSPOSED
-from cuinv.primitives import Primitive
 from cuinv.views import Shape, distinct_batch
 
 
@@ -33,7 +33,7 @@ def check_sides(call: Call, names: tuple[str, str], a: Any, b: Any, left: bool) 
 
 def solve(
     call: Call,
-    primitive: Primitive,
+    op: Op,
     factors: Sequence[Any],
     b: Any,
     options: int,
@@ -44,15 +44,13 @@ def solve(
 ) -> Sequence[Any]:
     """X, in any layout, then the other outputs, which have a number for each of `factors[0]`."""
     if not left:  # X op(A) = B is op(A)^T X^T = B^T
-        x, *rest = solve(
-            call, primitive, factors, b.mT, options ^ TRANSPOSED, check=check, last=last
-        )
+        x, *rest = solve(call, op, factors, b.mT, options ^ TRANSPOSED, check=check, last=last)
         return x.mT, *rest
 
     def run(factors: Sequence[Any], b: Any) -> Sequence[Any]:
         shape = (*factors[0].shape[:-2], *b.shape[-2:])
         b = b if b.shape == shape else call.xp.broadcast_to(b, shape)
-        return call.run(primitive, *factors, b, options=options, check=check, last=last)
+        return call.run(op, *factors, b, options=options, check=check, last=last)
 
     own = tuple(factors[0].shape[:-2])
     distinct = _distinct_batch(call, factors)

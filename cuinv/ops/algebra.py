@@ -21,7 +21,9 @@ class Algebra(ABC):
     @abstractmethod
     def apply(self, op: Op, operands: Values, request: Request) -> Values: ...
 
-    def first(self, op: Op, *operands: Array, options: int = 0, backend: str | None = None) -> Array:
+    def first(
+        self, op: Op, *operands: Array, options: int = 0, backend: str | None = None
+    ) -> Array:
         """The op's first result."""
         return self.apply(op, operands, Request(self.function, False, False, backend, options))[0]
 
@@ -84,7 +86,9 @@ class Algebra(ABC):
         """For A = P L U, entry i is the row of A that became row i."""
         steps, batch = pivots.shape[-1], pivots.shape[:-1]
         unmoved = self.arrays.arange(rows, pivots)[steps:] + 1
-        pivots = self.xp.concatenate([pivots, self.xp.broadcast_to(unmoved, (*batch, rows - steps))], -1)
+        pivots = self.xp.concatenate(
+            [pivots, self.xp.broadcast_to(unmoved, (*batch, rows - steps))], -1
+        )
         return self.first(ROW_ORDER, pivots[..., None, :])
 
 

@@ -20,7 +20,9 @@ class _Derivative(Derivative):
     def backward(self, call: Recorded, g: Array, _: None) -> Values:
         m, (lower, g) = call.algebra, _as_lower(call, g)
         inner = _half(m, m.product(m.adjoint(lower), m.xp.tril(g)))
-        ga = _hermitian(m, m.divide_right(m.divide_left(lower, LOWER | ADJOINT, inner), lower, LOWER))
+        ga = _hermitian(
+            m, m.divide_right(m.divide_left(lower, LOWER | ADJOINT, inner), lower, LOWER)
+        )
         return [ga.mT if call.request.options & UPPER else ga]
 
     def tangent(self, call: Recorded, da: Array) -> Values:
@@ -34,7 +36,10 @@ class _Derivative(Derivative):
 def _as_lower(call: Recorded, change: Array) -> tuple[Array, Array]:
     m, (factor, info), request, _ = call
     if not request.check_errors:
-        factor, change = m.unless_failed(factor, info, m.identity(factor)), m.unless_failed(change, info)
+        factor, change = (
+            m.unless_failed(factor, info, m.identity(factor)),
+            m.unless_failed(change, info),
+        )
     return (factor.mT, change.mT) if request.options & UPPER else (factor, change)
 
 

@@ -30,7 +30,9 @@ class _Derivative(Derivative):
         if a.shape[-1] > _LARGEST_BY_ROWS:
             return [_by_inverse(m, m.first(INV, a), c, da)]
         scalars = m.arrays.dtype(a).epsilon ** 0.5, *[0.0] * 4  # the least rcond, and no ridge
-        x, ok, _ = m.apply(SAFE_INV, [a], Request(m.function, options=EQUILIBRATED, scalars=scalars))
+        x, ok, _ = m.apply(
+            SAFE_INV, [a], Request(m.function, options=EQUILIBRATED, scalars=scalars)
+        )
         match m.holds_for_all(ok):
             case True:
                 return [_by_inverse(m, x, c, da)]

@@ -78,8 +78,8 @@ class Op:
     @property
     def is_square(self) -> bool:
         """Whether its first operand must be."""
-        rows, columns = next(iter(self.operands.values()))
-        return rows == columns
+        axes = next(iter(self.operands.values()))
+        return axes[0] == axes[1]
 
     def sizes(self, shapes: Sequence[Shape]) -> dict[str, int]:
         """Of each letter, given the shapes of the first operands."""

@@ -56,7 +56,9 @@ INV = Op(
         # fast with AVX-512, and 1.1 to 1.9 times with AVX2. Above, LAPACK gains most from threads.
         "cpu": [*cpu_kernel(512, in_lanes=16), lapack("getrf and getri")],
         "cuda": [
-            Method("kernel", "each matrix in the registers of a team of threads", _largest_on_a_gpu),
+            Method(
+                "kernel", "each matrix in the registers of a team of threads", _largest_on_a_gpu
+            ),
             *vendors.by_lu(" and the inverse from those factors"),
         ],
     },

@@ -15,10 +15,14 @@ class _Derivative(Derivative):
             gx = -m.sum_of_products((g, xh, gyh), (gyh, xh, g))
         return gx, gg
 
-    def tangent(self, call: Recorded, dx: Array, dg: Array, _: None) -> Values:
+    def tangent(self, call: Recorded, dx: Array, dg: Array, d_info: None) -> Values:
         m, (x, g, _), *_ = call
-        xh, wide, dxh, dg = _masked(call, m.adjoint(x), g, None if dx is None else m.adjoint(dx), dg)
-        return [-m.as_dtype_of(m.sum_of_products((dxh, wide, xh), (xh, dg, xh), (xh, wide, dxh)), g)]
+        xh, wide, dxh, dg = _masked(
+            call, m.adjoint(x), g, None if dx is None else m.adjoint(dx), dg
+        )
+        return [
+            -m.as_dtype_of(m.sum_of_products((dxh, wide, xh), (xh, dg, xh), (xh, wide, dxh)), g)
+        ]
 
 
 def _masked(call: Recorded, *matrices: Array) -> Values:
@@ -40,7 +44,10 @@ INV_BACKWARD = Op(
     [Output("gradient", "nn", lambda types, widen: types[1])],
     # Measured on one EPYC core: at n = 32 the kernel is 1.4 to 2.4 times as fast as torch's two
     # products. Its lead shrinks as groups outgrow the cache.
-    routes={"cpu": [*cpu_kernel(MOST_IN_LANES), _TWO_PRODUCTS], "cuda": [cuda_kernel(), _TWO_PRODUCTS]},
+    routes={
+        "cpu": [*cpu_kernel(MOST_IN_LANES), _TWO_PRODUCTS],
+        "cuda": [cuda_kernel(), _TWO_PRODUCTS],
+    },
     derivative=_Derivative(),
     can_be_forced=False,
 )

@@ -18,12 +18,15 @@ class _Derivative(Derivative):
     def save(self, m: Calculus, operands: Values, results: Values) -> Values:
         return results
 
-    def backward(self, call: Recorded, g: Array, *_: None) -> Values:
+    def backward(self, call: Recorded, g: Array, *of_integers: None) -> Values:
         m, (packed, pivots, info), *_ = call
         xp, (rows, columns) = m.xp, packed.shape[-2:]
         lu, rest = _split(m.unless_failed(packed, info, m.identity(packed)))
         g, g_rest = _split(m.unless_failed(g, info))
-        below, above = m.product(m.adjoint(m.unit_lower(lu)), g), m.product(g, m.adjoint(xp.triu(lu)))
+        below, above = (
+            m.product(m.adjoint(m.unit_lower(lu)), g),
+            m.product(g, m.adjoint(xp.triu(lu))),
+        )
         if rows < columns:
             below = below - m.product(g_rest, m.adjoint(rest))
             g_rest = m.divide_left(lu, UNIT_DIAGONAL | ADJOINT, g_rest)

@@ -23,7 +23,9 @@ class _Derivative(SystemDerivative):
 
 
 def _diagnosis(failed: Failed) -> str:
-    return f"has a pivot outside 1 to {failed.n}, at step {failed.code}. Pass those of cuinv.lu_factor"
+    return (
+        f"has a pivot outside 1 to {failed.n}, at step {failed.code}. Pass those of cuinv.lu_factor"
+    )
 
 
 LU_SOLVE = Op(

@@ -39,9 +39,17 @@ MATMUL = Op(
     [Output("product", "mp")],
     routes={
         # torch would lose speed in parts, since it spreads the batch over its threads.
-        "cpu": [*cpu_kernel(MOST_IN_LANES), _OWN._replace(when=_is_torch), _OWN._replace(in_parts=True)],
+        "cpu": [
+            *cpu_kernel(MOST_IN_LANES),
+            _OWN._replace(when=_is_torch),
+            _OWN._replace(in_parts=True),
+        ],
         # A CUDA graph cannot capture CuPy's own product.
-        "cuda": [cuda_kernel(), _OWN._replace(when=_is_torch), Method("cublas", "gemmStridedBatched")],
+        "cuda": [
+            cuda_kernel(),
+            _OWN._replace(when=_is_torch),
+            Method("cublas", "gemmStridedBatched"),
+        ],
     },
     derivative=_Derivative(),
     can_be_forced=False,

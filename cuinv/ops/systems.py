@@ -22,7 +22,7 @@ class SystemDerivative(Derivative):
     def save(self, m: "Calculus", operands: Values, results: Values) -> Values:
         return *operands[:-1], *results
 
-    def backward(self, call: Recorded, g: Array, _: None) -> Values:
+    def backward(self, call: Recorded, g: Array, g_info: None) -> Values:
         m, (*factors, x, _), _, needs = call
         gb, ga = self._solve(call, g, ADJOINT), None
         if needs[0]:
@@ -39,7 +39,9 @@ class SystemDerivative(Derivative):
     def _solve(self, call: Recorded, b: Array, op: int = 0) -> Array:
         m, (*factors, _, _), request, _ = call
         solver, b, options = OPS[self._solver], self.mask(call, b), request.options ^ op
-        return self.mask(call, m.first(solver, *factors, b, options=options, backend=request.backend))
+        return self.mask(
+            call, m.first(solver, *factors, b, options=options, backend=request.backend)
+        )
 
     def mask(self, call: Recorded, matrices: Array) -> Array:
         """Zero for the items that pass back no gradient."""

@@ -10,6 +10,7 @@ from cuinv.precision.rules import (
     match_first_function,
     promote_function,
 )
+from cuinv.wrappers import publish as _publish
 
 __all__ = [
     "cached_casts",
@@ -22,3 +23,5 @@ __all__ = [
     "promote_function",
     "register",
 ]
+
+_publish(globals())

@@ -8,7 +8,7 @@ from cuinv.settings import Override, ThreadSetting
 
 HalfPolicy = Literal["auto", "float32", "error"]
 
-_policy = ThreadSetting[HalfPolicy]("auto")
+setting = ThreadSetting[HalfPolicy]("auto")
 
 
 def policy(*, half: HalfPolicy) -> Override[HalfPolicy]:
@@ -28,11 +28,11 @@ def policy(*, half: HalfPolicy) -> Override[HalfPolicy]:
         raise ValueError(
             f"cuinv.precision.policy: half must be 'auto', 'float32' or 'error', got {half!r}"
         )
-    return Override(_policy, half)
+    return Override(setting, half)
 
 
 def current() -> HalfPolicy:
-    return _policy.value
+    return setting.value
 
 
 def widens(label: str, bridge: Bridge, array: Any) -> bool:
@@ -40,6 +40,6 @@ def widens(label: str, bridge: Bridge, array: Any) -> bool:
     dtype = bridge.dtype(array)
     if not dtype.is_half:
         return False
-    if _policy.value == "error":
+    if setting.value == "error":
         raise DTypeError(f'{label} is {dtype.name}, which precision.policy(half="error") refuses')
-    return _policy.value == "float32" or bridge.autocast_dtype(array) is not None
+    return setting.value == "float32" or bridge.autocast_dtype(array) is not None

@@ -1,6 +1,6 @@
 import pytest
 
-from cuinv import plans
+from cuinv import dispatch
 
 
 @pytest.fixture
@@ -9,7 +9,7 @@ def cold_process():
     from cuinv.backends.cuda import loader
 
     def forget():
-        plans.cache.clear()
+        dispatch.forget_plans()
         loader.load.cache_clear()
 
     forget()

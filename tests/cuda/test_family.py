@@ -9,7 +9,7 @@ import torch
 import cuinv
 import gpusim
 from cuinv import dtypes
-from cuinv.backends.cuda import workspace
+from cuinv.ops import workspace
 from support.functions import CASES, ONE_EACH, PRIMITIVES
 from support.layouts import Arrangement
 from support.matrices import gaussian

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cuinv
-from cuinv import plans
+from cuinv import dispatch
 from cuinv.backends import routes, selection
 from gpusim import headers, vendors
 from support.matrices import assert_inverse, well_conditioned
@@ -96,7 +96,7 @@ class TestStarting:
             for library in libraries:
                 library.cache_clear()
             selection.state.cache_clear()
-            plans.cache.clear()
+            dispatch.forget_plans()
 
         forget()
         queues = handles.Handles(magma._create_queue, lambda queue: None, per_stream=True)

@@ -13,8 +13,8 @@ import cuinv
 import gpusim
 from cuinv import dtypes
 from cuinv.backends import selection
-from cuinv.backends.cuda import workspace
 from cuinv.backends.tasks import Context, Task
+from cuinv.ops import workspace
 from cuinv.views import Device, View, dense_strides
 from gpusim import vendors
 from support.matrices import (

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import cuinv
-from cuinv.bridges import spectral
+from cuinv import library_route
 from support.matrices import assert_same_bits, gaussian
 from support.sites import assert_close
 
@@ -200,8 +200,8 @@ def test_the_cpu_keeps_entries_still_further_apart(diagonal):
 def test_an_svd_takes_the_batch_in_parts(usual_site, monkeypatch, name):
     a = gaussian((3, 4, 3, 3))
     whole = getattr(usual_site, name)(a)
-    monkeypatch.setattr(spectral, "_MOST_ON_A_GPU", 5)
-    monkeypatch.setattr(spectral, "_WORK_PER_PART", 4000)
+    monkeypatch.setattr(library_route, "_MOST_ON_A_GPU", 5)
+    monkeypatch.setattr(library_route, "_WORK_PER_PART", 4000)
     assert_same_bits(getattr(usual_site, name)(a), whole)
     assert_close(whole, getattr(np.linalg, name)(a), 100)
 

@@ -288,9 +288,9 @@ def test_bad_options(options, error, message):
 
 def test_a_changing_ridge_needs_no_new_plan():
     cuinv.safe_inv(np.eye(2))
-    plans = len(cuinv.plans.cache)
+    plans = len(cuinv.dispatch.plans)
     found = [cuinv.safe_inv(np.eye(2), ridge=ridge).inverse[0, 0] for ridge in (1, 3)]
-    assert (found, len(cuinv.plans.cache)) == ([0.5, 0.25], plans)
+    assert (found, len(cuinv.dispatch.plans)) == ([0.5, 0.25], plans)
 
 
 @pytest.mark.simulator

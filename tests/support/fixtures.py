@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import cuinv
-from cuinv import plans
+from cuinv import dispatch
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
 from support import libraries
@@ -21,7 +21,7 @@ Launched = namedtuple("Launched", "backend task addresses")
 @pytest.fixture(autouse=True)
 def no_earlier_plans():
     """A plan would outlive whatever a test has patched."""
-    plans.cache.clear()
+    dispatch.forget_plans()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import gpusim
 from cuinv import dtypes
 from cuinv.backends import routes
 from cuinv.backends.cpu import simd
+from cuinv.ops.inv_backward import INV_BACKWARD
 from support.libraries import Torch
 from support.matrices import (
     DTYPES,
@@ -32,7 +33,7 @@ def library(request, monkeypatch):
 
 
 def largest_n(library):
-    return routes.largest_for_kernel(library.device, dtypes.float32, "inv_backward")
+    return routes.largest_n(INV_BACKWARD, library.device, "kernel", dtypes.float32)
 
 
 def gradient(library, a, g):

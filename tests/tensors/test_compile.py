@@ -200,7 +200,7 @@ def test_the_schemas_that_saved_programs_hold():
         "matmul": ("A B", 1, False),
         "row_order": ("pivots", 1, False),
     }
-    assert {name for name, _ in cuinv.bridges.torch.calls.OPS} == set(schemas)
+    assert {name for name, _ in cuinv.bridges.torch.bridge.OVERLOADS} == set(schemas)
     for name, (operands, count, can_raise) in schemas.items():
         tensors = ", ".join(f"Tensor {operand}" for operand in operands.split())
         results = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import cuinv.bridges.torch.calls
+import cuinv.bridges.torch
 
 HERE = Path(__file__).parent
 
@@ -27,7 +27,7 @@ def test_a_missing_name_selects_the_fallback(python):
     script = """
         import torch
         del torch._C._is_tracing
-        import cuinv.bridges.torch.calls
+        import cuinv.bridges.torch
         print(cuinv.bridges.torch.versions.support.__name__, cuinv.inv(4 * torch.eye(1)).item())
     """
     assert python(script) == "cuinv.bridges.torch.fallback 0.25\n"

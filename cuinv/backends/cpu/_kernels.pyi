@@ -1,5 +1,7 @@
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from cuinv.arrays import Context
 
 def address(array: Any, /) -> int: ...
 def instruction_sets() -> list[str]: ...
@@ -8,14 +10,53 @@ class Plan:
     def __init__(
         self,
         instruction_set: str,
-        primitive: str,
+        op: str,
         operands: Sequence[tuple[str, bool, Sequence[int], Sequence[int]]],
         results: Sequence[str],
         options: int,
         count: int,
         slices: tuple[int, int],
+        keeps_gil: bool,
         /,
     ) -> None: ...
+    def __call__(self, addresses: list[int], context: Context, /) -> bool: ...
     def run(
-        self, addresses: list[int], scalars: tuple[float, ...], threads: int, openmp: int, /
+        self, addresses: list[int], scalars: Sequence[float], threads: int, openmp: int, /
     ) -> bool: ...
+
+class Reader: ...
+class NumpyReader(Reader): ...
+
+class CallbackReader(Reader):
+    def __init__(self, function: Callable[[Any], tuple[int, ...]], /) -> None: ...
+
+class TensorReader(Reader):
+    def __init__(
+        self,
+        exchange: object,
+        watchers: Sequence[Callable[[], object]],
+        oddities: Sequence[Callable[[Any], object]],
+        autocasts: Sequence[Callable[[], object]],
+        is_grad_enabled: Callable[[], bool],
+        /,
+    ) -> None: ...
+
+class Replay:
+    capacity: ClassVar[int]
+    def __init__(
+        self,
+        given: int,
+        allocations: Sequence[tuple[Callable[[], Any], Reader]],
+        steps: Sequence[tuple[Callable[..., bool], Sequence[int], Sequence[float], bool]],
+        returned: Sequence[int],
+        context: Callable[[], Context | None],
+        finish: Callable[[tuple[Any, ...]], Any] | None,
+        /,
+    ) -> None: ...
+
+class Shortcuts:
+    def __init__(self, learn: Callable[..., tuple[Any, Any]], record: type, /) -> None: ...
+    def add_reader(self, kind: type, reader: Reader, /) -> None: ...
+    def add_setting(self, setting: object, /) -> None: ...
+    def clear(self) -> None: ...
+    def call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any], /) -> Any: ...

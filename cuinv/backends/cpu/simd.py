@@ -15,7 +15,6 @@ _WORK_PER_SLICE = 8_000_000
 _WORK_PER_LONE_SLICE = 1_000_000_000
 # Winning the GIL back from another thread can take milliseconds, so a brief call keeps it.
 _WORK_UNDER_THE_GIL = 200_000
-_KEEP_THE_GIL = 0
 _MOST_LANES = 32
 
 
@@ -30,22 +29,19 @@ def plan(task: Task) -> Launch:
     operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in task.operands]
     results = [result.dtype.real for result in task.results]
     slices = _slice(_WORK_PER_LONE_SLICE // cost), _slice(_WORK_PER_SLICE // cost)
-    run = Plan(
-        instruction_set, task.primitive, operands, results, task.options, task.batch, slices
-    ).run
-
     work = task.batch * cost
+    fixed = task.options, task.batch, slices, work < _WORK_UNDER_THE_GIL
+    native = Plan(instruction_set, task.op.name, operands, results, *fixed)
     worthwhile = min(task.batch, work // _WORK_PER_THREAD)
     if worthwhile < 2:
-        count = _KEEP_THE_GIL if work < _WORK_UNDER_THE_GIL else 1
-        return lambda addresses, context: run(addresses, context.scalars, count, 0)
+        return native
 
     def launch(addresses: list[int], context: Context) -> bool:
         count = threads.allowed(context.max_threads)
         # Only the whole team: for a smaller one, the runtime would end threads and restart them.
         if context.openmp and openmp.is_safe and count == context.max_threads:
-            return run(addresses, context.scalars, count, context.openmp)
-        return run(addresses, context.scalars, min(count, worthwhile), 0)
+            return native.run(addresses, context.scalars, count, context.openmp)
+        return native.run(addresses, context.scalars, min(count, worthwhile), 0)
 
     return launch
 

@@ -3,7 +3,8 @@
 from cuinv.backends import interrupts
 
 with interrupts.deferred():
+    import cuinv.bridges.torch.ops  # noqa: F401 (it registers them)
+    from cuinv.bridges.torch.bridge import TORCH
     from cuinv.bridges.torch.casting import without_autocast
-    from cuinv.bridges.torch.dispatch import TORCH
 
 __all__ = ["TORCH", "without_autocast"]

@@ -1,60 +1,42 @@
-"""Joins a derivative's formulas to the methods of an autograd Function."""
+"""Joins a derivative's formulas to the methods of an autograd Function, for an op in torch.ops."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from cuinv.primitives import Request
-
-# A gradient or a tangent. None stands for zero.
-Change = Tensor | None
-
-
-class Recorded(NamedTuple):
-    """What is known of a call when it is differentiated."""
-
-    saved: Sequence[Tensor]
-    request: Request
-    needs: Sequence[bool]  # whether each operand's gradient is wanted
+from cuinv.ops.algebra import Calculus
+from cuinv.ops.declaration import Request
+from cuinv.ops.derivative import Derivative, Recorded
 
 
-class Derivative(ABC):
+class Differentiation:
     """For an op whose arguments are its operands, and then the fields of a Request."""
 
-    @abstractmethod
-    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Sequence[Tensor]: ...
-
-    @abstractmethod
-    def backward(self, call: Recorded, *gradients: Any) -> Sequence[Change]:
-        """The operands' gradients, given the results', of which one at least is not None."""
-
-    @abstractmethod
-    def tangent(self, call: Recorded, *tangents: Any) -> Sequence[Change]:
-        """The results' tangents, given the operands', of which one at least is not None."""
+    def __init__(self, m: Calculus, derivative: Derivative) -> None:
+        self._m, self._derivative = m, derivative
 
     def record(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         count = len(inputs) - len(Request._fields)
-        saved = self.save(inputs[:count], as_tuple(output))
+        saved = self._derivative.save(self._m, inputs[:count], as_tuple(output))
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
         ctx.set_materialize_grads(False)
         ctx.request, ctx.operand_count = Request(*inputs[count:]), count
 
-    def pull_back(self, ctx: Any, *gradients: Change) -> tuple[Change, ...]:
-        found: Sequence[Change] = ()
+    def pull_back(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        found: Sequence[Tensor | None] = ()
         if any(gradient is not None for gradient in gradients):
-            call = Recorded(ctx.saved_tensors, ctx.request, ctx.needs_input_grad)
-            found = self.backward(call, *gradients)
+            call = Recorded(self._m, ctx.saved_tensors, ctx.request, ctx.needs_input_grad)
+            found = self._derivative.backward(call, *gradients)
         return (*found, *[None] * (len(ctx.needs_input_grad) - len(found)))
 
-    def push_forward(self, ctx: Any, *tangents: Change) -> Any:
+    def push_forward(self, ctx: Any, *tangents: Tensor | None) -> Any:
         # A saved operand that kept its tangent would recurse without end.
         saved = [forward_ad.unpack_dual(tensor, level=0).primal for tensor in ctx.saved_tensors]
-        found = self.tangent(Recorded(saved, ctx.request, ()), *tangents[: ctx.operand_count])
-        return from_tuple(found)
+        call = Recorded(self._m, saved, ctx.request, ())
+        return from_tuple(self._derivative.tangent(call, *tangents[: ctx.operand_count]))
 
 
 def map_over_batch(op: Callable[..., Any], info: Any, axes: Sequence[Any], *args: Any) -> Any:

@@ -6,11 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuinv.bridges.torch.differentiation import Derivative, as_tuple, from_tuple, map_over_batch
+from cuinv.bridges.base import Bridge
+from cuinv.bridges.torch.differentiation import (
+    Differentiation,
+    as_tuple,
+    from_tuple,
+    map_over_batch,
+)
 
 
 def is_plain(tensor: Tensor) -> bool:
     return False
+
+
+def serve_shortcuts(bridge: Bridge) -> None:
+    """No tensor is known to be plain."""
 
 
 def version(tensor: Tensor) -> int | None:
@@ -22,17 +32,17 @@ def current_stream(device: int) -> int:
 
 
 def differentiate(
-    library: torch.library.Library, op: Any, derivative: Derivative
+    library: torch.library.Library, op: Any, rules: Differentiation
 ) -> Callable[..., Any]:
-    call = _differentiable(op, derivative)
+    call = _differentiable(op, rules)
     # An exported program holds the bare op. `register_autograd` would make its tangents zero.
     library.impl(op, call, "Autograd")
     torch.compiler.allow_in_graph(call)  # Dynamo would not trace a Function that has a jvp
     return call
 
 
-def autograd_kernel(op: Any, derivative: Derivative) -> Callable[..., Any]:
-    call = _differentiable(op, derivative)
+def autograd_kernel(op: Any, rules: Differentiation) -> Callable[..., Any]:
+    call = _differentiable(op, rules)
     return lambda keys, *args: call(*args)
 
 
@@ -45,9 +55,9 @@ def compiler_caches_tagged(tag: str) -> Any:
     return config.patch(cache_key_tag=config.cache_key_tag + tag)
 
 
-def _differentiable(op: Any, derivative: Derivative) -> Callable[..., Any]:
+def _differentiable(op: Any, rules: Differentiation) -> Callable[..., Any]:
     class Function(torch.autograd.Function):
-        setup_context = staticmethod(derivative.record)
+        setup_context = staticmethod(rules.record)
 
         @staticmethod
         def forward(*args: Any) -> Any:
@@ -57,7 +67,7 @@ def _differentiable(op: Any, derivative: Derivative) -> Callable[..., Any]:
 
         @staticmethod
         def backward(ctx: Any, *gradients: Tensor | None) -> Any:
-            return derivative.pull_back(ctx, *gradients)
+            return rules.pull_back(ctx, *gradients)
 
         @staticmethod
         def vmap(info: Any, axes: Any, *args: Any) -> Any:
@@ -68,7 +78,7 @@ def _differentiable(op: Any, derivative: Derivative) -> Callable[..., Any]:
             # Outer levels of torch.func need forward mode back on. Only this public call does that.
             grad_enabled = torch.is_grad_enabled()
             with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled):
-                return derivative.push_forward(ctx, *tangents)
+                return rules.push_forward(ctx, *tangents)
 
     def call(*args: Any) -> Any:
         return Function.apply(*args)  # type: ignore[no-untyped-call]

@@ -1,7 +1,9 @@
 """The bridge's use of torch's private API. Importing this fails on a torch that lacks any of it."""
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +23,9 @@ from torch.autograd import forward_ad
 from torch.autograd.forward_ad import _current_level, _set_fwd_grad_enabled  # noqa: F401
 from torch.autograd.function import _SingleLevelFunction
 
-from cuinv.bridges.torch.differentiation import Derivative
+from cuinv.bridges import shortcuts
+from cuinv.bridges.base import Bridge
+from cuinv.bridges.torch.differentiation import Differentiation
 
 if torch.version.cuda:  # only such builds have it, or need it
     from torch._C import _cuda_getCurrentRawStream
@@ -31,14 +35,34 @@ _key = torch.autograd.Function._compiled_autograd_key
 _version: Callable[[Tensor], int] = Tensor._version.__get__  # type: ignore[attr-defined]
 
 
+# The extension asks these same predicates.
+_TYPES = Tensor, torch.nn.Parameter
+_TRANSFORMS = _are_functorch_transforms_active, _is_tracing, lambda: forward_ad._current_level >= 0
+_MODES = _len_torch_dispatch_stack, _is_torch_function_mode_enabled
+_LAZY = Tensor.is_conj, Tensor.is_neg
+
+
 def is_plain(tensor: Tensor) -> bool:
-    """Whether the tensor's bytes are its value, and nothing in torch is watching it."""
+    """Whether the tensor's bytes are its value, and nothing in torch but autograd is watching."""
     return (
         _is_ordinary(tensor)
-        and not (tensor.requires_grad and torch.is_grad_enabled())
-        and not (_len_torch_dispatch_stack() or _is_torch_function_mode_enabled())
-        and not (tensor.is_meta or tensor.is_conj() or tensor.is_neg() or _is_zero(tensor))
+        and not any(map(operator.call, _MODES))
+        and not (tensor.is_meta or _is_zero(tensor) or any(test(tensor) for test in _LAZY))
     )
+
+
+def serve_shortcuts(bridge: Bridge) -> None:
+    """DLPack itself finds no address for a tensor with no storage, or a meta or zero one."""
+    if exchange := getattr(Tensor, "__dlpack_c_exchange_api__", None):
+        autocasts = [partial(torch.is_autocast_enabled, kind) for kind in ("cpu", "cuda")]
+        tests = _TRANSFORMS + _MODES, (*_LAZY, _is_functional), autocasts, torch.is_grad_enabled
+        shortcuts.serve(bridge, _TYPES, lambda native: native.TensorReader(exchange, *tests))
+
+
+def eager_apply(function: Any, name: str) -> Callable[..., Any]:
+    """A Function's `apply`, without the part that serves transforms. Its nodes get this name."""
+    function._backward_cls.__name__ = name
+    return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return]
 
 
 def version(tensor: Tensor) -> int | None:
@@ -54,26 +78,25 @@ def current_stream(device: int) -> int:
 def _is_ordinary(tensor: Tensor) -> bool:
     """Whether it has storage of its own, and no transform or tracer is at work."""
     return (
-        type(tensor) in (Tensor, torch.nn.Parameter)
-        and forward_ad._current_level < 0
-        and not (_are_functorch_transforms_active() or _is_tracing() or _is_functional(tensor))
+        type(tensor) in _TYPES
+        and not (any(map(operator.call, _TRANSFORMS)) or _is_functional(tensor))
         and _has_storage(tensor)
     )
 
 
 def differentiate(
-    library: torch.library.Library, op: Any, derivative: Derivative
+    library: torch.library.Library, op: Any, rules: Differentiation
 ) -> Callable[..., Any]:
     """Gives the op its derivatives, and returns what to call for it.
 
     `torch.library.register_autograd` would make forward derivatives silently zero, and a public
     `autograd.Function` around the op is not seen by `torch.export`.
     """
-    library.impl(op, autograd_kernel(op, derivative), "Autograd", with_keyset=True)
+    library.impl(op, autograd_kernel(op, rules), "Autograd", with_keyset=True)
     return op  # type: ignore[no-any-return]
 
 
-def autograd_kernel(op: Any, derivative: Derivative) -> Callable[..., Any]:
+def autograd_kernel(op: Any, rules: Differentiation) -> Callable[..., Any]:
     """It takes the dispatcher's keys, and then the op's arguments."""
 
     class Function(_SingleLevelFunction):
@@ -89,17 +112,17 @@ def autograd_kernel(op: Any, derivative: Derivative) -> Callable[..., Any]:
                 _AutoDispatchBelowAutograd(),
             ):
                 output = op.redispatch(keys & _after_autograd_keyset, *inputs)
-            derivative.record(ctx, inputs, output)
+            rules.record(ctx, inputs, output)
             return output
 
         @staticmethod
         def backward(ctx: Any, *gradients: Tensor | None) -> Any:
-            return derivative.pull_back(ctx, *gradients)
+            return rules.pull_back(ctx, *gradients)
 
         @staticmethod
         def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
             with _set_fwd_grad_enabled(True):
-                return derivative.push_forward(ctx, *tangents)
+                return rules.push_forward(ctx, *tangents)
 
     Function._backward_cls.__name__ = f"{op.name()} backward"
 

@@ -1,7 +1,8 @@
-"""Tensors as memory: this bridge serves below the dispatcher, and knows nothing of autograd."""
+"""Describes and allocates tensors. This knows nothing of autograd."""
 
-from collections.abc import Hashable, Sequence
-from functools import cache
+from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,66 +12,31 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from cuinv import dtypes
+from cuinv.arrays import Arrays, Context
 from cuinv.backends.cpu import openmp
-from cuinv.backends.tasks import Context
 from cuinv.bridges import dlpack
-from cuinv.bridges.base import Bridge
 from cuinv.bridges.torch.versions import support
 from cuinv.dtypes import DType
-from cuinv.errors import BackendError, DTypeError, LinAlgError
-from cuinv.primitives import Primitive, Request
+from cuinv.errors import LinAlgError
 from cuinv.views import Device, Shape, View
 
 _TO_TORCH: dict[str, torch.dtype] = {name: getattr(torch, name) for name in dtypes.BY_NAME}
-_FROM_TORCH = {_TO_TORCH[name]: dtype for name, dtype in dtypes.BY_NAME.items()}
-_FLOATING = {_TO_TORCH[name]: dtype for name, dtype in dtypes.FLOATING.items()}
+FROM_TORCH = {_TO_TORCH[name]: dtype for name, dtype in dtypes.BY_NAME.items()}
+FLOATING = {_TO_TORCH[name]: dtype for name, dtype in dtypes.FLOATING.items()}
 
 
 class TensorLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc,name-defined]
-    """The LinAlgError for tensors."""
+    """The LinAlgError for tensors. Pickles of the first release hold its path."""
+
+    _library = "torch"
 
 
-class TensorMemory(Bridge):
-    description = "a torch tensor"
-    array_type = Tensor
-    input_types = (Tensor,)
+class Tensors(Arrays):
     error_type = TensorLinAlgError
     namespace = torch
-    promotes = False
-
-    def accept(self, label: str, argument: Tensor) -> Tensor:
-        _check_dense(label, argument)
-        if argument.dtype not in _FLOATING:
-            raise DTypeError(
-                f"{label} must have dtype float16, bfloat16, float32, float64, complex32, "
-                f"complex64 or complex128, got {argument.dtype}"
-            )
-        if not (
-            argument.is_cpu or argument.is_meta or (argument.is_cuda and not torch.version.hip)
-        ):
-            raise BackendError(
-                f"{label} must be on the CPU or an NVIDIA GPU, got {argument.device}"
-            )
-        return argument
-
-    def accept_indices(self, label: str, argument: Tensor) -> Tensor:
-        _check_dense(label, argument)
-        if argument.dtype != torch.int32:
-            raise DTypeError(f"{label} must have dtype int32, got {argument.dtype}")
-        return argument
-
-    def accept_integers(self, label: str, argument: Tensor) -> Tensor | None:
-        _check_dense(label, argument)
-        return None if argument.is_floating_point() or argument.is_complex() else argument
 
     def dtype(self, array: Tensor) -> DType:
-        return _FROM_TORCH[array.dtype]
-
-    def floating_dtype(self, array: Tensor) -> DType | None:
-        return _FLOATING.get(array.dtype)
-
-    def cast(self, array: Tensor, dtype: DType) -> Tensor:
-        return array.to(_TO_TORCH[dtype.name])
+        return FROM_TORCH[array.dtype]
 
     def library_dtype(self, dtype: DType) -> torch.dtype:
         return _TO_TORCH[dtype.name]
@@ -94,6 +60,28 @@ class TensorMemory(Bridge):
         # torch parses separate sizes a microsecond faster than a tuple.
         return like.new_empty(*(shape or [()]), dtype=_TO_TORCH[dtype.name])
 
+    def context(self, device: Device) -> Context:
+        if device.kind == "cuda":
+            return _device_context(support.current_stream(device.ordinal))
+        return _host_context(torch.get_num_threads())
+
+    def library_scope(self, array: Tensor) -> AbstractContextManager[object]:
+        kind = array.device.type
+        return (
+            torch.autocast(kind, enabled=False)
+            if torch.is_autocast_enabled(kind)
+            else nullcontext()
+        )
+
+    def device_guard(self, array: Tensor) -> AbstractContextManager[object] | None:
+        """CuPy's guard alone would, on leaving, start a context on a device that is not in use."""
+        if array.is_cpu or array.get_device() == torch.cuda.current_device():
+            return None
+        return torch.cuda.device(array.get_device())
+
+    def cast(self, array: Tensor, dtype: DType) -> Tensor:
+        return array.to(_TO_TORCH[dtype.name])
+
     def arange(self, n: int, like: Tensor) -> Tensor:
         return torch.arange(n, dtype=torch.int32, device=like.device)
 
@@ -104,46 +92,13 @@ class TensorMemory(Bridge):
         return array.contiguous()
 
     def conjugate(self, array: Tensor) -> Tensor:
-        return array.conj().resolve_conj()
-
-    def detach(self, array: Tensor) -> Tensor:
-        return array.detach()
-
-    def multiply(self, a: Tensor, b: Tensor, function: str) -> Tensor:
-        with torch.autocast(a.device.type, enabled=False):
-            return (a @ b).contiguous()
-
-    def context(self, device: Device) -> Context:
-        if device.kind == "cuda":
-            return Context(support.current_stream(device.ordinal), None, _allocate)
-        return _host_context(torch.get_num_threads())
+        return array.conj().resolve_conj() if array.is_complex() else array
 
     def to_numpy(self, array: Tensor) -> NDArray[Any]:
         return array.numpy(force=True)
 
-    def autocast_dtype(self, array: Tensor) -> DType | None:
-        kind = array.device.type
-        if array.is_meta or not torch.is_autocast_enabled(kind):
-            return None
-        return _FROM_TORCH[torch.get_autocast_dtype(kind)]
-
-    def run(
-        self, primitive: Primitive, arrays: Sequence[Any], request: Request, out: Sequence[Any] = ()
-    ) -> Sequence[Any]:
-        if arrays[0].is_cpu or arrays[0].get_device() == torch.cuda.current_device():
-            return super().run(primitive, arrays, request, out)
-        # CuPy's guard alone would, on leaving, start a context on a device that is not in use.
-        with torch.cuda.device(arrays[0].get_device()):
-            return super().run(primitive, arrays, request, out)
-
-    def check_out(
-        self, label: str, target: Tensor, shape: Shape, dtype: Any, array: Tensor
-    ) -> None:
-        _check_dense(label, target)
-        self._check_out_layout(label, target, dtype, array)
-        if torch.is_grad_enabled() and (array.requires_grad or target.requires_grad):
-            culprit = "the input" if array.requires_grad else "it"
-            raise RuntimeError(f"{label} does not support autograd, but {culprit} requires grad")
+    def detach(self, array: Tensor) -> Tensor:
+        return array.detach()
 
 
 def _allocate(size: int, device: Device) -> tuple[int, object]:
@@ -151,18 +106,12 @@ def _allocate(size: int, device: Device) -> tuple[int, object]:
     return memory.data_ptr(), memory
 
 
+@lru_cache
+def _device_context(stream: int) -> Context:
+    return Context(stream, None, _allocate)
+
+
 @cache
 def _host_context(threads: int) -> Context:
     library = Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"
     return Context(0, threads, _allocate, openmp.find(str(library)))
-
-
-def _check_dense(label: str, tensor: Tensor) -> None:
-    if tensor.layout != torch.strided or tensor.is_nested:
-        kind = "a nested tensor" if tensor.is_nested else f"layout {tensor.layout}"
-        raise DTypeError(f"{label} must be dense, got {kind}")
-    if isinstance(tensor, torch.masked.MaskedTensor):
-        raise DTypeError(f"{label} must not be masked, got a MaskedTensor: use .to_tensor() first")
-
-
-MEMORY = TensorMemory()

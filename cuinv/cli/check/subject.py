@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import cuinv
 from cuinv import dtypes
 from cuinv.backends import routes
+from cuinv.ops.declaration import OPS
 from cuinv.views import Device
 
 
@@ -43,10 +44,12 @@ class Subject(NamedTuple):
         return device
 
     def has(self, primitive: str) -> bool:
-        return routes.provides(self.route, primitive)
+        return routes.find(OPS[primitive], self.device.kind, self.route) is not None
 
     def takes(self, n: int, dtype: str, primitive: str = "inv") -> bool:
-        limit = routes.largest_n(self.device.kind, self.route, dtypes.FLOATING[dtype], primitive)
+        limit = routes.largest_n(
+            OPS[primitive], self.device.kind, self.route, dtypes.FLOATING[dtype]
+        )
         return limit is None or n <= limit
 
     def samples(self) -> list[tuple[int, str]]:

@@ -19,14 +19,14 @@ if(CUINV_SANITIZE)
   add_compile_definitions(CUINV_SANITIZED)
 endif()
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 include_directories(.)
 file(GLOB BINDINGS CONFIGURE_DEPENDS python/[!.]*.cpp)
-nanobind_add_module(_kernels NB_STATIC ${BINDINGS})
-target_link_libraries(_kernels PRIVATE Threads::Threads)
+nanobind_add_module(_kernels NB_STATIC NOMINSIZE ${BINDINGS})
+target_link_libraries(_kernels PRIVATE Python::NumPy Threads::Threads)
 
 file(GLOB OPS CONFIGURE_DEPENDS ops/[!.]*.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${OPS})

@@ -23,7 +23,7 @@ def start() -> str:
 
 
 def plan(task: Task) -> Launch:
-    name = task.primitive
+    name = task.op.name
     if task.columns > INTEGER_LIMIT:
         raise BackendError(
             f"cuinv.{name}: LAPACK takes {INTEGER_LIMIT} right-hand sides, got {task.columns}"

@@ -14,8 +14,8 @@ from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.cublas import CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_T
 from cuinv.backends.cuda.vendors.handles import Handles
 from cuinv.backends.cuda.vendors.workbench import Part, Workbench
-from cuinv.backends.cuda.workspace import WORD
 from cuinv.backends.tasks import Context, Task
+from cuinv.ops.workspace import WORD
 
 _handle = _params = _stream = _array = c_void_p
 _enum = c_int

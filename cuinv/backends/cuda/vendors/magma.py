@@ -17,9 +17,9 @@ from cuinv.backends.cuda.vendors import binding, cublas, recipes
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library, Prototypes
 from cuinv.backends.cuda.vendors.handles import Handles
 from cuinv.backends.cuda.vendors.workbench import Part, Workbench
-from cuinv.backends.cuda.workspace import WORD
 from cuinv.backends.tasks import Context, Task
 from cuinv.errors import BackendError, UnfitRouteError
+from cuinv.ops.workspace import WORD
 from cuinv.views import Device
 
 STATUSES = {-113: "MAGMA_ERR_DEVICE_ALLOC", -116: "MAGMA_ERR_UNKNOWN"}

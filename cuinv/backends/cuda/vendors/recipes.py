@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from cuinv import dtypes, options
-from cuinv.backends.cuda import jobs, workspace
+from cuinv.backends.cuda import jobs
 from cuinv.backends.cuda.jobs import Queue
 from cuinv.backends.cuda.vendors.workbench import (
     AS_REPORTED,
@@ -23,8 +23,9 @@ from cuinv.backends.cuda.vendors.workbench import (
     Shifts,
     Workbench,
 )
-from cuinv.backends.cuda.workspace import MOST_MATRICES, WORD
 from cuinv.backends.tasks import Context, Launch, Task
+from cuinv.ops import workspace
+from cuinv.ops.workspace import MOST_MATRICES, WORD
 from cuinv.views import View
 
 # trsmBatched has failed above 524280 right-hand sides, and a block of them is workspace.

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from cuinv.backends.cuda import layout, loader
 from cuinv.backends.cuda.tiling import WARP, ceil_div
-from cuinv.backends.cuda.workspace import WORD
 from cuinv.backends.tasks import Context, Task
 from cuinv.dtypes import DType
+from cuinv.ops.workspace import WORD
 from cuinv.views import View, dense_strides
 
 CONJUGATE, STANDS_IN, LOWER_ONLY = 1, 2, 4  # Treatment in staging.cu

@@ -7,18 +7,30 @@
 
 namespace cuinv {
 
-// No destructor takes the GIL back: `acquire` may unwind, which in a destructor aborts the process.
+// Returns f(), a call of Python's C API that may take the GIL back.
+//
+// Python before 3.14 may end a daemon thread there, by pthread_exit. That would unwind through
+// nanobind or OpenMP, which do not allow it, and free a stack that helper threads are using. So the
+// thread sleeps until the process ends, as it does in later versions.
+auto never_unwinding(auto f) {
+  decltype(f()) result;
+  pthread_cleanup_push(
+      [](void*) {
+        for (;;) pause();
+      },
+      nullptr);
+  result = f();
+  pthread_cleanup_pop(0);
+  return result;
+}
+
+// No destructor takes the GIL back: unwinding in a destructor aborts the process.
 class Gil {
  public:
   void release() { state_ = PyEval_SaveThread(); }
 
-  // Python before 3.14 may end a daemon thread here, by pthread_exit. That would unwind through
-  // nanobind or OpenMP, which do not allow it, and free a stack that helper threads are using. So
-  // the thread sleeps until the process ends, as it does in later versions.
   void acquire() {
-    pthread_cleanup_push(sleep_forever, nullptr);
-    PyEval_RestoreThread(state_);
-    pthread_cleanup_pop(0);
+    never_unwinding([&] { return PyEval_RestoreThread(state_), true; });
   }
 
   // Returns f(), which runs without the GIL.
@@ -36,10 +48,6 @@ class Gil {
   }
 
  private:
-  static void sleep_forever(void*) {
-    for (;;) pause();
-  }
-
   PyThreadState* state_ = nullptr;
 };
 

@@ -1,177 +1,51 @@
-// The Python face of the CPU kernels. Its one caller, simd.py, has checked the arguments.
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
-#include <stdexcept>
-#include <string_view>
-#include <tuple>
-#include <vector>
-
-#include "core/job.hpp"
-#include "core/threads.hpp"
-#include "python/gil.hpp"
-#include "python/interruption.hpp"
-
-namespace nb = nanobind;
-
-namespace cuinv {
-namespace {
-
-struct InstructionSet {
-  std::string_view name;
-  Kernel* (*find_kernel)(const char*);
-};
-
-// Those that this processor runs, the fastest first.
-const std::vector<InstructionSet> supported = [] {
-  std::vector<InstructionSet> sets;
-#ifdef CUINV_X86
-  __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    sets.push_back({"avx512", avx512::find_kernel});
-  }
-  // Every processor with these two has F16C, which older compilers cannot ask about.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    sets.push_back({"avx2", avx2::find_kernel});
-  }
-#endif
-  sets.push_back({"baseline", baseline::find_kernel});
-  return sets;
-}();
-
-std::vector<std::string_view> instruction_sets() {
-  std::vector<std::string_view> names;
-  for (const auto& set : supported) names.push_back(set.name);
-  return names;
-}
-
-// An instruction set that lacks the kernel leaves it to the next.
-Kernel* find_kernel(std::string_view instruction_set, const char* name) {
-  bool is_allowed = false;
-  for (const auto& set : supported) {
-    is_allowed |= set.name == instruction_set;
-    if (Kernel* kernel = is_allowed ? set.find_kernel(name) : nullptr) return kernel;
-  }
-  throw std::invalid_argument("there is no such kernel for this processor");
-}
-
-Format find_format(std::string_view name) {
-  if (name == "float32") return Format::float32;
-  if (name == "float64") return Format::float64;
-  if (name == "float16") return Format::float16;
-  if (name == "bfloat16") return Format::bfloat16;
-  if (name == "int32") return Format::int32;
-  if (name == "bool") return Format::boolean;
-  throw std::invalid_argument("unknown number format");
-}
-
-// A job that lacks only its addresses.
-class Plan {
- public:
-  // The format, whether it is complex, the shape and the strides.
-  using Operand = std::tuple<std::string_view, bool, std::vector<Index>, std::vector<Index>>;
-  // The items that a thread takes at a time: if it is alone, and otherwise.
-  using Slices = std::tuple<Index, Index>;
-
-  Plan(std::string_view instruction_set, const char* name, std::vector<Operand> operands,
-       const std::vector<std::string_view>& results, int options, Index count, Slices slices)
-      : kernel_(find_kernel(instruction_set, name)),
-        operands_(std::move(operands)),
-        options_(options),
-        count_(count),
-        slices_(slices) {
-    for (const auto& operand : operands_) matrices_.push_back(describe(operand));
-    for (const auto& format : results) formats_.push_back(find_format(format));
-  }
-  Plan(const Plan&) = delete;  // the job points into the operands
-
-  // Takes the addresses of the operands, then of the results. Returns whether any item failed.
-  // With no threads it runs on the caller's, and keeps the GIL.
-  bool run(const nb::list& addresses, const nb::tuple& scalars, int threads,
-           uintptr_t openmp) const {
-    if (addresses.size() != operands_.size() + formats_.size()) {
-      throw std::invalid_argument("expected an address for each array");
-    }
-    auto* operands = static_cast<Matrices*>(__builtin_alloca(matrices_.size() * sizeof(Matrices)));
-    auto* results = static_cast<Result*>(__builtin_alloca(formats_.size() * sizeof(Result)));
-    auto* numbers = static_cast<double*>(__builtin_alloca(scalars.size() * sizeof(double)));
-    auto address = addresses.begin();
-    const auto next = [&] { return reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(*address++)); };
-    for (size_t i = 0; i < matrices_.size(); i++) (operands[i] = matrices_[i]).data = next();
-    for (size_t i = 0; i < formats_.size(); i++) results[i] = {next(), formats_[i]};
-    for (size_t i = 0; i < scalars.size(); i++) numbers[i] = nb::cast<double>(scalars[i]);
-    Job job{.operands = operands, .results = results, .scalars = numbers, .options = options_};
-
-    if (threads == 0) return kernel_(job, 0, count_);
-
-    Gil gil;
-    Interruption interruption(gil);
-    job.checkpoint = [](void* argument) { static_cast<Interruption*>(argument)->check(); };
-    job.checkpoint_argument = &interruption;
-    try {
-      return gil.without([&] {
-        const auto [alone, shared] = slices_;
-        return parallel_sum(count_, threads == 1 ? alone : shared, threads,
-                            reinterpret_cast<OpenMP*>(openmp), [&](Index first, Index last) {
-                              interruption.check();
-                              return kernel_(job, first, last);
-                            });
-      });
-    } catch (Interrupted) {
-      throw nb::python_error();
-    }
-  }
-
- private:
-  static Matrices describe(const Operand& operand) {
-    const auto& [format, is_complex, shape, strides] = operand;
-    const int batch_rank = static_cast<int>(shape.size()) - 2;
-    if (batch_rank < 1 || strides.size() != shape.size()) {
-      throw std::invalid_argument("expected a batch of matrices");
-    }
-    return {.data = nullptr,
-            .format = find_format(format),
-            .is_complex = is_complex,
-            .rows = shape[batch_rank],
-            .columns = shape[batch_rank + 1],
-            .row_stride = strides[batch_rank],
-            .column_stride = strides[batch_rank + 1],
-            .batch_rank = batch_rank,
-            .batch_shape = shape.data(),
-            .batch_strides = strides.data()};
-  }
-
-  Kernel* const kernel_;
-  const std::vector<Operand> operands_;
-  std::vector<Matrices> matrices_;
-  std::vector<Format> formats_;
-  const int options_;
-  const Index count_;
-  const Slices slices_;
-};
-
-// Several times as fast as `array.ctypes.data`. Asking for no format lets bfloat16 through.
-std::uintptr_t address(nb::handle array) {
-  Py_buffer buffer;
-  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES)) throw nb::python_error();
-  const auto first = reinterpret_cast<std::uintptr_t>(buffer.buf);
-  PyBuffer_Release(&buffer);
-  return first;
-}
-
-}  // namespace
-}  // namespace cuinv
+// The extension's Python face, which _kernels.pyi describes.
+#include "python/plan.hpp"
+#include "python/shortcuts.hpp"
 
 NB_MODULE(_kernels, module) {
   using namespace cuinv;
+  using Addresses = std::vector<std::uintptr_t>;
+  using Scalars = std::vector<double>;
   nb::set_leak_warnings(false);  // cached plans may outlive the module
-  module.def("address", address);
+
   module.def("instruction_sets", instruction_sets);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<std::string_view, const char*, std::vector<Plan::Operand>,
-                    const std::vector<std::string_view>&, int, Index, Plan::Slices>())
-      .def("run", &Plan::run);
+                    const std::vector<std::string_view>&, int, Index, Plan::Slices, bool>())
+      .def("run",
+           [](const Plan& plan, const Addresses& addresses, const Scalars& scalars, int threads,
+              std::uintptr_t openmp) {
+             return plan.run(addresses, scalars.data(), threads, openmp);
+           })
+      .def("__call__", [](const Plan& plan, const Addresses& addresses, nb::handle context) {
+        return plan.run(addresses, nb::cast<Scalars>(context.attr("scalars")).data());
+      });
+
+  nb::class_<Reader>(module, "Reader");
+  nb::class_<NumpyReader, Reader>(module, "NumpyReader").def(nb::init<>());
+  nb::class_<CallbackReader, Reader>(module, "CallbackReader").def(nb::init<nb::callable>());
+  using Predicates = TensorReader::Predicates;
+  nb::class_<TensorReader, Reader>(module, "TensorReader")
+      .def(nb::init<nb::capsule, Predicates, Predicates, Predicates, nb::callable>());
+
+  nb::class_<Replay>(module, "Replay")
+      .def(nb::init<size_t, std::vector<Replay::Allocation>, std::vector<Replay::Step>,
+                    Replay::Places, nb::object, nb::object>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def_ro_static("capacity", &Values::Capacity);
+  nb::class_<Shortcuts>(module, "Shortcuts")
+      .def(nb::init<nb::callable, nb::type_object>())
+      .def("add_reader", &Shortcuts::add_reader)
+      .def("add_setting", &Shortcuts::add_setting)
+      .def("clear", &Shortcuts::clear)
+      .def("call", &Shortcuts::operator());
+
+  // Several times as fast as `array.ctypes.data`. Asking for no format lets bfloat16 through.
+  module.def("address", [](nb::handle array) {
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES)) throw nb::python_error();
+    const auto first = reinterpret_cast<std::uintptr_t>(buffer.buf);
+    PyBuffer_Release(&buffer);
+    return first;
+  });
 }

@@ -1,0 +1,114 @@
+// Finds the Replay of a call that Python has checked before. It checks nothing itself: whatever it
+// does not recognise, it leaves to Python. See bridges/shortcuts.py.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <functional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "python/replay.hpp"
+
+namespace cuinv {
+
+// The GIL guards it. Any call into Python may change the table, so no iterator outlives one.
+class Shortcuts {
+ public:
+  // learn(function, args, options, arrays) makes the call, and returns its result with a Replay,
+  // False if there can be none, or None to be asked again.
+  Shortcuts(nb::callable learn, nb::type_object record)
+      : learn_(std::move(learn)), record_(std::move(record)) {}
+
+  // For arrays of exactly this type.
+  void add_reader(nb::type_object type, nb::object reader) {
+    readers_.push_back({type, reader, nb::cast<const Reader*>(reader)});
+  }
+
+  // Its `value` is part of every key.
+  void add_setting(nb::object setting) { settings_.push_back(std::move(setting)); }
+
+  void clear() { Table().swap(table_); }
+
+  // The result of function(*args, **options), or None. The function must live for ever.
+  nb::object operator()(nb::handle function, const nb::tuple& args, const nb::dict& options) {
+    Key key;
+    Values values;
+    key.add_identity(function.ptr());
+    if (!describe(args, options, key, values)) return nb::none();
+
+    const auto found = table_.find(key.bytes());
+    if (found == table_.end()) {  // most calls that come only once are not worth recording
+      keep(key, nb::none());
+      return nb::none();
+    }
+    const nb::object entry = found->second;
+    if (entry.ptr() == Py_False) return nb::none();
+    if (!entry.is_none()) return nb::inst_ptr<Replay>(entry)->run(values);
+
+    nb::list arrays;
+    for (size_t i = 0; i < values.count; i++) arrays.append(values.arrays[i]);
+    const nb::object outcome = call(learn_, function, args, options, arrays), replay = outcome[1];
+    keep(key, replay.is_none() || nb::isinstance<Replay>(replay) ? replay : nb::bool_(false));
+    return outcome[0];
+  }
+
+ private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+  using Table = std::unordered_map<std::string, nb::object, Hash, std::equal_to<>>;
+  static constexpr size_t MostEntries = 4096;
+
+  struct Known {
+    nb::object type, owner;
+    const Reader* reader;
+  };
+
+  bool describe(const nb::tuple& args, const nb::dict& options, Key& key, Values& values) const {
+    const Reader* unwatched = nullptr;
+    const auto add = [&](nb::handle value) {
+      const Reader* reader = find_reader(value);
+      if (!reader)
+        return key.add_constant(value.ptr(), reinterpret_cast<PyTypeObject*>(record_.ptr()));
+      if (values.count == Values::Capacity) return false;
+      if (reader != unwatched && !reader->is_unwatched()) return false;
+      unwatched = reader;
+      key.add_identity(Py_TYPE(value.ptr()));
+      values.add(nb::borrow(value), reader->describe(value, key));
+      return values.addresses[values.count - 1] != 0;
+    };
+    key.add(args.size());
+    for (const nb::handle value : args) {
+      if (!add(value)) return false;
+    }
+    for (const auto [name, value] : options) {
+      if (!key.add_constant(name.ptr()) || !add(value)) return false;
+    }
+    for (size_t i = 0; i < settings_.size(); i++) {
+      if (!key.add_constant(attribute(settings_[i], value_).ptr())) return false;
+    }
+    return values.count && key.fits();
+  }
+
+  const Reader* find_reader(nb::handle value) const {
+    for (const auto& known : readers_) {
+      if (value.type().is(known.type)) return known.reader;
+    }
+    return nullptr;
+  }
+
+  void keep(const Key& key, nb::object entry) {
+    if (table_.size() >= MostEntries) clear();
+    std::swap(table_[std::string(key.bytes())], entry);
+  }
+
+  const nb::callable learn_;
+  const nb::object record_, value_ = interned("value");
+  std::vector<Known> readers_;
+  std::vector<nb::object> settings_;
+  Table table_;
+};
+
+}  // namespace cuinv

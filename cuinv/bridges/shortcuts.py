@@ -1,0 +1,167 @@
+"""Makes a warm call native, by recording what Python did for it and replaying that.
+
+A function is checked and run in Python twice for the same layouts, constants and settings, and the
+second time its operations are recorded. If it did nothing but launch them on its arguments and on
+each other's outputs, later calls go to the extension, which allocates and launches. So a function
+that has a shortcut must not change an array in place, nor look at its values except to raise.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cuinv import dispatch
+from cuinv.arrays import Context
+from cuinv.backends.tasks import Launch
+from cuinv.ops.declaration import Op, Request
+from cuinv.settings import Override, ThreadSetting
+from cuinv.wrappers import F, stand_in
+
+if TYPE_CHECKING:
+    from cuinv.backends.cpu._kernels import Reader, Replay
+    from cuinv.bridges.base import Bridge
+
+
+class Step(NamedTuple):
+    op: Op
+    request: Request
+    operands: Sequence[Any]
+    results: Sequence[Any]
+
+
+class Trace(NamedTuple):
+    """A recorded call. It keeps every array alive, so that an address identifies one."""
+
+    values: list[Any]  # the arrays among the arguments, then the results of the steps
+    places: dict[int, int]  # the index among them of each address
+    steps: list[Step]
+    returned: Sequence[Any]
+    pack: Callable[[Sequence[Any]], Any] | None  # makes the result, unless it is a lone array
+
+
+_steps = ThreadSetting[list[Step] | None](None)
+_served: dict[type, tuple["Bridge", "Reader"]] = {}
+
+
+def with_shortcuts(function: F, slow: Callable[..., Any] | None = None) -> F:
+    """`slow` makes the calls that have no shortcut, if that is more than the function itself."""
+    slow, modules = slow or function, sys.modules
+
+    def wrapper(*args: Any, **options: Any) -> Any:
+        torch = modules.get("torch")
+        if torch is None or not torch.compiler.is_dynamo_compiling():
+            result = _find_and_replay(slow, args, options)
+            if result is not None:
+                return result
+        return slow(*args, **options)
+
+    return stand_in(lambda _: wrapper, function)
+
+
+def serve(bridge: "Bridge", types: Sequence[type], make_reader: Callable[[Any], "Reader"]) -> None:
+    """`make_reader` is given the extension."""
+    if native:
+        reader = make_reader(native)
+        for kind in types:
+            _served[kind] = bridge, reader
+            _table.add_reader(kind, reader)
+
+
+def depend_on(setting: ThreadSetting[Any]) -> None:
+    if native:
+        _table.add_setting(setting)
+
+
+def note(op: Op, request: Request, operands: Sequence[Any], results: Sequence[Any]) -> None:
+    if (steps := _steps.value) is not None:
+        steps.append(Step(op, request, operands, results))
+
+
+def _learn(
+    function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any], given: list[Any]
+) -> tuple[Any, "Replay | bool | None"]:
+    steps: list[Step] = []
+    with Override(_steps, steps):
+        result = function(*args, **options)
+    bridge, reader = _served[type(given[0])]
+    if not steps or any(_served[type(array)][0] is not bridge for array in given):
+        return result, False
+    places = {bridge.address(array): i for i, array in enumerate(given)}
+    if len(places) < len(given):  # there is no telling which of two a step has read
+        return result, None
+    is_tuple = isinstance(result, tuple)
+    pack = partial(tuple.__new__, type(result)) if is_tuple else None
+    trace = Trace(given, places, steps, result if is_tuple else [result], pack)
+    return result, _compile(bridge, reader, trace) or False
+
+
+def _compile(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None":
+    values, places, given = trace.values, trace.places, len(trace.values)
+    launches = []
+    for op, request, operands, results in trace.steps:
+        plan = dispatch.find_plan(bridge, op, operands, request)
+        sources = [places.get(bridge.address(array), -1) for array in operands]
+        if not plan.launch or plan.distinct != plan.batch or -1 in sources:
+            return None
+        for array in results:
+            if 0 in array.shape or bridge.address(array) in places:
+                return None
+            sources.append(places.setdefault(bridge.address(array), len(values)))
+            values.append(array)
+        launch = _with_scalars(plan.launch, tuple(request.scalars))
+        launches.append((launch, sources, request.scalars, request.check_errors))
+
+    returned = [places.get(bridge.address(array), -1) for array in trace.returned]
+    if len(values) > native.Replay.capacity or not all(
+        place >= given and _is_reshaped(bridge, array, values[place])
+        for place, array in zip(returned, trace.returned, strict=True)
+    ):
+        return None
+    kept, finish = dict(zip(returned, trace.returned, strict=True)), trace.pack
+    if any(map(bridge.is_tracked, values[:given])):
+        if (finish := bridge.replay_autograd(trace)) is None:
+            return None
+        kept, returned = dict(enumerate(values)), list(range(len(values)))
+
+    device = bridge.device(values[0])
+    allocations = [
+        (partial(np.empty, values[place].nbytes, np.uint8), _served[np.ndarray][1])  # the quickest
+        if place not in kept and device.kind == "cpu"
+        else (bridge.allocator(kept.get(place, values[place])), reader)
+        for place in range(given, len(values))
+    ]
+    context = partial(bridge.replay_context, device)
+    return native.Replay(given, allocations, launches, returned, context, finish)
+
+
+def _is_reshaped(bridge: "Bridge", array: Any, source: Any) -> bool:
+    """Given that both start at one address, and that the source is dense."""
+    same_size = math.prod(array.shape) == math.prod(source.shape)
+    return same_size and array.dtype == source.dtype and bridge.describe(array).is_dense
+
+
+def _with_scalars(launch: Launch, scalars: tuple[float, ...]) -> Launch:
+    if not scalars or isinstance(launch, native.Plan):
+        return launch
+
+    def with_scalars(addresses: list[int], context: Context) -> bool:
+        return launch(addresses, context._replace(scalars=scalars))
+
+    return with_scalars
+
+
+try:
+    from cuinv.backends.cpu import _kernels as native
+except ImportError:
+    native = None  # type: ignore[assignment]
+
+    def _find_and_replay(function: Any, args: tuple[Any, ...], options: dict[str, Any], /) -> Any:
+        return None
+else:
+    _table = native.Shortcuts(_learn, Request)
+    _find_and_replay = _table.call
+    dispatch.forgetters.append(_table.clear)

@@ -1,0 +1,54 @@
+"""The vocabulary of the derivatives. Its products are cuinv's, which autocast does not reach."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cuinv.bridges.base import Bridge
+from cuinv.bridges.shortcuts import with_shortcuts
+from cuinv.ops.algebra import Calculus
+from cuinv.ops.declaration import OPS, Op, Request
+from cuinv.ops.derivative import Values
+
+
+class TensorCalculus(Calculus):
+    def __init__(self, bridge: Bridge, function: str) -> None:
+        super().__init__(bridge, function)
+
+        def apply(name: str, request: Request, *operands: Tensor) -> Any:
+            return tuple(bridge.run(OPS[name], operands, request))
+
+        def first(name: str, options: int, backend: str | None, *operands: Tensor) -> Any:
+            return apply(name, Request(function, False, False, backend, options), *operands)[0]
+
+        self._apply, self._first = with_shortcuts(apply), with_shortcuts(first)
+
+    def apply(self, op: Op, operands: Values, request: Request) -> Any:
+        return self._apply(op.name, request, *operands)
+
+    def first(self, op: Op, *operands: Tensor, options: int = 0, backend: str | None = None) -> Any:
+        return self._first(op.name, options, backend, *operands)
+
+    def identity(self, like: Tensor) -> Tensor:
+        """One matrix, which broadcasts."""
+        return torch.eye(like.shape[-2], like.shape[-1], dtype=like.dtype, device=like.device)
+
+    def sign(self, a: Tensor) -> Tensor:
+        return a.sgn()
+
+    def take_rows(self, matrices: Tensor, order: Tensor) -> Tensor:
+        return matrices.take_along_dim(order.long()[..., None], -2)
+
+    def replace(self, matrices: Tensor, mask: Tensor, chosen: Tensor) -> Tensor:
+        return matrices.index_put((mask,), chosen)
+
+    def holds_for_all(self, mask: Tensor) -> bool | None:
+        if torch.compiler.is_compiling() or (
+            mask.is_cuda and torch.cuda.is_current_stream_capturing()
+        ):
+            return None
+        try:
+            return bool(mask.all())
+        except RuntimeError:  # as under vmap
+            return None
