@@ -123,7 +123,7 @@ def forbid_half(f: Any = None, message: str | None = None, first_only: bool = Fa
     Example:
         >>> cuinv.precision.forbid_half(np.exp, "it overflows above 11")(np.float16([12]))
         Traceback (most recent call last):
-        cuinv.errors.DTypeError: exp refuses float16 arguments: it overflows above 11
+        cuinv.DTypeError: exp refuses float16 arguments: it overflows above 11
     """
     if f is None:
         return functools.partial(forbid_half, message=message, first_only=first_only)

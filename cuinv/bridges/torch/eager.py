@@ -32,36 +32,39 @@ class _Entry(NamedTuple):
 class _Tape:
     """It holds no tensor, so one serves every replay of a call."""
 
-    def __init__(self, m: Calculus, inputs: Sequence[Tensor], steps: Sequence[Step]) -> None:
+    def __init__(self, m: Calculus, steps: Sequence[Step]) -> None:
+        inputs, outputs = _inputs_and_outputs(steps)
+        values, unused = [*inputs, *outputs], iter(range(len(inputs)))
         self.m, self.input_count = m, len(inputs)
         self.entries: list[_Entry] = []  # the last step first
-        self.saved: list[int] = []
-        values = list(inputs)
-        for op, request, operands, results in steps:
+        saves = [op.derivative.save(m, ins, outs) for op, _, ins, outs in steps if op.derivative]
+        self.saved = [_place(x, values) for tensors in saves for x in tensors]
+        end = len(self.saved)
+        for (op, request, operands, results), tensors in zip(steps[::-1], saves[::-1], strict=True):
             assert op.derivative
-            outputs, first = slice(len(values), len(values) + len(results)), len(self.saved)
-            values += results
-            self.saved += [_place(x, values) for x in op.derivative.save(m, operands, results)]
-            needs, places = (
-                [x.requires_grad for x in operands],
-                [_place(x, values) for x in operands],
-            )
-            saved = slice(first, len(self.saved))
-            self.entries.insert(0, _Entry(op.derivative, request, needs, places, outputs, saved))
+            places = [next(unused) if _is_among(x, inputs) else _place(x, values) for x in operands]
+            first, needs = _place(results[0], values), [x.requires_grad for x in operands]
+            slices = slice(first, first + len(results)), slice(end - len(tensors), end)
+            self.entries.append(_Entry(op.derivative, request, needs, places, *slices))
+            end -= len(tensors)
+
+
+def _inputs_and_outputs(steps: Sequence[Step]) -> tuple[list[Tensor], list[Tensor]]:
+    """Each use is an input, so that gradients are summed as they are with a node for each step."""
+    outputs = [x for step in steps for x in step.results]
+    return [x for step in steps[::-1] for x in step.operands if not _is_among(x, outputs)], outputs
 
 
 def attach(m: Calculus, step: Step) -> Sequence[Tensor]:
     """The step's results, with their derivatives."""
-    tape = _Tape(m, step.operands, [step])
+    tape = _Tape(m, [step])
     return _node(step.op.name)(*step.operands, (tape, tuple(step.results)))
 
 
 def attacher(m: Calculus, trace: Trace) -> Callable[[Sequence[Any]], Any] | None:
     """Does the same for each replay. Only a change of shape may come before or after the steps."""
-    outputs = [x for step in trace.steps for x in step.results]
+    inputs, outputs = _inputs_and_outputs(trace.steps)
     given = len(trace.values) - len(outputs)
-    operands = {id(x): x for step in trace.steps for x in step.operands}
-    inputs = [x for x in operands.values() if not any(x is output for output in outputs)]
     entering, leaving = _reshapes(inputs, trace), _reshapes(trace.returned, trace)
     if (
         not (entering and leaving)
@@ -69,7 +72,7 @@ def attacher(m: Calculus, trace: Trace) -> Callable[[Sequence[Any]], Any] | None
         or not all(any(x.requires_grad for x in step.operands) for step in trace.steps)
     ):
         return None
-    tape, node, pack = _Tape(m, inputs, trace.steps), _node(trace.steps[-1].op.name), trace.pack
+    tape, node, pack = _Tape(m, trace.steps), _node(trace.steps[-1].op.name), trace.pack
     leaving = [(place - given, shape) for place, shape in leaving]
 
     def finish(values: Sequence[Tensor]) -> Any:
@@ -97,8 +100,12 @@ def _essence(x: Tensor) -> object:
     return axes, x.dtype, x.requires_grad
 
 
+def _is_among(tensor: Tensor, values: Sequence[Tensor]) -> bool:
+    return id(tensor) in map(id, values)
+
+
 def _place(tensor: Tensor, values: Sequence[Tensor]) -> int:
-    return next(i for i, value in enumerate(values) if value is tensor)
+    return [*map(id, values)].index(id(tensor))
 
 
 @cache
