@@ -45,6 +45,7 @@ constexpr Index chunk_capacity(Index length, Index needed, int group) {
   return round_up(smaller(divide_up(8 << 10, length * sizeof(Real)), needed), group);
 }
 
+// Lanes that f captures can stay in registers only if it is an INLINE_LAMBDA.
 template <class F>
 INLINE void for_each_chunk(Index first, Index last, Index capacity, int group, F f) {
   for (; first < last; first += capacity) {
@@ -163,8 +164,8 @@ class Reader {
   const Matrices& matrices_;
   const Index length_;
   const bool usable_in_place_, is_one_repeated_;
-  Buffer<Real> staged_;
-  Buffer<std::uint16_t> halves_;
+  SmallBuffer<Real> staged_;
+  SmallBuffer<std::uint16_t> halves_;
   Index staged_count_ = 0;
 };
 
@@ -200,7 +201,7 @@ class Writer {
 
   const Result result_;
   const Index length_;
-  Buffer<Real> staged_;
+  SmallBuffer<Real> staged_;
 };
 
 }  // namespace cuinv::CUINV_ISA

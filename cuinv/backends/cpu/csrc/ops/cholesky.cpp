@@ -16,7 +16,7 @@ KERNEL Index cholesky(const Job& job, Index first, Index last) {
     Matrix a(n, n);
 
     Index failures = 0;
-    for_each_chunk(first, last, capacity, Group, [&](Chunk chunk) {
+    for_each_chunk(first, last, capacity, Group, [&](Chunk chunk) INLINE_LAMBDA {
       const Real* in = matrices.read(chunk);
       Real* const out = factors.place(chunk);
       std::int32_t* const info = infos.place(chunk);

@@ -98,7 +98,7 @@ void cofactors(const Job& job, Size n, Index first, Index last) {
   Reader<Real> matrices(job.operands[0], capacity);
   Writer<Real> results(job.results[0], length, capacity);
   Cofactors<Z, Size> kernel(n);
-  for_each_chunk(first, last, capacity, Z::Lanes, [&](Chunk chunk) {
+  for_each_chunk(first, last, capacity, Z::Lanes, [&](Chunk chunk) INLINE_LAMBDA {
     const Real* in = matrices.read(chunk);
     for (Index i = 0; i < chunk.padded; i += Z::Lanes) kernel.run(in, results.place(chunk), i);
     results.commit(chunk);

@@ -16,7 +16,7 @@ Index run(const Job& job, bool logarithmic, Index first, Index last) {
     LU<Matrix> a(n);
     GuardedLU<Matrix> lu(n);
 
-    for_each_chunk(first, last, capacity, Group, [&](Chunk chunk) {
+    for_each_chunk(first, last, capacity, Group, [&](Chunk chunk) INLINE_LAMBDA {
       const Real* in = matrices.read(chunk);
       for (Index item = 0; item < chunk.padded; item += Group) {
         const auto not_finite = lu.factor(a, in, item);

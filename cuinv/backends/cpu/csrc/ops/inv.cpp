@@ -78,8 +78,8 @@ Index invert_safely(const Job& job, Index first, Index last) {
   Reader<Real> matrices(job.operands[0], capacity);
   Writer<Real> inverses(job.results[0], length, capacity), rconds(job.results[2], 1, capacity);
   Writer<std::uint8_t> oks(job.results[1], 1, capacity);
-  Buffer<Real> room(length), fill(length);
-  Buffer<Status> status(capacity);
+  SmallBuffer<Real> room(length), fill(length);
+  SmallBuffer<Status> status(capacity);
   for (Index e = 0; e < length; e++) fill[e] = e % Z::Parts ? fill_im : fill_re;
   for (Index k = 0; k < n; k++) fill[k * (n + 1) * Z::Parts] += Real(fill_diagonal);
   const Real least = threshold, infinity = __builtin_inf(), unit = norms.scale * norms.scale;

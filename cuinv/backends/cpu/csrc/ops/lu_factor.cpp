@@ -15,7 +15,7 @@ KERNEL Index lu_factor(const Job& job, Index first, Index last) {
     LU<Matrix> a(n);
 
     Index failures = 0;
-    for_each_chunk(first, last, capacity, Group, [&](Chunk chunk) {
+    for_each_chunk(first, last, capacity, Group, [&](Chunk chunk) INLINE_LAMBDA {
       const Real* in = matrices.read(chunk);
       for (Index item = 0; item < chunk.padded; item += Group) {
         a.read(in, item);

@@ -14,7 +14,7 @@ void products(const Job& job, Size rows, Size depth, Size columns, Index first, 
   Writer<Real> results(job.results[0], rows * columns * Z::Parts, capacity);
   Lanes<Z, Size, Size> a(rows, depth), b(depth, columns), c(rows, columns);
 
-  for_each_chunk(first, last, capacity, Z::Lanes, [&](Chunk chunk) {
+  for_each_chunk(first, last, capacity, Z::Lanes, [&](Chunk chunk) INLINE_LAMBDA {
     const Real *left = lefts.read(chunk), *right = rights.read(chunk);
     for (Index item = 0; item < chunk.padded; item += Z::Lanes) {
       a.read(left, item);

@@ -38,10 +38,10 @@ class Solver {
     Writer<std::int32_t> infos(job_.results[with_slogdet ? 3 : 1], 1, capacity);
     Writer<Real> signs(with_slogdet ? job_.results[1] : Result{}, Z::Parts, capacity);
     Writer<Real> logarithms(with_slogdet ? job_.results[2] : Result{}, 1, capacity);
-    Lanes<Z, int, int> block(n, in_lanes && k > 1 ? k : 0);
+    Lanes<Z, int, int> block(n, in_lanes && k > 1 ? k : 0);  // one column needs only x_
 
     Index failures = 0;
-    for_each_chunk(first, last, in_lanes ? capacity : 1, Group, [&](Chunk chunk) {
+    for_each_chunk(first, last, in_lanes ? capacity : 1, Group, [&](Chunk chunk) INLINE_LAMBDA {
       const Real *a = matrices.read(chunk), *b = in_lanes && k ? sides.read(chunk) : nullptr;
       const std::int32_t* rows = system_ == System::Factored ? pivots.read(chunk) : nullptr;
       for (Index item = 0; item < chunk.padded; item += Group) {
@@ -109,7 +109,7 @@ class Solver {
   }
 
   INLINE void solve_in_lanes(Lanes<Z, int, int>& block, const Real* b, Real* out, Index item) {
-    if (sides_.columns == 1) {
+    if (block.columns == 0) {
       x_.read(b, item);
       substitute();
       x_.write(out, item);

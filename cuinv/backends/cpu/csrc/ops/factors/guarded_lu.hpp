@@ -89,8 +89,8 @@ class GuardedLU {
   }
 
   const int n_;
-  Buffer<Real> scaled_;
-  Buffer<Mask> exponents_;
+  SmallBuffer<Real> scaled_;
+  SmallBuffer<Mask> exponents_;
 };
 
 }  // namespace cuinv::CUINV_ISA

@@ -44,7 +44,7 @@ INLINE Reals largest_column_sum(int rows, int columns, Real scale, auto entry) {
 
 // Dense matrices with `ridge` added to their diagonals, in `room` unless it is zero.
 template <class Z, class Real>
-const Real* with_ridge(const Real* a, Index n, Index count, Real ridge, const Buffer<Real>& room) {
+const Real* with_ridge(const Real* a, Index n, Index count, Real ridge, typename Z::Real* room) {
   if (ridge == 0) return a;
   __builtin_memcpy(room, a, count * n * n * Z::Parts * sizeof(Real));
   for (Index item = 0; item < count; item++) {
@@ -61,7 +61,7 @@ struct Norms {
   const int n;
   const Real ridge;
   const Real scale;  // the norms are kept times this power of two, lest they overflow
-  Buffer<Real> of_matrices, of_inverses;  // for each item of a chunk
+  SmallBuffer<Real> of_matrices, of_inverses;  // for each item of a chunk
 
   Norms(int n, Real ridge, Index capacity)
       : n(n), ridge(ridge), scale(scale_for(n)), of_matrices(capacity), of_inverses(capacity) {
