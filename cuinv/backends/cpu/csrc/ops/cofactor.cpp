@@ -90,28 +90,25 @@ class Cofactors {
   Storage<Mask, Known<Size>> rows_, columns_;
 };
 
-template <class Z, class Size>
-void cofactors(const Job& job, Size n, Index first, Index last) {
-  using Real = typename Z::Real;
-  const Index length = n * n * Z::Parts;
-  const Index capacity = chunk_capacity<Real>(length, last - first, Z::Lanes);
-  Reader<Real> matrices(job.operands[0], capacity);
-  Writer<Real> results(job.results[0], length, capacity);
-  Cofactors<Z, Size> kernel(n);
-  for_each_chunk(first, last, capacity, Z::Lanes, [&](Chunk chunk) INLINE_LAMBDA {
-    const Real* in = matrices.read(chunk);
-    for (Index i = 0; i < chunk.padded; i += Z::Lanes) kernel.run(in, results.place(chunk), i);
-    results.commit(chunk);
-  });
-}
-
 }  // namespace
 
 KERNEL Index cofactor(const Job& job, Index first, Index last) {
-  with_numbers(job.operands[0], [&]<class Z>() {
-    with_size(job.operands[0].rows, [&](auto n) { cofactors<Z>(job, n, first, last); });
+  return with_numbers(job.operands[0], [&]<class Z>() {
+    return with_size(job.operands[0].rows, [&]<class Size>(Size n) {
+      using Real = typename Z::Real;
+      const Index length = n * n * Z::Parts;
+      const Index capacity = chunk_capacity<Real>(length, last - first, Z::Lanes);
+      Reader<Real> matrices(job.operands[0], capacity);
+      Writer<Real> results(job.results[0], length, capacity);
+      Cofactors<Z, Size> kernel(n);
+      for_each_chunk(first, last, capacity, Z::Lanes, [&](Chunk chunk) INLINE_LAMBDA {
+        const Real* in = matrices.read(chunk);
+        for (Index i = 0; i < chunk.padded; i += Z::Lanes) kernel.run(in, results.place(chunk), i);
+        results.commit(chunk);
+      });
+      return 0;
+    });
   });
-  return 0;
 }
 
 }  // namespace cuinv::CUINV_ISA

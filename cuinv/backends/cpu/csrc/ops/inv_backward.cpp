@@ -22,33 +22,30 @@ void backward_lanes(Size n, const Real* inverses, const Real* gradients, Real* o
   }
 }
 
-template <class Z>
-void backward(const Job& job, Index first, Index last) {
-  using Real = typename Z::Real;
-  const int n = job.operands[0].rows;
-  const Index length = Index{n} * n * Z::Parts;
-  const Index capacity = chunk_capacity<Real>(length, last - first, Z::Lanes);
-  Reader<Real> inverses(job.operands[0], capacity), gradients(job.operands[1], capacity);
-  Reader<std::int32_t> infos(job.operands[2], capacity);
-  Writer<Real> results(job.results[0], length, capacity);
-
-  for_each_chunk(first, last, capacity, Z::Lanes, [&](Chunk chunk) {
-    const Real *x = inverses.read(chunk), *g = gradients.read(chunk);
-    Real* out = results.place(chunk);
-    with_size(n, [&](auto size) { backward_lanes<Z>(size, x, g, out, chunk.padded); });
-    const std::int32_t* info = infos.read(chunk);
-    for (Index i = 0; i < chunk.count; i++) {
-      if (info[i] != 0) std::memset(out + i * length, 0, length * sizeof(Real));
-    }
-    results.commit(chunk);
-  });
-}
-
 }  // namespace
 
 KERNEL Index inv_backward(const Job& job, Index first, Index last) {
-  with_numbers(job.operands[0], [&]<class Z>() { backward<Z>(job, first, last); });
-  return 0;
+  return with_numbers(job.operands[0], [&]<class Z>() {
+    using Real = typename Z::Real;
+    const int n = job.operands[0].rows;
+    const Index length = Index{n} * n * Z::Parts;
+    const Index capacity = chunk_capacity<Real>(length, last - first, Z::Lanes);
+    Reader<Real> inverses(job.operands[0], capacity), gradients(job.operands[1], capacity);
+    Reader<std::int32_t> infos(job.operands[2], capacity);
+    Writer<Real> results(job.results[0], length, capacity);
+
+    for_each_chunk(first, last, capacity, Z::Lanes, [&](Chunk chunk) {
+      const Real *x = inverses.read(chunk), *g = gradients.read(chunk);
+      Real* out = results.place(chunk);
+      with_size(n, [&](auto size) { backward_lanes<Z>(size, x, g, out, chunk.padded); });
+      const std::int32_t* info = infos.read(chunk);
+      for (Index i = 0; i < chunk.count; i++) {
+        if (info[i] != 0) std::memset(out + i * length, 0, length * sizeof(Real));
+      }
+      results.commit(chunk);
+    });
+    return 0;
+  });
 }
 
 }  // namespace cuinv::CUINV_ISA
