@@ -4,7 +4,6 @@ import importlib.util
 from typing import Any
 
 from cuinv import dtypes
-from cuinv.backends.cuda import tiling
 
 from .model import h100, profile
 from .race import DTYPES
@@ -32,7 +31,7 @@ class ModelledH100:
 
     def setup(self, n: int, dtype: str) -> None:
         _require_simulator()
-        if n > tiling.largest_n(dtypes.FLOATING[dtype]):
+        if n > profile.largest_n(dtypes.FLOATING[dtype]):
             raise NotImplementedError("no own kernel takes this size")
 
     def track_ratio(self, n: int, dtype: str) -> float:

@@ -44,10 +44,9 @@ if [ "$(uname)" = Linux ]; then
     env/bin/pip install $("$python" -m pip freeze | grep -iE '^(cupy-cuda|nvidia-cuda-nvrtc)')
     works kernel "cuda kernel +(available|unavailable: there is no usable GPU or driver)"
     env/bin/python - <<'PYTHON'
-from cuinv import dtypes
-from cuinv.backends.cuda import compiler, kernels
+from cuinv.backends.cuda import compiler
 
-name = kernels.instance(dtypes.float32, dtypes.float32, 4)
+name = "ops/inverse.cu", "cuinv::inverse<float, float, cuinv::Teams<4, 4, 1, 1>>"
 assert compiler.build(*name, "sm_90").image.startswith(b"\x7fELF")
 PYTHON
 fi

@@ -58,47 +58,53 @@ def failures(monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("route", "file", "right", "wrong", "caught_by"),
     [
-        ("kernel", "block_strip.cuh", "steps.pivot_row(j) : j", "j : j", "float64 sizes"),
-        ("kernel", "numbers.cuh", "return 1 / x;", "return 1.00001f / x;", "float32 sizes"),
-        ("kernel", "pivoting.cuh", "? k + 1 :", "? k :", "singular items"),
-        ("kernel", "lu.cuh", "!= k, -pivot,", "!= k, pivot,", "determinants"),
-        ("kernel", "solve.cu", "N + (Both && transposed ?", "N + (false ?", "LU, and its solve"),
-        ("kernel", "cofactor.cu", "negate_if(odd)", "negate_if(false)", "cofactors"),
+        ("kernel", "ops/block_strip.cuh", "steps.pivot_row(j) : j", "j : j", "float64 sizes"),
+        ("kernel", "core/numbers.cuh", "return 1 / x;", "return 1.00001f / x;", "float32 sizes"),
+        ("kernel", "core/pivoting.cuh", "? k + 1 :", "? k :", "singular items"),
+        ("kernel", "ops/lu.cuh", "!= k, -pivot,", "!= k, pivot,", "determinants"),
+        (
+            "kernel",
+            "ops/solve.cu",
+            "N + (Both && transposed ?",
+            "N + (false ?",
+            "LU, and its solve",
+        ),
+        ("kernel", "ops/cofactor.cu", "negate_if(odd)", "negate_if(false)", "cofactors"),
         (
             "cusolver",
-            "verdicts.cu",
+            "vendors/info.cu",
             "!(real_part(pivot(k)) > 0)",
             "real_part(pivot(k)) <= 0",
             "Cholesky",
         ),
         (
             "cublas",
-            "staging.cu",
-            "NotFinite) spoiled[item] = 1",
-            "NotFinite) spoiled[item] = 0",
+            "vendors/staging.cu",
+            "NotFinite) invalid[item] = 1",
+            "NotFinite) invalid[item] = 0",
             "NaN and infinity",
         ),
     ],
 )
 def test_a_broken_cuda_kernel_fails_it(failures, monkeypatch, route, file, right, wrong, caught_by):
-    from cuinv.backends.cuda import compiler, loader
+    from cuinv.backends.cuda import compiler, launcher
 
     sources = compiler.sources()
     assert right in sources[file]
     monkeypatch.setattr(
         compiler, "sources", lambda: sources | {file: sources[file].replace(right, wrong)}
     )
-    monkeypatch.setattr(loader, "load", loader.load.__wrapped__)
+    monkeypatch.setattr(launcher, "load", launcher.load.__wrapped__)
     assert failures(Device("cuda"), route, caught_by) == [caught_by]
 
 
 @pytest.mark.gpu
 def test_flushing_to_zero_fails_it(failures, monkeypatch):
-    from cuinv.backends.cuda import compiler, loader
+    from cuinv.backends.cuda import compiler, launcher
 
     options = tuple(option.replace("ftz=false", "ftz=true") for option in compiler.OPTIONS)
     monkeypatch.setattr(compiler, "OPTIONS", options)
-    monkeypatch.setattr(loader, "load", loader.load.__wrapped__)
+    monkeypatch.setattr(launcher, "load", launcher.load.__wrapped__)
     assert failures(Device("cuda"), "kernel", "float32 sizes", "extreme values") == [
         "extreme values"
     ]
@@ -108,12 +114,11 @@ def test_flushing_to_zero_fails_it(failures, monkeypatch):
 @pytest.mark.gpu_torch
 @pytest.mark.parametrize("name", ["CuPy side stream", "torch side stream", "CuPy graph"])
 def test_the_wrong_stream_fails_it(failures, monkeypatch, name):
-    from cuinv.backends.cuda.loader import Kernel
+    from cuinv.backends.cuda import launcher
 
-    launch = Kernel.launch
     with gpusim.configured(deferred=True):
         assert failures(Device("cuda"), "kernel", name) == []
-        monkeypatch.setattr(Kernel, "launch", lambda k, b, t, _, *rest: launch(k, b, t, 0, *rest))
+        monkeypatch.setattr(launcher, "_stream", lambda _: launcher._Stream(0))
         assert failures(Device("cuda"), "kernel", name) == [name]
 
 

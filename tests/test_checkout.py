@@ -41,7 +41,7 @@ def test_it_borrows_the_installed_extension(run, tmp_path):
         import cuinv
         from cuinv.backends import source_folder
         print(cuinv.__file__, cuinv.explain([[2.0]]).backend, cuinv.inv([[2.0]]))
-        print((source_folder.CUDA_SOURCES / "inverse.cu").is_file())
+        print((source_folder.CUDA_SOURCES / "ops/inverse.cu").is_file())
     """
     done = run("-W", "error", "-c", script)
     assert done.stdout == f"{tmp_path}/checkout/cuinv/__init__.py kernel [[0.5]]\nTrue\n"

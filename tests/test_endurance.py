@@ -53,12 +53,11 @@ def test_sixteen_threads_start_cold_at_once(python):
 @pytest.mark.nvrtc
 def test_two_processes_fill_one_cache(tmp_path):
     script = """if True:
-        from cuinv import dtypes
-        from cuinv.backends.cuda import compiler, kernels
+        from cuinv.backends.cuda import compiler
         print(flush=True)
         input()
         for n in 1, 2, 3:
-            found = compiler.build(*kernels.instance(dtypes.float32, dtypes.float32, n), "sm_90")
+            found = compiler.build("ops/matmul.cu", f"cuinv::matmul<float, {n}, 1>", "sm_90")
             assert found.image.startswith(b"\\x7fELF")
     """
     options = {"env": os.environ | {"CUINV_CACHE_DIR": str(tmp_path)}, "bufsize": 0}

@@ -8,7 +8,6 @@ import pytest
 import cuinv
 from cuinv import dtypes
 from cuinv.backends import routes
-from cuinv.backends.cuda.tiling import Resources
 from cuinv.views import Device
 
 LIMIT = routes.CPU_INVERSE_LIMIT
@@ -27,14 +26,9 @@ def test_explain_on_the_cpu(n, start):
     assert str(cuinv.explain(np.eye(n))).startswith(start)
 
 
-@pytest.mark.parametrize(
-    ("n", "design"),
-    [(8, "a thread per matrix"), (32, "8 lanes per matrix"), (128, "a block of 128 threads")],
-)
-def test_explain_on_the_gpu(cuda, n, design):
-    backend, reason = cuinv.explain(cuda.library.put(np.eye(n, dtype=np.float32)))
-    assert backend == "kernel"
-    assert design in reason
+@pytest.mark.parametrize("n", [8, 32, 128])
+def test_explain_on_the_gpu(cuda, n):
+    assert cuinv.explain(cuda.library.put(np.eye(n, dtype=np.float32))).backend == "kernel"
 
 
 def test_backend_forces_the_route_in_its_own_thread_only(launches):
@@ -76,11 +70,11 @@ def test_explain_counts_a_broadcast_matrix_once(cuda):
     assert cuinv.explain(cuda.library.put(a.copy())).backend == "cublas"
 
 
-def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), shared=48 << 10):
+def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=()):
     def why_missing(name):
         return "it is absent" if name in without else None
 
-    machine = routes.Machine(why_missing, lambda: Resources(65536, shared))
+    machine = routes.Machine(why_missing, lambda *kernel: None)
     return routes.choose(
         routes.Work(Device(kind), dtypes.FLOATING[dtype], n, batch), forced, machine
     )
@@ -116,13 +110,6 @@ def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), sh
 def test_the_choice_on_a_gpu(n, batch, dtype, best, without_magma):
     assert choose(n, batch, dtype).backend == best
     assert choose(n, batch, dtype, without=["magma"]).backend == without_magma
-
-
-def test_a_kernel_too_large_for_the_device_gives_way():
-    assert choose(128, 100, "float64", shared=16 << 10).backend == "cublas"
-    assert choose(64, 100, "float32", shared=16 << 10).backend == "kernel"
-    with pytest.raises(cuinv.BackendError, match=r"needs .* and cuda:0 has .* 16384 bytes"):
-        choose(128, 100, "float64", forced="kernel", shared=16 << 10)
 
 
 def test_a_missing_backend_gives_way_and_its_reason():

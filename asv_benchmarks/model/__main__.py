@@ -6,10 +6,9 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 
 from cuinv import dtypes
-from cuinv.backends.cuda import tiling
 
 from . import goals, h100
-from .profile import profile
+from .profile import largest_n, profile
 
 DTYPES = "float32", "float64", "complex64", "complex128"
 
@@ -20,8 +19,9 @@ def _row(case: tuple[str, int]) -> tuple[str, bool]:
     estimate = h100.estimate(kernel)
     is_met = estimate.ratio <= goals.ratio(dtype, n) and kernel.spilled_bytes <= goals.SPILLED_BYTES
     loads = sorted(estimate.nanoseconds.items(), key=lambda item: -item[1])[:3]
+    design = kernel.launch.instance.rpartition("::")[2].removesuffix(">")
     text = (
-        f"{dtype.name:11}{n:4}  {kernel.shape.design:31}{kernel.registers:4}"
+        f"{dtype.name:11}{n:4}  {design:31}{kernel.registers:4}"
         f"{kernel.spilled_bytes:6}{h100.resident_warps(kernel):6}{goals.ratio(dtype, n):6.1f}  "
         + "".join(f"{time / estimate.limit:5.2f} {pipe:7}" for pipe, time in loads)
     )
@@ -36,7 +36,7 @@ def main() -> int:
     cases = [
         (name, n)
         for name, n in itertools.product(options.dtypes, options.sizes)
-        if 0 < n <= tiling.largest_n(dtypes.FLOATING[name])
+        if 0 < n <= largest_n(dtypes.FLOATING[name])
     ]
     print("Modelled, not measured. The last columns are the busiest resources' times / the limit.")
     print(f"{'dtype':11}{'n':>4}  {'design':31}regs spill warps  goal")

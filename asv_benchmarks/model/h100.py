@@ -66,7 +66,7 @@ def estimate(kernel: Profile) -> Estimate:
 
 def resident_warps(kernel: Profile) -> int:
     """On an SM. The fewer there are, the less the estimate should be trusted."""
-    warps = kernel.shape.warps
+    warps = kernel.launch.threads // 32
     by_registers = 4 * (512 // (-(-kernel.registers // 8) * 8)) // warps
     by_shared_memory = (228 << 10) // (kernel.shared_bytes + 1024)
     return warps * min(32, 64 // warps, by_registers, by_shared_memory)

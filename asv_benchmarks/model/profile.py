@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cuinv import dtypes
-from cuinv.backends.cuda import layout, tiling
+from cuinv.backends import routes
+from cuinv.backends.cuda import ops
+from cuinv.backends.cuda.configuration import Configuration
+from cuinv.backends.tasks import Task
 from cuinv.dtypes import DType
-from cuinv.views import Device, View, dense_strides
+from cuinv.views import Device, Shape, View, dense_strides
 
 from . import sass
 
@@ -32,7 +35,7 @@ _BLOCKS = 4  # their traffic and their bank conflicts differ a little
 class Profile(NamedTuple):
     dtype: DType
     n: int
-    shape: tiling.Tiling
+    launch: Configuration
     # As compiled:
     registers: int
     shared_bytes: int
@@ -52,25 +55,35 @@ def simulator() -> Any:
     return gpusim
 
 
-def profile(dtype: DType, n: int, primitive: str = "inv") -> Profile:
+def largest_n(dtype: DType) -> int:
+    return routes.largest_for_kernel("cuda", dtype, "inv") or 0
+
+
+def configure(name: str, dtype: DType, n: int, batch: int = 1) -> Configuration:
+    """For dense matrices, and a result of their own dtype."""
+    a = View(0, (batch, n, n), dense_strides((batch, n, n), dtype.itemsize), dtype, Device("cuda"))
+    configuration: Configuration = ops.find(name)(Task(name, (a,), (a,), check=False))
+    return configuration
+
+
+def profile(dtype: DType, n: int, name: str = "inv") -> Profile:
     from cupy.cuda import nvrtc
 
-    from cuinv.backends.cuda import compiler, kernels
+    from cuinv.backends.cuda import compiler
 
-    file, instance = kernels.instance(dtype, dtype, n, primitive)
+    batch = _BLOCKS * round(2**20 / configure(name, dtype, n, 2**20).blocks)
+    file, instance, *_ = configuration = configure(name, dtype, n, batch)
     with compiler.compiled(file, instance, "sm_90", "-lineinfo", "--ptxas-options=-v") as program:
         ptx, cubin = nvrtc.getPTX(program), nvrtc.getCUBIN(program) + b"\0"
         symbol, log = nvrtc.getLoweredName(program, instance), nvrtc.getProgramLog(program)
 
-    shape = tiling.choose(dtype, n)
-    batch = _BLOCKS * shape.matrices_per_block
-    launch = _simulate(ptx, symbol, dtype, n, shape.warps, batch, primitive)
+    launch = _simulate(ptx, symbol, configuration, dtype, (batch, n, n), 1 + (name == "safe_inv"))
     counts, stalls = sass.executions(sass.disassemble(cubin), launch["line_visits"])
     _confirm(counts, launch["line_visits"], ptx.decode())
     return Profile(
         dtype,
         n,
-        shape,
+        configuration,
         registers=_reported(r"Used (\d+) registers", log),
         shared_bytes=_reported(r"(\d+) bytes smem", log),
         spilled_bytes=_reported(r"(\d+) bytes stack frame", log),
@@ -86,27 +99,24 @@ def _reported(pattern: str, log: str) -> int:
 
 
 def _simulate(
-    ptx: bytes, symbol: str, dtype: DType, n: int, warps: int, batch: int, primitive: str
+    ptx: bytes, symbol: str, launch: Configuration, dtype: DType, shape: Shape, numbers: int
 ) -> Any:
-    """Needs no `gpusim.install`, and so works beside a real GPU too."""
+    """`numbers` outputs follow the inverse. It needs no `gpusim.install`, so works beside a GPU."""
     gpusim = simulator()
     from gpusim import kernels, memory
 
-    shape = batch, n, n
     parts = np.random.default_rng(0).standard_normal((*shape, 1 + dtype.is_complex))
     a = parts.astype(dtypes.to_numpy(dtype.real_part))
-    is_safe = primitive == "safe_inv"
-    sizes = a.nbytes, a.nbytes, *[8 * batch] * (1 + is_safe)
+    sizes = a.nbytes, a.nbytes, *[8 * len(a)] * numbers
     addresses = [memory.allocate(size, 0) for size in sizes]
     ctypes.memmove(memory.host_address(addresses[0], a.nbytes), a.ctypes.data, a.nbytes)
-    view = View(addresses[0], shape, dense_strides(shape, dtype.itemsize), dtype, Device("cuda"))
-    arguments = [layout.pack(view), *(np.array(x, np.int64) for x in (batch, *addresses))]
-    arguments.append(np.zeros(5))  # a null any_failed, or Terms that reject nothing
+    # At the end are a null any_failed, and Terms that reject nothing.
+    arguments = [np.asarray(x) for x in (*launch.arguments, *addresses, 0, np.zeros(5))]
     pointers = np.array([argument.ctypes.data for argument in arguments])
 
     with gpusim.configured(count_lines=True, check_races=False):
         function = kernels.Module(ptx).function(symbol)
-        function.launch((_BLOCKS, 1, 1), (warps * tiling.WARP, 1, 1), 0, 0, pointers.ctypes.data)
+        function.launch((_BLOCKS, 1, 1), (launch.threads, 1, 1), 0, 0, pointers.ctypes.data)
     for address in addresses:
         memory.free(address)
     return gpusim.launches[-1]

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cuinv import options
-from cuinv.backends.cuda import tiling, workspace
-from cuinv.backends.cuda.tiling import Resources
+from cuinv.backends.cuda import workspace
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError
 from cuinv.views import Device, Shape
@@ -108,7 +107,7 @@ class Work(NamedTuple):
 
 class Machine(NamedTuple):
     why_missing: Callable[[str], str | None]  # of a backend; asking may load its library
-    resources: Callable[[], Resources]  # of the GPU
+    obstacle: Callable[[str, DType, int, Device], str | None]  # to one of the GPU's kernels
 
 
 class Route(NamedTuple):
@@ -158,8 +157,8 @@ def largest_n(kind: str, name: str, dtype: DType, primitive: str = "inv") -> int
 def largest_for_kernel(kind: str, dtype: DType, primitive: str) -> int | None:
     if primitive == "row_order" or (kind, primitive) == ("cuda", "cofactor"):
         return None
-    if kind == "cuda":
-        return tiling.largest_n(dtype, primitive)
+    if kind == "cuda":  # a complex128 matrix of 128 x 128 would take every register of an SM
+        return 32 if primitive != "inv" else 64 if dtype.working.itemsize == 16 else 128
     if primitive == "inv":
         return CPU_INVERSE_LIMIT
     return CPU_OTHER_LANES_LIMIT if primitive in _ONLY_IN_LANES else CPU_KERNEL_LIMIT
@@ -218,10 +217,8 @@ def _obstacle(name: str, work: Work, machine: Machine) -> str | None:
         return f"takes {dtype.name} up to n = {limit}, got {n}"
     if reason := machine.why_missing(name):
         return f"is unavailable: {reason}"
-    if (device.kind, name) == ("cuda", "kernel") and n and primitive in tiling.IN_REGISTERS:
-        needed, offered = tiling.choose(dtype, n, primitive).resources, machine.resources()
-        if not offered.covers(needed):
-            return f"needs {needed} for a block, and {device} has {offered}"
+    if (device.kind, name) == ("cuda", "kernel"):
+        return machine.obstacle(primitive, dtype, n, device)
     return None
 
 
@@ -229,11 +226,8 @@ def _method(name: str, work: Work) -> str:
     dtype, n, primitive = work.dtype, work.n, work.primitive
     if name != "kernel":
         return _METHODS[primitive][name]
-    if work.device.kind == "cuda" and primitive not in tiling.IN_REGISTERS:
-        return "a team of threads per matrix"
     if work.device.kind == "cuda":
-        holder = tiling.choose(dtype, max(n, 1), primitive).summary
-        return f"{holder} per matrix, which holds {dtype.name} {n} x {n} in registers"
+        return "a team of threads per matrix"
     in_lanes = CPU_LANES_LIMIT if primitive == "inv" else CPU_OTHER_LANES_LIMIT
     if n <= in_lanes:
         return f"a matrix per SIMD lane, for n <= {in_lanes}"

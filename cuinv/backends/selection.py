@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import NamedTuple
 
 from cuinv.backends import interrupts, routes, source_folder
-from cuinv.backends.cuda.tiling import Resources
 from cuinv.backends.routes import Machine, Route, Work
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError
@@ -63,7 +62,7 @@ def route(function: str, work: Work, forced: str | None) -> Route:
     device = work.device
     machine = Machine(
         lambda name: unfit.get((device, name)) or why_missing(device.kind, name),
-        lambda: _resources(device),
+        _obstacle,
     )
     try:
         chosen = routes.choose(work, forced, machine)
@@ -106,11 +105,10 @@ def state(kind: str, name: str) -> State:
         return State(False, str(error).removeprefix("cuinv: "))
 
 
-@cache
-def _resources(device: Device) -> Resources:
-    from cuinv.backends.cuda import devices
+def _obstacle(name: str, dtype: DType, n: int, device: Device) -> str | None:
+    from cuinv.backends.cuda import kernels
 
-    return devices.resources(device.ordinal)
+    return kernels.obstacle(name, dtype, n, device)
 
 
 @cache

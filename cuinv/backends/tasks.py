@@ -47,6 +47,14 @@ class Task(NamedTuple):
     def device(self) -> Device:
         return self.operands[0].device
 
+    @property
+    def remedy(self) -> str:
+        """What to call instead, where a failure cannot be waited for."""
+        return {
+            "solve_triangular": "Use cuinv.cholesky_solve",  # only cholesky_inverse checks it
+            "solve_slogdet": "Use cuinv.solve_ex and cuinv.slogdet",
+        }.get(self.primitive, f"Use cuinv.{self.primitive}_ex, without check_errors")
+
     def map_views(self, change: Callable[[View], View]) -> "Task":
         operands, results = (tuple(map(change, views)) for views in (self.operands, self.results))
         return self._replace(operands=operands, results=results)

@@ -8,6 +8,7 @@ import pytest
 
 import cuinv
 import gpusim
+from asv_benchmarks.model.profile import configure
 from cuinv import dtypes
 from support.matrices import assert_inverse, well_conditioned
 
@@ -21,49 +22,29 @@ def compiler():
     return compiler
 
 
-def instance(dtype, n):
-    from cuinv.backends.cuda import kernels
-
-    return kernels.instance(dtype, dtype, n)
+def instance(dtype, n, name="inv"):
+    return configure(name, dtype, n)[:2]
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_120"])
-@pytest.mark.parametrize(
-    ("dtype", "n", "design"),
-    [
-        (dtypes.bfloat16, 4, "ThreadPerMatrix"),
-        (dtypes.complex128, 3, "ThreadPerMatrix"),
-        (dtypes.float16, 17, "SubwarpPerMatrix"),
-        (dtypes.complex128, 21, "SubwarpPerMatrix"),
-        (dtypes.bfloat16, 33, "BlockPerMatrix"),
-        (dtypes.float64, 128, "BlockPerMatrix"),
-    ],
-)
-def test_each_design_compiles_to_a_whole_cubin(compiler, architecture, dtype, n, design):
-    symbol, image = compiler.compile_kernel(*instance(dtype, n), architecture)
-    assert design in symbol
+OTHERS = "inv_backward", "lu_solve", "lu_factor", "cholesky", "slogdet", "cofactor"
+SIZES = ("sm_75", "complex128", 32), ("sm_80", "float32", 5), ("sm_120", "complex64", 23)
+INVERSES = ("bfloat16", 4), ("float16", 17), ("complex128", 21), ("bfloat16", 33), ("float64", 128)
+KERNELS = [(name, *size) for name in OTHERS for size in SIZES]
+KERNELS += [("inv", to, *size) for to in ("sm_75", "sm_80", "sm_120") for size in INVERSES]
+
+
+@pytest.mark.parametrize(("name", "to", "dtype", "n"), KERNELS)
+def test_kernels_compile_for_other_architectures(compiler, name, to, dtype, n):
+    symbol, image = compiler.compile_kernel(*instance(dtypes.FLOATING[dtype], n, name), to)
     assert image.startswith(b"\x7fELF")
     assert symbol.encode() in image
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_120"])
-@pytest.mark.parametrize(
-    ("stored", "n"), [(dtypes.bfloat16, 4), (dtypes.complex32, 9), (dtypes.complex128, 32)]
-)
-def test_the_backward_kernel_compiles(compiler, architecture, stored, n):
-    from cuinv.backends.cuda import kernels
-
-    name = kernels.instance(stored.working, stored, n, "inv_backward")
-    assert compiler.compile_kernel(*name, architecture).image.startswith(b"\x7fELF")
-
-
 def test_the_cubin_is_not_cut_short(python):
     """In a process of its own, because the simulator appends to cubins."""
-    script = """
-        from cuinv import dtypes
-        from cuinv.backends.cuda import compiler, kernels
-        name = kernels.instance(dtypes.float32, dtypes.float32, 1)
-        print(compiler.compile_kernel(*name, "sm_90").image.hex())
+    script = f"""
+        from cuinv.backends.cuda import compiler
+        print(compiler.compile_kernel(*{instance(dtypes.float32, 1)}, "sm_90").image.hex())
     """
     image = bytes.fromhex(python(script))
     segments, sections, _, _, *tables = struct.unpack_from("<QQIHHHHH", image, 32)
@@ -82,7 +63,7 @@ def test_nothing_is_flushed_to_zero_or_approximate(compiler, dtype, n):
 
 def test_a_compile_error_carries_the_log(compiler):
     with pytest.raises(cuinv.BackendError, match=r"(?s)could not compile .*nowhere.*error"):
-        compiler.compile_kernel("inverse.cu", "cuinv::nowhere<1>", "sm_90")
+        compiler.compile_kernel("ops/inverse.cu", "cuinv::nowhere<1>", "sm_90")
 
 
 def test_targets(compiler):
@@ -121,19 +102,28 @@ class TestCache:
         assert build() == build()
         assert len(compiles) == len(list((tmp_path / "cache").iterdir())) == 1
 
-    def test_everything_that_shapes_the_binary_is_in_the_key(
+    def test_all_else_that_shapes_the_binary_is_in_the_key(
         self, compiler, build, compiles, monkeypatch
     ):
         build(), build(n=2), build(to="sm_80")
-        edited = compiler.sources() | {"warp.cuh": compiler.sources()["warp.cuh"] + "// edited\n"}
         for change in (
-            (compiler, "sources", lambda: edited),
             (compiler, "OPTIONS", (*compiler.OPTIONS, "-lineinfo")),
             (compiler.nvrtc, "getVersion", lambda: (99, 0)),
         ):
             monkeypatch.setattr(*change)
             build()
-        assert len(compiles) == 6
+        assert len(compiles) == 5
+
+    @pytest.mark.parametrize(
+        ("file", "builds"), [("ops/inverse.cu", 2), ("core/numbers.cuh", 2), ("ops/lu.cuh", 1)]
+    )
+    def test_an_edit_rebuilds_only_what_includes_it(
+        self, compiler, build, compiles, monkeypatch, file, builds
+    ):
+        build()
+        monkeypatch.setitem(compiler.sources(), file, compiler.sources()[file] + "// edited\n")
+        build()
+        assert len(compiles) == builds
 
     @pytest.mark.parametrize(
         "damage", [lambda b: b"", lambda b: b[:-100], lambda b: b[:999] + b"flip" + b[1003:]]

@@ -1,4 +1,4 @@
-"""Launches, streams, graphs and workspace for the primitives other than the inverse."""
+"""Launches, streams, graphs and workspace for the operations other than the inverse."""
 
 import re
 
@@ -8,15 +8,22 @@ import torch
 
 import cuinv
 import gpusim
-from cuinv import dtypes
 from cuinv.backends.cuda import workspace
 from support.functions import CASES, ONE_EACH, PRIMITIVES
 from support.layouts import Arrangement
 from support.matrices import gaussian
-from support.sites import assert_close
+from support.sites import VENDORS, assert_close
 
 _NEVER_WAIT = r"\w+_ex|(s?log)?det|lu|\w+_solve|solve_triangular|safe_inv"
 NEVER_WAIT = [case for case in ONE_EACH if re.fullmatch(_NEVER_WAIT, case.name)]
+# Each vendor, with what it does itself. All leave substitution and products to cuBLAS.
+_BY_CUBLAS = "lu_solve", "solve_triangular", "matrix_power"
+ON_VENDORS = [
+    pytest.param(f"cupy-{vendor}", case, id=f"{vendor}-{case}")
+    for case in [*PRIMITIVES, *[c for c in CASES if c.options.get("n") == 6]]
+    for vendor in (["cublas"] if case.name in _BY_CUBLAS else VENDORS)
+    if vendor not in case.lacking
+]
 
 
 def assert_right(site, case, operands):
@@ -62,13 +69,9 @@ def test_forward_and_backward_are_captured(case):
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize(
-    "case", [*PRIMITIVES, *[c for c in CASES if c.options.get("n") == 6]], ids=str
-)
+@pytest.mark.parametrize(("vendor_site", "case"), ON_VENDORS, indirect=["vendor_site"])
 class TestVendors:
-    def test_work_is_ordered_on_a_side_stream(self, vendor_site, case):
-        import cupy
-
+    def test_work_is_ordered_on_a_side_stream(self, cupy, vendor_site, case):
         n = 33 if case.name == "matrix_power" else 3
         with gpusim.configured(deferred=True), cupy.cuda.Stream(non_blocking=True):
             operands = case.operands((9,), n, "float64")
@@ -85,24 +88,22 @@ class TestVendors:
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("count", [1, 9])
+@pytest.mark.parametrize("vendor_site", ["cupy-cublas"], indirect=True)
 def test_columns_go_in_blocks(vendor_site, monkeypatch, count):
     monkeypatch.setattr("cuinv.backends.cuda.vendors.recipes.MOST_COLUMNS", 4)
     case = next(case for case in PRIMITIVES if case.name == "solve")
-    assert_right(
-        vendor_site, case, [case.operands((count,), 3, "float64")[0], gaussian((count, 3, 10))]
-    )
+    a, _ = case.operands((count,), 3, "float64")
+    assert_right(vendor_site, case, [a, gaussian((count, 3, 10))])
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "case", [c for c in CASES if c.name in ("lu", "solve", "cholesky")], ids=str
 )
-def test_cusolvers_64_bit_routines(cuda, monkeypatch, case):
+@pytest.mark.parametrize("vendor_site", ["cupy-cusolver"], indirect=True)
+def test_cusolvers_64_bit_routines(vendor_site, monkeypatch, case):
     monkeypatch.setattr("cuinv.backends.cuda.vendors.cusolver.LARGEST_32_BIT_N", 2)
-    operands = case.operands((2,), 3, "float64")
-    with cuinv.backend("cusolver"):
-        found = case.call(cuinv, map(cuda.library.put, operands))[-1].get()
-    assert_close(found, case.expected(operands)[-1])
+    assert_right(vendor_site, case, case.operands((2,), 3, "float64"))
 
 
 @pytest.mark.gpu
@@ -132,35 +133,39 @@ def test_det_is_zero_even_if_a_vendor_divides_by_a_zero_pivot(vendor_site, monke
     assert (vendor_site.det(a), *vendor_site.slogdet(a)) == (0, 0, -np.inf)
 
 
+def unaligned(a, offset=1, gap=0):
+    order = list(range(a.ndim))[::-1]
+    return Arrangement(order, [1] * a.ndim, [gap] * a.ndim, offset, True, False).apply(a)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", ONE_EACH, ids=str)
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
-def test_unaligned_arrays(cuda, case, dtype):
-    operands = case.operands((2,), 3, dtype)
-    shifted = [
-        np.append(np.uint8(0), a.ravel().view(np.uint8))[1:].view(a.dtype).reshape(a.shape)
-        for a in operands
-    ]
-    results = case.call(cuinv, map(cuda.library.put, shifted))
-    for found, expected in zip(results, case.expected(operands), strict=True):
-        assert_close(found.get(), expected, 3, case)
+@pytest.mark.parametrize("usual_site", ["cupy"], indirect=True)
+def test_unaligned_arrays(usual_site, case, dtype):
+    assert_right(usual_site, case, [unaligned(a) for a in case.operands((2,), 3, dtype)])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize(("offset", "gap"), [(1, 0), (0, 1)])
+@pytest.mark.parametrize("vendor_site", ["cupy-cusolver"], indirect=True)  # all stage alike
+def test_unaligned_arrays_on_a_vendors_route(vendor_site, case, dtype, offset, gap):
+    operands = [unaligned(a, offset, gap) for a in case.operands((2,), 3, dtype)]
+    assert_right(vendor_site, case, operands)
 
 
 @pytest.mark.gpu_torch
 def test_unaligned_tensors(cuda):
-    a, b = (
-        np.append(np.uint8(0), m.view(np.uint8))[1:].view(float).reshape(3, 3)
-        for m in gaussian((2, 9))
-    )
+    a, b = map(unaligned, gaussian((2, 3, 3)))
     x = cuinv.solve(*[torch.from_dlpack(cuda.library.put(m)) for m in (a, b)])
     torch.testing.assert_close(x.cpu().numpy(), np.linalg.solve(a, b))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["lu_factor", "cholesky"])
-def test_a_refusal_to_be_captured_names_the_right_form(cuda, name):
-    import cupy
-
+def test_a_refusal_to_be_captured_names_the_right_form(cuda, cupy, name):
     with cupy.cuda.Stream() as stream, cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):
         a = cuda.library.put(np.eye(3))
         getattr(cuinv, name)(a)
@@ -172,42 +177,10 @@ def test_a_refusal_to_be_captured_names_the_right_form(cuda, name):
 
 @pytest.mark.gpu
 def test_explain(cuda):
-    small, large = (cuda.library.put(np.ones((50, n, n))) for n in (32, 33))
+    large = cuda.library.put(np.ones((50, 100, 100)))
     routes = [cuinv.explain(large, op).backend for op in ("solve", "cholesky", "lu_solve")]
-    assert (cuinv.explain(small, "det").backend, routes) == (
-        "kernel",
-        ["cublas", "cusolver", "cublas"],
-    )
-
-
-@pytest.mark.nvrtc
-@pytest.mark.parametrize("primitive", ["lu_solve", "lu_factor", "cholesky", "slogdet", "cofactor"])
-@pytest.mark.parametrize(
-    ("architecture", "dtype", "n"),
-    [("sm_75", "complex128", 32), ("sm_80", "float16", 5), ("sm_120", "complex64", 23)],
-)
-def test_the_largest_kernels_compile(primitive, architecture, dtype, n):
-    from cuinv.backends.cuda import compiler, teams
-
-    dtype = dtypes.FLOATING[dtype]
-    dtype = dtype.working if primitive in ("lu_factor", "cofactor") else dtype
-    name = teams.instance(primitive, dtype, dtype, teams.choose(dtype, n))
-    assert compiler.compile_kernel(*name, architecture).image.startswith(b"\x7fELF")
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
-@pytest.mark.parametrize("dtype", ["float16", "float64"])
-@pytest.mark.parametrize(("offset", "gap"), [(1, 0), (0, 1)])
-def test_unaligned_arrays_on_a_vendors_route(vendor_site, case, dtype, offset, gap):
-    def unaligned(a):
-        order = list(range(a.ndim))[::-1]
-        return Arrangement(order, [1] * a.ndim, [gap] * a.ndim, offset, True, False).apply(a)
-
-    operands = case.operands((2,), 3, dtype)
-    found = vendor_site.run(case, map(unaligned, operands))
-    for x, expected in zip(found, case.expected(operands), strict=True):
-        assert_close(x, expected, 3, case)
+    assert routes == ["cublas", "cusolver", "cublas"]
+    assert cuinv.explain(large[:, :3, :3], "det").backend == "kernel"
 
 
 @pytest.mark.gpu
@@ -223,9 +196,7 @@ def test_unaligned_arrays_on_a_vendors_route(vendor_site, case, dtype, offset, g
         cuinv.logdet,
     ],
 )
-def test_a_cupy_graph_keeps_its_temporaries_while_any_result_lives(call):
-    import cupy
-
+def test_a_cupy_graph_keeps_its_temporaries_while_any_result_lives(cupy, call):
     pool = cupy.cuda.MemoryPool()
     with cupy.cuda.using_allocator(pool.malloc), cupy.cuda.Stream(non_blocking=True) as stream:
         a = cupy.asarray(gaussian((2, 3, 3)))

@@ -1,7 +1,5 @@
 """Work goes to the caller's stream and device, and waits only when it must."""
 
-import contextlib
-
 import numpy as np
 import pytest
 import torch
@@ -15,18 +13,10 @@ pytestmark = pytest.mark.gpu
 A = well_conditioned((40,), 3)
 
 
-@pytest.fixture
-def cupy():
-    import cupy
-
-    return cupy
-
-
 @pytest.fixture(params=["as it comes", pytest.param("deferred", marks=pytest.mark.simulator)])
 def schedule(request):
     """Deferred work runs only when it is waited for, which exposes a launch on the wrong stream."""
-    deferred = request.param == "deferred"
-    with gpusim.configured(deferred=True) if deferred else contextlib.nullcontext():
+    with gpusim.configured(deferred=request.param == "deferred"):
         yield
 
 
@@ -62,9 +52,10 @@ def test_a_failure_on_a_side_stream_is_seen(cupy):
 
 
 @pytest.mark.simulator
-def test_inv_ex_does_not_wait(cupy):
+@pytest.mark.parametrize("backend", ["kernel", "cublas", "cusolver"])
+def test_inv_ex_does_not_wait(cupy, backend):
     a = cupy.asarray(A)
-    with gpusim.configured(deferred=True):
+    with cuinv.backend(backend), gpusim.configured(deferred=True):
         gpusim.launches.clear()
         x, _ = cuinv.inv_ex(a)
         assert not gpusim.launches

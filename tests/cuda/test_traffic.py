@@ -4,7 +4,7 @@ import pytest
 
 import cuinv
 import gpusim
-from support.matrices import DTYPES, FULL, assert_inverse, well_conditioned
+from support.matrices import DTYPES, FULL, well_conditioned
 
 pytestmark = pytest.mark.simulator
 
@@ -12,10 +12,10 @@ SECTOR = 32
 # Those whose warps start mid-sector come closest to the limit.
 CASES = [(n, dtype) for n in (1, 2, 3, 9, 17, 31) for dtype in ("float16", "float32")]
 CASES += [(4, "float64"), (8, "complex64"), (21, "float16"), (21, "complex128"), (32, "float32")]
-WITHIN_WARPS = [(n, d) for d in DTYPES for n in range(1, 22 if d == "complex128" else 33)]
+SMALL = [(n, dtype) for dtype in DTYPES for n in range(1, 33)]
 
 
-@pytest.mark.parametrize(("n", "dtype"), WITHIN_WARPS if FULL else CASES)
+@pytest.mark.parametrize(("n", "dtype"), SMALL if FULL else CASES)
 def test_global_traffic_is_within_5_percent_of_the_minimum(cuda, n, dtype):
     a = well_conditioned((1024 if n < 9 else 64,), n, dtype)
     given = cuda.library.put(a)
@@ -38,17 +38,3 @@ def test_any_layout_takes_one_launch(cuda, view):
     gpusim.launches.clear()
     cuinv.inv_ex(given)
     assert len(gpusim.launches) == 1
-
-
-@pytest.mark.parametrize("settings", [{"reverse": True}, {"capability": (7, 5)}])
-@pytest.mark.parametrize(("n", "dtype"), [(3, "bfloat16"), (9, "float32"), (31, "complex128")])
-def test_other_warp_orders_and_older_devices(cuda, cold_process, settings, n, dtype):
-    a = well_conditioned((131,), n, dtype)
-    a[5, 0, 0] = float("nan")
-    expected = cuda.inv(a)
-    cold_process()
-    with gpusim.configured(**settings):
-        x = cuda.inv(a)
-    assert x[6:].tobytes() == expected[6:].tobytes()
-    assert (x[5] != x[5]).all()
-    assert_inverse(x[:5], a[:5])

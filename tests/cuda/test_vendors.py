@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -36,24 +37,14 @@ FACTOR = {
 }
 
 
-@pytest.fixture
-def cupy():
-    import cupy
-
-    return cupy
-
-
 def calls(symbol):
     return [call for call in vendors.calls if call["symbol"] == symbol]
 
 
 def in_a_thread(function):
     """Its result, once the thread and its handles are gone."""
-    results = []
-    thread = threading.Thread(target=lambda: results.append(function()))
-    thread.start()
-    thread.join()
-    return results.pop()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
 
 
 class TestChunks:
@@ -77,11 +68,12 @@ class TestChunks:
     @pytest.mark.parametrize("name", ["cublas", "cusolver"])
     def test_their_workspace_is_bounded(self, cupy, monkeypatch, name, n, batch, dtype):
         """What the first chunk asks for, with nothing run."""
-        from cuinv.backends.cuda.vendors import binding, workbench
+        from cuinv.backends.cuda.vendors import binding
+        from cuinv.backends.cuda.vendors.workspace import Workspace
 
-        def first_chunk(bench, chunks=workbench.Workbench.chunks):
-            yield next(chunks(bench))
-            assert 1 <= bench.count <= 65535
+        def first_chunk(space, chunks=Workspace.chunks):
+            yield next(chunks(space))
+            assert 1 <= space.count <= 65535
 
         def view(shape, dtype):
             return View(0, shape, dense_strides(shape, dtype.itemsize), dtype, Device("cuda"))
@@ -93,9 +85,9 @@ class TestChunks:
         task = Task("inv", (a,), (a, view((batch, 1, 1), dtypes.int32)), check=False)
         with cuinv.backend(name):
             cuinv.inv(cupy.asarray(A))  # makes the handles
-        monkeypatch.setattr(workbench.Workbench, "chunks", first_chunk)
-        monkeypatch.setattr(workbench.Workbench, "_launch", nothing)
-        monkeypatch.setattr(workbench, "runtime", SimpleNamespace(memsetAsync=nothing))
+        monkeypatch.setattr(Workspace, "chunks", first_chunk)
+        monkeypatch.setattr(Workspace, "_launch", nothing)
+        monkeypatch.setattr(cupy.cuda.runtime, "memsetAsync", nothing)
         monkeypatch.setattr(binding.Library, "call", nothing)
         context = Context(0, None, lambda size, device: (0, sizes.append(size)))
         selection.load("cuda", name).plan(task)([0, 0, 0], context)
@@ -119,7 +111,7 @@ class TestChunks:
         assert pool.total_bytes() == 0
 
 
-@pytest.mark.parametrize("dtype", [*SINGLE_AND_DOUBLE, "float16"])
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
 @pytest.mark.parametrize("vendor", ["cusolver"], indirect=True)
 @pytest.mark.parametrize("deferred", [False, pytest.param(True, marks=pytest.mark.simulator)])
 def test_cusolvers_64_bit_routines(vendor, monkeypatch, dtype, deferred):
@@ -163,16 +155,6 @@ class TestStreams:
             assert copy.get().all()
             assert after.get().all()
             assert_inverse(x.get()[:2], a[:2])
-
-    @pytest.mark.simulator
-    @pytest.mark.parametrize("vendor", ["cublas", "cusolver"], indirect=True)
-    def test_inv_ex_does_not_wait(self, vendor, cupy):
-        given = cupy.asarray(A)
-        with cuinv.backend(vendor.backend), gpusim.configured(deferred=True):
-            gpusim.launches.clear()
-            x, _ = cuinv.inv_ex(given)
-            assert not gpusim.launches
-            assert_inverse(x.get(), A)
 
     @pytest.mark.simulator
     def test_a_second_device(self, vendor, cupy):
@@ -255,16 +237,17 @@ class TestHandles:
             gc.enable()
 
     @pytest.mark.parametrize("vendor", ["magma"], indirect=True)
-    def test_queues_do_not_pile_up(self, vendor, cupy):
+    def test_queues_do_not_pile_up(self, vendor, cupy, monkeypatch):
+        monkeypatch.setattr("cuinv.backends.cuda.vendors.handles._MOST_PER_THREAD", 3)
         before = vendors.live_handles()
 
         def work():
-            for _ in range(12):
+            for _ in range(5):
                 with cupy.cuda.Stream():
                     vendor.inv(A[0, :1, :1])
             return (vendors.live_handles() - before)["magma queue"]
 
-        assert in_a_thread(work) == 8
+        assert in_a_thread(work) == 3
 
     def test_a_forked_child_releases_nothing(self, monkeypatch):
         from cuinv.backends.cuda.vendors import handles
@@ -312,9 +295,8 @@ def test_magmas_failed_launches_are_not_left_for_torch(vendor):
     assert threading.get_ident() not in vendors.magma.last_errors
 
 
+@pytest.mark.gpu_torch
 def test_large_matrices_are_differentiable(vendor):
-    if not torch.cuda.is_available():
-        pytest.skip("this build of torch cannot use the GPU")
     host = torch.tensor(well_conditioned((2,), 130, "float64"), requires_grad=True)
     given = host.detach().cuda().requires_grad_()
     with cuinv.backend(vendor.backend):

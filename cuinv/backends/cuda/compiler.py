@@ -7,6 +7,7 @@ into zeros, and its cache does not notice a changed header.
 import contextlib
 import functools
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ def target(capability: int) -> str:
 
 def build(file: str, kernel: str, architecture: str) -> Binary:
     """The instance `kernel` of a template in `file`, from the disk cache if it is there."""
-    recipe = file, kernel, architecture, OPTIONS, nvrtc.getVersion(), sorted(sources().items())
+    recipe = file, kernel, architecture, OPTIONS, nvrtc.getVersion(), _with_includes(file)
     key = hashlib.sha256(repr(recipe).encode()).hexdigest()
     if entry := cache.read(key):
         symbol, _, image = entry.partition(b"\0")
@@ -57,7 +58,8 @@ def compile_kernel(file: str, kernel: str, architecture: str) -> Binary:
 @contextlib.contextmanager
 def compiled(file: str, kernel: str, architecture: str, *more_options: str) -> Iterator[int]:
     """NVRTC's handle of the program."""
-    headers = {name.encode(): text.encode() for name, text in sources().items() if name != file}
+    # It sees only what the cache's key holds.
+    headers = {name.encode(): text.encode() for name, text in _with_includes(file)[1:]}
     program = nvrtc.createProgram(sources()[file], file, list(headers.values()), list(headers))
     try:
         nvrtc.addNameExpression(program, kernel)
@@ -72,7 +74,18 @@ def compiled(file: str, kernel: str, architecture: str, *more_options: str) -> I
         nvrtc.destroyProgram(program)
 
 
+def _with_includes(file: str) -> list[tuple[str, str]]:
+    """The names and texts of the file, and of all that it includes, directly or not."""
+    names, texts = [file], sources()
+    for name in names:
+        included = re.findall(r'#\s*include\s*"(.+?)"', texts[name])
+        names += [other for other in included if other in texts and other not in names]
+    return [(name, texts[name]) for name in names]
+
+
 @functools.cache
 def sources() -> dict[str, str]:
-    files = source_folder.CUDA_SOURCES.iterdir()
-    return {f.name: f.read_text("utf-8") for f in files if f.name.endswith((".cu", ".cuh"))}
+    """By their paths within cuda_src, which is how they include each other."""
+    root = source_folder.CUDA_SOURCES
+    files = (file for file in root.rglob("[!.]*") if file.suffix in (".cu", ".cuh"))
+    return {file.relative_to(root).as_posix(): file.read_text("utf-8") for file in files}

@@ -1,9 +1,14 @@
-"""What each GPU offers."""
+"""What each GPU and the driver offer."""
+
+from importlib import metadata
 
 from cupy.cuda import runtime
 
 from cuinv.backends.cuda import compiler
-from cuinv.backends.cuda.tiling import Resources
+from cuinv.errors import BackendError
+
+# From CUDA 13 on, NVIDIA's wheels have these plain names. Those of CUDA 12 end in -cu12.
+_WHEELS = {"nvidia-cuda-nvrtc", "nvidia-cuda-runtime", "nvidia-cublas", "nvidia-cusolver"}
 
 
 def architecture(device: int) -> str:
@@ -12,8 +17,23 @@ def architecture(device: int) -> str:
     return compiler.target(10 * properties["major"] + properties["minor"])
 
 
-def resources(device: int) -> Resources:
-    return Resources(
+def resources(device: int) -> tuple[int, int]:
+    """The most registers and bytes of shared memory that a block can have."""
+    return (
         runtime.deviceGetAttribute(runtime.cudaDevAttrMaxRegistersPerBlock, device),
         runtime.deviceGetAttribute(runtime.cudaDevAttrMaxSharedMemoryPerBlock, device),
+    )
+
+
+def require_driver(library: str, cuda_major: int) -> None:
+    """cuda-pathfinder loads the newest library that it finds, even one too new for the driver."""
+    driver = runtime.driverGetVersion() // 1000
+    if cuda_major <= driver:
+        return
+    installed = {found.name.replace("_", "-") for found in metadata.distributions()}
+    too_new = sorted(installed & {*_WHEELS, f"cupy-cuda{cuda_major}x"})
+    removal = f"run `pip uninstall {' '.join(too_new)}` and " if too_new else ""
+    raise BackendError(
+        f"{library} is for CUDA {cuda_major}, and the driver only for CUDA {driver}; "
+        f"update the driver, or {removal}install cuinv's cuda{driver} extra"
     )

@@ -17,16 +17,12 @@ from cuinv.views import View
 Queue = Callable[[list[int], int, Context], None]
 
 _WAIT = "the wait for the device that raising on a singular matrix takes"
-_REMEDIES = {
-    "solve_triangular": "Use cuinv.cholesky_solve",  # only cholesky_inverse checks it
-    "solve_slogdet": "Use cuinv.solve_ex and cuinv.slogdet",
-}
+_per_thread = threading.local()
 
 
 def plan(prepare: Callable[[Task], Queue], task: Task) -> Launch:
     """`prepare` gets a task whose batch axes are merged, and few enough for a Layout."""
     ordinal, check = task.device.ordinal, task.check
-    remedy = _REMEDIES.get(task.primitive, f"Use cuinv.{task.primitive}_ex, without check_errors")
     with cupy.cuda.Device(ordinal):
         queue = _split(prepare, task)
 
@@ -37,8 +33,10 @@ def plan(prepare: Callable[[Task], Queue], task: Task) -> Launch:
         if not check:
             queue(addresses, 0, context)
             return False
-        refuse_capture(context.stream, _WAIT, remedy)
-        flag = _cleared_flag()
+        if runtime.streamIsCapturing(context.stream):  # which spares the usual call two frames
+            refuse_capture(context.stream, _WAIT, task.remedy)
+        flag = _per_thread.flag if hasattr(_per_thread, "flag") else _new_flag()
+        flag.value = 0
         queue(addresses, ctypes.addressof(flag), context)
         runtime.streamSynchronize(context.stream)
         return bool(flag.value)
@@ -69,14 +67,8 @@ def _split(prepare: Callable[[Task], Queue], task: Task) -> Queue:
     return queue
 
 
-_per_thread = threading.local()
-
-
-def _cleared_flag() -> ctypes.c_int:
+def _new_flag() -> ctypes.c_int:
     """An int in pinned host memory. Kernels set it directly, so a check needs no copy or launch."""
-    if not hasattr(_per_thread, "flag"):
-        _per_thread.memory = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(ctypes.c_int))
-        _per_thread.flag = ctypes.c_int.from_address(_per_thread.memory.ptr)
-    flag: ctypes.c_int = _per_thread.flag
-    flag.value = 0
+    _per_thread.memory = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(ctypes.c_int))
+    flag = _per_thread.flag = ctypes.c_int.from_address(_per_thread.memory.ptr)
     return flag

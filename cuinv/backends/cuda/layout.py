@@ -1,4 +1,4 @@
-"""The `Layout` argument of the kernels: see layout.cuh."""
+"""The `Layout` argument of the kernels: see core/layout.cuh."""
 
 from functools import lru_cache
 from typing import Any

@@ -6,11 +6,11 @@ from functools import cache, partial
 import numpy as np
 
 from cuinv import dtypes, options
-from cuinv.backends.cuda import driver
+from cuinv.backends.cuda import devices
 from cuinv.backends.cuda.vendors import binding, recipes
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.handles import Handles
-from cuinv.backends.cuda.vendors.workbench import Part, Workbench
+from cuinv.backends.cuda.vendors.workspace import Part, Workspace
 from cuinv.backends.tasks import Context, Task
 from cuinv.settings import ThreadSetting
 
@@ -65,7 +65,7 @@ def library() -> Library:
 
 def start() -> str:
     version = library().version("cublasGetProperty")
-    driver.require(library().path, version[0])
+    devices.require_driver(library().path, version[0])
     return library().describe(version)
 
 
@@ -79,42 +79,42 @@ def begin(task: Task, context: Context) -> None:
     library().call("cublasSetStream_v2", _handles.get(context.stream), context.stream)
 
 
-def _call(bench: Workbench, routine: str, *arguments: object) -> None:
-    symbol = f"cublas{LETTERS[bench.dtype.name]}{routine}"
-    library().call(symbol, _handles.get(bench.stream), *arguments)
+def _call(space: Workspace, routine: str, *arguments: object) -> None:
+    symbol = f"cublas{LETTERS[space.dtype.name]}{routine}"
+    library().call(symbol, _handles.get(space.stream), *arguments)
 
 
-def batched(bench: Workbench, name: str, a: Part) -> tuple[int, int]:
+def batched(space: Workspace, name: str, a: Part) -> tuple[int, int]:
     """Pointers to the matrices, and their leading dimension."""
-    return bench.pointers(name, a.address(), a.stride), a.core[0]
+    return space.pointers(name, a.address(), a.stride), a.core[0]
 
 
-def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
-    n, info = a.core[0], bench.integers("info")
-    _call(bench, "getrfBatched", n, *batched(bench, "a", a), pivots, info, bench.count)
+def _factor_lu(space: Workspace, a: Part, pivots: int) -> tuple[int, int]:
+    n, info = a.core[0], space.integers("info")
+    _call(space, "getrfBatched", n, *batched(space, "a", a), pivots, info, space.count)
     return 4, 4 * n
 
 
-def _invert_by_getri(bench: Workbench, a: Part, pivots: int) -> Part:
-    x = bench.stack("inverses", *a.core)
-    _factor_lu(bench, a, pivots)
-    arrays = *batched(bench, "a", a), pivots, *batched(bench, "x", x), bench.integers("info")
-    _call(bench, "getriBatched", a.core[0], *arrays, bench.count)
+def _invert_by_getri(space: Workspace, a: Part, pivots: int) -> Part:
+    x = space.stack("inverses", *a.core)
+    _factor_lu(space, a, pivots)
+    arrays = *batched(space, "a", a), pivots, *batched(space, "x", x), space.integers("info")
+    _call(space, "getriBatched", a.core[0], *arrays, space.count)
     return x
 
 
-def _invert_by_trsm(bench: Workbench, a: Part, pivots: int) -> Part:
-    x, n = bench.stack("inverses", *a.core), a.core[0]
-    _factor_lu(bench, a, pivots)
-    order = bench.order_rows(bench.stack("raw pivots", n, 1, dtypes.int32))
-    bench.set_identities(x.transposed()._replace(order=order))
+def _invert_by_trsm(space: Workspace, a: Part, pivots: int) -> Part:
+    x, n = space.stack("inverses", *a.core), a.core[0]
+    _factor_lu(space, a, pivots)
+    order = space.order_rows(space.stack("raw pivots", n, 1, dtypes.int32))
+    space.set_identities(x.transposed()._replace(order=order))
     for triangle in options.UNIT_DIAGONAL, options.UPPER:
-        substitute(bench, a, x, triangle)
+        substitute(space, a, x, triangle)
     return x
 
 
-def substitute(bench: Workbench, a: Part, x: Part, flags: int) -> None:
-    (n, columns), one = x.core, np.ones(1, dtypes.to_numpy(bench.dtype))
+def substitute(space: Workspace, a: Part, x: Part, flags: int) -> None:
+    (n, columns), one = x.core, np.ones(1, dtypes.to_numpy(space.dtype))
     fixed = (
         CUBLAS_SIDE_LEFT,
         CUBLAS_FILL_MODE_UPPER if flags & options.UPPER else CUBLAS_FILL_MODE_LOWER,
@@ -124,29 +124,29 @@ def substitute(bench: Workbench, a: Part, x: Part, flags: int) -> None:
         columns,
         one.ctypes.data,
     )
-    if bench.count > _FEW:
-        arrays = *batched(bench, "a", a), *batched(bench, "x", x)
-        _call(bench, "trsmBatched", *fixed, *arrays, bench.count)
+    if space.count > _FEW:
+        arrays = *batched(space, "a", a), *batched(space, "x", x)
+        _call(space, "trsmBatched", *fixed, *arrays, space.count)
         return
-    for i in range(bench.count):
-        _call(bench, "trsm_v2", *fixed, a.address(i), n, x.address(i), n)
+    for i in range(space.count):
+        _call(space, "trsm_v2", *fixed, a.address(i), n, x.address(i), n)
 
 
-def _multiply(bench: Workbench, a: Part, b: Part, c: Part) -> None:
+def _multiply(space: Workspace, a: Part, b: Part, c: Part) -> None:
     """C is row-major, so it is B^T A^T to cuBLAS."""
     (rows, depth), (_, columns) = a.core, b.core
-    one, zero = np.array([[1], [0]], dtypes.to_numpy(bench.dtype))
+    one, zero = np.array([[1], [0]], dtypes.to_numpy(space.dtype))
     sizes = CUBLAS_OP_T, CUBLAS_OP_T, columns, rows, depth
     operands = one.ctypes.data, b.address(), depth, depth * columns, a.address(), rows, rows * depth
     result = zero.ctypes.data, c.address(), columns, rows * columns
-    _call(bench, "gemmStridedBatched", *sizes, *operands, *result, bench.count)
+    _call(space, "gemmStridedBatched", *sizes, *operands, *result, space.count)
 
 
 inverts_by_trsm = ThreadSetting(False)  # for the sweep, which compares the two forms
 
 
-def _invert(bench: Workbench, a: Part, pivots: int) -> Part:
-    return (_invert_by_trsm if inverts_by_trsm.value else _invert_by_getri)(bench, a, pivots)
+def _invert(space: Workspace, a: Part, pivots: int) -> Part:
+    return (_invert_by_trsm if inverts_by_trsm.value else _invert_by_getri)(space, a, pivots)
 
 
 _ROUTINES = recipes.Routines(begin, begin, _factor_lu, _invert, substitute, multiply=_multiply)

@@ -8,12 +8,12 @@ from functools import cache, partial
 
 from cupy.cuda import runtime
 
-from cuinv.backends.cuda import driver, jobs
+from cuinv.backends.cuda import devices, jobs
 from cuinv.backends.cuda.vendors import binding, cublas, recipes
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.cublas import CUBLAS_FILL_MODE_LOWER, CUBLAS_OP_T
 from cuinv.backends.cuda.vendors.handles import Handles
-from cuinv.backends.cuda.vendors.workbench import Part, Workbench
+from cuinv.backends.cuda.vendors.workspace import Part, Workspace
 from cuinv.backends.cuda.workspace import WORD
 from cuinv.backends.tasks import Context, Task
 
@@ -68,7 +68,7 @@ def library() -> Library:
 
 def start() -> str:
     version = library().version("cusolverGetProperty")
-    driver.require(library().path, version[0] + 1)  # CUDA 13 has cuSOLVER 12
+    devices.require_driver(library().path, version[0] + 1)  # CUDA 13 has cuSOLVER 12
     return library().describe(version)
 
 
@@ -89,12 +89,12 @@ def _begin(task: Task, context: Context) -> None:
 
 
 class _Routines32:
-    """Each takes the address of one matrix. They share the workbench's "scratch"."""
+    """Each takes the address of one matrix. They share the workspace's "scratch"."""
 
     pivot_bytes = 4
 
-    def __init__(self, bench: Workbench, rows: int, n: int) -> None:
-        self._bench, self._rows, self._n = bench, rows, n
+    def __init__(self, space: Workspace, rows: int, n: int) -> None:
+        self._space, self._rows, self._n = space, rows, n
         self._entries: dict[str, int] = {}  # of scratch, which is the same for every matrix
 
     def getrf(self, a: int, pivots: int, info: int, least_scratch: int) -> None:
@@ -115,20 +115,20 @@ class _Routines32:
             self._call(f"{routine}_bufferSize", *fixed, byref(answer))
             self._entries[routine] = answer.value
         entries = self._entries[routine]
-        size = max(least, entries * self._bench.dtype.itemsize)
-        return self._bench.allocate("scratch", size), entries
+        size = max(least, entries * self._space.dtype.itemsize)
+        return self._space.allocate("scratch", size), entries
 
     def _call(self, routine: str, *arguments: object) -> None:
-        symbol = f"cusolverDn{LETTERS[self._bench.dtype.name]}{routine}"
-        library().call(symbol, _handles.get(self._bench.stream), *arguments)
+        symbol = f"cusolverDn{LETTERS[self._space.dtype.name]}{routine}"
+        library().call(symbol, _handles.get(self._space.stream), *arguments)
 
 
 class _Routines64:
     pivot_bytes = 8
 
-    def __init__(self, bench: Workbench, rows: int, n: int) -> None:
-        self._bench, self._rows, self._n = bench, rows, n
-        self._type = DATA_TYPES[bench.dtype.name]
+    def __init__(self, space: Workspace, rows: int, n: int) -> None:
+        self._space, self._rows, self._n = space, rows, n
+        self._type = DATA_TYPES[space.dtype.name]
 
     def getrf(self, a: int, pivots: int, info: int, least_scratch: int) -> None:
         fixed = self._rows, self._n, *self._matrix(a)
@@ -153,49 +153,49 @@ class _Routines64:
     ) -> Iterator[tuple[object, ...]]:
         on_device, on_host = c_size_t(), c_size_t()
         self._call(f"{routine}_bufferSize", *fixed, self._type, byref(on_device), byref(on_host))
-        scratch = self._bench.allocate("scratch", max(least, on_device.value))
+        scratch = self._space.allocate("scratch", max(least, on_device.value))
         host_buffer = create_string_buffer(on_host.value)
         yield scratch, on_device.value, host_buffer, on_host.value
         if on_host.value:  # it must outlive the work
-            runtime.streamSynchronize(self._bench.stream)
+            runtime.streamSynchronize(self._space.stream)
 
     def _call(self, routine: str, *arguments: object) -> None:
-        handles = _handles.get(self._bench.stream), _params_handles.get(self._bench.stream)
+        handles = _handles.get(self._space.stream), _params_handles.get(self._space.stream)
         library().call(f"cusolverDnX{routine}", *handles, *arguments)
 
 
-def _routines_for(bench: Workbench, a: Part) -> _Routines32 | _Routines64:
+def _routines_for(space: Workspace, a: Part) -> _Routines32 | _Routines64:
     fits = math.prod(a.core) <= LARGEST_32_BIT_N**2
-    return (_Routines32 if fits else _Routines64)(bench, *a.core)
+    return (_Routines32 if fits else _Routines64)(space, *a.core)
 
 
-def _factor_lu(bench: Workbench, a: Part, pivots: int, least_scratch: int = 0) -> tuple[int, int]:
-    routines, info, pitch = _routines_for(bench, a), bench.integers("info"), min(a.core) * WORD
-    for i in range(bench.count):
+def _factor_lu(space: Workspace, a: Part, pivots: int, least_scratch: int = 0) -> tuple[int, int]:
+    routines, info, pitch = _routines_for(space, a), space.integers("info"), min(a.core) * WORD
+    for i in range(space.count):
         routines.getrf(a.address(i), pivots and pivots + i * pitch, info, least_scratch)
     return routines.pivot_bytes, pitch
 
 
-def _invert(bench: Workbench, a: Part, pivots: int) -> Part:
+def _invert(space: Workspace, a: Part, pivots: int) -> Part:
     """Solves with the transpose, which keeps XA - I small, as LAPACK's inverse does."""
     # The factoring is over before the inverses are begun, so its scratch can hold them.
-    _, pitch = _factor_lu(bench, a, pivots, least_scratch=bench.capacity * a.stride)
-    routines, x = _routines_for(bench, a), bench.stack("scratch", *a.core)
-    bench.set_identities(x)
-    for i in range(bench.count):
-        routines.getrs(a.address(i), pivots + i * pitch, x.address(i), bench.integers("info"))
+    _, pitch = _factor_lu(space, a, pivots, least_scratch=space.capacity * a.stride)
+    routines, x = _routines_for(space, a), space.stack("scratch", *a.core)
+    space.set_identities(x)
+    for i in range(space.count):
+        routines.getrs(a.address(i), pivots + i * pitch, x.address(i), space.integers("info"))
     return x.transposed()
 
 
-def _factor_cholesky(bench: Workbench, a: Part, info: int) -> None:
+def _factor_cholesky(space: Workspace, a: Part, info: int) -> None:
     n = a.core[0]
-    if bench.count > 1 and n <= LARGEST_32_BIT_N:
-        symbol = f"cusolverDn{LETTERS[bench.dtype.name]}potrfBatched"
-        fixed = _handles.get(bench.stream), CUBLAS_FILL_MODE_LOWER, n
-        library().call(symbol, *fixed, *cublas.batched(bench, "a", a), info, bench.count)
+    if space.count > 1 and n <= LARGEST_32_BIT_N:
+        symbol = f"cusolverDn{LETTERS[space.dtype.name]}potrfBatched"
+        fixed = _handles.get(space.stream), CUBLAS_FILL_MODE_LOWER, n
+        library().call(symbol, *fixed, *cublas.batched(space, "a", a), info, space.count)
         return
-    for i in range(bench.count):
-        _routines_for(bench, a).potrf(a.address(i), info + 4 * i)
+    for i in range(space.count):
+        _routines_for(space, a).potrf(a.address(i), info + 4 * i)
 
 
 _ROUTINES = recipes.Routines(

@@ -16,7 +16,7 @@ from cuinv.backends.cuda import jobs
 from cuinv.backends.cuda.vendors import binding, cublas, recipes
 from cuinv.backends.cuda.vendors.binding import LETTERS, Library, Prototypes
 from cuinv.backends.cuda.vendors.handles import Handles
-from cuinv.backends.cuda.vendors.workbench import Part, Workbench
+from cuinv.backends.cuda.vendors.workspace import Part, Workspace
 from cuinv.backends.cuda.workspace import WORD
 from cuinv.backends.tasks import Context, Task
 from cuinv.errors import BackendError, UnfitRouteError
@@ -136,10 +136,10 @@ def _begin(task: Task, context: Context) -> None:
         _proven_devices.add(task.device.ordinal)
 
 
-def _call(bench: Workbench, routine: str, *arguments: int) -> None:
+def _call(space: Workspace, routine: str, *arguments: int) -> None:
     """Adds the arguments with which every batched routine ends."""
-    symbol = f"magma_{LETTERS[bench.dtype.name].lower()}{routine}"
-    ending = bench.integers("info", width=WORD), bench.count, _queues.get(bench.stream)
+    symbol = f"magma_{LETTERS[space.dtype.name].lower()}{routine}"
+    ending = space.integers("info", width=WORD), space.count, _queues.get(space.stream)
     try:
         library().call(symbol, *arguments, *ending)
     finally:
@@ -155,25 +155,25 @@ def _clear_last_error() -> None:
         clear()
 
 
-def _factor_lu(bench: Workbench, a: Part, pivots: int) -> tuple[int, int]:
+def _factor_lu(space: Workspace, a: Part, pivots: int) -> tuple[int, int]:
     n = a.core[0]
-    arrays = *cublas.batched(bench, "a", a), bench.pointers("pivots", pivots, n * WORD)
-    bench.integers("info", width=WORD)  # allocated before the wait
+    arrays = *cublas.batched(space, "a", a), space.pointers("pivots", pivots, n * WORD)
+    space.integers("info", width=WORD)  # allocated before the wait
     # It clears info on the legacy stream, whatever the queue. The caller's allocator lends that
     # memory in the order of our stream alone, so the write must come neither early nor late.
-    runtime.streamSynchronize(bench.stream)
+    runtime.streamSynchronize(space.stream)
     try:
-        _call(bench, "getrf_batched", n, n, *arrays)
+        _call(space, "getrf_batched", n, n, *arrays)
     finally:
         runtime.streamSynchronize(_LEGACY_STREAM)
     return ctypes.sizeof(_probe(library().dll)[1]), n * WORD
 
 
-def _invert(bench: Workbench, a: Part, pivots: int) -> Part:
-    x = bench.stack("inverses", *a.core)
-    _, pitch = _factor_lu(bench, a, pivots)
-    factors = *cublas.batched(bench, "a", a), bench.pointers("pivots", pivots, pitch)
-    _call(bench, "getri_outofplace_batched", a.core[0], *factors, *cublas.batched(bench, "x", x))
+def _invert(space: Workspace, a: Part, pivots: int) -> Part:
+    x = space.stack("inverses", *a.core)
+    _, pitch = _factor_lu(space, a, pivots)
+    factors = *cublas.batched(space, "a", a), space.pointers("pivots", pivots, pitch)
+    _call(space, "getri_outofplace_batched", a.core[0], *factors, *cublas.batched(space, "x", x))
     return x
 
 

@@ -1,0 +1,73 @@
+// Exact scaling by powers of two, which keeps an elimination within the range of its type.
+//
+// With exponents r for the rows and c for the columns, entry (i, j) is divided by 2^(r[i] + c[j]),
+// and so entry (i, j) of the scaled matrix's inverse by 2^(c[i] + r[j]). The rows come first.
+#pragma once
+
+#include "core/warp.cuh"
+
+namespace cuinv {
+
+// The exponent of a row that holds NaN or infinity, and of every column of its matrix.
+constexpr int NotFinite = 1 << 20;
+
+// The exponent that brings the largest of entry(e) / 2^earlier(e), for e < n, to within a factor of
+// 2^band of 1. The whole warp takes part.
+template <class Entry, class Earlier>
+DEVICE int line_exponent(int n, int band, Entry entry, Earlier earlier) {
+  constexpr int Bias = 1 << 16;  // leaves 0 for a line of zeros
+  unsigned largest = 0;
+  ROLLED
+  for (int e = lane_id(); e < n; e += WarpSize) {
+    const auto x = entry(e);
+    if (!is_below(x, infinity()) || earlier(e) == NotFinite) {
+      largest = Bias + NotFinite;
+    } else if (!is_zero(x)) {
+      largest = max(largest, Bias + ilogb(largest_part(x)) - earlier(e));
+    }
+  }
+  largest = group_max(largest);
+  const int exponent = largest ? largest - Bias : 0;
+  return exponent == NotFinite ? NotFinite : exponent - max(-band, min(exponent, band));
+}
+
+// The same exponents, with a band of 0, for a matrix in registers. They are read from the entries'
+// bits, and applied by one product. That is exact within Reach; the rest take a second try.
+template <class T>
+struct QuickScaling {
+  using Real = RealOf<T>;
+  static constexpr int Reach = sizeof(Real) == 4 ? 63 : 511;
+  // This puts every column within reach, so that a singular matrix needs no second try.
+  static constexpr int ZeroRow = -2 * Reach - 2;
+  // For zeros that only pad the registers. No column takes its exponent from them.
+  static constexpr int NoRow = Reach;
+
+  static DEVICE bool reaches_row(int r) { return abs(r) <= Reach || r == ZeroRow; }
+  static DEVICE bool reaches_column(int c) { return c >= -Reach; }
+
+  template <int Columns>
+  static DEVICE int of_row(const T* row) {
+    Real largest = 0;
+    UNROLL
+    for (int j = 0; j < Columns; j++) largest = fmax(largest, largest_part(row[j]));
+    return largest == 0 ? ZeroRow : exponent_of_normal(largest);
+  }
+
+  // Scales a column, and returns its exponent. The lanes that share it differ only in these Bits.
+  template <unsigned Bits, int Rows, class Entry>
+  static DEVICE int scale_column(const int (&row_exponents)[Rows], Entry entry) {
+    int exponent = ZeroRow;
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
+      exponent = max(exponent, exponent_of_normal(largest_part(entry(i))) - row_exponents[i]);
+    }
+    exponent = largest_of_lanes<Bits>(exponent);
+    UNROLL
+    for (int i = 0; i < Rows; i++) entry(i) = scale(entry(i), row_exponents[i] + exponent);
+    return exponent;
+  }
+
+  static DEVICE T scale(T x, int exponent) { return times(x, power_of_two(Real{}, -exponent)); }
+};
+
+}  // namespace cuinv

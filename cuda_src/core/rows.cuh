@@ -1,0 +1,159 @@
+// A small matrix in the registers of a team of lanes.
+//
+// Lanes [t Lanes, (t + 1) Lanes) are the team of the warp's matrix t, and the team's lane l holds
+// rows [l Rows, (l + 1) Rows). No register is indexed at run time.
+// Teams past the end of the batch, and rows past the last, work on whatever they find.
+#pragma once
+
+#include "core/tile.cuh"
+
+namespace cuinv {
+
+// Items [first, first + count) of a batch.
+struct Share {
+  long long first;
+  int count;  // not positive for a warp past the end
+};
+
+template <int Height, int Width, int TeamLanes, int BlockWarps>
+struct Teams {
+  static constexpr int M = Height, N = Width, Lanes = TeamLanes, Warps = BlockWarps;
+  static constexpr int Count = WarpSize / Lanes, Rows = ceil_div(M, Lanes);
+  static constexpr int Threads = Warps * WarpSize;
+
+  // The same teams, for an operand or an output of another shape.
+  template <int OtherHeight, int OtherWidth>
+  using Reshaped = Teams<OtherHeight, OtherWidth, Lanes, Warps>;
+
+  static DEVICE Share share_of_warp(long long batch) {
+    // The shuffle shows the compiler that a warp stays whole: it makes no code for one that splits.
+    const unsigned warp = Warps > 1 ? __shfl_sync(AllLanes, warp_id(), 0) : 0;
+    const long long first = (static_cast<long long>(blockIdx.x) * Warps + warp) * Count;
+    return {first, static_cast<int>(min(batch - first, static_cast<long long>(Count)))};
+  }
+
+  static DEVICE int slot() { return lane_id() / Lanes; }
+  static DEVICE int rank() { return lane_id() % Lanes; }
+  static DEVICE int row(int r) { return rank() * Rows + r; }
+  static DEVICE bool exists(int r) { return Lanes * Rows == M || row(r) < M; }
+  static DEVICE int row_or_last(int r) { return exists(r) ? row(r) : M - 1; }
+
+  // Unrolling every step of a larger matrix would take many seconds to compile.
+  static __device__ constexpr int end_of_panel(int first) {
+    return N <= 8 ? first + 1 : first + 4 < N ? first + 4 : N;
+  }
+
+  // Given the x of the lane that holds row i.
+  template <class T>
+  static DEVICE T from_holder(int i, T x) {
+    return Lanes > 1 ? shuffle<Lanes>(x, i / Rows) : x;
+  }
+
+  // Counting from 1, the first row for whose r `holds(r)` in its lane; or 0.
+  template <class Predicate>
+  static DEVICE int first_row(Predicate holds) {
+    unsigned remaining = 0;  // from the first on
+    UNROLL
+    for (int r = Rows - 1; r >= 0; r--) remaining = exists(r) && holds(r) ? M - row(r) : remaining;
+    remaining = group_max<Lanes>(remaining);
+    return remaining ? M + 1 - remaining : 0;
+  }
+
+  // The largest value(r) of any row.
+  template <class Value>
+  static DEVICE auto largest(Value value) {
+    auto found = value(0);
+    UNROLL
+    for (int r = 1; r < Rows; r++) found = fmax(found, value(r));
+    return combine_lanes<Lanes - 1>(found, [](auto a, auto b) { return fmax(a, b); });
+  }
+};
+
+template <class Stored, class Design>
+using TileOf = Tile<Stored, Design::M, Design::N, Design::Count, Design::Rows>;
+
+// Memory that any of these tiles may use in its turn.
+template <class... Tiles>
+union TileMemory {};
+template <class First, class... Rest>
+union alignas(16) TileMemory<First, Rest...> {
+  char first[First::Bytes];
+  TileMemory<Rest...> rest;
+};
+
+// The warp's own, in shared memory.
+template <class Design, class... Tiles>
+DEVICE void* tile_memory() {
+  __shared__ TileMemory<Tiles...> memory[Design::Warps];
+  return &memory[Design::Warps > 1 ? warp_id() : 0];
+}
+
+template <class Stored, class Design>
+DEVICE auto load_tile(void* memory, const char* data, const Layout& layout, Share items) {
+  const auto tile = TileOf<Stored, Design>::load(memory, data, layout, items.first, items.count);
+  __syncwarp();
+  return tile;
+}
+
+// A tile that is taken or put `transposed` is N x M.
+template <class T, class Design>
+struct RowsOf {
+  static constexpr int N = Design::N, Rows = Design::Rows;
+
+  T a[Rows][N];
+
+  template <class Tile>
+  DEVICE void take(Tile from, bool transposed = false) {
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      if (transposed) {
+        UNROLL
+        for (int j = 0; j < N; j++) a[r][j] = from.at(Design::slot(), j, Design::row_or_last(r));
+      } else {
+        from.template take<N>(Design::slot(), Design::row_or_last(r), a[r]);
+      }
+    }
+  }
+
+  // Row r goes to row place(r). The tile may share its memory with one that was being read.
+  template <class Tile, class Place>
+  DEVICE void put(Tile to, Place place, bool transposed = false) const {
+    __syncwarp();
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      if (!Design::exists(r)) continue;
+      if (transposed) {
+        UNROLL
+        for (int j = 0; j < N; j++) to.template put<1>(Design::slot(), j, &a[r][j], place(r));
+      } else {
+        to.template put<N>(Design::slot(), place(r), a[r]);
+      }
+    }
+    __syncwarp();
+  }
+
+  // The same, and on to a dense output. Only a square matrix may be `transposed` here.
+  template <class Out, class Place>
+  DEVICE void store(void* memory, Out* output, Share items, Place place,
+                    bool transposed = false) const {
+    Out* const run = output + items.first * Design::M * N;
+    const TileOf<Out, Design> to(memory, run);
+    put(to, place, transposed);
+    to.copy_out(run, items.count);
+  }
+};
+
+// The first lane of each team speaks for its matrix.
+template <class Design>
+DEVICE bool speaks_for_one_of(Share items) {
+  return Design::rank() == 0 && Design::slot() < items.count;
+}
+
+template <class Design>
+DEVICE void report(Share items, int status, int* info, int* any_failed) {
+  if (!speaks_for_one_of<Design>(items)) return;
+  info[items.first + Design::slot()] = status;
+  if (status != 0 && any_failed) *any_failed = 1;
+}
+
+}  // namespace cuinv

@@ -1,0 +1,23 @@
+// Determinants of small matrices, from their LU factors.
+#include "ops/lu.cuh"
+
+namespace cuinv {
+
+// Serves `det`, whose `logarithms` is null, and `slogdet`.
+template <class In, class Out, class Design, class T = Working<In>>
+__global__ void __launch_bounds__(Design::Threads)
+    determinant(const Layout layout, long long batch, long long /*options*/, const char* input,
+                Out* values, RealOf<Out>* logarithms) {
+  const Share items = Design::share_of_warp(batch);
+  if (items.count <= 0) return;
+  void* const memory = tile_memory<Design, TileOf<In, Design>>();
+  LU<T, Design> lu;
+  lu.factor_in_range(load_tile<In, Design>(memory, input, layout, items),
+                     Design::slot() < items.count);
+  Product<T> product = lu.determinant();
+  if (speaks_for_one_of<Design>(items)) {
+    product.store(values, logarithms, items.first + Design::slot());
+  }
+}
+
+}  // namespace cuinv

@@ -1,0 +1,159 @@
+// A second try for a matrix whose elimination left the range of its type, as that of
+// 3e38 [[1, 1], [-1, 1]] does. Scaling by powers of two is exact, and brings it back.
+//
+// This is rare, so it is small rather than fast: the whole warp works on one matrix in shared
+// memory, and lane i looks after row i, column i and step i.
+#pragma once
+
+#include "core/formats.cuh"
+#include "core/layout.cuh"
+#include "core/pivoting.cuh"
+#include "core/warp.cuh"
+#include "ops/condition.cuh"
+
+namespace cuinv {
+
+template <class In, class Out, int N>
+class EquilibratedRetry {
+  using T = Working<In>;
+  static constexpr int NoExponent = -(1 << 20);
+
+ public:
+  static constexpr int Bytes = N * N * sizeof(T);
+
+  DEVICE explicit EquilibratedRetry(void* shared) : a_(static_cast<T*>(shared)) {}
+
+  // Writes the matrix's final result, and returns its info.
+  template <class Condition>
+  DEVICE int run(const char* matrix, const Layout& layout, Out* result, Condition& condition) {
+    if constexpr (Condition::IsOn) condition.inverse_norm = not_a_number<RealOf<T>>();
+    int info = 0;
+    if (read(matrix, layout, condition)) {
+      equilibrate();
+      if constexpr (Condition::Equilibrates) measure(condition);
+      info = eliminate();
+      if (info == 0) {
+        if (write(result, condition) || !MustFit<Out, Condition>) return 0;
+        info = N + 1;
+      }
+    }
+    __syncwarp();
+    ROLLED
+    for (int e = lane_; e < N * N; e += WarpSize)
+      result[e] = Format<Out>::narrow(not_a_number<T>());
+    return info;
+  }
+
+ private:
+  DEVICE T& at(int i, int j) const { return a_[i * N + j]; }
+
+  // Returns whether the matrix is finite.
+  template <class Condition>
+  DEVICE bool read(const char* matrix, const Layout& layout, const Condition& condition) const {
+    bool finite = true;
+    ROLLED
+    for (int e = lane_; e < N * N; e += WarpSize) {
+      a_[e] = Format<In>::widen(load_unaligned<In>(matrix + layout.element_offset(e / N, e % N)));
+      if constexpr (Condition::IsOn) a_[e] = condition.add_ridge(a_[e], e % (N + 1) == 0);
+      finite &= fits<T>(a_[e]);
+    }
+    __syncwarp();
+    return __all_sync(AllLanes, finite);
+  }
+
+  // Brings the largest entry of every row, and then of every column, close to 1. Unlike
+  // equilibration.cuh, it gives each line one lane, and so needs no memory for the exponents.
+  DEVICE void equilibrate() {
+    const auto raise = [](int& exponent, T x, int offset) {
+      if (!is_zero(x)) exponent = max(exponent, ilogb(largest_part(x)) - offset);
+    };
+    ROLLED
+    for (int j = 0; j < N && active_; j++) raise(row_exponent_, at(lane_, j), 0);
+    ROLLED
+    for (int i = 0; i < N; i++) {
+      const int row_exponent = shuffle(row_exponent_, i);
+      if (active_) raise(column_exponent_, at(i, lane_), row_exponent);
+    }
+    __syncwarp();
+    ROLLED
+    for (int i = 0; i < N; i++) {
+      const int exponent = -shuffle(row_exponent_, i) - column_exponent_;
+      if (active_) at(i, lane_) = times_power_of_two(at(i, lane_), exponent);
+    }
+    __syncwarp();
+  }
+
+  template <class Condition>
+  DEVICE void measure(Condition& condition) const {
+    RealOf<T> sum = 0;
+    if (active_) sum = condition.template norm<N, 1, 0>([&](int i, int) { return at(i, lane_); });
+    condition.matrix_norm = largest_of_lanes<WarpSize - 1>(sum);
+    __syncwarp();
+  }
+
+  // Returns the first step with a zero pivot, or 0.
+  DEVICE int eliminate() {
+    unsigned tag = active_ ? candidate_tag(lane_) : 0;
+    ROLLED
+    for (int k = 0; k < N; k++) {
+      const T entry = active_ ? at(lane_, k) : T{};
+      const int p = row_of(group_max(pivot_key(entry, tag)));
+      const Pivot<T> pivot(shuffle(entry, p));
+      if (is_zero(pivot.value)) return k + 1;
+      if (lane_ == k) pivot_row_ = p;
+      if (lane_ == p) {
+        tag = step_ = k;
+        scale_ = pivot.inverse;
+        at(p, k) = T{1};
+      } else if (active_) {
+        const T m = pivot.multiplier(entry);
+        ROLLED
+        for (int j = 0; j < N; j++)
+          at(lane_, j) = j == k ? m : multiply_add(m, at(p, j), at(lane_, j));
+      }
+      __syncwarp();
+    }
+    return 0;
+  }
+
+  // Undoes the scaling and both permutations. Returns whether the result is finite as stored.
+  template <class Condition>
+  DEVICE bool write(Out* result, Condition& condition) const {
+    const int column_exponent = shuffle(column_exponent_, step_);
+    bool all_fit = true;
+    Underflow<Out, Condition::Equilibrates> underflow;
+    ROLLED
+    for (int j = 0; j < N; j++) {
+      const int p = shuffle(pivot_row_, j), exponent = -column_exponent - shuffle(row_exponent_, p);
+      T x{}, y{};
+      if (active_) {
+        y = at(lane_, j) * scale_;
+        x = times_power_of_two(y, exponent);
+        all_fit &= fits<Out>(x);
+        result[step_ * N + p] = Format<Out>::narrow(x);
+      }
+      if constexpr (Condition::IsOn) {
+        const T normed = Condition::Equilibrates ? y : x;
+        const auto sum =
+            condition.template norm<1, 1, WarpSize - 1>([&](int, int) { return normed; });
+        condition.inverse_norm = j ? larger(condition.inverse_norm, sum) : sum;
+        if constexpr (IsHalf<Out>) underflow.include(x, normed);
+      }
+    }
+    if constexpr (Condition::IsOn && IsHalf<Out>) {
+      condition.underflows =
+          underflow.found([](float x) { return largest_of_lanes<WarpSize - 1>(x); });
+    }
+    return __all_sync(AllLanes, all_fit);
+  }
+
+  T* const a_;
+  const int lane_ = lane_id();
+  const bool active_ = lane_ < N;
+  int row_exponent_ = NoExponent, column_exponent_ = NoExponent;
+  int pivot_row_ = 0;  // of this lane's step
+  int step_ = 0;       // at which this lane's row was the pivot
+  T scale_ = {};       // the reciprocal of that pivot
+};
+
+}  // namespace cuinv

@@ -1,0 +1,168 @@
+// A team of lanes per matrix, which holds it as rows.cuh says, with implicit pivoting.
+//
+// Rows never move: the pivot row is shuffled to the team, and itself gets a zero multiplier. Each
+// update writes one register to the left, so the pivot column is always register 0, and the loop
+// stays rolled without indexing registers at run time. After N steps the columns are back in place.
+#pragma once
+
+#include "core/equilibration.cuh"
+#include "core/pivoting.cuh"
+#include "core/rows.cuh"
+#include "ops/condition.cuh"
+
+namespace cuinv {
+
+// The exponents of Count equilibrated matrices.
+template <int N, int Count, bool Equilibrates>
+struct ScalingRecord {
+  short row_exponents[N][Count], column_exponents[N][Count];
+};
+template <int N, int Count>
+struct ScalingRecord<N, Count, false> {};
+
+// The record of each step, for the end. The matrix is the last index, to spread the banks.
+template <class T, int N, int Count, bool Equilibrates>
+struct StepRecord : ScalingRecord<N, Count, Equilibrates> {
+  T scales[N][Count];
+  unsigned char pivot_rows[N][Count];
+};
+template <class T, int N, bool Equilibrates>
+struct StepRecord<T, N, WarpSize, Equilibrates> {};  // a thread with a whole matrix needs none
+
+template <class Design, class In, class Out, class Steps, class Condition, class T = Working<In>>
+DEVICE Status invert_by_subwarp(TileOf<In, Design> from, TileOf<Out, Design> to, Steps& steps,
+                                Condition& condition) {
+  constexpr int N = Design::N, Lanes = Design::Lanes, Rows = Design::Rows;
+  using Scaling = QuickScaling<T>;
+  const unsigned matrix = lane_id() / Lanes, top = lane_id() % Lanes * Rows;
+  const auto exists = [&](int i) { return Lanes * Rows == N || top + i < N; };
+  T a[Rows][N];
+  unsigned tags[Rows];  // once a row has been the pivot, the step at which it was
+  UNROLL
+  for (int i = 0; i < Rows; i++) {
+    from.template take<N>(matrix, exists(i) ? top + i : N - 1, a[i]);
+    tags[i] = exists(i) ? candidate_tag(top + i) : 0;
+  }
+  const auto with_ridge = [&](auto& condition, int i, int j) {
+    // Only these of a lane's entries can be on the diagonal.
+    if (j % Rows == i) a[i][j] = condition.add_ridge(a[i][j], top + i == j);
+    return select(exists(i), a[i][j], T{});
+  };
+  Status status = Inverted;
+  int top_exponent = 0;
+  if constexpr (Condition::Equilibrates) {
+    int row_exponents[Rows];
+    bool in_reach = true;
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
+      UNROLL
+      for (int j = 0; j < N; j++) a[i][j] = with_ridge(condition, i, j);
+      row_exponents[i] = exists(i) ? Scaling::template of_row<N>(a[i]) : Scaling::NoRow;
+      in_reach &= Scaling::reaches_row(row_exponents[i]);
+      if (exists(i)) {
+        steps.row_exponents[top + i][matrix] = row_exponents[i];
+        top_exponent = max(top_exponent, row_exponents[i]);
+      }
+    }
+    UNROLL
+    for (int j = 0; j < N; j++) {
+      const int exponent = Scaling::template scale_column<Lanes - 1>(
+          row_exponents, [&](int i) -> T& { return a[i][j]; });
+      in_reach &= Scaling::reaches_column(exponent);
+      if (top == 0) steps.column_exponents[j][matrix] = exponent;
+    }
+    if (group_max<Lanes>(!in_reach)) status = OutOfRange;
+    condition.matrix_norm =
+        condition.template norm<Rows, N, Lanes - 1>([&](int i, int j) { return a[i][j]; });
+  } else if constexpr (Condition::IsOn) {
+    condition.matrix_norm = condition.template norm<Rows, N, Lanes - 1>(
+        [&](int i, int j) { return with_ridge(condition, i, j); });
+  }
+
+  ROLLED
+  for (int k = 0; k < N; k++) {
+    unsigned keys[Rows], best = 0;
+    UNROLL
+    for (int i = 0; i < Rows; i++) best = max(best, keys[i] = pivot_key(a[i][0], tags[i]));
+    best = group_max<Lanes>(best);
+    const auto from_pivot_row = [&](int j) {
+      T x = a[0][j];
+      UNROLL
+      for (int i = 1; i < Rows; i++) x = select(keys[i] == best, a[i][j], x);
+      return shuffle<Lanes>(x, row_of(best) / Rows);
+    };
+
+    const Pivot<T> pivot(from_pivot_row(0));
+    status = pivot.status_after(status, k);
+    if (top == 0) {
+      steps.scales[k][matrix] = pivot.inverse;
+      steps.pivot_rows[k][matrix] = row_of(best);
+    }
+    T m[Rows];
+    UNROLL
+    for (int i = 0; i < Rows; i++) m[i] = select(keys[i] == best, T{}, pivot.multiplier(a[i][0]));
+    UNROLL
+    for (int j = 1; j < N; j++) {
+      const T x = from_pivot_row(j);
+      UNROLL
+      for (int i = 0; i < Rows; i++) a[i][j - 1] = multiply_add(m[i], x, a[i][j]);
+    }
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
+      a[i][N - 1] = select(keys[i] == best, T{1}, m[i]);
+      tags[i] = keys[i] == best ? k : tags[i];
+    }
+  }
+
+  __syncwarp();  // the steps are on record, and the two tiles share their memory
+  T scales[Rows];
+  Out* results[Rows];
+  UNROLL
+  for (int i = 0; i < Rows; i++) {
+    scales[i] = select(status == Inverted, steps.scales[tags[i]][matrix], not_a_number<T>());
+    results[i] = to.row(matrix, tags[i]);
+  }
+  const auto unscaled = [&](T y, int i, unsigned column) {
+    if constexpr (Condition::Equilibrates) {
+      return Scaling::scale(
+          y, steps.column_exponents[tags[i]][matrix] + steps.row_exponents[column][matrix]);
+    } else {
+      return y;
+    }
+  };
+  bool all_fit = true;
+  UNROLL
+  for (int j = 0; j < N; j++) {
+    const unsigned column = steps.pivot_rows[j][matrix];
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
+      const T y = a[i][j] * scales[i], x = unscaled(y, i, column);
+      all_fit &= fits<Out>(x) | !exists(i);
+      if (exists(i)) results[i][column] = Format<Out>::narrow(x);
+      a[i][j] = select(exists(i), y, T{});
+    }
+    if constexpr (Condition::IsOn) {
+      const auto sum =
+          condition.template norm<Rows, 1, Lanes - 1>([&](int i, int) { return a[i][j]; });
+      condition.inverse_norm = j ? larger(condition.inverse_norm, sum) : sum;
+    }
+  }
+  if constexpr (Condition::IsOn && IsHalf<Out>) {
+    if (__any_sync(AllLanes, condition.template may_underflow<Out>(top_exponent))) {
+      Underflow<Out, Condition::Equilibrates> underflow;
+      UNROLL
+      for (int j = 0; j < N; j++) {
+        UNROLL
+        for (int i = 0; i < Rows; i++) {
+          underflow.include(unscaled(a[i][j], i, steps.pivot_rows[j][matrix]), a[i][j]);
+        }
+      }
+      condition.underflows =
+          underflow.found([](float x) { return largest_of_lanes<Lanes - 1>(x); });
+    }
+  }
+  const bool any_misfit = group_max<Lanes>(!all_fit);
+  return status == Inverted && any_misfit ? OutOfRange : status;
+}
+
+}  // namespace cuinv

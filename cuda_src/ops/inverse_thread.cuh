@@ -1,0 +1,116 @@
+// A thread per matrix: unrolled, with the whole matrix in registers and rows exchanged by selects.
+#pragma once
+
+#include "core/equilibration.cuh"
+#include "core/pivoting.cuh"
+#include "core/rows.cuh"
+#include "ops/condition.cuh"
+
+namespace cuinv {
+
+template <class T>
+DEVICE void exchange_if(bool condition, T& a, T& b) {
+  const T first = select(condition, b, a), second = select(condition, a, b);
+  a = first;
+  b = second;
+}
+
+// Only a row below the pivot holds later pivots, and so needs its zeros to be exact.
+template <int N, class T>
+DEVICE void eliminate_row(T* row, const T* pivot_row, Pivot<T> pivot, int k, bool below) {
+  const T m = below ? pivot.multiplier(row[k]) : row[k] * -pivot.inverse;
+  UNROLL
+  for (int j = 0; j < N; j++) {
+    // Rounding the product lets 2 - (1/3) 6 be zero; an FMA would miss that it is singular.
+    row[j] = below && j > k ? row[j] + m * pivot_row[j] : multiply_add(m, pivot_row[j], row[j]);
+  }
+  row[k] = m;
+}
+
+template <class Design, class In, class Out, class Condition, class T = Working<In>>
+DEVICE Status invert_by_thread(TileOf<In, Design> from, TileOf<Out, Design> to,
+                               Condition& condition) {
+  constexpr int N = Design::N;
+  using Scaling = QuickScaling<T>;
+  T a[N * N], scales[N];
+  int pivot_rows[N], row_exponents[N], column_exponents[N], top_exponent = 0;
+  from.template take<N * N>(lane_id(), 0, a);
+  UNROLL
+  for (int i = 0; i < N; i++) pivot_rows[i] = i;
+  const auto entry = [&](int i, int j) -> T& { return a[i * N + j]; };
+  Status status = Inverted;
+  if constexpr (Condition::IsOn) {
+    UNROLL
+    for (int i = 0; i < N; i++) entry(i, i) = condition.add_ridge(entry(i, i), true);
+    if constexpr (Condition::Equilibrates) {
+      UNROLL
+      for (int i = 0; i < N; i++) {
+        row_exponents[i] = Scaling::template of_row<N>(a + i * N);
+        top_exponent = max(top_exponent, row_exponents[i]);
+        if (!Scaling::reaches_row(row_exponents[i])) status = OutOfRange;
+      }
+      UNROLL
+      for (int j = 0; j < N; j++) {
+        column_exponents[j] = Scaling::template scale_column<0>(
+            row_exponents, [&](int i) -> T& { return entry(i, j); });
+        if (!Scaling::reaches_column(column_exponents[j])) status = OutOfRange;
+      }
+    }
+    condition.matrix_norm = condition.template norm<N, N, 0>(entry);
+  }
+
+  UNROLL
+  for (int k = 0; k < N; k++) {
+    UNROLL
+    for (int i = k + 1; i < N; i++) {
+      const bool larger = magnitude_bits(a[i * N + k]) > magnitude_bits(a[k * N + k]);
+      UNROLL
+      for (int j = 0; j < N; j++) exchange_if(larger, a[k * N + j], a[i * N + j]);
+      exchange_if(larger, pivot_rows[k], pivot_rows[i]);
+      if constexpr (Condition::Equilibrates)
+        exchange_if(larger, row_exponents[k], row_exponents[i]);
+    }
+    const Pivot<T> pivot(a[k * N + k]);
+    status = pivot.status_after(status, k);
+    scales[k] = pivot.inverse;
+    a[k * N + k] = T{1};
+    UNROLL
+    for (int i = 0; i < N; i++) {
+      if (i != k) eliminate_row<N>(a + i * N, a + k * N, pivot, k, i > k);
+    }
+  }
+
+  __syncwarp();  // the two tiles share their memory
+  Out* const result = to.row(lane_id(), 0);
+  const auto unscaled = [&](int i, int j) {
+    if constexpr (Condition::Equilibrates) {
+      return Scaling::scale(entry(i, j), column_exponents[i] + row_exponents[j]);
+    } else {
+      return entry(i, j);
+    }
+  };
+  bool all_fit = true;
+  UNROLL
+  for (int i = 0; i < N; i++) {
+    const T scale = select(status == Inverted, scales[i], not_a_number<T>());
+    UNROLL
+    for (int j = 0; j < N; j++) {
+      entry(i, j) = entry(i, j) * scale;
+      const T x = unscaled(i, j);
+      all_fit &= fits<Out>(x);
+      result[i * N + pivot_rows[j]] = Format<Out>::narrow(x);
+    }
+  }
+  if constexpr (Condition::IsOn) condition.inverse_norm = condition.template norm<N, N, 0>(entry);
+  if constexpr (Condition::IsOn && IsHalf<Out>) {
+    if (condition.template may_underflow<Out>(top_exponent)) {
+      Underflow<Out, Condition::Equilibrates> underflow;
+      UNROLL
+      for (int e = 0; e < N * N; e++) underflow.include(unscaled(e / N, e % N), a[e]);
+      condition.underflows = underflow.found([](float x) { return x; });
+    }
+  }
+  return status == Inverted && !all_fit ? OutOfRange : status;
+}
+
+}  // namespace cuinv

@@ -1,0 +1,71 @@
+// Triangular solves for one column, by a whole team or by one lane. The two give the same bits.
+#pragma once
+
+#include "core/rows.cuh"
+#include "core/scaling.cuh"
+
+namespace cuinv {
+
+// For a few columns: each lane holds its own rows of A and of the column.
+template <class T, class Design>
+struct ByTeam {
+  static constexpr int N = Design::N, Length = Design::Rows, Step = 1;
+
+  const RowsOf<T, Design>& rows;
+  const T (&diagonal)[Length];
+
+  static DEVICE int first_column() { return 0; }
+  static DEVICE bool exists(int r) { return Design::exists(r); }
+  static DEVICE int row(int r) { return Design::row_or_last(r); }
+
+  template <bool Backwards>
+  DEVICE void substitute(T (&x)[Length], bool unit) const {
+    UNROLL
+    for (int step = 0; step < N; step++) {
+      const int k = Backwards ? N - 1 - step : step, own = k % Length;
+      const T known = Design::from_holder(k, unit ? x[own] : divide(x[own], diagonal[own]));
+      UNROLL
+      for (int r = 0; r < Length; r++) {
+        const int i = Design::row(r);
+        if (Backwards ? i < k : i > k) x[r] = multiply_add(-rows.a[r][k], known, x[r]);
+      }
+      x[own] = select(Design::row(own) == k, known, x[own]);
+    }
+  }
+};
+
+// For many: each lane holds a whole column, and reads A from shared memory.
+template <class T, class Design>
+struct ByLane {
+  static constexpr int N = Design::N, Length = N, Step = Design::Lanes;
+
+  TileOf<T, Design> tile;
+
+  static DEVICE int first_column() { return Design::rank(); }
+  static DEVICE bool exists(int) { return true; }
+  static DEVICE int row(int i) { return i; }
+
+  // A loop makes the steps of each panel of rows, and selects its own unknown from among theirs.
+  template <bool Backwards, int First = 0>
+  DEVICE void substitute(T (&x)[N], bool unit) const {
+    constexpr int End = Design::end_of_panel(First);
+    const auto place = [](int step) { return Backwards ? N - 1 - step : step; };
+    ROLLED
+    for (int step = First; step < End; step++) {
+      T a[N], sum = x[place(First)];
+      tile.template take<N>(Design::slot(), place(step), a);
+      UNROLL
+      for (int t = First + 1; t < End; t++) sum = select(t == step, x[place(t)], sum);
+      UNROLL
+      for (int t = 0; t < End - 1; t++) {
+        if (t < First || t < step) sum = multiply_add(-a[place(t)], x[place(t)], sum);
+      }
+      if (!unit) sum = divide(sum, tile.at(Design::slot(), place(step), place(step)));
+      UNROLL
+      for (int t = First; t < End; t++) x[place(t)] = select(t == step, sum, x[place(t)]);
+    }
+    if constexpr (End < N) substitute<Backwards, End>(x, unit);
+  }
+};
+
+}  // namespace cuinv

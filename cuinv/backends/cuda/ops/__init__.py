@@ -1,0 +1,15 @@
+"""The launch configurations. A function in any module here serves the operation of its name.
+
+It maps a Task to a Configuration. If some device may be too small for the kernel, a function
+`<name>_needs` beside it maps the dtype and n to a block's warps and most bytes of shared memory.
+"""
+
+import importlib
+import pkgutil
+from typing import Any
+
+_MODULES = [importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)]
+
+
+def find(name: str) -> Any:
+    return next((getattr(module, name) for module in _MODULES if hasattr(module, name)), None)

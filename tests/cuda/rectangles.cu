@@ -1,0 +1,27 @@
+// A kernel of the shape that a QR or an SVD has: one rectangle in, and outputs of three shapes.
+#include "core/rows.cuh"
+
+namespace cuinv {
+
+template <class In, class Out, class Design, class T = Working<In>>
+__global__ void rectangles(const Layout layout, long long batch, long long /*options*/,
+                           const char* input, Out* copy, Out* transpose, Out* last_column) {
+  constexpr int M = Design::M, N = Design::N;
+  using Turned = TileOf<Out, typename Design::template Reshaped<N, M>>;
+  const Share items = Design::share_of_warp(batch);
+  if (items.count <= 0) return;
+  void* const memory = tile_memory<Design, TileOf<In, Design>, TileOf<Out, Design>, Turned>();
+  RowsOf<T, Design> rows;
+  rows.take(load_tile<In, Design>(memory, input, layout, items));
+  rows.store(memory, copy, items, Design::row);
+
+  const Turned turned(memory, transpose + items.first * M * N);
+  rows.put(turned, Design::row, true);
+  turned.copy_out(transpose + items.first * M * N, items.count);
+
+  RowsOf<T, typename Design::template Reshaped<M, 1>> column;
+  for (int r = 0; r < Design::Rows; r++) column.a[r][0] = rows.a[r][N - 1];
+  column.store(memory, last_column, items, Design::row);
+}
+
+}  // namespace cuinv

@@ -1,0 +1,118 @@
+"""What holds for cuinv's kernels however their work is shared out, and for their launcher."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cuinv
+import gpusim
+from asv_benchmarks.model.profile import configure, largest_n
+from cuinv import dtypes
+from cuinv.backends import selection
+from cuinv.backends.cuda import ops, tiling
+from cuinv.backends.tasks import Context, Task
+from cuinv.views import Device, View
+from support.functions import PRIMITIVES
+from support.matrices import assert_inverse, assert_same_bits, gaussian, well_conditioned
+
+pytestmark = pytest.mark.simulator
+
+GPU = Device("cuda")
+LARGEST = [(128, "float32"), (128, "float64"), (128, "complex64"), (64, "complex128")]
+SMALLER = [(3, "bfloat16"), (9, "float32"), (31, "complex128"), (33, "bfloat16")]
+
+
+@pytest.mark.parametrize("settings", [{"reverse": True}, {"capability": (7, 5)}])
+@pytest.mark.parametrize(("n", "dtype"), [*SMALLER, *LARGEST])
+def test_other_warp_orders_and_older_devices(cuda, cold_process, settings, n, dtype):
+    """A Turing card has 64 KB of shared memory, and none of sm_80's instructions."""
+    a = well_conditioned((131 if n < 32 else 4,), n, dtype)
+    a[0], a[1, 0, 0] = 0, np.nan
+    a[2] *= 2.0 ** (1021 if dtype in ("float64", "complex128") else 123)
+    expected, info = cuda.inv_ex(a)
+    assert_inverse(expected[3:], a[3:])
+    cold_process()
+    gpusim.launches.clear()
+    with gpusim.configured(**settings):
+        x, same_info = cuda.inv_ex(a)
+    assert (len(gpusim.launches), same_info.tolist()) == (1, info.tolist())
+    assert (x[:2] != x[:2]).all()
+    assert_same_bits(x[2:], expected[2:])
+
+
+@pytest.mark.parametrize("name", ["inv", "inv_backward"])
+@pytest.mark.parametrize(("n", "dtype"), [*LARGEST, (32, "complex128"), (8, "float32")])
+def test_the_resources_that_routing_counts_on_suffice(cupy, name, n, dtype):
+    from cuinv.backends.cuda import launcher
+
+    stored, n, driver = dtypes.FLOATING[dtype], n if name == "inv" else min(n, 32), cupy.cuda.driver
+    file, instance, _, threads, *_ = configure(name, stored, n)
+    function = launcher.load(file, instance, 0)
+    used = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
+    warps, shared_bytes = ops.find(f"{name}_needs")(stored, n)
+    assert 0 < used <= shared_bytes
+    assert threads == 32 * warps
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATING.values(), ids=dtypes.FLOATING)
+def test_every_size_fits_what_any_card_offers(dtype):
+    obstacle = selection.load("cuda", "kernel").obstacle  # the simulator offers no more than that
+    assert {obstacle("inv", dtype, n, GPU) for n in range(largest_n(dtype) + 1)} == {None}
+
+
+@pytest.mark.parametrize("offered", [(65536, 16384), (16384, 49152)])
+def test_a_kernel_too_large_for_the_device_gives_way(cupy, monkeypatch, offered):
+    monkeypatch.setattr("cuinv.backends.cuda.devices.resources", lambda device: offered)
+    a = cupy.asarray(np.eye(128))
+    assert [cuinv.explain(m).backend == "kernel" for m in (a[:3, :3], a)] == [True, False]
+    with cuinv.backend("kernel"), pytest.raises(cuinv.BackendError, match=r"needs .* has .*16384"):
+        cuinv.inv(a)
+
+
+@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+def test_the_size_of_a_team_changes_no_bit(cuda_kernel_site, cold_process, monkeypatch, case):
+    operands, results = case.operands((9,), 5, "float32"), {}
+    for lane_bytes in 1000, 20:
+        cold_process()
+        monkeypatch.setattr(tiling, "_LANE_BYTES", lane_bytes)
+        found = [x.tobytes() for x in cuda_kernel_site.run(case, operands)]
+        results[gpusim.launches[-1]["kernel"]] = found
+    first, second = results.values()
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "lanes", "dtype"),
+    [(8, 3, 1, "float32"), (3, 8, 2, "float64"), (7, 5, 4, "float16"), (2, 9, 1, "complex64")],
+)
+def test_tiles_take_rectangles(cupy, monkeypatch, m, n, lanes, dtype):
+    from cuinv.backends.cuda import compiler, launcher
+
+    source = Path(__file__).with_name("rectangles.cu")
+    monkeypatch.setitem(compiler.sources(), source.name, source.read_text())
+    tall, wide = (cupy.asarray(gaussian((77, *core), dtype)) for core in [(m, n), (n, m)])
+    for a in tall, tall[1:], tall[::2, ::-1], wide.transpose(0, 2, 1):
+        expected = a.get(), a.get().mT, a.get()[..., -1:]
+        outputs = [cupy.empty(x.shape, dtype) for x in expected]
+        views = [View(0, x.shape, x.strides, dtypes.FLOATING[dtype], GPU) for x in (a, *outputs)]
+        task = Task("rectangles", tuple(views[:1]), tuple(views[1:]), check=False)
+        launch = tiling.usual_teams(task, lanes).configure(task, source.name, "rectangles")
+        addresses = [x.data.ptr for x in (a, *outputs)]
+        launcher.prepare(launch, GPU)(addresses, 0, Context(0, None, None))
+        assert [x.get().tobytes() for x in outputs] == [x.tobytes() for x in expected]
+
+
+@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+def test_a_warm_launch_takes_two_frames(cuda_kernel_site, case):
+    operands, files = case.operands((9,), 3, "float32"), []
+    cuda_kernel_site.run(case, operands)
+    sys.setprofile(
+        lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename)
+    )
+    try:
+        cuda_kernel_site.run(case, operands)
+    finally:
+        sys.setprofile(None)
+    assert sum("backends/cuda" in file for file in files) == 2
