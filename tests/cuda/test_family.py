@@ -26,8 +26,9 @@ ON_VENDORS = [
 ]
 
 
-def assert_right(site, case, operands):
-    for found, expected in zip(site.run(case, operands), case.expected(operands), strict=True):
+def assert_right(site, case, operands, arrange=np.asarray):
+    results = site.run(case, map(arrange, operands))
+    for found, expected in zip(results, case.expected(operands), strict=True):
         assert_close(found, expected, 3, case)
 
 
@@ -143,17 +144,16 @@ def unaligned(a, offset=1, gap=0):
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 @pytest.mark.parametrize("usual_site", ["cupy"], indirect=True)
 def test_unaligned_arrays(usual_site, case, dtype):
-    assert_right(usual_site, case, [unaligned(a) for a in case.operands((2,), 3, dtype)])
+    assert_right(usual_site, case, case.operands((2,), 3, dtype), unaligned)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", PRIMITIVES, ids=str)
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
-@pytest.mark.parametrize(("offset", "gap"), [(1, 0), (0, 1)])
+@pytest.mark.parametrize("shift", [(1, 0), (0, 1)])
 @pytest.mark.parametrize("vendor_site", ["cupy-cusolver"], indirect=True)  # all stage alike
-def test_unaligned_arrays_on_a_vendors_route(vendor_site, case, dtype, offset, gap):
-    operands = [unaligned(a, offset, gap) for a in case.operands((2,), 3, dtype)]
-    assert_right(vendor_site, case, operands)
+def test_unaligned_arrays_on_a_vendors_route(vendor_site, case, dtype, shift):
+    assert_right(vendor_site, case, case.operands((2,), 3, dtype), lambda a: unaligned(a, *shift))
 
 
 @pytest.mark.gpu_torch

@@ -62,12 +62,12 @@ def test_every_size_fits_what_any_card_offers(dtype):
     assert {obstacle("inv", dtype, n, GPU) for n in range(largest_n(dtype) + 1)} == {None}
 
 
-@pytest.mark.parametrize("offered", [(65536, 16384), (16384, 49152)])
+@pytest.mark.parametrize("offered", [(65536, 16384), (32768, 49152)])
 def test_a_kernel_too_large_for_the_device_gives_way(cupy, monkeypatch, offered):
     monkeypatch.setattr("cuinv.backends.cuda.devices.resources", lambda device: offered)
     a = cupy.asarray(np.eye(128))
     assert [cuinv.explain(m).backend == "kernel" for m in (a[:3, :3], a)] == [True, False]
-    with cuinv.backend("kernel"), pytest.raises(cuinv.BackendError, match=r"needs .* has .*16384"):
+    with cuinv.backend("kernel"), pytest.raises(cuinv.BackendError, match=f"has {offered[0]} "):
         cuinv.inv(a)
 
 
