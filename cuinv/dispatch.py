@@ -83,7 +83,7 @@ def run(
 
 
 def find_plan(arrays: Arrays, op: Op, operands: Sequence[Any], request: Request) -> Plan:
-    key = op, request[:-1], *map(arrays.signature, operands)
+    key = op, request[:-1], len(request.scalars), *map(arrays.signature, operands)
     if (plan := plans.get(key)) is None:
         if len(plans) >= _MOST_PLANS:
             plans.clear()
@@ -107,8 +107,8 @@ def route(arrays: Arrays, op: Op, views: Sequence[View], request: Request) -> tu
 
 
 def _make_plan(arrays: Arrays, op: Op, views: Sequence[View], request: Request) -> Plan:
-    if request.options & ~op.options:
-        raise ArgumentError(f"cuinv.{request.function}: {op.name} has no option {request.options}")
+    if request.options & ~op.options or len(request.scalars) != len(op.scalars):
+        raise ArgumentError(f"cuinv: {op.name} does not take the options and scalars of {request}")
     method, _ = route(arrays, op, views, request)
     device, batch = views[0].device, views[0].shape[:-2]
     distinct = distinct_batch(batch, [view.strides for view in views])

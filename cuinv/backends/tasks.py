@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cuinv.arrays import Context as Context
+from cuinv.arrays import Context
 from cuinv.ops.declaration import Op
 from cuinv.views import Device, View
 
@@ -20,10 +20,6 @@ class Task(NamedTuple):
     results: tuple[View, ...]  # dense, and aligned to 16 bytes
     check: bool  # whether to find out, even at the price of a wait, if any item failed
     options: int = 0
-
-    @property
-    def primitive(self) -> str:
-        return self.op.name
 
     @property
     def n(self) -> int:

@@ -64,6 +64,7 @@ class Op:
     routes: Mapping[str, Sequence["Method"]]  # for each kind of device, the best first
     derivative: "Derivative | None"
     options: int = 0  # the bits that it reads
+    scalars: Sequence[str] = ()  # the numbers that it reads
     failure: "Failure | None" = None  # if it has one, its last output is INFO
     can_be_forced: bool = True  # whether `cuinv.backend` reaches it
     judges_rounding: bool = False  # whether a result that half precision cannot hold is flagged

@@ -44,7 +44,7 @@ def only_if_forced(methods: Sequence[Method]) -> list[Method]:
     return [method._replace(when=lambda work: False) for method in methods]
 
 
-# Groups of larger matrices outgrow the cache. The C++ has the same limit.
+# Groups of larger matrices outgrow the cache. This is LargestInLanes in core/forms.hpp.
 MOST_IN_LANES = 32
 
 

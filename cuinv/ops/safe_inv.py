@@ -1,7 +1,4 @@
-"""The inverse of M = A + ridge I, whether to trust it, and its reciprocal condition number.
-
-Its scalars are the least rcond, the ridge, the fill's two parts, and a term for its diagonal.
-"""
+"""The inverse of M = A + ridge I, whether to trust it, and its reciprocal condition number."""
 
 from typing import NamedTuple
 
@@ -153,6 +150,7 @@ SAFE_INV = Op(
         Output("rcond", "", lambda types, widen: types[0].working.real_part, neutral=1),
     ],
     options=EQUILIBRATED,
+    scalars=["least rcond", "ridge", "real fill", "imaginary fill", "fill of the diagonal"],
     routes={device: _routes(device) for device in INV.routes},
     derivative=_Derivative(),
     judges_rounding=True,

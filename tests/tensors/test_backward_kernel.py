@@ -56,7 +56,7 @@ def test_every_size(library, launches, n):
         a = well_conditioned((37 if n < 10 else 5,), n, dtype)
         g = gaussian(a.shape, dtype, 1)
         assert_gradient(gradient(library, a, g), a, g)
-        assert (launches[-1].task.primitive == "inv_backward") == (n <= largest_n(library))
+        assert (launches[-1].task.op.name == "inv_backward") == (n <= largest_n(library))
 
 
 LAYOUTS = {

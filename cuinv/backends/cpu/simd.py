@@ -1,8 +1,9 @@
 """Calls the C++ kernels in csrc/."""
 
+from cuinv.arrays import Context
 from cuinv.backends.cpu import openmp, threads
 from cuinv.backends.cpu._kernels import Plan, instruction_sets
-from cuinv.backends.tasks import Context, Launch, Task
+from cuinv.backends.tasks import Launch, Task
 from cuinv.views import View
 
 instruction_set = instruction_sets()[0]

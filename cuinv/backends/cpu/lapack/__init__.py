@@ -7,11 +7,12 @@ import numpy as np
 import scipy
 
 from cuinv import dtypes
+from cuinv.arrays import Context
 from cuinv.backends.cpu import blas_threads, threads
 from cuinv.backends.cpu.lapack import ops
 from cuinv.backends.cpu.lapack.arrays import Array
 from cuinv.backends.routes import INTEGER_LIMIT
-from cuinv.backends.tasks import Context, Launch, Task
+from cuinv.backends.tasks import Launch, Task
 from cuinv.errors import BackendError
 from cuinv.views import View, as_numpy
 
