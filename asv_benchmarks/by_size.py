@@ -13,7 +13,7 @@ import numpy as np
 
 from cuinv.cli import contenders
 from cuinv.cli.contenders import Problem, Trial
-from cuinv.cli.reference import gaussian
+from cuinv.testing.samples import gaussian
 
 from .race import DTYPES
 
@@ -23,7 +23,7 @@ TURNS = 4
 
 
 def problem_for(op: str, dtype: str, n: int) -> Problem:
-    a = gaussian(max(2, ELEMENTS // n**2), n, dtype)
+    a = gaussian((max(2, ELEMENTS // n**2), n, n), dtype, seed=n)
     a[~(np.linalg.cond(a, 1).real < 1e6 * n)] = np.eye(n)  # NumPy would raise for a singular one
     if op == "cholesky":
         a = a @ a.conj().mT + n * np.eye(n, dtype=dtype)

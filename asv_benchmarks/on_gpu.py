@@ -2,11 +2,11 @@
 
 import argparse
 import itertools
-import warnings
 
 import cuinv
 from cuinv.cli import contenders, info, sweep, timing, workloads
 from cuinv.cli.contenders import Problem
+from cuinv.testing.table import FIRST, several
 
 from .race import large_batch, require_gpu
 
@@ -25,20 +25,18 @@ def bytes_per_second() -> float:
 def row(op: str, dtype: str, n: int, bandwidth: float) -> str:
     problem = Problem(workloads.operands(op, dtype, n, large_batch(dtype, n, True)), True, op)
     results = contenders.ours(problem.first(1))()
-    arrays = *problem.first(1).operands, *(results if isinstance(results, tuple) else [results])
+    arrays = *problem.first(1).operands, *several(results)
     ours = timing.measure(contenders.ours, problem, sweep.GPU_BUDGET)
     limit = timing.Timing(problem.batch * sum(x.nbytes for x in arrays) / bandwidth, problem.batch)
-    route = cuinv.explain(contenders.to_device(problem.operands[0], True), op).backend
+    matrices = problem.operands[FIRST[op].matrices]
+    route = cuinv.explain(contenders.to_device(matrices, True), op).backend
     each = timing.nanoseconds_each(ours, problem.batch)
     text = f"{route:<9}{each:>12} {timing.ratio(ours, limit):>8}"
-    for name, peer in contenders.installed_peers(on_gpu=True).items():
-        try:
-            theirs = timing.measure(peer, problem, sweep.GPU_BUDGET)
+    for name, theirs in timing.measure_peers(problem, sweep.GPU_BUDGET):
+        if not isinstance(theirs, str):
             text += f"  {name} {timing.ratio(theirs, ours)}"
-        except NotImplementedError:
-            pass
-        except Exception as error:  # a peer's trouble is a finding, not a reason to stop
-            text += f"  {name} raised {type(error).__name__}"
+        elif not theirs.startswith("NotImplementedError"):
+            text += f"  {name} raised {theirs.partition(':')[0]}"
     return text
 
 
@@ -59,14 +57,13 @@ def main() -> int:
     print(f"\nThe limit is the operands' and results' bytes at {bandwidth / 1e9:.0f} GB/s.")
     print(f"{'':<17}dtype         n  route         ns each  x limit  peers' time over ours")
     failures = 0
-    with warnings.catch_warnings(action="ignore"):
-        for op, dtype, n in cases:
-            print(f"{op:<17}{dtype:<11}{n:>4}  ", end="")
-            try:
-                print(row(op, dtype, n, bandwidth), flush=True)
-            except RuntimeError as error:
-                print(f"FAILED: {error}", flush=True)
-                failures += 1
+    for op, dtype, n in cases:
+        print(f"{op:<17}{dtype:<11}{n:>4}  ", end="")
+        try:
+            print(row(op, dtype, n, bandwidth), flush=True)
+        except RuntimeError as error:
+            print(f"FAILED: {error}", flush=True)
+            failures += 1
     return 1 if failures else 0
 
 

@@ -1,10 +1,17 @@
-"""Each primitive beside its peers, by dtype and size, on each device."""
+"""Each function beside its peers, by dtype and size, on each device."""
 
 from typing import Any
 
+from cuinv.testing.table import FIRST
+
 from .race import CPU_LIBRARIES, DTYPES, GPU_LIBRARIES, Brief, prepare_op
 
-_OTHERS = ["solve", "lu_factor", "lu_solve", "det", "slogdet", "cholesky", "solve_triangular"]
+# Where a function has an `_ex` form, that is the one which is timed.
+_FUNCTIONS = [
+    name
+    for name, case in FIRST.items()
+    if case.batched and name != "inverse" and not name.endswith("_ex")
+]
 
 
 class Inverse(Brief):
@@ -21,27 +28,13 @@ class Inverse(Brief):
         self.call()
 
 
-class Others(Brief):
-    params: Any = [3, 16, 64], _OTHERS, ["float32", "complex128"], CPU_LIBRARIES
+class Functions(Brief):
+    params: Any = [3, 16, 64], _FUNCTIONS, ["float32", "complex128"], CPU_LIBRARIES
     param_names = "n", "op", "dtype", "library"
     on_gpu = False
 
     def setup(self, n: int, op: str, dtype: str, library: str) -> None:
         self.call = prepare_op(library, op, dtype, n, self.on_gpu)
-
-    def time_large_batch(self, *_: object) -> None:
-        self.call()
-
-
-class BeyondTorch(Brief):
-    """No peer has these. `inv` and `solve` are here to compare with."""
-
-    params: Any = [3, 16, 64], ["inv", "safe_inv", "spd_inv", "solve", "solve_slogdet"], DTYPES[::3]
-    param_names = "n", "op", "dtype"
-    on_gpu = False
-
-    def setup(self, n: int, op: str, dtype: str) -> None:
-        self.call = prepare_op("cuinv", op, dtype, n, self.on_gpu)
 
     def time_large_batch(self, *_: object) -> None:
         self.call()
@@ -64,7 +57,7 @@ class Batches(Brief):
 class Memory(Brief):
     """For 64 MiB of float32 16 x 16, on the CPU. The process's base is the same for all."""
 
-    params: Any = ["inv", *_OTHERS], ["cuinv", "torch", "numpy", "jax"]
+    params: Any = _FUNCTIONS, ["cuinv", "torch", "numpy", "jax"]
     param_names = "op", "library"
 
     def setup(self, op: str, library: str) -> None:
@@ -78,12 +71,8 @@ class GpuInverse(Inverse):
     params, on_gpu = (*Inverse.params[:-1], GPU_LIBRARIES), True
 
 
-class GpuOthers(Others):
-    params, on_gpu = (*Others.params[:-1], GPU_LIBRARIES), True
-
-
-class GpuBeyondTorch(BeyondTorch):
-    on_gpu = True
+class GpuFunctions(Functions):
+    params, on_gpu = (*Functions.params[:-1], GPU_LIBRARIES), True
 
 
 class GpuBatches(Batches):

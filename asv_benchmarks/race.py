@@ -5,8 +5,7 @@ import importlib
 
 import numpy as np
 
-from cuinv.backends import selection
-from cuinv.cli import contenders, sweep, workloads
+from cuinv.cli import contenders, info, sweep, workloads
 from cuinv.cli.contenders import Problem, Trial
 
 # Imported before asv forks, which saves seconds each time, and gives all the same base of memory.
@@ -20,7 +19,7 @@ GPU_LIBRARIES = ["cuinv", "torch", "cupy", "jax"]
 
 
 def require_gpu() -> None:
-    if reason := selection.why_missing("cuda", "kernel"):
+    if reason := info.why_no_gpu():
         raise NotImplementedError(reason)
 
 
@@ -50,7 +49,7 @@ def prepare_op(library: str, op: str, dtype: str, n: int, on_gpu: bool, batch: i
 
 
 class Brief:
-    """The suite has some 900 cells, so each gets a few short samples."""
+    """The suite has over a thousand cells, so each gets a few short samples."""
 
     rounds, repeat, sample_time, warmup_time = 1, (3, 7, 0.2), 0.005, 0
     call: Trial

@@ -11,12 +11,15 @@ import numpy as np
 import pytest
 
 import gpusim
+from cuinv.backends import selection
 from cuinv.backends.cpu import simd
-from cuinv.cli import check, main, reference
-from cuinv.cli.check.subject import Outcome, Subject
-from cuinv.cli.check.workers import Workers
-from cuinv.views import CPU, Device, as_numpy
-from support.matrices import FULL
+from cuinv.cli import check, main
+from cuinv.cli.check.subject import Subject
+from cuinv.cli.check.workers import Outcome, Workers
+from cuinv.testing.measures import newton_step
+from cuinv.testing.table import FIRST
+from cuinv.views import as_numpy
+from support.matrices import FULL, well_conditioned
 
 
 def test_it_passes_on_the_cpu(python):
@@ -27,6 +30,7 @@ def test_it_passes_on_the_cpu(python):
     """
     text = python(script)
     assert re.search(r"Checks on cpu +kernel +lapack", text)
+    assert [name for name in FIRST if not re.search(rf"^  {name} .*ok", text, re.M)] == []
     assert re.search(r"long batches +ok [\d.]+ +ok", text)
     assert re.search(r"unavailable: cuda magma\nAll \d+ checks passed, on the CPU alone", text)
 
@@ -36,7 +40,9 @@ def test_it_passes_on_the_gpu(capsys):
     assert main(["check"] if FULL else ["check", "--quick"]) == 0
     text = capsys.readouterr().out
     assert re.search(r"Checks on cuda:0 +kernel +cusolver +cublas", text)
-    assert re.search(r"torch graph, cold and warm +ok [\d.]+ +ok, refuses +ok [\d.]+", text)
+    on_gpu = text.partition("Checks on cuda:0")[2]
+    assert [name for name in FIRST if not re.search(rf"^  {name} .*ok", on_gpu, re.M)] == []
+    assert re.search(r"torch graph +ok [\d.]+ +ok, refuses +ok [\d.]+", text)
 
 
 @pytest.fixture
@@ -61,22 +67,22 @@ def failures(monkeypatch, capsys):
         ("kernel", "block_strip.cuh", "steps.pivot_row(j) : j", "j : j", "float64 sizes"),
         ("kernel", "numbers.cuh", "return 1 / x;", "return 1.00001f / x;", "float32 sizes"),
         ("kernel", "pivoting.cuh", "? k + 1 :", "? k :", "singular items"),
-        ("kernel", "lu.cuh", "!= k, -pivot,", "!= k, pivot,", "determinants"),
-        ("kernel", "solve.cu", "N + (Both && transposed ?", "N + (false ?", "LU, and its solve"),
+        ("kernel", "lu.cuh", "!= k, -pivot,", "!= k, pivot,", "det"),
+        ("kernel", "solve.cu", "N + (Both && transposed ?", "N + (false ?", "lu_solve"),
         ("kernel", "cofactor.cu", "negate_if(odd)", "negate_if(false)", "cofactors"),
         (
             "cusolver",
             "verdicts.cu",
             "!(real_part(pivot(k)) > 0)",
             "real_part(pivot(k)) <= 0",
-            "Cholesky",
+            "indefinite matrices",
         ),
         (
             "cublas",
             "staging.cu",
             "NotFinite) spoiled[item] = 1",
             "NotFinite) spoiled[item] = 0",
-            "NaN and infinity",
+            "not finite",
         ),
     ],
 )
@@ -89,7 +95,7 @@ def test_a_broken_cuda_kernel_fails_it(failures, monkeypatch, route, file, right
         compiler, "sources", lambda: sources | {file: sources[file].replace(right, wrong)}
     )
     monkeypatch.setattr(loader, "load", loader.load.__wrapped__)
-    assert failures(Device("cuda"), route, caught_by) == [caught_by]
+    assert failures("cuda:0", route, caught_by) == [caught_by]
 
 
 @pytest.mark.gpu
@@ -99,22 +105,20 @@ def test_flushing_to_zero_fails_it(failures, monkeypatch):
     options = tuple(option.replace("ftz=false", "ftz=true") for option in compiler.OPTIONS)
     monkeypatch.setattr(compiler, "OPTIONS", options)
     monkeypatch.setattr(loader, "load", loader.load.__wrapped__)
-    assert failures(Device("cuda"), "kernel", "float32 sizes", "extreme values") == [
-        "extreme values"
-    ]
+    assert failures("cuda:0", "kernel", "float32 sizes", "extreme values") == ["extreme values"]
 
 
 @pytest.mark.simulator
 @pytest.mark.gpu_torch
-@pytest.mark.parametrize("name", ["CuPy side stream", "torch side stream", "CuPy graph"])
+@pytest.mark.parametrize("name", ["cupy side stream", "torch side stream", "cupy graph"])
 def test_the_wrong_stream_fails_it(failures, monkeypatch, name):
     from cuinv.backends.cuda.loader import Kernel
 
     launch = Kernel.launch
     with gpusim.configured(deferred=True):
-        assert failures(Device("cuda"), "kernel", name) == []
+        assert failures("cuda:0", "kernel", name) == []
         monkeypatch.setattr(Kernel, "launch", lambda k, b, t, _, *rest: launch(k, b, t, 0, *rest))
-        assert failures(Device("cuda"), "kernel", name) == [name]
+        assert failures("cuda:0", "kernel", name) == [name]
 
 
 def test_a_broken_cpu_kernel_fails_it(failures, monkeypatch):
@@ -128,14 +132,14 @@ def test_a_broken_cpu_kernel_fails_it(failures, monkeypatch):
         return launch
 
     monkeypatch.setattr(simd, "plan", plan)
-    assert failures(CPU, "kernel", "float32 sizes", "float64 sizes") == ["float64 sizes"]
+    assert failures("cpu", "kernel", "float32 sizes", "float64 sizes") == ["float64 sizes"]
 
 
 @pytest.mark.gpu
 def test_a_gpu_without_cusolver_fails_it(monkeypatch, capsys):
     monkeypatch.setattr(check, "CHECKS", {})
     monkeypatch.setattr(
-        check.selection, "why_missing", lambda _, name: "it is absent" * (name == "cusolver")
+        selection, "why_missing", lambda _, name: "it is absent" * (name == "cusolver")
     )
     assert main(["check"]) == 1
     assert "FAILED cuda cusolver, loading: it is absent" in capsys.readouterr().out
@@ -155,8 +159,8 @@ def test_a_worker_that_fails_or_crashes_is_replaced():
 
 
 def test_the_reference_is_more_precise_than_float64():
-    a = reference.well_conditioned(1, 6, "float64")
+    a = well_conditioned((1,), 6, "float64")
     exact = np.vectorize(Fraction, otypes=[object])
-    inverse, correction = reference._precise_inverse(a)
+    correction = newton_step(a, inverse := np.linalg.inv(a))
     residual = (exact(inverse[0]) + exact(correction[0])) @ exact(a[0]) - np.eye(6, dtype=int)
     assert abs(residual).max() < 1e-20

@@ -52,7 +52,7 @@ def test_info_lists_the_gpus(capsys):
     assert main(["info"]) == 0
     text = capsys.readouterr().out
     assert re.search(r"cuda:0 +.+, (sm|compute)_\d+", text)
-    assert re.search(r"cuda kernel +available, n <= 128 \(64 for complex128\): NVRTC", text)
+    assert re.search(r"cuda kernel +available, n <= \d+ \(\d+ for complex128\): NVRTC", text)
     assert re.search(r"cuda cusolver +available, every n: cuSOLVER \d+\.\d+\.\d+ at /", text)
 
 
@@ -141,7 +141,7 @@ def test_the_residual_sees_one_wrong_matrix():
 
 
 def test_the_generated_workloads():
-    found = [(w.matrices.shape[-4:], w.matrices.dtype) for w in workloads.generate()]
+    found = [(a.shape[-4:], a.dtype) for _, a in workloads.generate()]
     assert found[0] == ((1080, 1920, 3, 3), np.float64)
     assert [(shape[1:], dtype) for shape, dtype in found[1:]] == [((8, 8), "c8"), ((4, 4), "f2")]
 

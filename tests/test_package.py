@@ -25,6 +25,7 @@ def test_the_extension_was_built():
 LAYERS = [
     "__main__",
     "cli",
+    "testing",
     "__init__ torch",
     "integrations",
     "linalg",
@@ -55,9 +56,9 @@ def test_imports_point_down():
 
 def test_heavy_libraries_are_imported_only_when_needed(python):
     script = """
-        import sys, cuinv
+        import sys, cuinv, cuinv.testing.table
         cuinv.inv([[2.0]])
-        print({"torch", "cupy", "scipy", "jax", "dask"} & set(sys.modules))
+        print({"torch", "cupy", "scipy", "jax", "dask", "pytest"} & set(sys.modules))
     """
     assert python(script) == "set()\n"
 

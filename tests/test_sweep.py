@@ -9,6 +9,8 @@ from cuinv.backends import selection
 from cuinv.backends.cpu import simd
 from cuinv.cli import contenders, main, sweep, timing, workloads
 from cuinv.cli.contenders import Problem
+from cuinv.testing.table import FIRST, several
+from support.functions import torchs_module
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +52,25 @@ def test_every_route_of_a_gpu_is_tried():
     assert [routes - set(cell["routes"]) for cell in report["cells"]] == [set()] * 5
 
 
+@pytest.mark.parametrize("op", ["solve", "lu", "cholesky_solve"])
+def test_another_function_is_checked_and_timed(no_gpu, monkeypatch, tmp_path, op):
+    monkeypatch.setattr(sweep, "SIZES", (3,))
+    monkeypatch.setattr(sweep, "SMALL_BATCHES", ())
+    monkeypatch.setattr(sweep, "DTYPES", ("float16",))
+    assert main(["bench", "--full", "--op", op, "--json", "a.json"]) == 0
+    report = json.loads((tmp_path / "a.json").read_text())
+    assert (report["op"], list(report["cells"][0]["routes"])) == (op, ["kernel", "lapack"])
+
+
+@pytest.mark.parametrize("name", [name for name, case in FIRST.items() if case.batched])
+def test_every_function_can_be_raced(monkeypatch, name):
+    monkeypatch.setattr(contenders, "find_spec", lambda name: name == "torch")
+    problem = Problem(workloads.operands(name, "float32", 3, 5), False, name)
+    assert several(sweep._checked(problem)())[0].shape[0] == 5
+    if torchs_module(FIRST[name]):
+        assert several(contenders.installed_peers(False)["torch"](problem)())[0].shape[0] == 5
+
+
 def test_a_wrong_answer_is_not_timed(no_gpu, monkeypatch, capsys):
     monkeypatch.setattr(simd, "plan", lambda task: lambda addresses, context: False)
     monkeypatch.setattr(
@@ -64,9 +85,7 @@ def test_a_faster_route_and_the_deadline_are_pointed_out(no_gpu, monkeypatch, ca
     clock = iter([0, 1e9])
     monkeypatch.setattr(sweep, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
     monkeypatch.setattr(
-        sweep,
-        "_time",
-        lambda *_: timing.Timing(1 + (selection.forced.value == "kernel"), 1)._asdict(),
+        timing, "measure", lambda *_: timing.Timing(1 + (selection.forced.value == "kernel"), 1)
     )
     sweep.run()
     text = capsys.readouterr().out
@@ -78,6 +97,8 @@ def test_a_faster_route_and_the_deadline_are_pointed_out(no_gpu, monkeypatch, ca
     ("arguments", "message"),
     [
         ("--json a.json", "need --full"),
+        ("--op det", "need --full"),
+        ("--full --op dot", "invalid choice"),
         ("--full a.npy", "takes no file"),
         ("--full --json kept", "kept exists already"),
         ("--full --json nowhere/a.json", "cannot write nowhere/a.json: No such file"),
@@ -98,13 +119,13 @@ def test_bad_options_are_refused_before_any_work(tmp_path, capsys, arguments, me
 def test_ctrl_c_keeps_the_finished_cells(no_gpu, monkeypatch, tmp_path, finished):
     measure, turns = sweep._measure, itertools.count()
 
-    def interrupted(cell, kind):
+    def interrupted(*arguments):
         assert (tmp_path / "a.json").exists()  # so that no other run takes the name
         if next(turns) == finished:
             kept_by_a_kill = (tmp_path / "a.json").read_text() or '{"cells": []}'
             assert len(json.loads(kept_by_a_kill)["cells"]) == finished
             raise KeyboardInterrupt
-        return measure(cell, kind)
+        return measure(*arguments)
 
     monkeypatch.setattr(sweep, "_measure", interrupted)
     with pytest.raises(KeyboardInterrupt):

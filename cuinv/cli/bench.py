@@ -1,17 +1,14 @@
 """Times cuinv beside the installed peers, after checking its answer."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import cuinv
-from cuinv.backends import selection
-from cuinv.cli import contenders, timing
-from cuinv.cli.contenders import Problem
+from cuinv.cli import contenders, info, timing
 from cuinv.cli.workloads import Workload
+from cuinv.testing.measures import Array
 
 _BUDGET = timing.Budget(repeat_seconds=0.25, longest_call_seconds=0.2)
 
@@ -25,10 +22,10 @@ def report(workloads: Iterable[Workload]) -> None:
         _report_times(matrices.reshape(-1, *matrices.shape[-2:]), on_gpu)
 
 
-def worst_residual(a: NDArray[Any], x: NDArray[Any]) -> float:
+def worst_residual(a: Array, x: Array) -> float:
     """The largest |XA - I| / (|A| |X|), in 1-norms and double precision."""
 
-    def norms(matrices: NDArray[Any]) -> Any:
+    def norms(matrices: Array) -> Any:
         return np.einsum("bij->jb", abs(matrices), order="C").max(axis=0)
 
     n, wide = a.shape[-1], np.result_type(a, np.float64)
@@ -42,24 +39,23 @@ def worst_residual(a: NDArray[Any], x: NDArray[Any]) -> float:
     return float(worst)
 
 
-def _runs_on_gpu(matrices: NDArray[Any]) -> bool:
-    if selection.why_missing("cuda", "kernel"):
+def _runs_on_gpu(matrices: Array) -> bool:
+    if info.why_no_gpu():
         return False
     try:
-        first = matrices[(0,) * (matrices.ndim - 2)]
-        cuinv.inv_ex(contenders.to_device(first, True))
+        cuinv.inv_ex(contenders.to_device(matrices[(0,) * (matrices.ndim - 2)], True))
     except cuinv.BackendError as error:
         _row("not on GPU", str(error))
         return False
     return True
 
 
-def _report_answer(matrices: NDArray[Any], on_gpu: bool) -> None:
+def _report_answer(matrices: Array, on_gpu: bool) -> None:
     a = contenders.to_device(matrices, on_gpu)
     _row("route", f"{'GPU' if on_gpu else 'CPU'} {cuinv.explain(a)}")
-    x, info = (result.get() if on_gpu else result for result in cuinv.inv_ex(a))
+    x, codes = map(contenders.to_host, cuinv.inv_ex(a))
     finite = np.isfinite(x).all(axis=(-2, -1))
-    for name, which in (("failed", info != 0), ("not finite", ~finite & (info == 0))):
+    for name, which in (("failed", codes != 0), ("not finite", ~finite & (codes == 0))):
         if which.any():
             where = f", the first at {tuple(np.argwhere(which)[0].tolist())}" if which.ndim else ""
             _row(name, f"{which.sum():,} of {which.size:,} matrices{where}")
@@ -68,24 +64,19 @@ def _report_answer(matrices: NDArray[Any], on_gpu: bool) -> None:
         _row("residual", f"{residual:.1e} at worst, as |XA - I| / (|A| |X|); epsilon is {eps:.1e}")
 
 
-def _report_times(batch: NDArray[Any], on_gpu: bool) -> None:
+def _report_times(batch: Array, on_gpu: bool) -> None:
     def describe(found: timing.Timing) -> str:
         how = "for only" if found.is_bound else "scaled from"
         return "" if found.timed == len(batch) else f" ({how} the first {found.timed:,})"
 
-    problem = Problem((batch,), on_gpu)
+    problem = contenders.Problem((batch,), on_gpu)
     ours = timing.measure(contenders.ours, problem, _BUDGET)
     each = f"{timing.nanoseconds_each(ours, len(batch))} ns a matrix"
     _row("cuinv", f"{ours.seconds * 1e3:9.3f} ms  {each}{describe(ours)}")
     casts = ", through float32" if batch.dtype == np.float16 else ""
-    for name, peer in contenders.installed_peers(on_gpu).items():
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                theirs = timing.measure(peer, problem, _BUDGET)
-        except Exception as error:  # a peer's trouble is a finding, not a reason to stop
-            _row(
-                name, f"did not run: {type(error).__name__}: {str(error).partition(chr(10))[0]:.90}"
-            )
+    for name, theirs in timing.measure_peers(problem, _BUDGET):
+        if isinstance(theirs, str):
+            _row(name, f"did not run: {theirs:.110}")
         else:
             ratio = f"{timing.ratio(theirs, ours)} times cuinv's{casts}"
             _row(name, f"{theirs.seconds * 1e3:9.3f} ms  {ratio}{describe(theirs)}")

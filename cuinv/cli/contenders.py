@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import cuinv
 from cuinv.cli import workloads
+from cuinv.testing.measures import Array
+from cuinv.testing.table import FIRST, several
 
 
 class Problem(NamedTuple):
-    operands: tuple[NDArray[Any], ...]  # with one batch axis
+    operands: tuple[Array, ...]  # with one batch axis
     on_gpu: bool
     op: str = "inv"
 
@@ -33,7 +35,7 @@ Contender = Callable[[Problem], Trial]  # raises NotImplementedError if it has n
 
 
 def ours(problem: Problem) -> Trial:
-    return _on_arrays(_find(cuinv, problem.op), problem)
+    return _trial(_find(cuinv, problem.op), problem)
 
 
 def compile_together(cases: Iterable[tuple[str, str, int]]) -> None:
@@ -47,24 +49,30 @@ def compile_together(cases: Iterable[tuple[str, str, int]]) -> None:
         list(pool.map(first_call, cases))
 
 
-def to_device(matrices: NDArray[Any], on_gpu: bool) -> Any:
-    if not on_gpu:
-        return matrices
-    import cupy
+def to_device(matrices: Array, on_gpu: bool) -> Any:
+    return import_module("cupy").asarray(matrices) if on_gpu else matrices
 
-    return cupy.asarray(matrices)
+
+def to_host(x: Any) -> Array:
+    return np.asarray(x.get() if hasattr(x, "get") else x)
+
+
+def import_jax() -> Any:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or it takes most of a GPU
+    return import_module("jax")
 
 
 def installed_peers(on_gpu: bool) -> dict[str, Contender]:
-    peers = {"cupy": _cupy} if on_gpu else {"numpy": _numpy, "scipy": _scipy}
-    return peers | {
-        name: peer for name, peer in (("torch", _torch), ("jax", _jax)) if find_spec(name)
-    }
+    arrays = ["cupy"] if on_gpu else ["numpy", "scipy"]
+    others: dict[str, Contender] = {"torch": _torch, "jax": _jax}
+    peers: dict[str, Contender] = {name: partial(_like_numpy, name) for name in arrays}
+    return peers | {name: peer for name, peer in others.items() if find_spec(name)}
 
 
 def copy(problem: Problem) -> Trial:
     """Not a contender, but the limit that memory sets for them all."""
-    return _on_arrays(lambda a: a.copy(), problem)
+    matrices = problem.operands[FIRST[problem.op].matrices]
+    return _trial(lambda a: a.copy(), Problem((matrices,), problem.on_gpu))
 
 
 def _find(module: Any, op: str) -> Callable[..., Any]:
@@ -72,73 +80,44 @@ def _find(module: Any, op: str) -> Callable[..., Any]:
     function: Callable[..., Any] | None = getattr(module, f"{op}_ex", getattr(module, op, None))
     if function is None:
         raise NotImplementedError(f"{module.__name__} has no {op}")
-    return partial(function, upper=False) if op == "solve_triangular" else function
+    return partial(function, **FIRST[op].options)
 
 
-def _on_arrays(function: Callable[..., Any], problem: Problem) -> Trial:
-    operands = [to_device(operand, problem.on_gpu) for operand in problem.operands]
-
-    def call() -> Any:
-        result = function(*operands)
-        if problem.on_gpu:
-            operands[0].device.synchronize()
-        return result
-
-    return call if problem.on_gpu else partial(function, *operands)
+def _trial(function: Callable[..., Any], problem: Problem, wrap: Any = None) -> Trial:
+    operands = [wrap(a) if wrap else to_device(a, problem.on_gpu) for a in problem.operands]
+    if not problem.on_gpu:
+        return partial(function, *operands)
+    wait = import_module("cupy").cuda.Device().synchronize
+    return lambda: (function(*operands), wait())[0]
 
 
-# No peer takes half precision, so each gets the two casts that its users would write.
-def _via_single(function: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
+def _via_single(function: Any, problem: Problem, cast: Any = lambda a, to: a.astype(to)) -> Any:
+    """No peer takes half precision, so each gets the two casts that its users would write."""
     if problem.operands[0].dtype != "float16":
         return function
-    return lambda *operands: function(*[a.astype("float32") for a in operands]).astype("float16")
+    return lambda *xs: cast(several(function(*[cast(x, "float32") for x in xs]))[0], "float16")
 
 
-def _numpy(problem: Problem) -> Trial:
-    return _on_arrays(_via_single(_find(np.linalg, problem.op), problem), problem)
-
-
-def _scipy(problem: Problem) -> Trial:
-    import scipy.linalg
-
-    if problem.op in ("lu_solve", "solve_triangular"):
-        raise NotImplementedError(f"SciPy's {problem.op} has other arguments")
-    function = partial(_find(scipy.linalg, problem.op), check_finite=False)
-    return _on_arrays(_via_single(function, problem), problem)
-
-
-def _cupy(problem: Problem) -> Trial:
-    import cupy
-
-    return _on_arrays(_via_single(_find(cupy.linalg, problem.op), problem), problem)
+def _like_numpy(package: str, problem: Problem) -> Trial:
+    function = _find(import_module(f"{package}.linalg"), problem.op)
+    if package == "scipy":
+        if problem.op in ("lu_solve", "solve_triangular"):
+            raise NotImplementedError(f"SciPy's {problem.op} has other arguments")
+        function = partial(function, check_finite=False)
+    return _trial(_via_single(function, problem), problem)
 
 
 def _torch(problem: Problem) -> Trial:
-    import torch
-
+    torch, device = import_module("torch"), "cuda" if problem.on_gpu else "cpu"
     if problem.on_gpu and not torch.cuda.is_available():
         raise NotImplementedError("this build of torch cannot use the GPU")
-    function, device = _find(torch.linalg, problem.op), "cuda" if problem.on_gpu else "cpu"
-    operands = [torch.from_numpy(operand).to(device) for operand in problem.operands]
-    is_half = operands[0].dtype == torch.float16
-
-    def call() -> None:
-        if is_half:
-            result = function(*[operand.float() for operand in operands])
-            (result[0] if isinstance(result, tuple) else result).half()
-        else:
-            function(*operands)
-        if problem.on_gpu:
-            torch.cuda.synchronize()
-
-    return call
+    function = _find(torch.linalg if hasattr(torch.linalg, problem.op) else torch, problem.op)
+    function = _via_single(function, problem, lambda a, to: a.to(getattr(torch, to)))
+    return _trial(function, problem, lambda a: torch.from_numpy(a).to(device))
 
 
 def _jax(problem: Problem) -> Trial:
-    # Otherwise it takes most of the GPU's memory from the others.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    import jax
-
+    jax = import_jax()
     jax.config.update("jax_enable_x64", True)
     function = _via_single(_find(jax.numpy.linalg, problem.op), problem)
     operands = jax.device_put(problem.operands, jax.devices("gpu" if problem.on_gpu else "cpu")[0])

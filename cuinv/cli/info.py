@@ -1,14 +1,15 @@
-"""What is installed, and what can run."""
+"""What is installed, and what can run. The rest of the CLI asks here, and not the backends."""
 
 import platform
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from importlib import metadata
 
 import cuinv
-from cuinv import dtypes
 from cuinv.backends import routes, selection
 from cuinv.backends.cuda import cache
-from cuinv.errors import BackendError
+from cuinv.dtypes import complex128, float32
+from cuinv.settings import Override
 
 _PACKAGES = ("numpy", "scipy", "ml_dtypes", "torch", "cupy", "jax")
 
@@ -27,6 +28,33 @@ def collect() -> dict[str, dict[str, str]]:
     return {title: dict(rows) for title, rows in sections.items()}
 
 
+def routes_of(kind: str) -> dict[str, str | None]:
+    """Each route's name, and why it is unavailable, if it is."""
+    return {name: selection.why_missing(kind, name) for name in routes.BACKENDS[kind]}
+
+
+def forms_of_routes(kind: str) -> Iterator[tuple[str, AbstractContextManager[None]]]:
+    """Each route, and then each other method that one has, with the block that selects it."""
+    yield from ((name, nullcontext()) for name in routes.BACKENDS[kind])
+    if kind == "cuda" and not selection.why_missing(kind, "cublas"):
+        yield "cublas-trsm", Override(selection.load(kind, "cublas").inverts_by_trsm, True)
+
+
+def why_no_gpu() -> str | None:
+    return selection.why_missing("cuda", "kernel")
+
+
+def gpu_models() -> list[str]:
+    """Of the GPUs that CuPy sees, whether or not cuinv can use them."""
+    try:
+        from cupy.cuda import runtime
+
+        count = runtime.getDeviceCount()
+    except (ImportError, RuntimeError):
+        return []
+    return [runtime.getDeviceProperties(ordinal)["name"].decode() for ordinal in range(count)]
+
+
 def _versions() -> Rows:
     yield "cuinv", cuinv.__version__
     yield "python", f"{platform.python_version()} on {platform.platform()}"
@@ -37,25 +65,23 @@ def _versions() -> Rows:
 
 
 def _cpu() -> Rows:
-    has_kernels = selection.state("cpu", "kernel").available
-    in_use = selection.load("cpu", "kernel").instruction_set if has_kernels else "none"
-    yield "instruction set", in_use
+    kernels = None if routes_of("cpu")["kernel"] else selection.load("cpu", "kernel")
+    yield "instruction set", kernels.instruction_set if kernels else "none"
     yield "threads", str(cuinv.get_num_threads())
 
 
 def _gpus() -> Rows:
-    if selection.why_missing("cuda", "kernel"):
+    if why_no_gpu():
         yield "devices", "none in use"
         return
     from cupy.cuda import runtime
 
     from cuinv.backends.cuda import devices
 
-    for ordinal in range(runtime.getDeviceCount()):
-        name = runtime.getDeviceProperties(ordinal)["name"].decode()
+    for ordinal, name in enumerate(gpu_models()):
         try:
             target = devices.architecture(ordinal)
-        except BackendError as error:
+        except cuinv.BackendError as error:
             target = f"unusable: {error}"
         yield f"cuda:{ordinal}", f"{name}, {target}"
     driver = runtime.driverGetVersion()
@@ -67,12 +93,8 @@ def _routes() -> Rows:
     for kind, names in routes.BACKENDS.items():
         for name in names:
             available, detail = selection.state(kind, name)
-            state = f"available, {_sizes(kind, name)}" if available else "unavailable"
+            usual, widest = (routes.largest_n(kind, name, d) for d in (float32, complex128))
+            sizes = f"n <= {usual}" if usual else "every n"
+            sizes += f" ({widest} for complex128)" * (widest != usual)
+            state = f"available, {sizes}" if available else "unavailable"
             yield f"{kind} {name}", f"{state}: {detail}"
-
-
-def _sizes(kind: str, name: str) -> str:
-    usual, widest = (routes.largest_n(kind, name, d) for d in (dtypes.float32, dtypes.complex128))
-    if usual is None:
-        return "every n"
-    return f"n <= {usual}" + (f" ({widest} for complex128)" if widest != usual else "")

@@ -1,10 +1,10 @@
 """Draws the large batches of a sweep."""
 
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 
-def save(report: dict[str, Any], file: BinaryIO) -> None:
+def save(report: dict[str, Any], path: Path) -> None:
     """In the format that the file's name asks for."""
     from matplotlib.figure import Figure
 
@@ -15,17 +15,14 @@ def save(report: dict[str, Any], file: BinaryIO) -> None:
     (panels,) = figure.subplots(1, len(largest), sharey=True, squeeze=False)
     names = dict.fromkeys(name for row in report["cells"] for name in row["peers"])
     for panel, (dtype, by_size) in zip(panels, largest.items(), strict=True):
-        rows = [row for _, row in sorted(by_size.items()) if _was_timed(row)]
+        rows = [
+            row for _, row in sorted(by_size.items()) if _is_whole(row["routes"], row["chosen"])
+        ]
         panel.axhline(1, color="black", linewidth=1, label="cuinv")
         for name in names:
-            points = [
-                (row["n"], _ratio(row, row["peers"][name]))
-                for row in rows
-                if name in row["peers"] and not row["peers"][name].get("is_bound")
-            ]
-            panel.plot(
-                [n for n, _ in points], [y for _, y in points], "o-", markersize=3, label=name
-            )
+            whole = [row for row in rows if _is_whole(row["peers"], name)]
+            ratios = [_ratio(row, row["peers"][name]) for row in whole]
+            panel.plot([row["n"] for row in whole], ratios, "o-", markersize=3, label=name)
         copies = [_ratio(row, row["copy"]) for row in rows]
         panel.plot([row["n"] for row in rows], copies, ":", color="grey", label="a copy")
         panel.set(title=dtype, xlabel="n", yscale="log")
@@ -33,15 +30,14 @@ def save(report: dict[str, Any], file: BinaryIO) -> None:
         for axis in panel.xaxis, panel.yaxis:
             axis.set_major_formatter("{x:g}")
         panel.grid(alpha=0.3)
-    panels[0].set_ylabel(
-        f"time over cuinv's, measured on the {'GPU' if report['device'] == 'cuda' else 'CPU'}"
-    )
+    device = "GPU" if report["device"] == "cuda" else "CPU"
+    panels[0].set_ylabel(f"time over cuinv's, measured on the {device}")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    figure.savefig(file, format=Path(file.name).suffix[1:], dpi=90)
+    figure.savefig(path, dpi=90)
 
 
-def _was_timed(row: dict[str, Any]) -> bool:
-    return row["chosen"] in row["routes"] and not row["routes"][row["chosen"]].get("is_bound")
+def _is_whole(timings: dict[str, Any], name: str) -> bool:
+    return name in timings and not timings[name].get("is_bound")
 
 
 def _ratio(row: dict[str, Any], timing: dict[str, float]) -> Any:

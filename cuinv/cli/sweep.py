@@ -1,23 +1,20 @@
-"""python -m cuinv bench --full: the inverse by size, batch and dtype, on every route and peer."""
+"""python -m cuinv bench --full: a function by size, batch and dtype, on every route and peer."""
 
 import itertools
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 import cuinv
-from cuinv.backends import routes, selection
 from cuinv.cli import contenders, info, timing, workloads
-from cuinv.cli.contenders import Contender, Problem
-from cuinv.cli.reference import Mismatch, verify
+from cuinv.cli.contenders import Problem, to_host
 from cuinv.cli.timing import Timing
-from cuinv.settings import Override
+from cuinv.testing.measures import Mismatch
+from cuinv.testing.table import FIRST, several
 
 FORMAT_VERSION = 1  # of the report: see docs/performance.md
 
@@ -33,92 +30,71 @@ _DEADLINE_SECONDS = 7 * 60
 _HEADING = "dtype         n     batch  route          ns each   x copy  peers' time over ours"
 _NOTABLE = 1.2  # how much faster another route must be, to be pointed out
 
-
-class Cell(NamedTuple):
-    dtype: str
-    n: int
-    batch: int
+Report = dict[str, Any]  # or a part of one
 
 
-def run(save: Callable[[dict[str, Any]], None] = lambda report: None) -> dict[str, Any]:
+def run(op: str = "inv", save: Callable[[Report], None] = lambda report: None) -> Report:
     """Prints a table and saves the report as it goes, so a run that is killed leaves both."""
-    kind = "cpu" if selection.why_missing("cuda", "kernel") else "cuda"
-    report = {"version": FORMAT_VERSION, "device": kind, "machine": info.collect()}
+    kind = "cpu" if info.why_no_gpu() else "cuda"
+    report = {"version": FORMAT_VERSION, "op": op, "device": kind, "machine": info.collect()}
     cells, rows, deadline = list(_cells(kind)), [], time.monotonic() + _DEADLINE_SECONDS
     if kind == "cuda":
-        contenders.compile_together(itertools.product(["inv"], DTYPES, SIZES))
+        contenders.compile_together(itertools.product([op], DTYPES, SIZES))
     print(_HEADING)
     for cell in tqdm(cells, leave=False, file=sys.stderr, disable=None):
-        rows.append(_measure(cell, kind))
-        report |= {"cells": rows, "skipped": [cell._asdict() for cell in cells[len(rows) :]]}
+        rows.append(_measure(cell, kind, op))
+        report |= {"cells": rows, "skipped": cells[len(rows) :]}
         report["copy_bytes_per_second"] = _copy_rate(rows)
         save(report)
         tqdm.write(_describe(rows[-1]))
         if time.monotonic() > deadline:
             break
-    for line in _summary(report):
-        print(line)
+    print(*_summary(report), sep="\n")
     return report
 
 
-def wrong_answers(report: dict[str, Any]) -> list[str]:
-    return [f"{route}: {text}" for row in report["cells"] for route, text in row["wrong"].items()]
-
-
-def _cells(kind: str) -> Iterator[Cell]:
+def _cells(kind: str) -> Iterator[Report]:
     """The large batches come first, in case time runs out."""
     for batch, dtype, n in itertools.product((None, *SMALL_BATCHES), DTYPES, SIZES):
         large = max(2, LARGE_BYTES[kind] // (n * n * np.dtype(dtype).itemsize))
         if batch is None or batch < large:
-            yield Cell(dtype, n, batch or large)
+            yield {"dtype": dtype, "n": n, "batch": batch or large}
 
 
-def _measure(cell: Cell, kind: str) -> dict[str, Any]:
-    problem = Problem(workloads.operands("inv", *cell), kind == "cuda")
-    chosen = cuinv.explain(contenders.to_device(problem.operands[0], problem.on_gpu)).backend
-    row: dict[str, Any] = cell._asdict() | {"chosen": chosen}
-    row |= {"routes": {}, "peers": {}, "wrong": {}, "not_run": {}}
+def _measure(cell: Report, kind: str, op: str) -> Report:
+    problem = Problem(workloads.operands(op, **cell), kind == "cuda", op)
+    budget = GPU_BUDGET if problem.on_gpu else _BUDGET
+    matrices = problem.operands[FIRST[op].matrices]
+    chosen = cuinv.explain(contenders.to_device(matrices, problem.on_gpu), op).backend
+    row: Report = {**cell, "chosen": chosen, "routes": {}, "peers": {}, "wrong": {}, "not_run": {}}
 
-    for route, form in _routes(kind):
+    for route, form in info.forms_of_routes(kind):
         try:
             with cuinv.backend(route.partition("-")[0]), form:
-                row["routes"][route] = _time(_checked, problem)
+                row["routes"][route] = timing.measure(_checked, problem, budget)._asdict()
         except Mismatch as error:
             row["wrong"][route] = str(error)
         except RuntimeError as error:  # a BackendError, or one of CUDA's
             row["not_run"][route] = str(error)
-    for name, peer in contenders.installed_peers(problem.on_gpu).items():
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                row["peers"][name] = _time(peer, problem)
-        except Exception as error:  # a peer's trouble is a finding, not a reason to stop
-            row["not_run"][name] = f"{type(error).__name__}: {error}".partition("\n")[0]
-    row["copy"] = _time(contenders.copy, problem)
+    for name, found in timing.measure_peers(problem, budget):
+        if isinstance(found, str):
+            row["not_run"][name] = found
+        else:
+            row["peers"][name] = found._asdict()
+    row["copy"] = timing.measure(contenders.copy, problem, budget)._asdict()
     return row
-
-
-def _routes(kind: str) -> Iterator[tuple[str, AbstractContextManager[None]]]:
-    for route in routes.BACKENDS[kind]:
-        yield route, nullcontext()
-    if kind == "cuda" and not selection.why_missing(kind, "cublas"):
-        yield "cublas-trsm", Override(selection.load(kind, "cublas").inverts_by_trsm, True)
-
-
-def _time(contender: Contender, problem: Problem) -> dict[str, float]:
-    budget = GPU_BUDGET if problem.on_gpu else _BUDGET
-    return timing.measure(contender, problem, budget)._asdict()
 
 
 def _checked(problem: Problem) -> contenders.Trial:
     """Our call, once it has been seen to be right at both ends of the batch."""
-    call, (a,) = contenders.ours(problem), problem.operands
-    ends = np.unique([0, len(a) - 1] if a.shape[-1] < 256 else [len(a) - 1])
-    x = call().inverse
-    verify(a[ends], np.stack([x[i].get() if problem.on_gpu else x[i] for i in ends.tolist()]))
+    call, case = contenders.ours(problem), FIRST.get(f"{problem.op}_ex", FIRST[problem.op])
+    results, n = several(call()), min(problem.operands[case.matrices].shape[-2:])
+    for end in [slice(-1, None), slice(1)][: 2 if n < 256 else 1]:
+        case.judge([a[end] for a in problem.operands], [to_host(x[end]) for x in results], n)
     return call
 
 
-def _describe(row: dict[str, Any]) -> str:
+def _describe(row: Report) -> str:
     start = f"{row['dtype']:<11}{row['n']:>4}{row['batch']:>10}  {row['chosen']:<9}"
     if row["chosen"] not in row["routes"]:
         return f"{start}{(row['wrong'] | row['not_run'])[row['chosen']]}"
@@ -129,16 +105,13 @@ def _describe(row: dict[str, Any]) -> str:
     return f"{start}{each:>13} {over_copy:>8}  {'  '.join(peers)}"
 
 
-def _copy_rate(rows: list[dict[str, Any]]) -> float:
+def _copy_rate(rows: list[Report]) -> float:
     large = [row for row in rows if row["batch"] not in SMALL_BATCHES] or rows
-    rates = [
-        2 * row["batch"] * row["n"] ** 2 * np.dtype(row["dtype"]).itemsize / row["copy"]["seconds"]
-        for row in large
-    ]
-    return float(np.median(rates))
+    sizes = [row["batch"] * row["n"] ** 2 * np.dtype(row["dtype"]).itemsize for row in large]
+    return float(np.median(2 * np.divide(sizes, [row["copy"]["seconds"] for row in large])))
 
 
-def _summary(report: dict[str, Any]) -> Iterator[str]:
+def _summary(report: Report) -> Iterator[str]:
     yield f"\nA copy reads and writes {report['copy_bytes_per_second'] / 1e9:.0f} GB/s."
     for row in report["cells"]:
         times = {route: found["seconds"] for route, found in row["routes"].items()}
@@ -149,5 +122,5 @@ def _summary(report: dict[str, Any]) -> Iterator[str]:
             yield f"{best} beat {row['chosen']} by {gain:.1f} times: {cell}"
     if report["skipped"]:
         yield f"Time ran out before the last {len(report['skipped'])} cells."
-    for text in wrong_answers(report):
-        yield f"WRONG {text}"
+    for row in report["cells"]:
+        yield from (f"WRONG {route}: {text}" for route, text in row["wrong"].items())

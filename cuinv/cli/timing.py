@@ -2,8 +2,11 @@
 
 import math
 import time
+import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from cuinv.cli import contenders
 from cuinv.cli.contenders import Contender, Problem, Trial
 
 _PROBE_ELEMENTS = 1 << 15
@@ -39,6 +42,17 @@ def measure(contender: Contender, problem: Problem, budget: Budget) -> Timing:
     if problem.on_gpu:  # until a GPU is full, more matrices may take no longer
         return Timing(seconds, count, is_bound=count < problem.batch)
     return Timing(seconds * problem.batch / count, count)
+
+
+def measure_peers(problem: Problem, budget: Budget) -> Iterator[tuple[str, Timing | str]]:
+    """Each installed peer's timing, or else why it did not run."""
+    for name, peer in contenders.installed_peers(problem.on_gpu).items():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                found: Timing | str = measure(peer, problem, budget)
+        except Exception as error:  # a peer's trouble is a finding, not a reason to stop
+            found = f"{type(error).__name__}: {error}".partition("\n")[0]
+        yield name, found
 
 
 def nanoseconds_each(found: Timing, batch: int) -> str:

@@ -3,6 +3,7 @@
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,16 +12,14 @@ from functools import partial
 from tqdm import tqdm
 
 import cuinv
-from cuinv.backends import routes, selection
 from cuinv.cli import info
-from cuinv.cli.check import family, libraries, streams, tensors, values
-from cuinv.cli.check.subject import NotApplicable, Outcome, Subject
-from cuinv.cli.check.workers import Workers
-from cuinv.cli.reference import Mismatch
-from cuinv.views import CPU, Device
+from cuinv.cli.check import family, libraries, streams, values
+from cuinv.cli.check.subject import NotApplicable, Subject
+from cuinv.cli.check.workers import Outcome, Workers
+from cuinv.testing.measures import Mismatch
 
-# Captures come last, since a broken one can spoil all that follows.
-CHECKS = values.CHECKS | family.CHECKS | tensors.CHECKS | libraries.CHECKS | streams.CHECKS
+# Captures come last, since a broken one can ruin all that follows.
+CHECKS = values.CHECKS | family.CHECKS | libraries.CHECKS | streams.CHECKS
 
 Pair = tuple[str, Subject]  # the name of a check, and what it is run on
 
@@ -41,16 +40,15 @@ def report(quick: bool, jobs: int = 1) -> bool:
                 _row(f"  {name}", cells)
     print("\nA number after ok is the worst error, as a fraction of that allowed; - was not run.")
 
-    failures = [
-        f"{subject}, {name}: {o.failure}" for (name, subject), o in outcomes.items() if o.failure
-    ]
+    failures = [f"{on}, {name}: {o.failure}" for (name, on), o in outcomes.items() if o.failure]
     ran = sum(outcome.cell != "-" for outcome in outcomes.values())
-    for kind, route, reason in _missing_routes():
-        if _is_required(kind, route):
-            failures.append(f"{kind} {route}, loading: {reason}")
-            ran += 1
-        else:
-            print(f"Not checked, since it is unavailable: {kind} {route}")
+    for kind in "cpu", "cuda":
+        for route, reason in info.routes_of(kind).items():
+            if reason and _is_required(kind, route):
+                failures.append(f"{kind} {route}, loading: {reason}")
+                ran += 1
+            elif reason:
+                print(f"Not checked, since it is unavailable: {kind} {route}")
     for failure in failures:
         print(f"FAILED {failure}")
     where = "" if any(subject.on_gpu for subject in subjects) else ", on the CPU alone"
@@ -59,49 +57,19 @@ def report(quick: bool, jobs: int = 1) -> bool:
     return not failures
 
 
-def _missing_routes() -> Iterator[tuple[str, str, str]]:
-    for kind, names in routes.BACKENDS.items():
-        for route in names:
-            if reason := selection.why_missing(kind, route):
-                yield kind, route, reason
-
-
 def _is_required(kind: str, route: str) -> bool:
     """Whether the route's absence shows a broken installation."""
-    if kind == "cpu":
-        return True
-    if route == "kernel":
-        return _cupy_sees_a_gpu()
-    if selection.why_missing("cuda", "kernel"):
-        return False
-    return route != "magma" or bool(os.environ.get("CUINV_MAGMA_LIBRARY"))
-
-
-def _cupy_sees_a_gpu() -> bool:
-    try:
-        import cupy
-
-        return bool(cupy.cuda.runtime.getDeviceCount())
-    except (ImportError, RuntimeError):
-        return False
+    if kind == "cpu" or route == "kernel":
+        return kind == "cpu" or bool(info.gpu_models())
+    return not info.why_no_gpu() and (route != "magma" or bool(os.getenv("CUINV_MAGMA_LIBRARY")))
 
 
 def _subjects(quick: bool) -> Iterator[Subject]:
-    for device, is_twin in _devices():
-        for route in routes.BACKENDS[device.kind]:
-            if selection.state(device.kind, route).available:
-                yield Subject(device, route, quick or is_twin)
-
-
-def _devices() -> Iterator[tuple[Device, bool]]:
-    """Each device, and whether an earlier one is of the same model."""
-    yield CPU, False
-    if selection.state("cuda", "kernel").available:
-        from cupy.cuda import runtime
-
-        models = [runtime.getDeviceProperties(i)["name"] for i in range(runtime.getDeviceCount())]
-        for ordinal, model in enumerate(models):
-            yield Device("cuda", ordinal), model in models[:ordinal]
+    models = info.gpu_models()  # a second GPU of the same model gets the quick form
+    devices = {"cpu": False} | {f"cuda:{i}": model in models[:i] for i, model in enumerate(models)}
+    for device, is_twin in devices.items():
+        routes = info.routes_of(device.partition(":")[0])
+        yield from (Subject(device, name, quick or is_twin) for name in routes if not routes[name])
 
 
 def _run_all(pairs: list[Pair], jobs: int) -> dict[Pair, Outcome]:
@@ -110,9 +78,8 @@ def _run_all(pairs: list[Pair], jobs: int) -> dict[Pair, Outcome]:
         closing(Workers(jobs if jobs > 1 else 0)) as workers,
         ThreadPoolExecutor(jobs) as threads,
     ):
-
+        # This tells where a hang or a crash came, and a log keeps it if the run is killed.
         def show(text: str) -> None:
-            """This tells where a hang or a crash came, and a log keeps it if the run is killed."""
             if progress.disable:
                 sys.stderr.write(f"{text}\n")
             else:
@@ -131,14 +98,20 @@ def _run_all(pairs: list[Pair], jobs: int) -> dict[Pair, Outcome]:
 
 def _run(name: str, subject: Subject) -> Outcome:
     try:
-        with cuinv.backend(subject.route), subject.made_current():
-            result = CHECKS[name](subject)
+        with (
+            cuinv.backend(subject.route),
+            subject.made_current(),
+            warnings.catch_warnings(action="ignore"),  # torch's, about its own internals
+        ):
+            applies = name in family.CHECKS or subject.route != "library"  # which has no inverse
+            findings = list(CHECKS[name](subject)) if applies else []
     except NotApplicable:
-        return Outcome("-")
+        findings = []
     except Exception as error:  # whatever went wrong is a finding
         text = "".join(traceback.format_exception_only(error)).strip()
         return Outcome("FAILED", str(error) if isinstance(error, Mismatch) else text)
-    return Outcome(result if isinstance(result, str) else f"ok {result:.2f}")
+    worst = max(findings, default="-")
+    return Outcome(worst if isinstance(worst, str) else f"ok {worst:.2f}")
 
 
 def _row(name: str, cells: list[str]) -> None:

@@ -1,29 +1,25 @@
-"""What a check is run on, and how it reports."""
+"""What a check is run on."""
 
-import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 import cuinv
-from cuinv import dtypes
-from cuinv.backends import routes
-from cuinv.views import Device
+from cuinv.cli.contenders import to_device, to_host
+from cuinv.testing.measures import Array
+
+# A check yields errors, as fractions of those allowed; or its cell's text; or nothing, if not run.
+Findings = Iterator[float | str]
 
 
 class NotApplicable(Exception):
-    """The check means nothing on this route, or needs what is not installed."""
-
-
-class Outcome(NamedTuple):
-    cell: str
-    failure: str | None = None
+    """The check needs what is not installed."""
 
 
 class Subject(NamedTuple):
-    device: Device
+    device: str  # as torch names it
     route: str
     quick: bool
 
@@ -32,42 +28,47 @@ class Subject(NamedTuple):
 
     @property
     def on_gpu(self) -> bool:
-        return self.device.kind == "cuda"
+        return self.device != "cpu"
 
-    def made_current(self) -> contextlib.AbstractContextManager[object]:
-        if not self.on_gpu:
-            return contextlib.nullcontext()
-        import cupy
+    @property
+    def ordinal(self) -> int:
+        return int(self.device.partition(":")[2] or 0)
 
-        device: contextlib.AbstractContextManager[object] = cupy.cuda.Device(self.device.ordinal)
-        return device
+    def made_current(self) -> Any:
+        return import_module("cupy").cuda.Device(self.ordinal) if self.on_gpu else nullcontext()
 
-    def has(self, primitive: str) -> bool:
-        return routes.provides(self.route, primitive)
-
-    def takes(self, n: int, dtype: str, primitive: str = "inv") -> bool:
-        limit = routes.largest_n(self.device.kind, self.route, dtypes.FLOATING[dtype], primitive)
-        return limit is None or n <= limit
+    def takes(self, a: Array, function: str = "inv") -> bool:
+        try:
+            cuinv.explain(self.put(a), function)
+        except cuinv.BackendError:
+            return False
+        except ValueError:  # the function chooses its own routes, so one column is enough
+            return self.route == "kernel"
+        return True
 
     def samples(self) -> list[tuple[int, str]]:
         """A size and dtype for each design of kernel. Every further one would be compiled."""
         chosen = [(3, "float32"), (17, "complex64"), (33, "float64")]
         return chosen if self.quick else [*chosen, (128, "float32")]
 
-    def put(self, a: NDArray[Any]) -> Any:
-        if not self.on_gpu:
-            return a
-        import cupy
+    def put(self, a: Array) -> Any:
+        return to_device(a, self.on_gpu)
 
-        return cupy.asarray(a)
+    def run(self, function: str, *operands: Array, **options: Any) -> Any:
+        found = getattr(cuinv, function)(*map(self.put, operands), **options)
+        return tuple(map(to_host, found)) if isinstance(found, tuple) else to_host(found)
 
-    def get(self, x: Any) -> NDArray[Any]:
-        return np.asarray(x.get() if self.on_gpu else x)
+    def require(self, library: str) -> Any:
+        """CuPy or torch, if it can use the device."""
+        if (self.on_gpu or library == "torch") and find_spec(library):
+            module = import_module(library)
+            if not self.on_gpu or module.cuda.is_available():
+                return module
+        raise NotApplicable
 
-    def inv_ex(self, a: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        x, info = cuinv.inv_ex(self.put(a))
-        return self.get(x), self.get(info)
+    def tensor(self, a: Array) -> Any:
+        return self.require("torch").from_numpy(a).to(self.device)
 
 
-# It returns the worst error as a fraction of that allowed, or else the text for its cell.
-Check = Callable[[Subject], float | str]
+def named(*checks: Callable[[Subject], Findings]) -> dict[str, Callable[[Subject], Findings]]:
+    return {check.__name__.replace("_", " "): check for check in checks}

@@ -1,11 +1,15 @@
-"""Runs checks in other processes. A fault on a GPU spoils its process, so that is then replaced."""
+"""Runs checks in other processes. A fault on a GPU ruins its process, so that is then replaced."""
 
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from multiprocessing import get_context
 from queue import SimpleQueue
+from typing import NamedTuple
 
-from cuinv.cli.check.subject import Outcome
+
+class Outcome(NamedTuple):
+    cell: str
+    failure: str | None = None
 
 
 class Workers:

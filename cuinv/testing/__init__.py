@@ -1,0 +1,1 @@
+"""Samples and measures of error, shared by `check`, the tests and the benchmarks. Not public."""

@@ -1,0 +1,82 @@
+"""What cuinv's functions should return, where NumPy has no function that says so."""
+
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from cuinv.testing.measures import Array
+
+pinv = partial(np.linalg.pinv, rcond=1e-10)
+
+
+def solve(a: Array, b: Array, left: bool = True) -> Array:
+    if b.ndim < a.ndim:
+        return solve(a, b[..., None])[..., 0]
+    return np.linalg.solve(a, b) if left else np.linalg.solve(a.mT, b.mT).mT
+
+
+def solve_slogdet(a: Array, b: Array) -> tuple[Array, ...]:
+    return solve(a, b), *np.linalg.slogdet(a)
+
+
+def substitute(a: Array, b: Array, upper: bool, left: bool = True, **unit: bool) -> Array:
+    a = np.where(np.eye(a.shape[-1]) * unit.get("unitriangular", False), 1, a)
+    return solve(np.triu(a) if upper else np.tril(a), b, left)
+
+
+def cholesky_inverse(root: Array, upper: bool) -> Array:
+    return np.linalg.inv(root.conj().mT @ root if upper else root @ root.conj().mT)
+
+
+def cholesky_solve(b: Array, root: Array, upper: bool) -> Any:
+    return cholesky_inverse(root, upper) @ b
+
+
+def cond(a: Array, p: Any) -> Any:
+    return np.linalg.cond(a, p).real
+
+
+def safe_inv(a: Array, ridge: float = 0, equilibrate: bool = False) -> Any:
+    scaled = a = a + ridge * np.eye(a.shape[-1])
+    for axis in (-1, -2) if equilibrate else ():  # brings the largest part into [1, 2)
+        parts = np.maximum(abs(scaled.real), abs(scaled.imag))
+        scaled = scaled * 2.0 ** (1 - np.frexp(parts.max(axis, keepdims=True, initial=0))[1])
+    rcond = 1 / cond(scaled, 1) if a.size else np.ones(a.shape[:-2])
+    return np.linalg.inv(a), rcond > 0, rcond
+
+
+def lu_factor(a: Array, pivot: bool = True) -> tuple[Array, Array]:
+    """Textbook elimination, with LAPACK's rule for pivots."""
+    a, pivots = a.copy(), np.empty((*a.shape[:-2], min(a.shape[-2:])), np.int32)
+    for k in range(pivots.shape[-1]):
+        sizes = abs(a[..., k:, k].real) + abs(a[..., k:, k].imag)
+        pivots[..., k] = 1 + k + pivot * sizes.argmax(-1)
+        _exchange_rows(a, pivots, k)
+        a[..., k + 1 :, k] /= a[..., k, k, None]
+        a[..., k + 1 :, k + 1 :] -= a[..., k + 1 :, k, None] * a[..., k, None, k + 1 :]
+    return a, pivots
+
+
+def lu(a: Array, pivot: bool = True) -> tuple[Array, Array, Array]:
+    p, lower, upper = _unpack(*lu_factor(a, pivot))
+    return p if pivot else np.empty(0, a.dtype), lower, upper
+
+
+def lu_solve(lu: Array, pivots: Array, b: Array, left: bool = True, adjoint: bool = False) -> Array:
+    a = reduce(np.matmul, _unpack(lu, pivots))
+    return solve(a.conj().mT if adjoint else a, b, left)
+
+
+def _unpack(lu: Array, pivots: Array) -> tuple[Array, Array, Array]:
+    m, k = lu.shape[-2], pivots.shape[-1]
+    rows = np.zeros((*lu.shape[:-1], m), lu.dtype) + np.eye(m)
+    for step in range(k):
+        _exchange_rows(rows, pivots, step)
+    return rows.mT, np.tril(lu, -1)[..., :k] + np.eye(m, k), np.triu(lu)[..., :k, :]
+
+
+def _exchange_rows(a: Array, pivots: Array, k: int) -> None:
+    other, row = pivots[..., k, None, None] - 1, a[..., k, None, :].copy()
+    a[..., k, None, :] = np.take_along_axis(a, other, -2)
+    np.put_along_axis(a, other, row, -2)

@@ -1,0 +1,139 @@
+"""Each public function's operands, options and right answers. See docs/development.md."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy import linalg as la
+
+from cuinv.testing import measures
+from cuinv.testing import references as ref
+from cuinv.testing.measures import Array, entry_error, inverse_error, orthogonality, residual
+from cuinv.testing.samples import Sampler, Shape
+
+Residuals = dict[str, Callable[..., float]]  # each takes the operands, and then the results
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    kinds: str  # of its operands: methods of the Sampler
+    reference: Callable[..., Any] | None  # gives the results, with None for one that is not unique
+    options: dict[str, Any] = field(default_factory=dict)
+    residuals: Residuals = field(default_factory=dict)
+    excess: tuple[int, int] = 0, 0  # of its rows and columns, over n
+    least: float = 0  # size of a result, for its error: in a logarithm the error is absolute
+    raises: bool = False  # whether a matrix of zeros does
+    batched: bool = True
+    square: bool = True  # whether the matrices must be
+    triangular: bool = False  # whether only one triangle is read
+    hermitian: bool = False  # whether the gradient is, and so holds only in such directions
+    primitive: bool = False  # whether it is one kernel, to be tried at every n
+    lacking: tuple[str, ...] = ()  # the routes that refuse it at any size
+
+    def __str__(self) -> str:
+        shape = ["tall"] * any(self.excess[:1]) + ["wide"] * any(self.excess[1:])
+        options = (f"{key}={value}" for key, value in self.options.items())
+        return "-".join([self.name, *self.kinds.split(), *shape, *options])
+
+    @property
+    def matrices(self) -> int:
+        """Which operand they are."""
+        return int(self.kinds.startswith("sides"))
+
+    def operands(self, batch: Shape, n: int | Shape, dtype: str, **more: Any) -> list[Array]:
+        """`n` may be the rows and columns. The rest is for the Sampler."""
+        rows, columns = n if isinstance(n, tuple) else (n + extra for extra in self.excess)
+        sampler = Sampler(batch, rows, columns, measures.widest(dtype), self.options, **more)
+        made = [a for kind in self.kinds.split() for a in several(getattr(sampler, kind)())]
+        return [a if a.dtype == np.int32 else a.astype(dtype) for a in made]
+
+    def call(self, module: Any, operands: Iterable[Any], **more: Any) -> tuple[Any, ...]:
+        return several(getattr(module, self.name)(*operands, **self.options, **more))
+
+    def expected(self, operands: Sequence[Array]) -> tuple[Any, ...]:
+        wide = map(measures.widen, operands)
+        info = [np.zeros(operands[0].shape[:-2], np.int32)] * self.name.endswith("_ex")
+        return (*several(self.reference(*wide, **self.options)), *info) if self.reference else ()
+
+    def judge(self, operands: Sequence[Array], results: Sequence[Array], n: int) -> float:
+        """The worst error as a fraction of that allowed at size n. Above 1 it raises Mismatch."""
+        a, errors = operands[self.matrices], {}
+        pairs = zip(results, self.expected(operands), strict=bool(self.reference))
+        for i, (found, expected) in enumerate(pairs):
+            if expected is not None:
+                errors[f"result {i}"] = entry_error(found, expected, n, self.least)
+        errors |= {name: f(*operands, *results) for name, f in self.residuals.items() if a.size}
+        return max(measures.verify(f"{name} of {self}", a, e) for name, e in errors.items())
+
+
+def several(found: Any) -> tuple[Any, ...]:
+    return tuple(found) if isinstance(found, tuple) else (found,)
+
+
+_INVERSE: Residuals = {"the inverse": lambda a, x, *_: inverse_error(a, x)}
+_SOLUTION: Residuals = {"A X - B": lambda a, b, x, *_: residual(b, a, x)}
+_LLH: Residuals = {"L L^H - A": lambda a, root, *_: residual(a, root, root.conj().mT)}
+_LU: Residuals = {"L U - A": lambda a, _, *factors: residual(a, *factors)}
+_PLU: Residuals = {"P L U - A": residual, "P^H P - I": lambda a, p, *_: orthogonality(p)}
+
+_RIGHT, _ADJOINT, _UNPIVOTED = {"left": False}, {"adjoint": True}, {"pivot": False}
+_LOWER, _UPPER, _UNIT = {"upper": False}, {"upper": True}, {"unitriangular": True}
+
+_raising, _any_shape = partial(Case, raises=True), partial(Case, square=False)
+_one_triangle, _logarithm = partial(Case, triangular=True), partial(Case, least=1)
+_cholesky = partial(_one_triangle, hermitian=True, lacking=("cublas", "magma"))
+_oblong = partial(_any_shape, lacking=("kernel", "cublas", "magma"))
+
+# A function's first row is the one that is timed, and that serves the tests which need only one.
+CASES = [
+    *[_raising(name, "general", la.inv, {}, _INVERSE) for name in ("inv", "inverse")],
+    Case("inv_ex", "general", la.inv, {}, _INVERSE),
+    _raising("solve", "general sides", ref.solve, {}, _SOLUTION, primitive=True),
+    _raising("solve", "general vectors", ref.solve),
+    _raising("solve", "general sides", ref.solve, _RIGHT),
+    Case("solve_ex", "general sides", ref.solve, {}, _SOLUTION),
+    *[Case("safe_inv", "general", ref.safe_inv, options) for options in ({}, {"ridge": 0.25})],
+    Case("safe_inv", "general", ref.safe_inv, {"ridge": 0.25, "equilibrate": True}),
+    _cholesky("spd_inv", "positive", la.inv, raises=True),
+    _logarithm("solve_slogdet", "general sides", ref.solve_slogdet, raises=True, primitive=True),
+    _logarithm("solve_slogdet", "general vectors", ref.solve_slogdet, raises=True),
+    _any_shape("lu_factor", "general", ref.lu_factor, raises=True, primitive=True),
+    _any_shape("lu_factor", "dominant", ref.lu_factor, _UNPIVOTED, raises=True, lacking=("magma",)),
+    _any_shape("lu_factor_ex", "general", ref.lu_factor),
+    _oblong("lu_factor_ex", "general", ref.lu_factor, excess=(2, 0)),
+    _any_shape("lu", "general", ref.lu, {}, _PLU),
+    _any_shape("lu", "dominant", ref.lu, _UNPIVOTED, _LU, lacking=("magma",)),
+    *[_oblong("lu", "general", ref.lu, {}, _PLU, excess) for excess in [(2, 0), (0, 2)]],
+    _oblong("lu", "dominant", ref.lu, _UNPIVOTED, _LU, excess=(0, 2)),
+    *[
+        Case("lu_solve", "factors sides", ref.lu_solve, options, primitive=not options)
+        for options in ({}, _ADJOINT, _RIGHT, _RIGHT | _ADJOINT)
+    ],
+    Case("det", "general", la.det, primitive=True),
+    _logarithm("slogdet", "general", la.slogdet, primitive=True),
+    _logarithm("logdet", "dominant", lambda a: np.log(la.det(a))),
+    _cholesky("cholesky", "positive", la.cholesky, {}, _LLH, raises=True, primitive=True),
+    _cholesky("cholesky", "positive", la.cholesky, _UPPER, raises=True),
+    _cholesky("cholesky_ex", "positive", la.cholesky, {}, _LLH),
+    _one_triangle("cholesky_inverse", "root", ref.cholesky_inverse, _LOWER, raises=True),
+    _one_triangle("cholesky_inverse", "root", ref.cholesky_inverse, _UPPER, raises=True),
+    _one_triangle("cholesky_solve", "sides root", ref.cholesky_solve, _LOWER),
+    _one_triangle("cholesky_solve", "sides root", ref.cholesky_solve, _UPPER),
+    _one_triangle("solve_triangular", "positive sides", ref.substitute, _LOWER, primitive=True),
+    *[
+        _one_triangle("solve_triangular", "dominant sides", ref.substitute, o)
+        for o in (_UPPER, _LOWER | _UNIT, _RIGHT | _LOWER, _RIGHT | _UPPER, _RIGHT | _UPPER | _UNIT)
+    ],
+    *[_raising("matrix_power", "general", la.matrix_power, {"n": n}) for n in (-3, -1)],
+    *[Case("matrix_power", "general", la.matrix_power, {"n": n}) for n in (0, 1, 6)],
+    *[Case("cond", "general", ref.cond, {"p": p}) for p in (1, -np.inf, "fro", "nuc")],
+    *[_any_shape("cond", "general", ref.cond, {"p": p}, excess=(1, 0)) for p in (None, -2)],
+    *[_any_shape("pinv", "general", ref.pinv, excess=excess) for excess in [(2, 0), (0, 2)]],
+    _one_triangle("pinv", "positive", ref.pinv, {"hermitian": True}),
+    _raising("tensorinv", "tensor", la.tensorinv, batched=False),
+    _raising("tensorsolve", "tensor_equation", la.tensorsolve, batched=False),
+]
+FIRST = {case.name: next(c for c in CASES if c.name == case.name) for case in CASES}
