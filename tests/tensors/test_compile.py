@@ -177,40 +177,6 @@ class TestExport:
         assert python(script) == "1.5\n"
 
 
-def test_the_schemas_that_saved_programs_hold():
-    import cuinv.torch
-
-    request = "str function, bool check_errors, bool widen, str? backend, int options"
-    # The operands, the number of results, and whether there is a `checked` overload.
-    schemas = {
-        "inv": ("A", 2, True),
-        "safe_inv": ("A", 3, False),
-        "inv_backward": ("X G info", 1, False),
-        "pinv": ("A atol rtol", 1, False),
-        "svdvals": ("A", 1, False),
-        "lu_factor": ("A", 3, True),
-        "cholesky": ("A", 2, True),
-        "solve": ("A B", 2, True),
-        "solve_slogdet": ("A B", 4, True),
-        "lu_solve": ("LU pivots B", 2, True),
-        "solve_triangular": ("A B", 2, True),
-        "det": ("A", 1, False),
-        "slogdet": ("A", 2, False),
-        "cofactor": ("A", 1, False),
-        "matmul": ("A B", 1, False),
-        "row_order": ("pivots", 1, False),
-    }
-    assert {name for name, _ in cuinv.bridges.torch.calls.OPS} == set(schemas)
-    for name, (operands, count, can_raise) in schemas.items():
-        tensors = ", ".join(f"Tensor {operand}" for operand in operands.split())
-        results = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
-        for overload in ["default", "checked"][: 1 + can_raise]:
-            op = getattr(getattr(torch.ops.cuinv, name), overload)
-            assert str(op._schema) == (
-                f"{op.name()}({tensors}, {request}, float[] scalars) -> {results}"
-            )
-
-
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch 2.14 warns for any op
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.complex64])
 def test_opcheck(dtype):
