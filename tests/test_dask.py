@@ -12,10 +12,8 @@ from distributed import Client, LocalCluster
 
 import cuinv
 from cuinv.backends.cpu import threads
-from support.functions import CASES, ONE_EACH
+from support.functions import BATCHED, ONE_EACH
 from support.matrices import assert_same_bits, gaussian, well_conditioned
-
-BATCHED = [case for case in CASES if case.batched]
 
 
 def never(*_, **__):

@@ -7,6 +7,7 @@ import pytest
 
 import cuinv
 from cuinv.backends.cpu import simd
+from support.fixtures import on_routes
 from support.matrices import (
     SINGLE_AND_DOUBLE,
     assert_all_nan,
@@ -17,11 +18,11 @@ from support.matrices import (
     well_conditioned,
 )
 
-SIZES = [1, 2, 3, 4, 8, 17, 32, 33, 64]
+every_design = on_routes("n", [1, 2, 3, 4, 8, 17, 32, 33, 64], for_libraries=[1, 3, 33])
 
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
-@pytest.mark.parametrize("n", SIZES)
+@every_design
 def test_info_is_the_first_zero_pivot(route, n, dtype):
     good = well_conditioned((2 * n + 3,), n, dtype)
     a, expected = good.copy(), np.zeros(len(good), np.int32)
@@ -36,7 +37,7 @@ def test_info_is_the_first_zero_pivot(route, n, dtype):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-@pytest.mark.parametrize("n", SIZES)
+@every_design
 def test_nan_and_infinity_stay_in_their_matrix_and_show(route, n, dtype, value):
     places = np.unique(np.linspace(0, n * n - 1, 16).astype(int))
     good = well_conditioned((2 * len(places) + 1,), n, dtype)
@@ -89,7 +90,7 @@ def embedded(block, n, dtype):
 
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
-@pytest.mark.parametrize("n", [2, 8, 17, 33])
+@on_routes("n", [2, 8, 17, 33], for_libraries=[2, 33])
 class TestExtremes:
     def test_subnormal_pivots_and_results_are_not_flushed(self, route, n, dtype):
         tiny, huge = 0.7 * float(np.finfo(dtype).tiny), 0.6 * float(np.finfo(dtype).max)
@@ -123,7 +124,7 @@ class TestExtremes:
         a = embedded([[2, 0], [0, float(np.finfo(dtype).tiny) / 64]], n, dtype)
         assert np.array_equal(route.inv(a), embedded([[0.5, 0], [0, np.inf]], n, dtype))
 
-    def test_rescued_matrices_among_good_ones(self, route, n, dtype):
+    def test_equilibrated_matrices_among_good_ones(self, route, n, dtype):
         good = well_conditioned((11,), n, dtype)
         a, scale = good.copy(), 2.0 ** (np.finfo(dtype).maxexp - 3)
         a[1::3] *= scale

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cuinv
+from support.fixtures import on_routes
 from support.matrices import assert_inverse, assert_same_bits, well_conditioned
 
 
@@ -54,8 +55,8 @@ LAYOUTS = TORCH_LAYOUTS | {
 }
 
 
-@pytest.mark.parametrize(
-    ("n", "dtype"),
+@on_routes(
+    "n dtype",
     [
         (1, "float32"),
         (2, "float16"),
@@ -66,6 +67,7 @@ LAYOUTS = TORCH_LAYOUTS | {
         (17, "float16"),
         (33, "float32"),
     ],
+    for_libraries=[(1, "float32"), (2, "float16"), (4, "complex128"), (33, "float32")],
 )
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layout(route, layout, n, dtype):

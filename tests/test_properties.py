@@ -23,6 +23,7 @@ seeded = settings(
     suppress_health_check=list(HealthCheck),
 )
 batches = st.lists(st.integers(0, 4), max_size=3).map(tuple) | st.tuples(st.integers(15, 40))
+BORROWING = "cond", "pinv", "logdet"  # some of whose arithmetic is the array library's
 SPECIAL = [0.0, -0.0, np.nan, np.inf, -np.inf, "max", "tiny", "smallest_subnormal"]
 
 
@@ -57,14 +58,14 @@ def test_any_layout_gives_the_answer_of_a_dense_copy(site, data):
     given = [site.put(a) for a in arranged]
     with site.forcing(case):
         found = [site.get(x) for x in case.call(cuinv, given)]
-    for x, dense, exact in zip(
-        found, site.run(case, operands), case.expected(operands), strict=True
-    ):
+    case.judge(operands, found, 4 * n)
+    is_own = (
+        site.backend == "kernel" and "kernel" not in case.lacking and case.name not in BORROWING
+    )
+    for x, dense in zip(found, site.run(case, operands), strict=True):
         assert x.flags.c_contiguous
-        if site.backend == "kernel" and "kernel" not in case.lacking and n <= 32 and case.is_own:
+        if is_own and n <= 32:
             assert_same_bits(x, dense)
-        if x.dtype.kind != "i" or x.size == 0 or not exact.any():  # near ties may go either way
-            assert_close(x, exact, 4 * n, case)
     with site.forcing(case):  # which shows that the operands were not written to
         for x, again in zip(found, case.call(cuinv, given), strict=True):
             assert_same_bits(site.get(again), x)

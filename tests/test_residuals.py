@@ -10,10 +10,11 @@ import torch
 from torch.autograd import forward_ad, grad
 
 import cuinv
-from cuinv.backends import routes
 from support import structured
 from support.functions import one_thread
+from support.libraries import NumPy
 from support.matrices import SINGLE_AND_DOUBLE, epsilon, gaussian, norm, widest
+from support.sites import largest_n
 
 # Equally stable methods seldom differ by more than 3. An unstable one loses by hundreds.
 MARGIN = 10
@@ -95,7 +96,7 @@ def test_the_inverse_with_every_length_of_the_last_panel(cpu_route, dtype):
 
 
 def test_the_largest_inverse_of_the_cpu_kernels():
-    a = structured.general(routes.CPU_INVERSE_LIMIT, "float64")["unsymmetric"]
+    a = structured.general(largest_n(NumPy(), "inv", "float64"), "float64")["unsymmetric"]
     assert_inverts_as_well({"unsymmetric": a[:2]}, cuinv.inv, by_getri)
 
 

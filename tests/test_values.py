@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cuinv
-from cuinv.backends import routes
 from support.families import families, lapack_ratio
+from support.libraries import NumPy
 from support.matrices import (
     DTYPES,
     FULL,
@@ -13,16 +13,11 @@ from support.matrices import (
     SINGLE_AND_DOUBLE,
     assert_inverse,
     assert_same_bits,
+    dtypes_for,
     gaussian,
     well_conditioned,
 )
-
-
-def rotating(sizes, dtypes):
-    """Each GPU kernel takes most of a second to compile, so each size gets one dtype."""
-    if FULL:
-        return [(n, dtype) for n in sizes for dtype in dtypes]
-    return [(n, dtypes[i % len(dtypes)]) for i, n in enumerate(sizes)]
+from support.sites import largest_n
 
 
 def assert_acceptable(route, n, dtype):
@@ -36,16 +31,21 @@ def assert_acceptable(route, n, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_size_on_the_cpu(cpu_route, dtype):
-    for n in [*range(1, 42), 63, 64, 65, 100, 127, 128, 129, routes.CPU_INVERSE_LIMIT]:
+    for n in [*range(1, 42), 63, 64, 65, 100, 127, 128, 129, largest_n(NumPy(), "inv", dtype)]:
         a = well_conditioned((19 if n <= 32 else 2,), n, dtype)
         assert_inverse(cpu_route.inv(a), a)
 
 
-@pytest.mark.parametrize(
-    ("n", "dtype"),
-    rotating(range(1, 65), DTYPES)
-    + rotating(range(65, 129, 1 if FULL else 3), [d for d in DTYPES if d != "complex128"]),
-)
+def gpu_instances():
+    """Beyond a warp, every third size meets each remainder of the rows by the lanes."""
+    for n in [*range(1, 33), *range(33, 129, 1 if FULL else 3)]:
+        fitting = [dtype for dtype in DTYPES if dtype != "complex128"]
+        yield from ((n, dtype) for dtype in dtypes_for(n, DTYPES if n <= 32 else fitting))
+        if 32 < n <= 64 and (FULL or n % 5 == 0):
+            yield n, "complex128"
+
+
+@pytest.mark.parametrize(("n", "dtype"), list(gpu_instances()))
 def test_every_size_on_the_gpu(cuda, n, dtype):
     a = well_conditioned((37 if n <= 32 else 3,), n, dtype)
     x = cuda.inv(a)
@@ -57,7 +57,7 @@ def test_every_size_on_the_gpu(cuda, n, dtype):
 @pytest.mark.parametrize("n", [33, 64, 65, 128, 129, 256, 700])
 def test_large_matrices_on_every_gpu_route(gpu_route, n, dtype):
     a = well_conditioned((3,), n, dtype)
-    if gpu_route.backend == "kernel" and n > (64 if dtype == "complex128" else 128):
+    if gpu_route.backend == "kernel" and n > largest_n(gpu_route.library, "inv", dtype):
         with pytest.raises(cuinv.BackendError, match=f"takes {dtype} up to n = .*, got {n}"):
             gpu_route.inv(a)
     else:
@@ -67,7 +67,7 @@ def test_large_matrices_on_every_gpu_route(gpu_route, n, dtype):
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
 def test_above_the_kernels(dtype):
-    a = well_conditioned((2,), routes.CPU_INVERSE_LIMIT + 1, dtype)
+    a = well_conditioned((2,), largest_n(NumPy(), "inv", dtype) + 1, dtype)
     assert_inverse(cuinv.inv(a), a)
 
 

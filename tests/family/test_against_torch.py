@@ -1,5 +1,7 @@
 """Shapes, broadcasting and values on generated input: whatever torch accepts, and nothing else."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cuinv
-from support.functions import CASES
+from support.functions import CASES, by_torch
 from support.matrices import FULL, SINGLE_AND_DOUBLE, gaussian
 from support.sites import assert_close
 
@@ -21,17 +23,27 @@ common = {
 }
 
 
+def uniqueness(case):
+    """For each result, whether there is only one right answer."""
+    operands = case.operands((), 2, "float64")
+    return [
+        x is not None for x in case.expected(operands) or [None] * len(case.call(cuinv, operands))
+    ]
+
+
 def assert_as_torch(case, operands, n, wrap, backend):
     with cuinv.backend("lapack" if backend in case.lacking else backend):
         try:
-            expected = case.expected(operands)
+            expected = by_torch(case, operands)
         except RuntimeError:
             with pytest.raises(cuinv.ShapeError):
                 case.call(cuinv, map(wrap, operands))
             return
         results = case.call(cuinv, map(wrap, operands))
-    for found, wanted in zip(results, expected, strict=True):
-        assert_close(np.asarray(found), wanted, 3 * n, case)
+    for found, wanted, is_unique in zip(results, expected, uniqueness(case), strict=True):
+        assert found.shape == wanted.shape
+        if is_unique:
+            assert_close(np.asarray(found), wanted, 3 * n, case)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -41,11 +53,11 @@ def test_values(case, batch, n, dtype, wrap, backend):
     assert_as_torch(case, case.operands(batch, n, dtype), n, wrap, backend)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if "solve" in c.name and c.batched], ids=str)
+@pytest.mark.parametrize("case", [c for c in CASES if re.search("sides|vectors", c.kinds)], ids=str)
 @settings(seeded, max_examples=4 * seeded.max_examples)
 @given(batch=batches, of_b=batches, k=st.sampled_from([None, 0, 1, 3, 40]), **common)
 def test_broadcasting(case, batch, of_b, k, n, dtype, wrap, backend):
     operands = case.operands(batch, n, dtype)
     core = (n,) if k is None else (n, k) if case.options.get("left", True) else (k, n)
-    operands[0 if case.name == "cholesky_solve" else -1] = gaussian(of_b + core, dtype)
+    operands[0 if case.matrices else -1] = gaussian(of_b + core, dtype)
     assert_as_torch(case, operands, n, wrap, backend)

@@ -6,8 +6,9 @@ from torch.autograd import forward_ad, grad, gradcheck, gradgradcheck
 from torch.func import hessian, jacfwd, jacrev, vmap
 
 import cuinv
-from support.functions import CASES, ONE_EACH, hermitian_part
+from support.functions import BATCHED, CASES, DIRECT, FIRST, ONE_EACH
 from support.matrices import FULL
+from support.sites import TENSOR_ROUTES, on
 from support.tensors import noise_like, tensor
 
 EXACT = torch.int32, torch.bool
@@ -15,12 +16,16 @@ every_case = pytest.mark.parametrize("case", CASES, ids=str)
 every_function = pytest.mark.parametrize("case", ONE_EACH, ids=str)
 
 
+def hermitian_part(a):
+    return (a + a.mH) / 2
+
+
 def problem(case, dtype="float64", device="cpu", batch=(2,), n=3):
     """A function of the floating operands alone, to the floating results; and those operands."""
     operands = [torch.tensor(a).to(device) for a in case.operands(batch, n, dtype)]
 
     def function(*inputs):
-        inputs = [case.domain(a) if case.domain else a for a in inputs]
+        inputs = [hermitian_part(a) if case.hermitian else a for a in inputs]
         results = case.call(
             cuinv, [a if a.dtype == torch.int32 else inputs.pop(0) for a in operands]
         )
@@ -64,12 +69,15 @@ def assert_as_on_the_cpu(found, case, **shape):
     torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-10)
 
 
-@pytest.mark.parametrize("case", CASES if FULL else ONE_EACH, ids=str)
-def test_so_they_do_on_every_route(tensor_site, case):
-    function, inputs = problem(case, "complex128", tensor_site.library.device)
-    with tensor_site.forcing(case):
+@on(
+    (TENSOR_ROUTES, CASES if FULL else [case for case in ONE_EACH if case in DIRECT]),
+    (TENSOR_ROUTES[:3], ONE_EACH),
+)
+def test_so_they_do_on_every_route(site, case):
+    function, inputs = problem(case, "complex128", site.library.device)
+    with site.forcing():
         found = derivatives(function, inputs)
-        if FULL or not tensor_site.on_gpu:
+        if FULL or not site.on_gpu:
             assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
             assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
     assert_as_on_the_cpu(found, case)
@@ -97,7 +105,7 @@ def test_second_derivatives_agree_in_every_order(case):
         torch.testing.assert_close(outer(inner(scalar))(first), expected)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.batched], ids=str)
+@pytest.mark.parametrize("case", BATCHED, ids=str)
 def test_vmap(case):
     operands = [torch.tensor(a) for a in case.operands((4, 2), 3, "float64")]
     mapped = vmap(lambda *operands: case.call(cuinv, operands))(*operands)
@@ -108,9 +116,11 @@ def test_vmap(case):
 
 @every_case
 def test_it_compiles_whole(case):
+    """That every row's backward pass can be traced too follows from `test_meta_tensors`."""
     torch.compiler.reset()
     function, inputs = problem(case, "complex64")
-    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    backend = "aot_eager" if FULL or case in ONE_EACH else "eager"
+    compiled = torch.compile(function, backend=backend, fullgraph=True)
     torch.testing.assert_close(gradients(compiled, inputs), gradients(function, inputs))
 
 
@@ -142,7 +152,7 @@ def test_autocast_changes_nothing_but_the_result_of_half_input(device, case):
 
 @pytest.mark.parametrize("name", ["solve_ex", "cholesky_ex", "lu_factor_ex"])
 def test_a_failed_item_has_no_derivative(tensor_site, name):
-    case = next(case for case in ONE_EACH if case.name == name)
+    case = FIRST[name]
     function, inputs = problem(case, device=tensor_site.library.device, batch=(3,))
     inputs[0].detach()[1] = 0
     with tensor_site.forcing(case):
@@ -243,7 +253,7 @@ def test_dets_second_derivative_above_32_is_nan_at_a_zero_pivot():
 def test_the_other_triangle_is_ignored(tensor_site, name, upper):
     case = next(c for c in CASES if c.name == name and c.options.get("upper") == upper)
     function, inputs = problem(case, "complex128", tensor_site.library.device)
-    position = int(name == "cholesky_solve")
+    position = case.matrices
     unread = torch.ones(3, 3, dtype=bool, device=inputs[0].device).triu(1)
     unread = unread.mT if upper else unread
     with tensor_site.forcing(case):

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import cuinv
-from support.functions import CASES, ONE_EACH
+from support.functions import CASES, DIRECT, FIRST, torchs_module
+from support.sites import BRIDGES, ROUTES, on
 
 DIVIDING = [
     case
@@ -18,12 +19,8 @@ DIVIDING = [
 ]
 # The zeroth power reads no entry.
 READING = [case for case in CASES if case.options.get("n") != 0]
-PATCHED = [
-    case
-    for case in READING
-    if case.name not in ("safe_inv", "spd_inv", "solve_slogdet", "pinv", "cond")
-    and case.name not in ("lu", "lu_factor", "lu_factor_ex")
-]
+UNPATCHED = "pinv", "cond", "lu", "lu_factor", "lu_factor_ex"
+PATCHED = [case for case in READING if torchs_module(case) and case.name not in UNPATCHED]
 
 
 def sizes(site):
@@ -31,17 +28,13 @@ def sizes(site):
     return [3] if site.on_gpu else [1, 3, 9, 40]
 
 
-def matrices_of(case, operands):
-    return operands[1 if case.name == "cholesky_solve" else 0]
-
-
-@pytest.mark.parametrize("case", DIVIDING, ids=str)
+@on((ROUTES, DIVIDING), (["cpu"], DIVIDING))
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_an_infinite_diagonal_makes_its_item_nan_and_no_other(site, case, dtype):
     for n in sizes(site):
         operands = case.operands((5,), n, dtype)
         (before,) = site.run(case, operands)
-        a = matrices_of(case, operands)
+        a = operands[case.matrices]
         a[1, 0, 0] = a[2, -1, -1] = np.inf
         if case.name == "spd_inv":  # which refuses the others, or does not read them
             a[3, n // 2, n // 2] = np.inf
@@ -70,20 +63,19 @@ def with_one_infinity(case, n, dtype):
     """Operands with an infinity at each place in turn. The zeros around it tempt a shortcut."""
     operands = case.operands((), n, dtype)
     sparse = [a if a.dtype == np.int32 else np.zeros_like(a) for a in operands]
-    a = matrices_of(case, sparse)
+    a = sparse[case.matrices]
     a[...] = np.eye(*a.shape) if case.batched else operands[0]
     for base, (which, a) in itertools.product([operands, sparse], enumerate(operands)):
         corners = itertools.product(*[{0, size - 1} for size in a.shape])
         for place in corners if a.dtype != np.int32 else ():
-            if a is not matrices_of(case, operands) or is_read(case, *place[-2:]):
+            if a is not operands[case.matrices] or is_read(case, *place[-2:]):
                 changed = [x.copy() for x in base]
                 changed[which][place] = np.inf
                 yield changed
 
 
 def is_read(case, row, column):
-    triangular = "cholesky" in case.name or case.name in ("solve_triangular", "spd_inv")
-    if not (triangular or case.options.get("hermitian")):
+    if not case.triangular:
         return True
     if row == column:
         return not case.options.get("unitriangular")
@@ -99,7 +91,9 @@ def assert_never_finite(run, case, n, dtype):
         assert not all(np.isfinite(x).all() for x in results), operands
 
 
-@pytest.mark.parametrize("case", READING, ids=str)
+@on(
+    (ROUTES, DIRECT), (BRIDGES, [case for case in READING if case not in DIRECT]), (["cpu"], DIRECT)
+)
 def test_every_function(site, case):
     for n in sizes(site):
         assert_never_finite(lambda operands: site.run(case, operands), case, n, "float32")
@@ -109,8 +103,8 @@ def test_every_function(site, case):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
 def test_every_patched_function(case, dtype):
     def run(operands):
-        module = torch.linalg if hasattr(torch.linalg, case.name) else torch
-        return [x.numpy(force=True) for x in case.call(module, map(torch.tensor, operands))]
+        results = case.call(torchs_module(case), map(torch.tensor, operands))
+        return [x.numpy(force=True) for x in results]
 
     with cuinv.patch_torch() as patch:
         for n in 1, 3, 16:
@@ -122,7 +116,7 @@ def test_every_patched_function(case, dtype):
     "name", ["det", "logdet", "inv", "spd_inv", "cholesky", "cholesky_inverse"]
 )
 def test_gradients(tensor_site, name):
-    (case,) = [case for case in ONE_EACH if case.name == name]
+    case = FIRST[name]
     for n in sizes(tensor_site)[-3:]:
         a = tensor_site.put(np.diag(np.float32([np.inf] + [2] * (n - 1)))).requires_grad_()
         with tensor_site.forcing(case):

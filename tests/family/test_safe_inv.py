@@ -1,4 +1,4 @@
-"""safe_inv's verdicts, on every route and each design of kernel."""
+"""What safe_inv trusts, on each design of kernel and where it is composed."""
 
 import math
 
@@ -11,7 +11,6 @@ from torch.autograd import grad, gradcheck
 
 import cuinv
 import gpusim
-from support.functions import equilibrated
 from support.matrices import (
     DTYPES,
     FULL,
@@ -23,11 +22,21 @@ from support.matrices import (
     well_conditioned,
     widest,
 )
+from support.sites import CPU_KERNELS
 from support.tensors import noise_like, tensor
 
-# A thread, some lanes, one warp and several for a matrix; and each kernel of the CPU's.
+# One for each design of kernel, on either device.
 DESIGNS = [(3, "float32"), (9, "complex64"), (17, "float64"), (23, "complex128"), (70, "float32")]
 every_design = pytest.mark.parametrize(("n", "dtype"), DESIGNS)
+
+
+def equilibrated(a):
+    """The largest part in each row, and then in each column, is in [1, 2). For tensors."""
+    for axis in -1, -2:
+        parts = torch.stack([a.real, (a * 1j).real]).detach()
+        largest = parts.abs().amax(0).amax(axis, keepdim=True)
+        a = a / (largest / torch.frexp(largest).mantissa / 2)
+    return a
 
 
 def exact_rcond(a):
@@ -46,18 +55,19 @@ def assert_trusted(site, a, ridge=0.0):
     )
 
 
-def affordable_dtypes(site, n, usual_sizes):
-    if not site.on_gpu:
-        return DTYPES
-    if not FULL and n not in usual_sizes:
-        pytest.skip("one more kernel to compile: set CUINV_TEST_FULL=1")
-    fitting = [dtype for dtype in DTYPES if n <= 64 or dtype != "complex128"]
-    return fitting if FULL else [fitting[n % 5]]
+def at_sizes(sizes, usual_on_the_gpu):
+    """Parametrises `kernel_site`, `n` and `dtypes`. On the GPU each pair is a kernel to compile."""
+    params = [(name, n, DTYPES) for name in CPU_KERNELS for n in sizes]
+    for n in sizes if FULL else usual_on_the_gpu:
+        fitting = [dtype for dtype in DTYPES if n <= 64 or dtype != "complex128"]
+        dtypes = fitting if FULL else [fitting[n % 5]]
+        params.append(pytest.param("cupy-kernel", n, dtypes, marks=pytest.mark.gpu))
+    return pytest.mark.parametrize(("kernel_site", "n", "dtypes"), params, indirect=["kernel_site"])
 
 
-@pytest.mark.parametrize("n", [*range(1, 35), 47, 64, 65, 128])
-def test_rcond_is_exact_at_every_size(kernel_site, n):
-    for dtype in affordable_dtypes(kernel_site, n, (1, 2, 8, 11, 13, 27, 33, 128)):
+@at_sizes([*range(1, 35), 47, 64, 65, 128], (1, 2, 8, 11, 13, 27, 33, 128))
+def test_rcond_is_exact_at_every_size(kernel_site, n, dtypes):
+    for dtype in dtypes:
         assert_trusted(kernel_site, well_conditioned((35 if n < 10 else 3,), n, dtype), ridge=0.25)
 
 
@@ -70,13 +80,13 @@ def test_the_inverse_has_the_bits_of_invs(site, n, dtype):
 
 @every_design
 @pytest.mark.parametrize("fill", [math.nan, 0, -2.5, "identity"])
-def test_each_kind_of_trouble_is_flagged_and_filled(site, n, dtype, fill):
+def test_each_kind_of_trouble_is_flagged_and_filled(method_site, n, dtype, fill):
     a = well_conditioned((37,), n, dtype)
-    sound = site.safe_inv(a)
+    sound = method_site.safe_inv(a)
     limits = np.finfo(dtype)
     a[1], a[17, -1, 0], a[18, 0, -1] = 0, np.nan, np.inf
     a[30], a[36] = (np.diag([1] * (n - 1) + [last]) for last in (limits.eps / 4, limits.tiny / 16))
-    x, ok, rcond = site.safe_inv(a, fill=fill)
+    x, ok, rcond = method_site.safe_inv(a, fill=fill)
 
     assert np.flatnonzero(~ok).tolist() == [1, 17, 18, 30, 36]
     np.testing.assert_array_equal(rcond[~ok], [0, np.nan, np.nan, limits.eps / 4, 0])
@@ -102,12 +112,12 @@ def test_no_singular_integer_matrix_passes(kernel_site, dtype):
 
 @every_design
 @pytest.mark.parametrize("power", [-0.92, -0.55, 0.55, 0.985])
-def test_rcond_does_not_depend_on_the_scale(site, n, dtype, power):
+def test_rcond_does_not_depend_on_the_scale(method_site, n, dtype, power):
     a = well_conditioned((3,), n, dtype)
     scale = 2.0 ** int(power * np.finfo(dtype).maxexp - 1)
-    if abs(power) > 0.9 and site.on_gpu and site.backend != "kernel":
+    if abs(power) > 0.9 and method_site.on_gpu and method_site.backend != "kernel":
         scale *= 2.0 ** (-30 if power > 0 else 30)  # CuPy's arithmetic would flush subnormals
-    _, ok, rcond = site.safe_inv(a * scale)
+    _, ok, rcond = method_site.safe_inv(a * scale)
     assert ok.all()
     np.testing.assert_allclose(rcond, exact_rcond(a), rtol=1e-2 if power > 0.9 else 1e-5)
 
@@ -123,48 +133,48 @@ def test_the_ridge_reaches_a_second_try(kernel_site, n, dtype):
 
 
 @pytest.mark.parametrize("n", [3, 9, 33])
-def test_half_precision_is_judged_before_rounding_but_must_fit(site, n):
+def test_half_precision_is_judged_before_rounding_but_must_fit(method_site, n):
     a = np.float16([np.eye(n) * 2.0**-17, np.diag([2**14] * (n - 1) + [0])])
-    x, ok, rcond = site.safe_inv(a, fill=0)
+    x, ok, rcond = method_site.safe_inv(a, fill=0)
     assert (x.any(), ok.tolist(), rcond.tolist()) == (False, [False, False], [1, 0])
     with cuinv.precision.policy(half="float32"):
-        assert site.safe_inv(a)[1].tolist() == [True, False]
-    x, ok, rcond = site.safe_inv(a[1], ridge=2.0**-15, rcond=0)
+        assert method_site.safe_inv(a)[1].tolist() == [True, False]
+    x, ok, rcond = method_site.safe_inv(a[1], ridge=2.0**-15, rcond=0)
     assert (x[-1, -1], ok, rcond) == (2**15, True, 2.0**-29)
 
 
 @pytest.mark.parametrize("n", [3, 9, 33])
 @pytest.mark.parametrize("equilibrate", [False, True])
-def test_a_half_inverse_must_not_underflow(site, n, equilibrate):
+def test_a_half_inverse_must_not_underflow(method_site, n, equilibrate):
     a = np.float16([np.zeros((n, n)), well_conditioned((), n)])
     for ridge in 1e9, 1e6:  # to zero, and to five bits
-        x, ok, rcond = site.safe_inv(a, ridge=ridge, fill=7, equilibrate=equilibrate)
+        x, ok, rcond = method_site.safe_inv(a, ridge=ridge, fill=7, equilibrate=equilibrate)
         assert ((x == 7).all(), ok.any()) == (True, False)
         np.testing.assert_allclose(rcond, 1, rtol=1e-3)
     with cuinv.precision.policy(half="float32"):
-        assert site.safe_inv(a, ridge=1e9, equilibrate=equilibrate)[1].all()
+        assert method_site.safe_inv(a, ridge=1e9, equilibrate=equilibrate)[1].all()
 
 
 @pytest.mark.parametrize("n", [3, 9, 33])
 @pytest.mark.parametrize("equilibrate", [False, True])
-def test_subnormal_halves_that_lose_little_are_ok(site, n, equilibrate):
+def test_subnormal_halves_that_lose_little_are_ok(method_site, n, equilibrate):
     a = np.float16([np.eye(n) * 65504, np.eye(n) * 60000, np.diag([1] * (n - 1) + [60000])])
     a[2, 0, -1] = 2.0**-14  # this entry of the inverse rounds to zero
-    x, ok, _ = site.safe_inv(a, equilibrate=equilibrate)
+    x, ok, _ = method_site.safe_inv(a, equilibrate=equilibrate)
     assert ok.all()
     np.testing.assert_array_equal(x, np.linalg.inv(np.float64(a)).astype("float16"))
 
 
 @pytest.mark.parametrize("n", [8, 16, 64])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_underflow_is_weighed_in_the_units_of_rcond(array_site, n, dtype):
+def test_underflow_is_weighed_in_the_units_of_rcond(method_site, n, dtype):
     """The huge block's inverse loses half a subnormal. In bfloat16 it takes a GPU's second try."""
     limits, signs = ml_dtypes.finfo(dtype), hadamard(n // 2)
     entry = 2 / n / float(limits.max) + float(limits.smallest_subnormal) / 2
     huge = signs * 2 / n / entry
     a = np.array([block_diag(huge, huge), block_diag(huge, signs), np.eye(n)], dtype)
-    assert array_site.safe_inv(a, rcond=0)[1].tolist() == [False, True, True]
-    _, ok, rcond = array_site.safe_inv(a, equilibrate=True)
+    assert method_site.safe_inv(a, rcond=0)[1].tolist() == [False, True, True]
+    _, ok, rcond = method_site.safe_inv(a, equilibrate=True)
     assert ok.tolist() == [False, False, True]
     assert (rcond >= 1 / n).all()
 
@@ -191,25 +201,27 @@ def assert_equilibrated(site, a, ridge=0.0):
     assert (error <= allowed + epsilon(a.dtype)).all()
 
 
-@pytest.mark.parametrize("n", [*range(1, 21), 31, 32, 33, 47, 128])
-def test_equilibration_at_every_size(kernel_site, n):
-    for dtype in affordable_dtypes(kernel_site, n, (1, 2, 11, 13)):
+@at_sizes([*range(1, 21), 31, 32, 33, 47, 128], (1, 2, 11, 13))
+def test_equilibration_at_every_size(kernel_site, n, dtypes):
+    for dtype in dtypes:
         a = in_mixed_units((35 if n < 10 else 3,), n, dtype, 2 if dtype == "float16" else 15)
         assert_equilibrated(kernel_site, a)
 
 
 @every_design
-def test_equilibration_over_the_whole_range(site, n, dtype):
+def test_equilibration_over_the_whole_range(method_site, n, dtype):
     """The last two reaches take a GPU's second try."""
     for share in 0.1, 0.35, 0.45:
-        assert_equilibrated(site, in_mixed_units((3,), n, dtype, share * np.finfo(dtype).maxexp).mT)
+        assert_equilibrated(
+            method_site, in_mixed_units((3,), n, dtype, share * np.finfo(dtype).maxexp).mT
+        )
 
 
 @every_design
-def test_the_ridge_is_equilibrated_too(site, n, dtype):
+def test_the_ridge_is_equilibrated_too(method_site, n, dtype):
     a = in_mixed_units((3,), n, dtype, 0) * np.float32(2.0 ** (np.arange(n) % 3 * 12))[:, None]
-    assert_equilibrated(site, a, ridge=3000.0)
-    assert_equilibrated(site, a * 2.0**70, ridge=3000 * 2.0**70)
+    assert_equilibrated(method_site, a, ridge=3000.0)
+    assert_equilibrated(method_site, a * 2.0**70, ridge=3000 * 2.0**70)
 
 
 @every_design
@@ -234,16 +246,16 @@ def test_a_pose_in_millimetres_is_exact(site):
 
 
 @every_design
-def test_equilibration_hides_no_trouble(site, n, dtype):
+def test_equilibration_hides_no_trouble(method_site, n, dtype):
     a = in_mixed_units((9,), n, dtype, 10)
-    sound = site.safe_inv(a, equilibrate=True)
+    sound = method_site.safe_inv(a, equilibrate=True)
     a[1], a[2, 1], a[3, :, 1], a[4, -1, 0], a[5, 0, -1] = 0, 0, 0, np.nan, np.inf
     tiny = np.finfo(dtype).tiny
     a[6] = np.eye(n)
     a[6, :2, :2] = [[tiny, tiny], [tiny, tiny * (1 + 2.0**-4)]]  # only its inverse is out of range
     a[7] = np.eye(n)
     a[7, :2, :2] = [[1, 1], [2.0**40, 2.0**40 * (1 + epsilon(dtype))]]
-    x, ok, rcond = site.safe_inv(a, fill="identity", equilibrate=True)
+    x, ok, rcond = method_site.safe_inv(a, fill="identity", equilibrate=True)
 
     assert np.flatnonzero(ok).tolist() == [0, 8]
     expected = [0, 0, 0, np.nan, np.nan, 1 / 16 / (2 + 1 / 16) ** 2, epsilon(dtype) / 4]

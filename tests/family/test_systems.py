@@ -8,21 +8,18 @@ import scipy.linalg
 import torch
 
 import cuinv
-from support.functions import CASES, general, positive
+from support.functions import CASES, FIRST
 from support.matrices import assert_same_bits, gaussian, well_conditioned
-from support.sites import assert_close
+from support.sites import ROUTES, assert_close, on
 
 A = well_conditioned((), 3, "float64")
-SOLVES = [c for c in CASES if c.name in ("solve", "lu_solve", "solve_triangular") and not c.variant]
+SOLVES = [c for c in CASES if FIRST[c.name].primitive and c.kinds.endswith("sides")]
 
 
 @pytest.mark.parametrize("case", SOLVES, ids=str)
 @pytest.mark.parametrize("count", [0, 1, 16, 17, 33, 1100])
-def test_any_number_of_right_hand_sides(array_site, case, count):
-    *factors, b = case.operands((3,), 3, "complex64")
-    shape = (3, 3, count) if case.options.get("left", True) else (3, count, 3)
-    operands = [*factors, gaussian(shape, b.dtype)]
-    assert_close(array_site.run(case, operands)[0], case.expected(operands)[0])
+def test_any_number_of_right_hand_sides(method_site, case, count):
+    method_site.assert_right(case, case.operands((3,), 3, "complex64", width=count))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
@@ -171,20 +168,17 @@ def test_a_zero_on_a_diagonal_gives_no_finite_answer(array_site):
 
 
 @pytest.mark.parametrize("upper", [False, True])
-def test_cholesky_reads_one_triangle_and_a_real_diagonal(array_site, upper):
-    array_site.backend = {"cublas": "cusolver", "magma": "cusolver"}.get(
-        array_site.backend, array_site.backend
-    )
-    (a,) = positive((2,), 3, "complex64")
-    a = a.astype("complex64")
+@on((ROUTES, [FIRST["cholesky"]]))
+def test_cholesky_reads_one_triangle_and_a_real_diagonal(site, case, upper):
+    (a,) = case.operands((2,), 3, "complex64")
     unread = np.tri(3, k=-1, dtype=bool) if upper else ~np.tri(3, dtype=bool)
-    spoiled = np.where(unread, np.nan, a + 1j * np.eye(3, dtype="float32"))
-    assert_same_bits(array_site.cholesky(spoiled, upper=upper), array_site.cholesky(a, upper=upper))
+    littered = np.where(unread, np.nan, a + 1j * np.eye(3, dtype="float32"))
+    assert_same_bits(site.cholesky(littered, upper=upper), site.cholesky(a, upper=upper))
 
 
 @pytest.mark.parametrize("upper", [False, True])
 def test_cholesky_inverse_is_exactly_hermitian_and_agrees_with_cholesky_solve(site, upper):
-    factor = (general((2,), 3, "complex64")[0] + 3j * np.eye(3)).astype("complex64")
+    factor = (well_conditioned((2,), 3, "complex128") / 3 + 3j * np.eye(3)).astype("complex64")
     x = site.cholesky_inverse(factor, upper)
     assert np.array_equal(x, x.conj().mT)
     assert_close(x, site.cholesky_solve(np.eye(3, dtype="complex64"), factor, upper))

@@ -1,21 +1,31 @@
 """What holds for every function, on every array library and route."""
 
+import itertools
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import cuinv
-from support.functions import CASES, ONE_EACH, PRIMITIVES, TAKING_OUT
+from cuinv.testing.measures import Mismatch, orthogonality
+from cuinv.testing.table import CASES, FIRST
+from support.functions import BATCHED, DIRECT, ONE_EACH, PRIMITIVES, TAKING_OUT, by_torch
 from support.matrices import DTYPES, FULL, assert_same_bits
-from support.sites import assert_close
+from support.sites import (
+    BRIDGES,
+    CPU_KERNELS,
+    EVERY_LIBRARY,
+    LIBRARY_ROUTES,
+    ROUTES,
+    assert_close,
+    largest_n,
+    on,
+)
 
-every_case = pytest.mark.parametrize("case", CASES, ids=str)
 every_function = pytest.mark.parametrize("case", ONE_EACH, ids=str)
-
-
-def assert_right(site, case, operands, n=3):
-    results = site.run(case, operands)
-    for found, expected in zip(results, case.expected(operands), strict=True):
-        assert_close(found, expected, n, case)
+# Each route with what it computes, and each bridge with what is composed from that.
+everywhere = on((ROUTES, DIRECT), (BRIDGES, CASES))
+everywhere_batched = on((ROUTES, DIRECT), (BRIDGES, BATCHED))
 
 
 def test_the_table_is_whole():
@@ -31,15 +41,54 @@ def test_the_table_is_whole():
     assert {case.name for case in CASES} == functions
 
 
-@every_case
-@pytest.mark.parametrize("dtype", ["float64", "complex64", "float16"])
-def test_values(site, case, dtype):
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_slightly_wrong_result_is_noticed(case):
+    operands = case.operands((2,), 3, "float32")
+    results = case.call(cuinv, operands)
+    for i, x in enumerate(results):
+        if x.size:
+            wrong = x * np.float32(1.0001) + np.float32(1e-4) if x.dtype.kind == "f" else x == 0
+            with pytest.raises(Mismatch):
+                case.judge(operands, [*results[:i], wrong, *results[i + 1 :]], 3)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "complex128"])
+def test_residuals_and_orthogonality_suffice_without_a_reference(dtype):
+    case = replace(FIRST["lu"], reference=None)
+    (a,) = case.operands((2,), (5, 3), dtype)
+    p, lower, upper = cuinv.lu(a)
+    assert case.judge([a], [p, lower, upper], 3) <= 1
+    off = 1 + 100 * np.finfo(dtype).eps
+    with pytest.raises(Mismatch, match="P L U - A"):
+        case.judge([a], [p, lower, upper * off], 3)
+    with pytest.raises(Mismatch, match=r"P\^H P - I"):
+        case.judge([a], [p * 2, lower, upper / 2], 3)
+    with pytest.raises(Mismatch):
+        case.judge([a], [p, lower, upper * np.nan], 3)
+
+
+def test_orthogonality_of_complex_columns():
+    q = np.linalg.qr(FIRST["lu"].operands((2,), (60, 3), "complex64")[0]).Q
+    assert orthogonality(q) <= 1
+    q[1, :, 0] += 1e-4j * q[1, :, 1]
+    assert orthogonality(q) > 1
+
+
+@on((ROUTES, CASES), (EVERY_LIBRARY, CASES))
+def test_values(site, case):
+    """A composed function's handling of dtypes is its bridge's, and not its route's."""
+    for dtype in ["complex64", "float64", "float16"][
+        : 3 if case in DIRECT or not site.backend else 1
+    ]:
+        assert_values(site, case, dtype)
+
+
+def assert_values(site, case, dtype):
     operands = case.operands((2, 5), 3, dtype)
     given = [site.put(a.copy()) for a in operands]
-    with site.forcing(case):
+    with site.forcing():
         results = [site.get(x) for x in case.call(cuinv, given)]
-    for found, expected in zip(results, case.expected(operands), strict=True):
-        assert_close(found, expected, 3, case)
+    case.judge(operands, results, 3)
     kept = "float32" if dtype == "float16" and "lu_factor" in case.name else dtype
     numbers = results[:1] if case.name == "safe_inv" else results
     assert {x.dtype.name for x in numbers} <= {kept, np.dtype(kept).type().real.dtype.name, "int32"}
@@ -48,14 +97,27 @@ def test_values(site, case, dtype):
 
 
 def assert_right_at(site, case, n, dtype):
-    assert_right(site, case, case.operands((35 if n < 10 else 3,), n, dtype), n)
+    site.assert_right(case, case.operands((35 if n < 10 else 3,), n, dtype), n)
 
 
-@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
-@pytest.mark.parametrize("n", [*range(1, 34), 47, 64, 129])
-def test_every_size(precompiled_site, case, n):
-    for dtype in ["complex64"] if precompiled_site.on_gpu else DTYPES:
-        assert_right_at(precompiled_site, case, n, dtype)
+@on((CPU_KERNELS, PRIMITIVES))
+def test_every_size(site, case):
+    for n, dtype in itertools.product([*range(1, 34), 47, 64, 129], DTYPES):
+        assert_right_at(site, case, n, dtype)
+
+
+@on((LIBRARY_ROUTES, PRIMITIVES))
+def test_sizes_on_the_libraries_routes(site, case):
+    """Their code is the same at every n, but for loops that go by warps and blocks."""
+    for n in [*range(1, 34), 47, 64, 129] if FULL else [1, 2, 4, 17, 32, 33, 129]:
+        for dtype in ["complex64"] if site.on_gpu else DTYPES:
+            assert_right_at(site, case, n, dtype)
+
+
+@on((BRIDGES, [case for case in ONE_EACH if not case.square]))
+@pytest.mark.parametrize("shape", [(60, 3), (3, 60), (1, 4), (4, 1)], ids=str)
+def test_oblong_matrices(site, case, shape):
+    site.assert_right(case, case.operands((2,), shape, "float64"), min(shape))
 
 
 def cuda_instances():
@@ -67,21 +129,24 @@ def cuda_instances():
                 yield case, n, dtype
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("site", ["cupy-kernel"], indirect=True)
 @pytest.mark.parametrize(("case", "n", "dtype"), list(cuda_instances()), ids=str)
-def test_every_size_on_the_cuda_kernels(cuda_kernel_site, case, n, dtype):
-    assert_right_at(cuda_kernel_site, case, n, dtype)
+def test_every_size_on_the_cuda_kernels(site, case, n, dtype):
+    assert_right_at(site, case, n, dtype)
 
 
-@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
-def test_the_cuda_kernels_refuse_larger_sizes(cuda_kernel_site, case):
-    with pytest.raises(cuinv.BackendError, match="up to n = 32"):
-        cuda_kernel_site.run(case, case.operands((), 33, "float32"))
+@on((["numpy-kernel", "cupy-kernel"], PRIMITIVES))
+def test_the_kernels_refuse_larger_sizes(site, case):
+    n = largest_n(site.library, case.name, "float32")
+    with pytest.raises(cuinv.BackendError, match=f"up to n = {n}, got {n + 1}"):
+        site.run(case, case.operands((), n + 1, "float32"))
 
 
-@every_case
-def test_above_the_kernels(usual_site, case):
-    n = 33 if usual_site.on_gpu else 257
-    assert_right(usual_site, case, case.operands((2,), n, "float64"), n)
+@on((["numpy", "cupy"], CASES), (["cpu", "cuda"], ONE_EACH))
+def test_above_the_kernels(site, case):
+    n = largest_n(site.library, "solve", "float64") + 1
+    site.assert_right(case, case.operands((2,), n, "float64"), n)
 
 
 @every_function
@@ -89,9 +154,9 @@ def test_above_the_kernels(usual_site, case):
 @pytest.mark.parametrize("batch", [(), (1,)])
 def test_one_matrix(case, dtype, batch):
     operands = case.operands(batch, 4, dtype)
-    for found, expected in zip(case.call(cuinv, operands), case.expected(operands), strict=True):
-        assert type(found) is np.ndarray
-        assert_close(found, expected, 4, case)
+    results = case.call(cuinv, operands)
+    assert {type(x) for x in results} == {np.ndarray}
+    case.judge(operands, results, 4)
 
 
 LAYOUTS = {
@@ -103,10 +168,11 @@ LAYOUTS = {
 }
 
 
-@every_case
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_layouts(site, case, layout):
-    assert_right(site, case, [LAYOUTS[layout](a) for a in case.operands((2, 3), 3, "float64")])
+@everywhere
+def test_layouts(site, case):
+    operands = case.operands((2, 3), 3, "float64")
+    for layout in LAYOUTS.values():
+        site.assert_right(case, [layout(a) for a in operands])
 
 
 @every_function
@@ -125,16 +191,18 @@ def test_numpys_odd_layouts(case):
             assert_same_bits(found, expected)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.batched], ids=str)
-def test_expanded_operands(usual_site, case):
+@on((BRIDGES, BATCHED))
+def test_expanded_operands(site, case):
     operands = [np.broadcast_to(a, (3, *a.shape[1:])) for a in case.operands((1, 2), 3, "float64")]
-    assert_right(usual_site, case, operands)
+    site.assert_right(case, operands)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.batched], ids=str)
-@pytest.mark.parametrize(("batch", "n"), [((0,), 3), ((2, 0), 3), ((2,), 0)])
-def test_empty_input(site, case, batch, n):
-    assert_right(site, case, case.operands(batch, n, "float64"))
+@on((ROUTES, [case for case in ONE_EACH if case in DIRECT]), (EVERY_LIBRARY, BATCHED))
+def test_empty_input(site, case):
+    for batch, n in ((0,), 3), ((2, 0), 3), ((2,), 0):
+        operands = case.operands(batch, n, "float64")
+        for found, expected in zip(site.run(case, operands), by_torch(case, operands), strict=True):
+            assert_close(found, expected, 3, case)
 
 
 @pytest.mark.parametrize("case", PRIMITIVES, ids=str)
@@ -153,26 +221,26 @@ def test_an_item_gives_the_same_bits_alone(kernel_site, case, n, dtype):
             assert_same_bits(found, np.asarray(all_found[item]))
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.batched], ids=str)
-def test_a_nan_stays_in_its_item_and_is_not_hidden(array_site, case):
+@everywhere_batched
+def test_a_nan_stays_in_its_item_and_is_not_hidden(site, case):
     operands = case.operands((3,), 3, "float64")
-    sound = array_site.run(case, operands)
-    matrices = operands[case.name == "cholesky_solve"]
+    sound = site.run(case, operands)
+    matrices = operands[case.matrices]
     matrices[1, 1, 0] = matrices[1, 0, 1] = np.nan
     if case.name in ("cholesky", "spd_inv"):
         with pytest.raises(cuinv.LinAlgError, match="order 2"):
-            array_site.run(case, operands)
+            site.run(case, operands)
         return
-    results = array_site.run(case, operands)
+    results = site.run(case, operands)
     assert any(np.isnan(x[1]).any() for x in results if x.size) != (case.options.get("n") == 0)
     for found, expected in zip(results, sound, strict=True):
         assert_same_bits(found[::2], expected[::2])
 
 
-@every_case
+@everywhere
 def test_a_matrix_of_zeros(site, case):
     operands = case.operands((2, 3), 3, "float64")
-    matrices = operands[case.name == "cholesky_solve"]
+    matrices = operands[case.matrices]
     matrices[(1, 2) if case.batched else ...] = 0
     if case.raises:
         with pytest.raises(site.library.error, match=f"cuinv.{case.name}: ") as caught:
@@ -184,12 +252,16 @@ def test_a_matrix_of_zeros(site, case):
         with site.forcing(case), pytest.raises(cuinv.LinAlgError, match="check_errors=False"):
             case.call(cuinv, map(site.put, operands), check_errors=True)
     else:
-        sound = [a[0] for a in operands]
-        for found, expected in zip(site.run(case, operands), case.expected(sound), strict=True):
-            assert_close(found[0] if found.size else found, expected, 3, case)
+        results = [x[0] if x.size else x for x in site.run(case, operands)]
+        case.judge([a[0] for a in operands], results, 3)
 
 
-@pytest.mark.parametrize("case", TAKING_OUT, ids=str)
+def operands_that_hold_the_result(case):
+    operands = case.operands((4,), 3, "float64")
+    least = case.call(cuinv, operands)[0].size
+    return [i for i, a in enumerate(operands) if a.dtype != np.int32 and a.size >= least]
+
+
 class TestOut:
     def prepare(self, site, case):
         operands = case.operands((4,), 3, "float64")
@@ -199,32 +271,28 @@ class TestOut:
         with site.forcing(case):
             return case.call(cuinv, operands, out=out[0] if len(out) == 1 else tuple(out))
 
-    @pytest.mark.parametrize("layout", [np.asarray, *LAYOUTS.values()])
-    def test_it_is_filled_and_returned(self, site, case, layout):
+    @on((EVERY_LIBRARY, TAKING_OUT), (ROUTES, [case for case in TAKING_OUT if case in DIRECT]))
+    def test_it_is_filled_and_returned(self, site, case):
         operands, expected = self.prepare(site, case)
-        out = [site.put(layout((x == 0).astype(x.dtype))) for x in expected]  # wrong everywhere
-        results = self.call(site, case, operands, out)
-        for result, target, wanted in zip(results, out, expected, strict=True):
-            assert result is target
-            assert_same_bits(site.get(target), wanted)
+        for layout in np.asarray, *LAYOUTS.values():
+            out = [site.put(layout((x == 0).astype(x.dtype))) for x in expected]  # wrong everywhere
+            results = self.call(site, case, operands, out)
+            for result, target, wanted in zip(results, out, expected, strict=True):
+                assert result is target
+                assert_same_bits(site.get(target), wanted)
 
-    def test_it_may_be_an_operand(self, usual_site, case):
+    @on((EVERY_LIBRARY, [case for case in TAKING_OUT if operands_that_hold_the_result(case)]))
+    def test_it_may_be_an_operand(self, site, case):
         """Or the start of one, if the result is smaller."""
-        sizes = [a.size * (a.dtype != np.int32) for a in case.operands((4,), 3, "float64")]
-        least = self.prepare(usual_site, case)[1][0].size
-        positions = [position for position, size in enumerate(sizes) if size >= least]
-        if not positions:
-            pytest.skip("the result is larger than any operand")
-        for position in positions:
-            operands, expected = self.prepare(usual_site, case)
-            out = [usual_site.put(np.zeros_like(x)) for x in expected]
+        for position in operands_that_hold_the_result(case):
+            operands, expected = self.prepare(site, case)
+            out = [site.put(np.zeros_like(x)) for x in expected]
             out[0] = operands[position]
             if tuple(out[0].shape) != expected[0].shape:
-                out[0] = out[0].reshape(-1)[:least].reshape(expected[0].shape)
-            assert_same_bits(
-                usual_site.get(self.call(usual_site, case, operands, out)[0]), expected[0]
-            )
+                out[0] = out[0].reshape(-1)[: expected[0].size].reshape(expected[0].shape)
+            assert_same_bits(site.get(self.call(site, case, operands, out)[0]), expected[0])
 
+    @pytest.mark.parametrize("case", TAKING_OUT, ids=str)
     def test_what_does_not_fit_is_refused_and_unchanged(self, case):
         operands = case.operands((4,), 3, "float64")
         expected = case.call(cuinv, operands)
@@ -244,7 +312,7 @@ class TestOut:
 class TestArguments:
     def test_bad_shapes(self, usual_site, case):
         operands = case.operands((2,), 3, "float64")
-        position = int(case.name == "cholesky_solve")
+        position = case.matrices
         changes = [lambda a: a.ravel(), *[lambda a: a[..., :-1]] * case.square]
         for change in changes:
             changed = [change(a) if i == position else a for i, a in enumerate(operands)]

@@ -14,6 +14,7 @@ from cuinv import plans
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
 from support import libraries
+from support.matrices import FULL
 
 Launched = namedtuple("Launched", "backend task addresses")
 
@@ -91,6 +92,25 @@ def _route_fixture(*names):
         return Route(request.param)
 
     return fixture
+
+
+def on_routes(names, values, for_libraries):
+    """Parametrises `route` and `names`, which pick among the kernels' designs.
+
+    LAPACK's and the vendors' routes have one design, and so get only the values `for_libraries`.
+    """
+    params = [
+        pytest.param(route, *value, marks=() if on_cpu else pytest.mark.gpu)
+        for routes, on_cpu, chosen in [
+            (simd.instruction_sets(), True, values),
+            (["cuda"], False, values),
+            (["lapack"], True, values if FULL else for_libraries),
+            (["cublas", "cusolver", "magma"], False, values if FULL else for_libraries),
+        ]
+        for route in routes
+        for value in (value if isinstance(value, tuple) else (value,) for value in chosen)
+    ]
+    return pytest.mark.parametrize(("route", *names.split()), params, indirect=["route"])
 
 
 route = _route_fixture(*simd.instruction_sets(), "lapack", CUDA, *VENDORS)

@@ -1,17 +1,22 @@
-"""An array library together with a route."""
+"""An array library together with a route.
 
+A route's code is the same for every library, and a bridge's for every route, so few tests need
+every pair.
+"""
+
+import bisect
 import contextlib
 import os
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import cuinv
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
+from cuinv.testing.measures import entry_error
 from support import libraries
-from support.matrices import FULL, HALVES
+from support.matrices import FULL
 
 VENDORS = "cublas", "cusolver", "magma"
 
@@ -31,6 +36,9 @@ class Site:
         with self.forcing(case):
             return [self.get(x) for x in case.call(cuinv, map(self.put, operands))]
 
+    def assert_right(self, case, operands, n=3):
+        case.judge(operands, self.run(case, operands), n)
+
     def __getattr__(self, name):
         """cuinv's function, on NumPy arrays."""
         function = getattr(cuinv, name)
@@ -44,49 +52,75 @@ class Site:
         return call
 
 
+def largest_n(library, function, dtype):
+    """That the kernels take."""
+
+    def is_refused(n):
+        with cuinv.backend("kernel"), contextlib.suppress(cuinv.BackendError):
+            cuinv.explain(library.put(np.broadcast_to(np.ones(1, dtype), (n, n))), function)
+            return False
+        return True
+
+    return bisect.bisect_left(range(1, 1 << 13), True, key=is_refused)
+
+
 def assert_close(found, expected, n=3, case=None):
-    """Within a few roundings of the largest entry, or in half precision only the last."""
-    assert found.shape == expected.shape
-    if found.dtype.kind in "bi":
-        assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
-    elif found.size:
-        assert (found.dtype.kind == "c") == (expected.dtype.kind == "c")
-        roundings = 0.55 if found.dtype.name in HALVES else 12 + 2 * n
-        error = abs(found.astype(expected.dtype) - expected).max()
-        # A relative error in a determinant is an absolute one in its logarithm.
-        size = max(abs(expected).max(), 1 if case and "logdet" in case.name else 0)
-        assert error <= roundings * float(ml_dtypes.finfo(found.dtype).eps) * size
+    assert entry_error(found, expected, n, case.least if case else 0) <= 1
+
+
+def _marks(name):
+    return {"cupy": pytest.mark.gpu, "cuda": pytest.mark.gpu_torch}.get(name.split("-")[0], ())
+
+
+def on(*groups):
+    """Parametrises `site` and `case`, given pairs of the sites' names and the cases for them.
+
+    A route that lacks a case is left out, since another would run it.
+    """
+    pairs = {
+        f"{name}-{case}": (name, case)
+        for names, cases in groups
+        for name in names
+        for case in cases
+        if _backend(name) not in case.lacking
+    }
+    params = [pytest.param(*pair, id=key, marks=_marks(pair[0])) for key, pair in pairs.items()]
+    return pytest.mark.parametrize(("site", "case"), params, indirect=["site"])
+
+
+def _backend(name):
+    route = name.partition("-")[2]
+    return "kernel" if route in simd.instruction_sets() else route or None
 
 
 def _site_fixture(*names):
-    def marks(name):
-        return {"cupy": pytest.mark.gpu, "cuda": pytest.mark.gpu_torch}.get(name.split("-")[0], ())
-
-    @pytest.fixture(params=[pytest.param(name, marks=marks(name)) for name in names])
+    @pytest.fixture(params=[pytest.param(name, marks=_marks(name)) for name in names])
     def fixture(request, monkeypatch):
-        kind, _, backend = request.param.partition("-")
-        if backend in simd.instruction_sets():
-            monkeypatch.setattr(simd, "instruction_set", backend)
-            backend = "kernel"
+        (kind, _, route), backend = request.param.partition("-"), _backend(request.param)
+        if route in simd.instruction_sets():
+            monkeypatch.setattr(simd, "instruction_set", route)
         optional = backend == "magma" and "CUINV_MAGMA_LIBRARY" not in os.environ
         if optional and (why := selection.why_missing("cuda", "magma")):
             pytest.skip(f"MAGMA is optional, and {why}")
         arrays = {"numpy": libraries.NumPy, "cupy": libraries.CuPy}
         library = arrays[kind]() if kind in arrays else libraries.Torch(kind)
-        return Site(library, backend or None, kind in ("cupy", "cuda"))
+        return Site(library, backend, kind in ("cupy", "cuda"))
 
     return fixture
 
 
-_CPU_KERNELS = [f"numpy-{name}" for name in simd.instruction_sets()]
-_ARRAY_ROUTES = *_CPU_KERNELS, "numpy-lapack", "cupy-kernel", *[f"cupy-{name}" for name in VENDORS]
-_TENSOR_ROUTES = "cpu-kernel", "cpu-lapack", "cuda-kernel", *[f"cuda-{name}" for name in VENDORS]
+CPU_KERNELS = [f"numpy-{name}" for name in simd.instruction_sets()]
+LIBRARY_ROUTES = "numpy-lapack", *[f"cupy-{name}" for name in VENDORS]
+ROUTES = *CPU_KERNELS, "cupy-kernel", *LIBRARY_ROUTES
+TENSOR_ROUTES = "cpu-kernel", "cpu-lapack", "cuda-kernel", *[f"cuda-{name}" for name in VENDORS]
+BRIDGES = "numpy", "cpu", "cupy"  # on the routes that they choose
+EVERY_LIBRARY = *BRIDGES, "cuda"
 
-site = _site_fixture(*_ARRAY_ROUTES, *(_TENSOR_ROUTES if FULL else ["cpu-kernel", "cuda-kernel"]))
-array_site = _site_fixture(*_ARRAY_ROUTES)
-tensor_site = _site_fixture(*_TENSOR_ROUTES)
-kernel_site = _site_fixture(*_CPU_KERNELS, "cupy-kernel")
-cuda_kernel_site = _site_fixture("cupy-kernel")
-precompiled_site = _site_fixture(*[name for name in _ARRAY_ROUTES if name != "cupy-kernel"])
+site = _site_fixture(*ROUTES, *(TENSOR_ROUTES if FULL else ["cpu-kernel", "cuda-kernel"]))
+array_site = _site_fixture(*ROUTES)
+kernel_site = _site_fixture(*CPU_KERNELS, "cupy-kernel")
 vendor_site = _site_fixture(*[f"cupy-{name}" for name in VENDORS])
-usual_site = _site_fixture("numpy", "cpu", "cupy", "cuda")
+usual_site = _site_fixture(*EVERY_LIBRARY)
+# For what is built around a vendor's routines, which is the same code for all three vendors.
+method_site = _site_fixture(*(ROUTES if FULL else [*ROUTES[:-3], "cupy-cublas"]))
+tensor_site = _site_fixture(*(TENSOR_ROUTES if FULL else [*TENSOR_ROUTES[:3], "cuda-cusolver"]))

@@ -6,14 +6,12 @@ import torch
 
 import cuinv
 import gpusim
-from cuinv import dtypes
-from cuinv.backends import routes
 from cuinv.backends.cpu import simd
 from support.libraries import Torch
 from support.matrices import (
     DTYPES,
-    FULL,
     assert_same_bits,
+    dtypes_for,
     epsilon,
     gaussian,
     norm,
@@ -31,10 +29,6 @@ def library(request, monkeypatch):
     return Torch("cuda" if request.param == "cuda" else "cpu")
 
 
-def largest_n(library):
-    return routes.largest_for_kernel(library.device, dtypes.float32, "inv_backward")
-
-
 def gradient(library, a, g):
     a = library.put(a).requires_grad_()
     return library.get(torch.autograd.grad(cuinv.inv_ex(a).inverse, a, library.put(g))[0])
@@ -50,12 +44,16 @@ def assert_gradient(found, a, g):
 
 
 @pytest.mark.parametrize("n", range(1, 34))
-def test_every_size(library, launches, n):
-    for dtype in DTYPES if FULL or library.device == "cpu" else [DTYPES[n % len(DTYPES)]]:
+def test_every_size(library, n):
+    for dtype in DTYPES if library.device == "cpu" else dtypes_for(n):
         a = well_conditioned((37 if n < 10 else 5,), n, dtype)
         g = gaussian(a.shape, dtype, 1)
         assert_gradient(gradient(library, a, g), a, g)
-        assert (launches[-1].task.primitive == "inv_backward") == (n <= largest_n(library))
+
+
+def test_a_small_gradient_takes_one_launch(library, launches):
+    gradient(library, well_conditioned((5,), 4), gaussian((5, 4, 4), "float32"))
+    assert [launch.backend for launch in launches] == ["kernel"] * 2  # with the inverse's
 
 
 LAYOUTS = {
