@@ -87,5 +87,5 @@ def pytest_runtest_teardown(item):
         try:
             sys.modules["cupy"].cuda.runtime.deviceSynchronize()
         except RuntimeError as error:
-            print(f"{item.nodeid} spoilt its process: {error}", file=sys.__stderr__, flush=True)
+            print(f"{item.nodeid} ruined its process: {error}", file=sys.__stderr__, flush=True)
             os._exit(1)

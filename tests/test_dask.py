@@ -181,9 +181,9 @@ def test_two_workers_take_several_times_their_memory():
         assert cuinv.inv(a).sum().compute() == count * 16 * 0.75
         peaks = client.run(peak_bytes)
 
-        spoiled = a[:12_000] * (numbers[:12_000] != 9001)[:, None, None]
+        one_singular = a[:12_000] * (numbers[:12_000] != 9001)[:, None, None]
         with pytest.raises(cuinv.LinAlgError, match="batch index 9001,") as caught:
-            cuinv.inv(spoiled).sum().compute()
+            cuinv.inv(one_singular).sum().compute()
     assert caught.value.indices.tolist() == [[9001]]
     assert len(peaks) == 2
     assert max(peaks.values()) < limit

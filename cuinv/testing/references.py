@@ -20,9 +20,9 @@ def solve_slogdet(a: Array, b: Array) -> tuple[Array, ...]:
     return solve(a, b), *np.linalg.slogdet(a)
 
 
-def substitute(a: Array, b: Array, upper: bool, left: bool = True, **unit: bool) -> Array:
-    a = np.where(np.eye(a.shape[-1]) * unit.get("unitriangular", False), 1, a)
-    return solve(np.triu(a) if upper else np.tril(a), b, left)
+def substitute(a: Array, b: Array, upper: bool, unitriangular: bool = False, **side: bool) -> Array:
+    a = np.where(np.eye(a.shape[-1]) * unitriangular, 1, a)
+    return solve(np.triu(a) if upper else np.tril(a), b, **side)
 
 
 def cholesky_inverse(root: Array, upper: bool) -> Array:
@@ -34,7 +34,7 @@ def cholesky_solve(b: Array, root: Array, upper: bool) -> Any:
 
 
 def cond(a: Array, p: Any) -> Any:
-    return np.linalg.cond(a, p).real
+    return np.linalg.cond(a, p).real if a.size else np.zeros(a.shape[:-2])  # as in torch
 
 
 def safe_inv(a: Array, ridge: float = 0, equilibrate: bool = False) -> Any:

@@ -213,7 +213,7 @@ def test_dets_gradient_is_in_range_where_det_is_not(device, scale):
 
 @pytest.mark.parametrize("n", [3, 33])
 @pytest.mark.parametrize(("dtype", "power"), [(torch.float32, 70), (torch.float64, 600)])
-def test_a_cofactor_that_overflows_spoils_no_other(device, n, dtype, power):
+def test_a_cofactor_that_overflows_harms_no_other(device, n, dtype, power):
     diagonal = torch.tensor([2.0**power, 2.0**power, 2.0**-power] + [1] * (n - 3), dtype=dtype)
     a = diagonal.diag().to(device).requires_grad_()
     found = grad(cuinv.det(a), a)[0][:3, :3]

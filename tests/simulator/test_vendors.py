@@ -89,10 +89,10 @@ class Route:
         self.host, self.letter = host, LETTERS[host.dtype.char]
         self.data, self.out = cp.asarray(host), cp.empty(host.shape, host.dtype)
         self.n = host.shape[1]
-        self.swaps = cp.empty(host.shape[:2], self.integer)
+        self.exchanges = cp.empty(host.shape[:2], self.integer)
         self.infos = cp.asarray(np.full(len(host), 99, self.info_type))
         self.arguments = {"n": self.n, "lda": self.n, "ldc": self.n, "batch": len(host)}
-        self.arguments |= {"pivots": self.swaps, "info": self.infos}
+        self.arguments |= {"pivots": self.exchanges, "info": self.infos}
         self.arguments |= self.set_up(cleanup, stream)
         cp.cuda.Device().synchronize()
 
@@ -181,7 +181,7 @@ class Magma(Route):
         cleanup(call, "magma_finalize", bits=self.bits)
         queue = create_queue(stream, bits=self.bits)
         cleanup(call, "magma_queue_destroy_internal", queue, 0, 0, 0, bits=self.bits)
-        arrays = {"a": self.data, "c": self.out, "pivots": self.swaps}
+        arrays = {"a": self.data, "c": self.out, "pivots": self.exchanges}
         return {"handle": queue} | {name: pointers(array) for name, array in arrays.items()}
 
     def getrf(self, x):
@@ -358,14 +358,14 @@ def test_inputs_may_overlap(prepare):
 @pytest.mark.parametrize("pivot", [0, 5])
 def test_pivot_out_of_range(prepare, route, pivot):
     job = prepare(route)
-    job.swaps.fill(pivot)
+    job.exchanges.fill(pivot)
     assert job.invert() != 0
     assert_fault(f"pivots from {pivot}")
 
 
 def test_magma_takes_no_flat_pivots(prepare):
     job = prepare(Magma)
-    assert job.factorise(pivots=job.swaps) != 0
+    assert job.factorise(pivots=job.exchanges) != 0
     assert_fault("is not live memory")
 
 
