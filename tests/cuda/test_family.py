@@ -9,7 +9,7 @@ import torch
 import cuinv
 import gpusim
 from cuinv.ops import workspace
-from support.functions import CASES, ONE_EACH, PRIMITIVES
+from support.functions import CASES, KERNELS, ONE_EACH
 from support.layouts import Arrangement
 from support.matrices import gaussian
 from support.sites import VENDORS, assert_close
@@ -20,7 +20,7 @@ NEVER_WAIT = [case for case in ONE_EACH if re.fullmatch(_NEVER_WAIT, case.name)]
 _BY_CUBLAS = "lu_solve", "solve_triangular", "matrix_power"
 ON_VENDORS = [
     pytest.param(f"cupy-{vendor}", case, id=f"{vendor}-{case}")
-    for case in [*PRIMITIVES, *[c for c in CASES if c.options.get("n") == 6]]
+    for case in [*KERNELS, *[c for c in CASES if c.options.get("n") == 6]]
     for vendor in (["cublas"] if case.name in _BY_CUBLAS else VENDORS)
     if vendor not in case.lacking
 ]
@@ -33,7 +33,7 @@ def assert_right(site, case, operands, arrange=np.asarray):
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+@pytest.mark.parametrize("case", KERNELS, ids=str)
 @pytest.mark.parametrize(("n", "dtype"), [(3, "float16"), (17, "complex64")])
 def test_one_launch_in_either_order_of_warps(cuda, case, n, dtype):
     operands = case.operands((70,), n, dtype)
@@ -92,7 +92,7 @@ class TestVendors:
 @pytest.mark.parametrize("vendor_site", ["cupy-cublas"], indirect=True)
 def test_columns_go_in_blocks(vendor_site, monkeypatch, count):
     monkeypatch.setattr("cuinv.backends.cuda.vendors.recipes.MOST_COLUMNS", 4)
-    case = next(case for case in PRIMITIVES if case.name == "solve")
+    case = next(case for case in KERNELS if case.name == "solve")
     a, _ = case.operands((count,), 3, "float64")
     assert_right(vendor_site, case, [a, gaussian((count, 3, 10))])
 
@@ -148,7 +148,7 @@ def test_unaligned_arrays(usual_site, case, dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+@pytest.mark.parametrize("case", KERNELS, ids=str)
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 @pytest.mark.parametrize("shift", [(1, 0), (0, 1)])
 @pytest.mark.parametrize("vendor_site", ["cupy-cusolver"], indirect=True)  # all stage alike

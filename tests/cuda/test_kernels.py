@@ -15,7 +15,7 @@ from cuinv.backends import selection
 from cuinv.backends.cuda import ops, tiling
 from cuinv.backends.tasks import Task
 from cuinv.views import Device, View
-from support.functions import PRIMITIVES
+from support.functions import KERNELS
 from support.matrices import assert_inverse, assert_same_bits, gaussian, well_conditioned
 
 pytestmark = pytest.mark.simulator
@@ -72,7 +72,7 @@ def test_a_kernel_too_large_for_the_device_gives_way(cupy, monkeypatch, offered)
         cuinv.inv(a)
 
 
-@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+@pytest.mark.parametrize("case", KERNELS, ids=str)
 def test_the_size_of_a_team_changes_no_bit(cuda_kernel_site, cold_process, monkeypatch, case):
     operands, results = case.operands((9,), 5, "float32"), {}
     for lane_bytes in 1000, 20:
@@ -105,7 +105,7 @@ def test_tiles_take_rectangles(cupy, monkeypatch, m, n, lanes, dtype):
         assert [x.get().tobytes() for x in outputs] == [x.tobytes() for x in expected]
 
 
-@pytest.mark.parametrize("case", PRIMITIVES, ids=str)
+@pytest.mark.parametrize("case", KERNELS, ids=str)
 def test_a_warm_launch_takes_two_frames(cuda_kernel_site, case):
     operands, files = case.operands((9,), 3, "float32"), []
     cuda_kernel_site.run(case, operands)
