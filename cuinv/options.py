@@ -8,7 +8,9 @@ ADJOINT = TRANSPOSED | CONJUGATED
 LOWER, UPPER = 0, 4
 UNIT_DIAGONAL = 8
 UNPIVOTED = 16
-# The pseudo-inverse may use eigenvalues.
+# The matrix is Hermitian, or its Hermitian part is wanted.
 HERMITIAN = 32
 # The safe inverse scales rows and columns by powers of two, and judges the scaled matrix.
 EQUILIBRATED = 64
+# Entry by entry: the sign changes; only a triangle is kept; and its diagonal is halved.
+NEGATED, TRIANGLE, HALF_DIAGONAL = 128, 256, 512

@@ -93,7 +93,7 @@ def test_a_failure_raises_as_ever(library):
     warm(cuinv.inv, library.put(a))
     a[3] = 0
     for _ in range(WARM):
-        with pytest.raises(library.error, match="1 of 5 matrices failed.*index 3"):
+        with pytest.raises(library.error, match=r"1 of 5 matrices failed.*index 3"):
             cuinv.inv(library.put(a))
 
 

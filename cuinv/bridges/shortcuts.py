@@ -12,8 +12,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from cuinv import dispatch
 from cuinv.arrays import Context
 from cuinv.backends.tasks import Launch
@@ -39,9 +37,12 @@ class Trace(NamedTuple):
     values: list[Any]  # the arrays among the arguments, then the results of the steps
     places: dict[int, int]  # the index among them of each address
     steps: list[Step]
-    returned: Sequence[Any]
+    returned: Sequence[Any]  # arrays, or None
     pack: Callable[[Sequence[Any]], Any] | None  # makes the result, unless it is a lone array
 
+
+# Above this, memory always comes by the library's usual way, with its own error if there is none.
+SMALL_BYTES = 1 << 20
 
 _steps = ThreadSetting[list[Step] | None](None)
 _served: dict[type, tuple["Bridge", "Reader"]] = {}
@@ -115,25 +116,29 @@ def _compile(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None
         launch = _with_scalars(plan.launch, tuple(request.scalars))
         launches.append((launch, sources, request.scalars, request.check_errors))
 
-    returned = [places.get(bridge.address(array), -1) for array in trace.returned]
-    if len(values) > native.Replay.capacity or not all(
-        place >= given and _is_reshaped(bridge, array, values[place])
-        for place, array in zip(returned, trace.returned, strict=True)
+    arrays = [array for array in trace.returned if array is not None]
+    kept = {places.get(bridge.address(array), -1): array for array in arrays}
+    if (
+        len(values) > native.Replay.capacity
+        or len(kept) < len(arrays)
+        or not all(
+            place >= given and _is_reshaped(bridge, array, values[place])
+            for place, array in kept.items()
+        )
     ):
         return None
-    kept, finish = dict(zip(returned, trace.returned, strict=True)), trace.pack
+    finish = trace.pack
+    returned = [None if x is None else places[bridge.address(x)] for x in trace.returned]
     if any(map(bridge.is_tracked, values[:given])):
         if (finish := bridge.replay_autograd(trace)) is None:
             return None
-        kept, returned = dict(enumerate(values)), list(range(len(values)))
+        kept, returned = dict(enumerate(values)), [*range(len(values))]
 
-    device = bridge.device(values[0])
-    allocations = [
-        (partial(np.empty, values[place].nbytes, np.uint8), _served[np.ndarray][1])  # the quickest
-        if place not in kept and device.kind == "cpu"
-        else (bridge.allocator(kept.get(place, values[place])), reader)
-        for place in range(given, len(values))
-    ]
+    device, allocations = bridge.device(values[0]), []
+    for place, array in list(enumerate(values))[given:]:
+        is_scratch = place not in kept and device.kind == "cpu" and array.nbytes <= SMALL_BYTES
+        allocate = not is_scratch and bridge.allocator(kept.get(place, array))
+        allocations.append((allocate, reader, array.nbytes * is_scratch))
     context = partial(bridge.replay_context, device)
     return native.Replay(given, allocations, launches, returned, context, finish)
 
@@ -155,7 +160,9 @@ def _with_scalars(launch: Launch, scalars: tuple[float, ...]) -> Launch:
 
 
 try:
-    from cuinv.backends.cpu import _kernels as native
+    from cuinv.backends.cpu import _kernels
+
+    native = _kernels
 except ImportError:
     native = None  # type: ignore[assignment]
 
@@ -164,4 +171,5 @@ except ImportError:
 else:
     _table = native.Shortcuts(_learn, Request)
     _find_and_replay = _table.call
+    _table.add_setting(_steps)  # a list is no constant, so a recording sees the calls within it
     dispatch.forgetters.append(_table.clear)

@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from functools import reduce
 
 from cuinv.arrays import Arrays
+from cuinv.ops import entrywise
 from cuinv.ops.declaration import Op, Request
 from cuinv.ops.derivative import Array, Values
 from cuinv.ops.matmul import MATMUL
 from cuinv.ops.row_order import ROW_ORDER
 from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
-from cuinv.options import TRANSPOSED
+from cuinv.options import CONJUGATED, TRANSPOSED
 
 
 class Algebra(ABC):
@@ -46,7 +47,10 @@ class Algebra(ABC):
         return self.divide_left(triangle, kind ^ TRANSPOSED, b.mT).mT
 
     def adjoint(self, a: Array) -> Array:
-        return self.conjugate(a).mT
+        return (self.entrywise(a, CONJUGATED) if self.arrays.dtype(a).is_complex else a).mT
+
+    def entrywise(self, a: Array, options: int) -> Array:
+        return entrywise.by_library(self, a, options)
 
     def inner(self, a: Array, b: Array) -> Array:
         return (a * b).sum((-2, -1))

@@ -5,7 +5,9 @@ from cuinv.ops.declaration import INFO, Op, Output
 from cuinv.ops.derivative import Array, Derivative, Recorded, Values
 from cuinv.ops.failure import Failed, Failure, advice
 from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, lapack
-from cuinv.options import ADJOINT, LOWER, UPPER
+from cuinv.options import ADJOINT, HALF_DIAGONAL, HERMITIAN, LOWER, TRIANGLE, UPPER
+
+_HALF = LOWER | TRIANGLE | HALF_DIAGONAL
 
 
 class _Derivative(Derivative):
@@ -19,17 +21,15 @@ class _Derivative(Derivative):
 
     def backward(self, call: Recorded, g: Array, _: None) -> Values:
         m, (lower, g) = call.algebra, _as_lower(call, g)
-        inner = _half(m, m.product(m.adjoint(lower), m.xp.tril(g)))
-        ga = _hermitian(
-            m, m.divide_right(m.divide_left(lower, LOWER | ADJOINT, inner), lower, LOWER)
-        )
-        return [ga.mT if call.request.options & UPPER else ga]
+        inner = m.entrywise(m.product(m.adjoint(lower), m.entrywise(g, TRIANGLE)), _HALF)
+        ga = m.divide_right(m.divide_left(lower, LOWER | ADJOINT, inner), lower, LOWER)
+        return [m.entrywise(ga.mT if call.request.options & UPPER else ga, HERMITIAN)]
 
     def tangent(self, call: Recorded, da: Array) -> Values:
         m = call.algebra
-        lower, da = _as_lower(call, _hermitian(m, da))
+        lower, da = _as_lower(call, m.entrywise(da, HERMITIAN))
         inner = m.divide_right(m.divide_left(lower, LOWER, da), lower, LOWER | ADJOINT)
-        dl = m.product(lower, _half(m, inner))
+        dl = m.product(lower, m.entrywise(inner, _HALF))
         return dl.mT if call.request.options & UPPER else dl, None
 
 
@@ -41,15 +41,6 @@ def _as_lower(call: Recorded, change: Array) -> tuple[Array, Array]:
             m.unless_failed(change, info),
         )
     return (factor.mT, change.mT) if request.options & UPPER else (factor, change)
-
-
-def _half(m: Calculus, a: Array) -> Array:
-    """The lower triangle, with half of the diagonal."""
-    return (m.xp.tril(a) + m.xp.tril(a, -1)) / 2
-
-
-def _hermitian(m: Calculus, a: Array) -> Array:
-    return (a + m.adjoint(a)) / 2
 
 
 def _diagnosis(failed: Failed) -> str:

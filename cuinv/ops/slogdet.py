@@ -20,7 +20,8 @@ class _Derivative(Derivative):
             # A caller may take the sign's logarithm, whose gradient at 0 is NaN even if unused.
             g = g + 1j * (m.xp.where(sign != 0, g_sign, 0) * m.conjugate(sign)).imag
         x, info = m.apply(INV, [a], request._replace(check_errors=False))
-        unused = ((info != 0) & (g == 0))[..., None, None]  # so a masked item poisons nothing
+        # A singular matrix whose result is masked must poison nothing.
+        unused = m.xp.logical_and(info, m.xp.logical_not(g))[..., None, None]
         return [g[..., None, None] * m.adjoint(m.xp.where(unused, 0, x))]
 
     def tangent(self, call: Recorded, da: Array) -> Values:

@@ -2,18 +2,16 @@
 
 from cuinv.ops import vendors
 from cuinv.ops.declaration import INFO, Op, Output
-from cuinv.ops.derivative import Array, Recorded
+from cuinv.ops.derivative import Recorded
 from cuinv.ops.failure import Failure
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 from cuinv.ops.systems import SystemDerivative
-from cuinv.options import ADJOINT, UNIT_DIAGONAL, UPPER
+from cuinv.options import ADJOINT, TRIANGLE, UNIT_DIAGONAL, UPPER
 
 
 class _Derivative(SystemDerivative):
-    def to_matrix(self, call: Recorded, da: Array) -> Array:
-        xp, options = call.algebra.xp, call.request.options
-        skipped = 1 if options & UNIT_DIAGONAL else 0
-        return xp.triu(da, skipped) if options & UPPER else xp.tril(da, -skipped)
+    def selection(self, call: Recorded) -> int:
+        return TRIANGLE | call.request.options & (UPPER | UNIT_DIAGONAL)
 
 
 SOLVE_TRIANGULAR = Op(

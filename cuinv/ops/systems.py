@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from cuinv.ops.declaration import OPS
 from cuinv.ops.derivative import Array, Derivative, Recorded, Values
-from cuinv.options import ADJOINT, CONJUGATED, TRANSPOSED
+from cuinv.options import ADJOINT, CONJUGATED, NEGATED, TRANSPOSED
 
 if TYPE_CHECKING:
     from cuinv.ops.algebra import Calculus
@@ -26,7 +26,8 @@ class SystemDerivative(Derivative):
         m, (*factors, x, _), _, needs = call
         gb, ga = self._solve(call, g, ADJOINT), None
         if needs[0]:
-            ga = self.from_matrix(call, _op(call, -m.product(gb, m.adjoint(self.mask(call, x)))))
+            outer = m.product(gb, m.adjoint(self.mask(call, x)))
+            ga = self.from_matrix(call, _op(call, outer, NEGATED | self.selection(call)))
         return ga, *[None] * (len(factors) - 1), gb
 
     def tangent(self, call: Recorded, da: Array, *others: Array) -> Values:
@@ -47,15 +48,19 @@ class SystemDerivative(Derivative):
         """Zero for the items that pass back no gradient."""
         return matrices
 
+    def selection(self, call: Recorded) -> int:
+        """The entrywise options that keep the part of the operand that is read."""
+        return 0
+
     def to_matrix(self, call: Recorded, da: Array) -> Array:
         """M's tangent, given the operand's."""
-        return da
+        return call.algebra.entrywise(da, self.selection(call))
 
     def from_matrix(self, call: Recorded, gm: Array) -> Array:
-        """The operand's gradient, given M's. Where `to_matrix` only selects, this is the same."""
-        return self.to_matrix(call, gm)
+        """The operand's gradient, given the selected part of M's."""
+        return gm
 
 
-def _op(call: Recorded, a: Array) -> Array:
-    a = a.mT if call.request.options & TRANSPOSED else a
-    return call.algebra.conjugate(a) if call.request.options & CONJUGATED else a
+def _op(call: Recorded, a: Array, then: int = 0) -> Array:
+    options = call.request.options
+    return call.algebra.entrywise(a.mT if options & TRANSPOSED else a, options & CONJUGATED | then)

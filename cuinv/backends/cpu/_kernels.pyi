@@ -41,14 +41,20 @@ class TensorReader(Reader):
         /,
     ) -> None: ...
 
+class TensorAllocator:
+    def __init__(
+        self, functions: Sequence[int], shape: Sequence[int], dtype: int, device_type: int, /
+    ) -> None: ...
+    def __call__(self) -> Any: ...
+
 class Replay:
     capacity: ClassVar[int]
     def __init__(
         self,
         given: int,
-        allocations: Sequence[tuple[Callable[[], Any], Reader]],
+        allocations: Sequence[tuple[Callable[[], Any] | bool, Reader, int]],
         steps: Sequence[tuple[Callable[..., bool], Sequence[int], Sequence[float], bool]],
-        returned: Sequence[int],
+        returned: Sequence[int | None],
         context: Callable[[], Context | None],
         finish: Callable[[tuple[Any, ...]], Any] | None,
         /,

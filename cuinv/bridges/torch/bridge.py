@@ -109,6 +109,12 @@ class TorchBridge(Tensors, Bridge):
         return [self.dtype(tensor) for tensor in operands]
 
     def allocator(self, like: Tensor) -> Callable[[], Tensor]:
+        if (
+            like.is_cpu
+            and like.nbytes <= shortcuts.SMALL_BYTES
+            and (native := support.allocator(like))
+        ):
+            return native
         return partial(like.new_empty(0).new_empty, *(like.shape or [()]))
 
     def replay_context(self, device: Device) -> Context | None:

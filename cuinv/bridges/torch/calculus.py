@@ -9,7 +9,9 @@ from cuinv.bridges.base import Bridge
 from cuinv.bridges.shortcuts import with_shortcuts
 from cuinv.ops.algebra import Calculus
 from cuinv.ops.declaration import OPS, Op, Request
-from cuinv.ops.derivative import Values
+from cuinv.ops.derivative import Recorded, Values
+from cuinv.ops.entrywise import ENTRYWISE
+from cuinv.ops.methods import MOST_IN_LANES
 
 
 class TensorCalculus(Calculus):
@@ -22,13 +24,31 @@ class TensorCalculus(Calculus):
         def first(name: str, options: int, backend: str | None, *operands: Tensor) -> Any:
             return apply(name, Request(function, False, False, backend, options), *operands)[0]
 
+        def backward(name: str, request: Request, needs: Any, count: int, *tensors: Any) -> Any:
+            """Of the op. The tensors are the `count` that were saved, and then the gradients."""
+            derivative, call = OPS[name].derivative, Recorded(self, tensors[:count], request, needs)
+            assert derivative
+            return tuple(derivative.backward(call, *tensors[count:]))
+
+        self._bridge = bridge
         self._apply, self._first = with_shortcuts(apply), with_shortcuts(first)
+        self.backward = with_shortcuts(backward)
 
     def apply(self, op: Op, operands: Values, request: Request) -> Any:
         return self._apply(op.name, request, *operands)
 
     def first(self, op: Op, *operands: Tensor, options: int = 0, backend: str | None = None) -> Any:
         return self._first(op.name, options, backend, *operands)
+
+    def entrywise(self, a: Tensor, options: int) -> Any:
+        if (
+            not options
+            or self._bridge.is_tracked(a)
+            or not a.is_cpu
+            or max(a.shape[-2:]) > MOST_IN_LANES
+        ):
+            return super().entrywise(a, options)
+        return self.first(ENTRYWISE, a, options=options)
 
     def identity(self, like: Tensor) -> Tensor:
         """One matrix, which broadcasts."""

@@ -1,5 +1,6 @@
 """The bridge's use of torch's private API. Importing this fails on a torch that lacks any of it."""
 
+import ctypes
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,6 +41,11 @@ _TYPES = Tensor, torch.nn.Parameter
 _TRANSFORMS = _are_functorch_transforms_active, _is_tracing, lambda: forward_ad._current_level >= 0
 _MODES = _len_torch_dispatch_stack, _is_torch_function_mode_enabled
 _LAZY = Tensor.is_conj, Tensor.is_neg
+_TO_ALLOCATE = (
+    "aoti_torch_empty_strided",
+    "_Z16THPVariable_WrapRKN2at10TensorBaseE",
+    "aoti_torch_delete_tensor_object",
+)
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -57,6 +63,20 @@ def serve_shortcuts(bridge: Bridge) -> None:
         autocasts = [partial(torch.is_autocast_enabled, kind) for kind in ("cpu", "cuda")]
         tests = _TRANSFORMS + _MODES, (*_LAZY, _is_functional), autocasts, torch.is_grad_enabled
         shortcuts.serve(bridge, _TYPES, lambda native: native.TensorReader(exchange, *tests))
+
+
+def allocator(like: Tensor) -> Callable[[], Tensor] | None:
+    """For a dense tensor on the CPU, unless this build lacks the functions."""
+    try:
+        library = ctypes.CDLL(torch._C.__file__)  # its dependencies are searched too
+        functions = [
+            ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _TO_ALLOCATE
+        ]
+        dtype = library[f"aoti_torch_dtype_{str(like.dtype).removeprefix('torch.')}"]()
+        device_type = library.aoti_torch_device_type_cpu()
+    except (AttributeError, OSError):
+        return None
+    return shortcuts.native.TensorAllocator(functions, tuple(like.shape), dtype, device_type)
 
 
 def eager_apply(function: Any, name: str) -> Callable[..., Any]:

@@ -60,7 +60,8 @@ def _implement(overload: Any, op: Op) -> None:
 
 try:
     for _op in OPS.values():
-        register(_op)
+        if not _op.is_eager_only:
+            register(_op)
 except BaseException:
     support.unregister(_library)  # the next call imports this again, and nothing registers twice
     raise

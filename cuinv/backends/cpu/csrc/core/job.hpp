@@ -38,7 +38,11 @@ enum Option {
   Upper = 4,
   UnitDiagonal = 8,
   Unpivoted = 16,
-  Equilibrated = 64
+  Hermitian = 32,
+  Equilibrated = 64,
+  Negated = 128,
+  Triangle = 256,
+  HalfDiagonal = 512
 };
 
 // The caller owns the arrays, which have the lengths and order of the operation's declaration.

@@ -1,6 +1,10 @@
 // The extension's Python face, which _kernels.pyi describes.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+
 #include "python/plan.hpp"
 #include "python/shortcuts.hpp"
+#include "python/tensors.hpp"
 
 NB_MODULE(_kernels, module) {
   using namespace cuinv;
@@ -28,9 +32,14 @@ NB_MODULE(_kernels, module) {
   nb::class_<TensorReader, Reader>(module, "TensorReader")
       .def(nb::init<nb::capsule, Predicates, Predicates, Predicates, nb::callable>());
 
+  nb::class_<TensorAllocator>(module, "TensorAllocator")
+      .def(nb::init<TensorAllocator::Functions, TensorAllocator::Sizes, std::int32_t,
+                    std::int32_t>())
+      .def("__call__", &TensorAllocator::operator());
+
   nb::class_<Replay>(module, "Replay")
       .def(nb::init<size_t, std::vector<Replay::Allocation>, std::vector<Replay::Step>,
-                    Replay::Places, nb::object, nb::object>(),
+                    Replay::Returned, nb::object, nb::object>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def_ro_static("capacity", &Values::Capacity);
   nb::class_<Shortcuts>(module, "Shortcuts")

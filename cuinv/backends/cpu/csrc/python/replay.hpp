@@ -3,6 +3,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
+#include <optional>
 #include <stdexcept>
 #include <tuple>
 #include <vector>
@@ -30,15 +32,17 @@ struct Values {
 class Replay {
  public:
   using Places = std::vector<size_t>;
-  // A function that allocates an array, and how to find its address. Readers live for ever.
-  using Allocation = std::tuple<nb::callable, const Reader*>;
+  using Returned = std::vector<std::optional<size_t>>;  // where there is no place, None
+  // A function that allocates an array, and how to find its address; or else the bytes of host
+  // memory for an array that only the launches see. Readers live for ever.
+  using Allocation = std::tuple<nb::object, const Reader*, size_t>;
   // A Launch of tasks.py, the places of its arrays, its scalars, and whether a failure must raise.
   using Step = std::tuple<nb::callable, Places, std::vector<double>, bool>;
 
   // A launch that is no Plan is given what `context` returns. `finish` is given a tuple of the
   // `returned` arrays; without it there is one, which is the result.
   Replay(size_t given, std::vector<Allocation> allocations, std::vector<Step> steps,
-         Places returned, nb::object context, nb::object finish)
+         Returned returned, nb::object context, nb::object finish)
       : allocations_(std::move(allocations)),
         steps_(std::move(steps)),
         returned_(std::move(returned)),
@@ -46,7 +50,8 @@ class Replay {
         finish_(std::move(finish)) {
     const size_t count = given + allocations_.size();
     bool is_sound = count <= Values::Capacity && !returned_.empty();
-    for (size_t place : returned_) is_sound &= place < count;
+    for (const auto place : returned_) is_sound &= place < count;
+    for (const auto& [allocate, reader, bytes] : allocations_) scratch_bytes_ += aligned(bytes);
     for (const auto& [launch, places, scalars, checks] : steps_) {
       is_sound &= places.size() <= Values::Capacity;
       for (size_t place : places) is_sound &= place < count;
@@ -60,9 +65,13 @@ class Replay {
   nb::object run(Values& values) const {
     const nb::object context = needs_context_ ? call(context_) : nb::object();
     if (context.is_none()) return context;
-    for (const auto& [allocate, reader] : allocations_) {
-      const nb::object array = call(allocate);
-      values.add(array, reader->address(array));
+    const std::unique_ptr<std::byte[]> scratch(scratch_bytes_ ? new std::byte[scratch_bytes_]
+                                                              : nullptr);
+    auto unused = reinterpret_cast<std::uintptr_t>(scratch.get());
+    for (const auto& [allocate, reader, bytes] : allocations_) {
+      const nb::object array = bytes ? nb::none() : call(allocate);
+      values.add(array, bytes ? unused : reader->address(array));
+      unused += aligned(bytes);
     }
     for (size_t i = 0; i < steps_.size(); i++) {
       const auto& [launch, places, scalars, checks] = steps_[i];
@@ -74,15 +83,20 @@ class Replay {
       if (failed && checks) return nb::none();
     }
 
-    if (finish_.is_none()) return values.arrays[returned_[0]];
+    const auto result = [&](size_t i) {
+      return returned_[i] ? values.arrays[*returned_[i]] : nb::none();
+    };
+    if (finish_.is_none()) return result(0);
     const nb::object results = checked(PyTuple_New(returned_.size()));
     for (size_t i = 0; i < returned_.size(); i++) {
-      PyTuple_SET_ITEM(results.ptr(), i, Py_NewRef(values.arrays[returned_[i]].ptr()));
+      PyTuple_SET_ITEM(results.ptr(), i, result(i).release().ptr());
     }
     return call(finish_, results);
   }
 
  private:
+  static size_t aligned(size_t bytes) { return (bytes + 15) / 16 * 16; }
+
   static nb::list as_list(std::span<const std::uintptr_t> addresses) {
     nb::list list;
     for (const std::uintptr_t address : addresses) list.append(address);
@@ -91,9 +105,10 @@ class Replay {
 
   const std::vector<Allocation> allocations_;
   const std::vector<Step> steps_;
-  const Places returned_;
+  const Returned returned_;
   const nb::object context_, finish_;
   std::vector<const Plan*> plans_;
+  size_t scratch_bytes_ = 0;
   bool needs_context_ = false;
 };
 

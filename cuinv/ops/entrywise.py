@@ -1,0 +1,52 @@
+"""The small steps between a formula's products and solves.
+
+An array library takes a microsecond or more for each. As launches they cost a tenth of that, and
+a formula that is all launches is replayed as one call.
+"""
+
+from typing import TYPE_CHECKING
+
+from cuinv.ops.declaration import Op, Output
+from cuinv.ops.derivative import Array
+from cuinv.ops.methods import MOST_IN_LANES, Method, library, up_to
+from cuinv.options import (
+    CONJUGATED,
+    HALF_DIAGONAL,
+    HERMITIAN,
+    NEGATED,
+    TRIANGLE,
+    UNIT_DIAGONAL,
+    UPPER,
+)
+
+if TYPE_CHECKING:
+    from cuinv.ops.algebra import Algebra
+
+
+def by_library(m: "Algebra", a: Array, options: int) -> Array:
+    a = m.conjugate(a) if options & CONJUGATED else a
+    a = -a if options & NEGATED else a
+    if options & HERMITIAN:
+        return (a + m.conjugate(a).mT) / 2
+    if not options & TRIANGLE:
+        return a
+    triangle, step = (m.xp.triu, 1) if options & UPPER else (m.xp.tril, -1)
+    if options & HALF_DIAGONAL:
+        return (triangle(a) + triangle(a, step)) / 2
+    return triangle(a, step if options & UNIT_DIAGONAL else 0)
+
+
+_OWN = library(
+    "the array library's arithmetic", lambda m, request, a: [by_library(m, a, request.options)]
+)
+
+ENTRYWISE = Op(
+    "entrywise",
+    {"A": "mn"},
+    [Output("result", "mn")],
+    options=CONJUGATED | NEGATED | HERMITIAN | TRIANGLE | UPPER | UNIT_DIAGONAL | HALF_DIAGONAL,
+    routes={"cpu": [Method("kernel", "a matrix at a time", up_to(MOST_IN_LANES)), _OWN]},
+    derivative=None,
+    can_be_forced=False,
+    is_eager_only=True,
+)
