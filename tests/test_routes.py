@@ -117,7 +117,7 @@ def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), op
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 def test_only_among_vendors_does_the_batch_play_a_part(op):
-    for kind, dtype, n in itertools.product(routes.BACKENDS, dtypes.FLOATING, 3 ** np.arange(8)):
+    for kind, dtype, n in itertools.product(op.routes, dtypes.FLOATING, 3 ** np.arange(8)):
         found = {choose(int(n), batch, dtype, kind, op=op).backend for batch in (1, 50, 10**6)}
         assert len(found) == 1 or found <= {"cublas", "cusolver", "magma"}
 

@@ -97,7 +97,7 @@ def test_a_failure_raises_as_ever(library):
             cuinv.inv(library.put(a))
 
 
-def test_one_array_in_two_places_teaches_nothing(library):
+def test_one_array_in_two_places_is_told_apart(library):
     a, b = map(library.put, system(0, sides=(3,)))
     cold = contents(library, cuinv.solve(a, b))
     warm(cuinv.solve, a, a)

@@ -73,8 +73,8 @@ class Bridge(Arrays):
         """None if a call needs more just now than to allocate and launch."""
         return self.context(device)
 
-    def replay_autograd(self, trace: shortcuts.Trace) -> Callable[[Sequence[Any]], Any] | None:
-        """Makes the result of a tracked call from new values of its trace, if that is possible."""
+    def replay_autograd(self, trace: shortcuts.Trace) -> shortcuts.Attachment | None:
+        """None if the call's derivatives cannot be attached to a replay."""
         return None
 
     # The rest serve `out=`.

@@ -44,6 +44,9 @@ class Trace(NamedTuple):
 # Above this, memory always comes by the library's usual way, with its own error if there is none.
 SMALL_BYTES = 1 << 20
 
+# Makes the result of a tracked call from new values of its trace, at these places.
+Attachment = tuple[Callable[[Sequence[Any]], Any], Sequence[int]]
+
 _steps = ThreadSetting[list[Step] | None](None)
 _served: dict[type, tuple["Bridge", "Reader"]] = {}
 
@@ -84,20 +87,18 @@ def note(op: Op, request: Request, operands: Sequence[Any], results: Sequence[An
 
 def _learn(
     function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any], given: list[Any]
-) -> tuple[Any, "Replay | bool | None"]:
+) -> tuple[Any, "Replay | None"]:
     steps: list[Step] = []
     with Override(_steps, steps):
         result = function(*args, **options)
     bridge, reader = _served[type(given[0])]
     if not steps or any(_served[type(array)][0] is not bridge for array in given):
-        return result, False
-    places = {bridge.address(array): i for i, array in enumerate(given)}
-    if len(places) < len(given):  # there is no telling which of two a step has read
         return result, None
+    places = {bridge.address(array): i for i, array in enumerate(given)}
     is_tuple = isinstance(result, tuple)
     pack = partial(tuple.__new__, type(result)) if is_tuple else None
     trace = Trace(given, places, steps, result if is_tuple else [result], pack)
-    return result, _compile(bridge, reader, trace) or False
+    return result, _compile(bridge, reader, trace)
 
 
 def _compile(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None":
@@ -130,9 +131,11 @@ def _compile(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None
     finish = trace.pack
     returned = [None if x is None else places[bridge.address(x)] for x in trace.returned]
     if any(map(bridge.is_tracked, values[:given])):
-        if (finish := bridge.replay_autograd(trace)) is None:
+        is_ambiguous = len(places) < len(values)  # as to which argument a gradient is for
+        if is_ambiguous or not (attachment := bridge.replay_autograd(trace)):
             return None
-        kept, returned = dict(enumerate(values)), [*range(len(values))]
+        finish, needed = attachment
+        kept, returned = {place: values[place] for place in needed}, [*needed]
 
     device, allocations = bridge.device(values[0]), []
     for place, array in list(enumerate(values))[given:]:

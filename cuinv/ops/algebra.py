@@ -50,7 +50,13 @@ class Algebra(ABC):
         return (self.entrywise(a, CONJUGATED) if self.arrays.dtype(a).is_complex else a).mT
 
     def entrywise(self, a: Array, options: int) -> Array:
-        return entrywise.by_library(self, a, options)
+        if options and self.is_eager(a):
+            return self.first(entrywise.ENTRYWISE, a, options=options)
+        return entrywise.formula(self, a, options)
+
+    def is_eager(self, matrices: Array, *others: Array) -> bool:
+        """Whether the ops that are only eager can take these arrays, and would be quicker."""
+        return False
 
     def inner(self, a: Array, b: Array) -> Array:
         return (a * b).sum((-2, -1))

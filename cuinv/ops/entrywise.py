@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cuinv.ops.declaration import Op, Output
 from cuinv.ops.derivative import Array
-from cuinv.ops.methods import MOST_IN_LANES, Method, library, up_to
+from cuinv.ops.methods import Method
 from cuinv.options import (
     CONJUGATED,
     HALF_DIAGONAL,
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from cuinv.ops.algebra import Algebra
 
 
-def by_library(m: "Algebra", a: Array, options: int) -> Array:
+def formula(m: "Algebra", a: Array, options: int) -> Array:
     a = m.conjugate(a) if options & CONJUGATED else a
     a = -a if options & NEGATED else a
     if options & HERMITIAN:
@@ -36,16 +36,12 @@ def by_library(m: "Algebra", a: Array, options: int) -> Array:
     return triangle(a, step if options & UNIT_DIAGONAL else 0)
 
 
-_OWN = library(
-    "the array library's arithmetic", lambda m, request, a: [by_library(m, a, request.options)]
-)
-
 ENTRYWISE = Op(
     "entrywise",
     {"A": "mn"},
     [Output("result", "mn")],
     options=CONJUGATED | NEGATED | HERMITIAN | TRIANGLE | UPPER | UNIT_DIAGONAL | HALF_DIAGONAL,
-    routes={"cpu": [Method("kernel", "a matrix at a time", up_to(MOST_IN_LANES)), _OWN]},
+    routes={"cpu": [Method("kernel", "a matrix at a time")]},
     derivative=None,
     can_be_forced=False,
     is_eager_only=True,

@@ -4,6 +4,7 @@ from cuinv.ops.algebra import Calculus
 from cuinv.ops.declaration import Op, Output, real_by_policy
 from cuinv.ops.derivative import Array, Derivative, Recorded, Values
 from cuinv.ops.det import DET
+from cuinv.ops.entrywise import ENTRYWISE
 from cuinv.ops.inv import INV
 
 
@@ -20,6 +21,8 @@ class _Derivative(Derivative):
             # A caller may take the sign's logarithm, whose gradient at 0 is NaN even if unused.
             g = g + 1j * (m.xp.where(sign != 0, g_sign, 0) * m.conjugate(sign)).imag
         x, info = m.apply(INV, [a], request._replace(check_errors=False))
+        if m.is_eager(x, g):
+            return [m.first(SLOGDET_BACKWARD, x, g, info)]
         # A singular matrix whose result is masked must poison nothing.
         unused = m.xp.logical_and(info, m.xp.logical_not(g))[..., None, None]
         return [g[..., None, None] * m.adjoint(m.xp.where(unused, 0, x))]
@@ -30,6 +33,16 @@ class _Derivative(Derivative):
         is_complex = m.arrays.dtype(sign).is_complex
         return 1j * trace.imag * sign if is_complex else m.xp.zeros_like(sign), trace.real
 
+
+SLOGDET_BACKWARD = Op(  # the last lines of `backward`, as one launch
+    "slogdet_backward",
+    {"X": "nn", "g": "", "info": ""},
+    [Output("gradient", "nn")],
+    routes=ENTRYWISE.routes,
+    derivative=None,
+    can_be_forced=False,
+    is_eager_only=True,
+)
 
 DERIVATIVE = _Derivative()
 

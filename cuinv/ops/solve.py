@@ -4,19 +4,12 @@ from functools import partial
 
 from cuinv.ops import vendors
 from cuinv.ops.declaration import INFO, Op, Output
-from cuinv.ops.derivative import Array, Recorded
 from cuinv.ops.failure import Failure, zero_pivot
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT
 
-
-class _Derivative(SystemDerivative):
-    def mask(self, call: Recorded, matrices: Array) -> Array:
-        return call.unless_failed(matrices, call.saved[-1])
-
-
-DERIVATIVE = _Derivative("solve")
+DERIVATIVE = SystemDerivative("solve", is_masked=True)
 DIAGNOSIS = partial(zero_pivot, quiet="cuinv.solve_ex")
 
 SOLVE = Op(

@@ -16,37 +16,41 @@ class SystemDerivative(Derivative):
     dX = op(M)^-1 (dB - op(dM) X). B's gradient is op(M)^-H G, and op(M)'s is minus that times X^H.
     """
 
-    def __init__(self, solver: str) -> None:
-        self._solver = solver
+    def __init__(self, solver: str, is_masked: bool = False) -> None:
+        """`is_masked` says that a matrix that failed passes back zero."""
+        self._solver, self._is_masked = solver, is_masked
 
     def save(self, m: "Calculus", operands: Values, results: Values) -> Values:
-        return *operands[:-1], *results
+        return *operands[:-1], *results[: 1 + self._is_masked]
 
     def backward(self, call: Recorded, g: Array, g_info: None) -> Values:
-        m, (*factors, x, _), _, needs = call
+        m, (*factors, x), needs = call.algebra, self._unpack(call), call.needs
         gb, ga = self._solve(call, g, ADJOINT), None
         if needs[0]:
-            outer = m.product(gb, m.adjoint(self.mask(call, x)))
+            outer = m.product(gb, m.adjoint(self._mask(call, x)))
             ga = self.from_matrix(call, _op(call, outer, NEGATED | self.selection(call)))
         return ga, *[None] * (len(factors) - 1), gb
 
     def tangent(self, call: Recorded, da: Array, *others: Array) -> Values:
-        x, residual = self.mask(call, call.saved[-2]), others[-1]
+        x, residual = self._mask(call, self._unpack(call)[-1]), others[-1]
         if da is not None:
             change = call.algebra.product(_op(call, self.to_matrix(call, da)), x)
             residual = -change if residual is None else residual - change
         return self._solve(call, residual), None
 
     def _solve(self, call: Recorded, b: Array, op: int = 0) -> Array:
-        m, (*factors, _, _), request, _ = call
-        solver, b, options = OPS[self._solver], self.mask(call, b), request.options ^ op
-        return self.mask(
+        m, (*factors, _), request = call.algebra, self._unpack(call), call.request
+        solver, b, options = OPS[self._solver], self._mask(call, b), request.options ^ op
+        return self._mask(
             call, m.first(solver, *factors, b, options=options, backend=request.backend)
         )
 
-    def mask(self, call: Recorded, matrices: Array) -> Array:
-        """Zero for the items that pass back no gradient."""
-        return matrices
+    def _unpack(self, call: Recorded) -> Values:
+        """The factors, and X."""
+        return call.saved[:-1] if self._is_masked else call.saved
+
+    def _mask(self, call: Recorded, matrices: Array) -> Array:
+        return call.unless_failed(matrices, call.saved[-1]) if self._is_masked else matrices
 
     def selection(self, call: Recorded) -> int:
         """The entrywise options that keep the part of the operand that is read."""

@@ -1,5 +1,7 @@
 """A replayed call on tensors must notice all that is watching, and differentiate as any other."""
 
+import itertools
+
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -9,6 +11,18 @@ from torch.utils.checkpoint import checkpoint
 
 import cuinv
 from cuinv import dispatch
+from cuinv.bridges.torch.bridge import CALCULUS
+from cuinv.ops.entrywise import ENTRYWISE, formula
+from cuinv.options import (
+    CONJUGATED,
+    HALF_DIAGONAL,
+    HERMITIAN,
+    LOWER,
+    NEGATED,
+    TRIANGLE,
+    UNIT_DIAGONAL,
+    UPPER,
+)
 
 FUNCTIONS = {
     "inv": lambda a, b: cuinv.inv(a),
@@ -72,6 +86,30 @@ def test_which_operands_are_tracked_is_noticed(name):
         assert not function(a, b).requires_grad
 
 
+def test_operands_that_share_memory_get_their_own_gradients():
+    a = operands()[0].requires_grad_()
+    b = a.detach().requires_grad_()
+    found, expected = (warm(gradients, f, a, b) for f in (cuinv.solve, torch.linalg.solve))
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128])
+def test_the_entrywise_kernel_agrees_with_its_formula(dtype):
+    a = operands(dtype)[0]
+    triangles = [
+        TRIANGLE | side | diagonal
+        for side in (LOWER, UPPER)
+        for diagonal in (0, UNIT_DIAGONAL, HALF_DIAGONAL)
+    ]
+    for kept, sign in itertools.product(
+        [0, HERMITIAN, *triangles], [0, NEGATED, CONJUGATED, NEGATED | CONJUGATED]
+    ):
+        found = CALCULUS.first(ENTRYWISE, a.mT, options=kept | sign)
+        assert torch.equal(found, formula(CALCULUS, a.mT, kept | sign))
+    a[:, 0, 2] = torch.nan
+    assert torch.equal(CALCULUS.first(ENTRYWISE, a, options=TRIANGLE), a.tril())
+
+
 def test_a_saved_result_may_not_change_in_place():
     a = operands()[0].requires_grad_()
     warm(cuinv.det, a).mul_(2).sum().backward()
@@ -118,7 +156,7 @@ def test_tensors_without_plain_memory_are_noticed():
     a, _ = operands()
     warm(cuinv.inv_ex, a)
     assert warm(cuinv.inv_ex, a.to("meta")).inverse.is_meta
-    zeros = torch._efficientzerotensor(a.shape, dtype=a.dtype)
+    zeros = torch._efficientzerotensor((3, 3, 3), dtype=a.dtype)[1:]
     assert warm(cuinv.inv_ex, zeros).info.tolist() == [1, 1]
     with pytest.raises(cuinv.DTypeError, match="must be dense"):
         cuinv.inv_ex(a.to_sparse())

@@ -36,6 +36,7 @@ class TensorReader(Reader):
         exchange: object,
         watchers: Sequence[Callable[[], object]],
         oddities: Sequence[Callable[[Any], object]],
+        rarities: Sequence[Callable[[Any], object]],
         autocasts: Sequence[Callable[[], object]],
         is_grad_enabled: Callable[[], bool],
         /,

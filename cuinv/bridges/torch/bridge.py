@@ -121,7 +121,7 @@ class TorchBridge(Tensors, Bridge):
         is_current = device.kind == "cpu" or device.ordinal == torch.cuda.current_device()
         return self.context(device) if is_current else None
 
-    def replay_autograd(self, trace: shortcuts.Trace) -> Callable[[Sequence[Any]], Any] | None:
+    def replay_autograd(self, trace: shortcuts.Trace) -> shortcuts.Attachment | None:
         return eager.attacher(CALCULUS, trace)
 
     def check_out(

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cuinv.backends import selection
 from cuinv.bridges.base import Bridge
 from cuinv.bridges.shortcuts import with_shortcuts
 from cuinv.ops.algebra import Calculus
 from cuinv.ops.declaration import OPS, Op, Request
 from cuinv.ops.derivative import Recorded, Values
-from cuinv.ops.entrywise import ENTRYWISE
 from cuinv.ops.methods import MOST_IN_LANES
 
 
@@ -40,15 +40,13 @@ class TensorCalculus(Calculus):
     def first(self, op: Op, *operands: Tensor, options: int = 0, backend: str | None = None) -> Any:
         return self._first(op.name, options, backend, *operands)
 
-    def entrywise(self, a: Tensor, options: int) -> Any:
-        if (
-            not options
-            or self._bridge.is_tracked(a)
-            or not a.is_cpu
-            or max(a.shape[-2:]) > MOST_IN_LANES
-        ):
-            return super().entrywise(a, options)
-        return self.first(ENTRYWISE, a, options=options)
+    def is_eager(self, matrices: Tensor, *others: Tensor) -> bool:
+        return (
+            not any(map(self._bridge.is_tracked, (matrices, *others)))
+            and matrices.is_cpu
+            and max(matrices.shape[-2:]) <= MOST_IN_LANES
+            and not selection.why_missing("cpu", "kernel")
+        )
 
     def identity(self, like: Tensor) -> Tensor:
         """One matrix, which broadcasts."""

@@ -6,13 +6,14 @@ reach those that the formulas use.
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from cuinv.bridges.shortcuts import Step, Trace
+from cuinv.bridges.shortcuts import Attachment, Step, Trace
 from cuinv.bridges.torch.calculus import TensorCalculus
 from cuinv.bridges.torch.versions import support
 
@@ -22,81 +23,86 @@ class _Entry(NamedTuple):
 
     constants: tuple[Any, ...]  # the first arguments of TensorCalculus.backward
     operands: Sequence[int]
-    results: slice
+    results: Sequence[int]  # -1 for one that is no output
     saved: slice  # among the saved tensors
 
 
-class _Tape:
+class _Tape(NamedTuple):
     """It holds no tensor, so one serves every replay of a call."""
 
-    def __init__(self, m: TensorCalculus, steps: Sequence[Step]) -> None:
-        inputs, outputs = _inputs_and_outputs(steps)
-        values, unused = [*inputs, *outputs], iter(range(len(inputs)))
-        self.m, self.input_count = m, len(inputs)
-        self.entries: list[_Entry] = []  # the last step first
-        saves = [op.derivative.save(m, ins, outs) for op, _, ins, outs in steps if op.derivative]
-        self.saved = [_place(x, values) for tensors in saves for x in tensors]
-        end = len(self.saved)
-        for (op, request, operands, results), tensors in zip(steps[::-1], saves[::-1], strict=True):
-            places = [next(unused) if _is_among(x, inputs) else _place(x, values) for x in operands]
-            first, needs = _place(results[0], values), tuple(x.requires_grad for x in operands)
-            slices = slice(first, first + len(results)), slice(end - len(tensors), end)
-            self.entries.append(_Entry((op.name, request, needs, len(tensors)), places, *slices))
-            end -= len(tensors)
-
-
-def _inputs_and_outputs(steps: Sequence[Step]) -> tuple[list[Tensor], list[Tensor]]:
-    """Each use is an input, so that gradients are summed as they are with a node for each step."""
-    outputs = [x for step in steps for x in step.results]
-    return [x for step in steps[::-1] for x in step.operands if not _is_among(x, outputs)], outputs
+    backward: Callable[..., Any]
+    input_count: int
+    entries: Sequence[_Entry]  # the last step first
+    saved: Sequence[int]
 
 
 def attach(m: TensorCalculus, step: Step) -> Sequence[Tensor]:
     """The step's results, with their derivatives."""
-    tape = _Tape(m, [step])
-    return _node(step.op.name)(*step.operands, (tape, tuple(step.results)))
+    tape, inputs, outputs = _record(m, [step], step.results)
+    return _node(step.op.name)(*inputs, (tape, outputs))
 
 
-def attacher(m: TensorCalculus, trace: Trace) -> Callable[[Sequence[Any]], Any] | None:
+def attacher(m: TensorCalculus, trace: Trace) -> Attachment | None:
     """Does the same for each replay. Only a change of shape may come before or after the steps."""
-    if any(x is None for x in trace.returned):
-        return None
-    inputs, outputs = _inputs_and_outputs(trace.steps)
-    given = len(trace.values) - len(outputs)
-    entering, leaving = _reshapes(inputs, trace), _reshapes(trace.returned, trace)
-    if (
-        not (entering and leaving)
-        or any(place >= given for place, _ in entering)
-        or not all(step.op.derivative for step in trace.steps)
-        or not all(any(x.requires_grad for x in step.operands) for step in trace.steps)
+    values, places, steps, returned, pack = trace
+    if any(x is None for x in returned) or not all(
+        step.op.derivative and any(x.requires_grad for x in step.operands) for step in steps
     ):
         return None
-    tape, node, pack = _Tape(m, trace.steps), _node(trace.steps[-1].op.name), trace.pack
-    enter, leave = _picker(entering), _picker([(place - given, shape) for place, shape in leaving])
+    sources = [values[places[x.data_ptr()]] for x in returned]
+    tape, inputs, outputs = _record(m, steps, sources)
+    entering = [places[x.data_ptr()] for x in inputs]
+    given = len(values) - sum(len(step.results) for step in steps)
+    enter = _picker(inputs, [values[place] for place in entering], range(len(inputs)))
+    leave = _picker(returned, sources, [_place(x, outputs) for x in sources])
+    if not (enter and leave) or max(entering) >= given:
+        return None
+    node, count = _node(steps[-1].op.name), len(inputs)
 
     def finish(values: Sequence[Tensor]) -> Any:
-        results = leave(node(*enter(values), (tape, values[given:])))
+        results = leave(node(*enter(values), (tape, values[count:])))
         return pack(results) if pack else results[0]
 
-    return finish
+    return finish, entering + [places[x.data_ptr()] for x in outputs]
 
 
-def _picker(reshapes: list[tuple[int, Any]]) -> Callable[[Sequence[Tensor]], Sequence[Tensor]]:
-    places = [place for place, shape in reshapes if shape is None]
-    if len(places) < len(reshapes):
-        return lambda xs: [xs[i] if shape is None else xs[i].view(shape) for i, shape in reshapes]
-    return itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1))
+def _record(
+    m: TensorCalculus, steps: Sequence[Step], wanted: Sequence[Tensor]
+) -> tuple[_Tape, list[Tensor], tuple[Tensor, ...]]:
+    """The node's tape, inputs and outputs. The outputs are the results that anything uses."""
+    saves = [
+        op.derivative.save(m, ins, outs) if op.derivative else () for op, _, ins, outs in steps
+    ]
+    saved, results = [*chain(*saves)], [x for step in steps for x in step.results]
+    operands = [x for step in steps[::-1] for x in step.operands]
+    # Each use is an input, so that gradients are summed as they are with a node for each step.
+    inputs = [x for x in operands if _place(x, results) < 0]
+    outputs = tuple(x for x in results if _place(x, [*wanted, *saved, *operands]) >= 0)
+
+    values, unused, end, entries = [*inputs, *outputs], iter(range(len(inputs))), len(saved), []
+    for (op, request, ins, outs), tensors in zip(steps[::-1], saves[::-1], strict=True):
+        constants = op.name, request, tuple(x.requires_grad for x in ins), len(tensors)
+        sources = [next(unused) if _place(x, results) < 0 else _place(x, values) for x in ins]
+        targets = [_place(x, values) for x in outs]
+        entries.append(_Entry(constants, sources, targets, slice(end - len(tensors), end)))
+        end -= len(tensors)
+    tape = _Tape(m.backward, len(inputs), entries, [_place(x, values) for x in saved])
+    return tape, inputs, outputs
 
 
-def _reshapes(tensors: Sequence[Tensor], trace: Trace) -> list[tuple[int, Any]]:
-    """For each, the place of its source and any new shape. Empty if one has changed otherwise."""
-    found = []
-    for x in tensors:
-        source = trace.values[place := trace.places[x.data_ptr()]]
-        if x is not source and _essence(x) != _essence(source):
-            return []
-        found.append((place, None if x is source else tuple(x.shape)))
-    return found
+def _picker(
+    tensors: Sequence[Tensor], sources: Sequence[Tensor], places: Sequence[int]
+) -> Callable[[Sequence[Tensor]], Sequence[Tensor]] | None:
+    """Makes such tensors from new sources at those places. None if a view would not do."""
+    pairs = list(zip(tensors, sources, strict=True))
+    if all(x is source for x, source in pairs):
+        return itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1))
+    if any(_essence(x) != _essence(source) for x, source in pairs):
+        return None
+    views = list(
+        zip(places, [None if x is source else x.shape for x, source in pairs], strict=True)
+    )
+    return lambda xs: [xs[i] if shape is None else xs[i].view(shape) for i, shape in views]
 
 
 def _essence(x: Tensor) -> object:
@@ -104,12 +110,9 @@ def _essence(x: Tensor) -> object:
     return axes, x.dtype, x.requires_grad
 
 
-def _is_among(tensor: Tensor, values: Sequence[Tensor]) -> bool:
-    return id(tensor) in map(id, values)
-
-
 def _place(tensor: Tensor, values: Sequence[Tensor]) -> int:
-    return [*map(id, values)].index(id(tensor))
+    identities = [*map(id, values)]
+    return identities.index(id(tensor)) if id(tensor) in identities else -1
 
 
 @cache
@@ -126,16 +129,16 @@ def _node(name: str) -> Callable[..., Sequence[Tensor]]:
 
         @staticmethod
         def backward(ctx: Any, *gradients: Any) -> Any:
-            tape, tensors = ctx.tape, ctx.saved_tensors
-            sums, backward = [None] * tape.input_count + list(gradients), tape.m.backward
-            for constants, operands, results, saved in tape.entries:
-                given = sums[results]
+            (backward, count, entries, _), tensors = ctx.tape, ctx.saved_tensors
+            sums = [*[None] * count, *gradients, None]
+            for constants, operands, results, saved in entries:
+                given = [*map(sums.__getitem__, results)]
                 if given[0] is None and all(g is None for g in given):
                     continue
                 found = backward(*constants, *tensors[saved], *given)
                 for place, g in zip(operands, found, strict=False):
                     if g is not None:
                         sums[place] = g if sums[place] is None else sums[place] + g
-            return *sums[: tape.input_count], None
+            return *sums[:count], None
 
     return support.eager_apply(Node, f"cuinv::{name} backward")

@@ -40,7 +40,7 @@ _version: Callable[[Tensor], int] = Tensor._version.__get__  # type: ignore[attr
 _TYPES = Tensor, torch.nn.Parameter
 _TRANSFORMS = _are_functorch_transforms_active, _is_tracing, lambda: forward_ad._current_level >= 0
 _MODES = _len_torch_dispatch_stack, _is_torch_function_mode_enabled
-_LAZY = Tensor.is_conj, Tensor.is_neg
+_ODDITIES, _RARITIES = (Tensor.is_neg,), (Tensor.is_conj, _is_zero, _is_functional)
 _TO_ALLOCATE = (
     "aoti_torch_empty_strided",
     "_Z16THPVariable_WrapRKN2at10TensorBaseE",
@@ -53,15 +53,15 @@ def is_plain(tensor: Tensor) -> bool:
     return (
         _is_ordinary(tensor)
         and not any(map(operator.call, _MODES))
-        and not (tensor.is_meta or _is_zero(tensor) or any(test(tensor) for test in _LAZY))
+        and not (tensor.is_meta or any(test(tensor) for test in _ODDITIES + _RARITIES))
     )
 
 
 def serve_shortcuts(bridge: Bridge) -> None:
-    """DLPack itself finds no address for a tensor with no storage, or a meta or zero one."""
+    """DLPack itself refuses a tensor that is meta, or has no storage."""
     if exchange := getattr(Tensor, "__dlpack_c_exchange_api__", None):
         autocasts = [partial(torch.is_autocast_enabled, kind) for kind in ("cpu", "cuda")]
-        tests = _TRANSFORMS + _MODES, (*_LAZY, _is_functional), autocasts, torch.is_grad_enabled
+        tests = _TRANSFORMS + _MODES, _ODDITIES, _RARITIES, autocasts, torch.is_grad_enabled
         shortcuts.serve(bridge, _TYPES, lambda native: native.TensorReader(exchange, *tests))
 
 

@@ -42,8 +42,6 @@ class Subject(NamedTuple):
             cuinv.explain(self.put(a), function)
         except cuinv.BackendError:
             return False
-        except ValueError:  # the function chooses its own routes, so one column is enough
-            return self.route == "kernel"
         return True
 
     def samples(self) -> list[tuple[int, str]]:

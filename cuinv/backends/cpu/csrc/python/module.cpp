@@ -30,7 +30,7 @@ NB_MODULE(_kernels, module) {
   nb::class_<CallbackReader, Reader>(module, "CallbackReader").def(nb::init<nb::callable>());
   using Predicates = TensorReader::Predicates;
   nb::class_<TensorReader, Reader>(module, "TensorReader")
-      .def(nb::init<nb::capsule, Predicates, Predicates, Predicates, nb::callable>());
+      .def(nb::init<nb::capsule, Predicates, Predicates, Predicates, Predicates, nb::callable>());
 
   nb::class_<TensorAllocator>(module, "TensorAllocator")
       .def(nb::init<TensorAllocator::Functions, TensorAllocator::Sizes, std::int32_t,

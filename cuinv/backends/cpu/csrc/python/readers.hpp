@@ -66,12 +66,15 @@ class TensorReader : public Reader {
  public:
   using Predicates = std::vector<nb::callable>;
 
-  TensorReader(nb::capsule exchange, Predicates watchers, Predicates oddities, Predicates autocasts,
-               nb::callable is_grad_enabled)
+  // Python takes the call if any holds of the `watchers`, or for a tensor of the `oddities` or the
+  // `rarities`. Only a tensor that is complex, or has no memory, can be one of the last.
+  TensorReader(nb::capsule exchange, Predicates watchers, Predicates oddities, Predicates rarities,
+               Predicates autocasts, nb::callable is_grad_enabled)
       : api_(static_cast<const Exchange*>(
             PyCapsule_GetPointer(exchange.ptr(), "dlpack_exchange_api"))),
         watchers_(std::move(watchers)),
         oddities_(std::move(oddities)),
+        rarities_(std::move(rarities)),
         autocasts_(std::move(autocasts)),
         is_grad_enabled_(std::move(is_grad_enabled)) {
     if (!api_) throw nb::python_error();
@@ -84,7 +87,8 @@ class TensorReader : public Reader {
     Tensor tensor;
     if (any(oddities_, object)) return 0;
     if (api_->describe(object.ptr(), &tensor)) return PyErr_Clear(), 0;  // it has no plain memory
-    if (!tensor.data || (tensor.ndim && !tensor.strides)) return 0;
+    if (tensor.ndim && !tensor.strides) return 0;
+    if ((tensor.code == Complex || tensor.data < MostOffset) && any(rarities_, object)) return 0;
     key.add(tensor.code | tensor.bits << 8 | std::int64_t{tensor.lanes} << 16);
     key.add(tensor.device_type | std::int64_t{tensor.device_id} << 32);
     key.add_run(tensor.shape, tensor.ndim);
@@ -118,6 +122,8 @@ class TensorReader : public Reader {
     int (*describe)(void* object, Tensor* out);  // dltensor_from_py_object_no_sync
   };
   static constexpr int Complex = 5;
+  // A tensor whose storage has no memory gives its offset for an address.
+  static constexpr std::uint64_t MostOffset = 1ULL << 44;
 
   static bool any(const Predicates& predicates, const auto&... arguments) {
     for (const auto& predicate : predicates) {
@@ -127,7 +133,7 @@ class TensorReader : public Reader {
   }
 
   const Exchange* const api_;
-  const Predicates watchers_, oddities_, autocasts_;
+  const Predicates watchers_, oddities_, rarities_, autocasts_;
   const nb::callable is_grad_enabled_;
   const nb::object requires_grad_ = interned("requires_grad");
 };

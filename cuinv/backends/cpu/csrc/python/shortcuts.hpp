@@ -4,6 +4,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <unordered_map>
@@ -16,8 +17,8 @@ namespace cuinv {
 // The GIL guards it. Any call into Python may change the table, so no iterator outlives one.
 class Shortcuts {
  public:
-  // learn(function, args, options, arrays) makes the call, and returns its result with a Replay,
-  // False if there can be none, or None to be asked again.
+  // learn(function, args, options, arrays) makes the call, and returns its result with a Replay, or
+  // with None if there can be none.
   Shortcuts(nb::callable learn, nb::type_object record)
       : learn_(std::move(learn)), record_(std::move(record)) {}
 
@@ -50,7 +51,7 @@ class Shortcuts {
     nb::list arrays;
     for (size_t i = 0; i < values.count; i++) arrays.append(values.arrays[i]);
     const nb::object outcome = call(learn_, function, args, options, arrays), replay = outcome[1];
-    keep(key, replay.is_none() || nb::isinstance<Replay>(replay) ? replay : nb::bool_(false));
+    keep(key, nb::isinstance<Replay>(replay) ? replay : nb::bool_(false));
     return outcome[0];
   }
 
@@ -76,8 +77,12 @@ class Shortcuts {
       if (reader != unwatched && !reader->is_unwatched()) return false;
       unwatched = reader;
       key.add_identity(Py_TYPE(value.ptr()));
-      values.add(nb::borrow(value), reader->describe(value, key));
-      return values.addresses[values.count - 1] != 0;
+      const std::uintptr_t address = reader->describe(value, key);
+      values.add(nb::borrow(value), address);
+      // A recording knows an array by its address, so it holds only while the same ones share it.
+      key.add(std::find(values.addresses, values.addresses + values.count, address) -
+              values.addresses);
+      return address != 0;
     };
     key.add(args.size());
     for (const nb::handle value : args) {
