@@ -119,12 +119,8 @@ def _make_plan(arrays: Arrays, op: Op, views: Sequence[View], request: Request) 
 
     launch = None
     if not method.compose:
-        dense = [
-            View(0, s, dense_strides(s, dtype.itemsize), dtype, device) for s, dtype in outputs
-        ]
-        operands, results = (
-            tuple(_as_matrices(v, distinct) for v in side) for side in (views, dense)
-        )
+        operands = tuple([_as_matrices(view, distinct) for view in views])
+        results = tuple([_dense(shape, len(batch), dtype, device) for shape, dtype in outputs])
         task = Task(op, operands, results, request.check_errors, request.options)
         launch = selection.load(device.kind, method.backend).plan(task)
     return Plan(device, batch, distinct, outputs, method, launch)
@@ -135,6 +131,11 @@ def _as_matrices(view: View, batch: Shape) -> View:
     missing = 2 - len(core)
     strides = view.strides + (view.dtype.itemsize,) * missing
     return View(0, batch + core + (1,) * missing, strides, view.dtype, view.device)
+
+
+def _dense(shape: Shape, rank: int, dtype: DType, device: Device) -> View:
+    shape += (1,) * (rank + 2 - len(shape))
+    return View(0, shape, dense_strides(shape, dtype.itemsize), dtype, device)
 
 
 def _can_fill(arrays: Arrays, out: Sequence[Any], operands: Sequence[Any]) -> bool:

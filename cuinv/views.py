@@ -52,7 +52,7 @@ class View(NamedTuple):
         """Whether the two spans of memory meet. Interleaved views count as overlapping."""
         if 0 in self.shape or 0 in other.shape:
             return False
-        (low, high), (other_low, other_high) = self._span(), other._span()
+        (low, high), (other_low, other_high) = self.span(), other.span()
         return low < other_high and other_low < high
 
     def surely_overlaps(self, other: "View") -> bool:
@@ -66,7 +66,8 @@ class View(NamedTuple):
         except np.exceptions.TooHardError:
             return False
 
-    def _span(self) -> tuple[int, int]:
+    def span(self) -> tuple[int, int]:
+        """From its first byte to just past its last."""
         reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         below, above = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
         return self.address + below, self.address + above + self.dtype.itemsize

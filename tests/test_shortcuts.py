@@ -189,6 +189,36 @@ def test_out_is_always_filled(library):
         assert contents(library, out) == contents(library, cuinv.inv(a))
 
 
+def test_a_tuple_of_out_is_filled_by_a_replay(library):
+    def fill(a, out):
+        return cuinv.inv_ex(a, out=out)
+
+    for seed in range(WARM):
+        a = library.put(system(seed)[0])
+        out = library.put(np.zeros((5, 3, 3), "float32")), library.put(np.ones(5, "int32"))
+        assert [*map(id, fill(a, out))] == [*map(id, out)]
+        assert contents(library, out)[1] == contents(library, cuinv.inv_ex(a))[1]
+    assert not checked_in_python(fill, a, out)
+
+
+@pytest.mark.parametrize("offset", [-45, -44, -4, 0, 4, 44, 45, 46])
+def test_where_out_lies_is_noticed(library, offset):
+    a = system(0)[0]
+    expected = contents(library, warm(cuinv.inv, library.put(a), out=library.put(a.copy())))
+    memory = library.put(np.concatenate([np.zeros(48, a.dtype), a.ravel(), np.zeros(48, a.dtype)]))
+    source, out = (memory[start : start + 45].reshape(a.shape) for start in (48, 48 + offset))
+    assert contents(library, cuinv.inv(source, out=out)) == expected
+
+
+def test_a_read_only_out_is_noticed():
+    a, out = np.eye(2), np.zeros((2, 2))
+    warm(cuinv.inv, a, out=out)
+    out.flags.writeable = False
+    with pytest.raises(cuinv.ShapeError, match="writable"):
+        cuinv.inv(2 * a, out=out)
+    assert out[0, 0] == 1
+
+
 @pytest.mark.parametrize("name", ["inv_ex", "cholesky_solve"])
 def test_no_array_is_kept(library, name):
     seen = []

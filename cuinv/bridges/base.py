@@ -10,7 +10,7 @@ from cuinv.arrays import Arrays, Context, copy_into
 from cuinv.bridges import shortcuts
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
-from cuinv.ops.declaration import Op, Request
+from cuinv.ops.declaration import OPS, Op, Request
 from cuinv.views import Device, Shape, may_overlap_itself
 from cuinv.wrappers import is_compiling
 
@@ -22,6 +22,12 @@ class Bridge(Arrays):
     array_type: ClassVar[type]
     input_types: ClassVar[tuple[type, ...]]
     promotes: ClassVar[bool] = True  # whether operands may differ in working precision
+
+    def __init__(self) -> None:
+        def by_name(name: str, request: Request, *operands: Any) -> Sequence[Any]:
+            return tuple(self._run(OPS[name], operands, request))
+
+        self._by_name = shortcuts.with_shortcuts(by_name)  # for each step of a composed function
 
     @abstractmethod
     def accept(self, label: str, argument: Any) -> Any:
@@ -59,11 +65,20 @@ class Bridge(Arrays):
         self, op: Op, operands: Sequence[Any], request: Request, out: Sequence[Any] = ()
     ) -> Sequence[Any]:
         """The op's outputs, of which the first are the arrays in `out`, which has been checked."""
+        return (
+            self._run(op, operands, request, out)
+            if out
+            else self._by_name(op.name, request, *operands)
+        )
+
+    def _run(
+        self, op: Op, operands: Sequence[Any], request: Request, out: Sequence[Any] = ()
+    ) -> Sequence[Any]:
         results = dispatch.run(self, op, operands, request, out)
         shortcuts.note(op, request, operands, results)
         return results
 
-    # These three serve shortcuts.py.
+    # These four serve shortcuts.py.
 
     @abstractmethod
     def allocator(self, like: Any) -> Callable[[], Any]:
@@ -76,6 +91,10 @@ class Bridge(Arrays):
     def replay_autograd(self, trace: shortcuts.Trace) -> shortcuts.Attachment | None:
         """None if the call's derivatives cannot be attached to a replay."""
         return None
+
+    def prepare_to_write(self, target: Any) -> bool:
+        """False if this array is read-only, though another of its layout was a fit `out`."""
+        return True
 
     # The rest serve `out=`.
 

@@ -49,7 +49,8 @@ class NdarrayBridge(Bridge):
         return array.astype(dtypes.to_numpy(dtype))
 
     def as_dtype(self, array: Any, dtype: DType) -> Any:
-        return array if self.dtype(array) is dtype else self.convert(array, dtypes.to_numpy(dtype))
+        wanted = dtypes.to_numpy(dtype)
+        return array if array.dtype == wanted else self.convert(array, wanted)
 
     def copy(self, array: Any) -> Any:
         return array.copy(order="C")

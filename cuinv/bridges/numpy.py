@@ -1,8 +1,8 @@
 """NumPy arrays, and lists."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cuinv import dtypes
 from cuinv.arrays import Context
-from cuinv.backends.cpu import threads
+from cuinv.backends.cpu import forks, threads
 from cuinv.bridges import shortcuts
 from cuinv.bridges.base import type_name
 from cuinv.bridges.ndarray import NdarrayBridge
@@ -51,12 +51,12 @@ class NumpyBridge(NdarrayBridge):
     def scope(self, array: Any) -> np.errstate:
         return np.errstate(all="ignore")
 
-    @contextmanager
-    def library_scope(self, array: Any) -> Iterator[None]:
-        from cuinv.backends.cpu import blas_threads  # which imports SciPy
+    def library_scope(self, array: Any) -> AbstractContextManager[object]:
+        if not threads.is_limited():  # the BLAS itself reads OMP_NUM_THREADS and the affinity mask
+            return forks.postponed()
+        from cuinv.backends.cpu import blas_threads
 
-        with blas_threads.at_most(threads.allowed(None)), self.scope(array):
-            yield
+        return blas_threads.at_most(threads.allowed(None))
 
     def arange(self, n: int, like: Any) -> NDArray[Any]:
         return np.arange(n, dtype=np.int32)
@@ -75,6 +75,9 @@ class NumpyBridge(NdarrayBridge):
 
     def to_numpy(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
+
+    def prepare_to_write(self, target: NDArray[Any]) -> bool:
+        return target.flags.writeable
 
     def check_out(self, label: str, target: Any, shape: Shape, dtype: Any, array: Any) -> None:
         _check_plain(label, target)

@@ -103,17 +103,20 @@ def _learn(
 
 def _compile(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None":
     values, places, given = trace.values, trace.places, len(trace.values)
-    launches = []
+    launches, written = [], []
     for op, request, operands, results in trace.steps:
         plan = dispatch.find_plan(bridge, op, operands, request)
         sources = [places.get(bridge.address(array), -1) for array in operands]
         if not plan.launch or plan.distinct != plan.batch or -1 in sources:
             return None
         for array in results:
-            if 0 in array.shape or bridge.address(array) in places:
+            sources.append(place := places.setdefault(bridge.address(array), len(values)))
+            if place == len(values) and 0 not in array.shape:
+                values.append(array)
+            elif place < given and array is values[place]:
+                written.append(place)
+            else:
                 return None
-            sources.append(places.setdefault(bridge.address(array), len(values)))
-            values.append(array)
         launch = _with_scalars(plan.launch, tuple(request.scalars))
         launches.append((launch, sources, request.scalars, request.check_errors))
 
@@ -123,7 +126,9 @@ def _compile(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None
         len(values) > native.Replay.capacity
         or len(kept) < len(arrays)
         or not all(
-            place >= given and _is_reshaped(bridge, array, values[place])
+            _is_reshaped(bridge, array, values[place])
+            if place >= given
+            else place in written and array is values[place]
             for place, array in kept.items()
         )
     ):
@@ -132,7 +137,7 @@ def _compile(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None
     returned = [None if x is None else places[bridge.address(x)] for x in trace.returned]
     if any(map(bridge.is_tracked, values[:given])):
         is_ambiguous = len(places) < len(values)  # as to which argument a gradient is for
-        if is_ambiguous or not (attachment := bridge.replay_autograd(trace)):
+        if is_ambiguous or written or not (attachment := bridge.replay_autograd(trace)):
             return None
         finish, needed = attachment
         kept, returned = {place: values[place] for place in needed}, [*needed]
@@ -143,7 +148,23 @@ def _compile(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None
         allocate = not is_scratch and bridge.allocator(kept.get(place, array))
         allocations.append((allocate, reader, array.nbytes * is_scratch))
     context = partial(bridge.replay_context, device)
-    return native.Replay(given, allocations, launches, returned, context, finish)
+    guard = _guard_of_out(bridge, values[:given], written) if written else None
+    return native.Replay(given, allocations, launches, returned, context, guard, finish)
+
+
+def _guard_of_out(bridge: "Bridge", given: list[Any], written: list[int]) -> Callable[..., bool]:
+    """Whether a backend can write straight into `out` also depends on where the arrays lie."""
+    spans = [bridge.describe(array)._replace(address=0).span() for array in given]
+    pairs = [(i, j) for i in written for j in range(len(given)) if i != j]
+    gaps = [(i, j, spans[i][0] - spans[j][1], spans[i][1] - spans[j][0]) for i, j in pairs]
+
+    def can_fill(arrays: Sequence[Any], addresses: Sequence[int]) -> bool:
+        overlaps = any(least < addresses[j] - addresses[i] < most for i, j, least, most in gaps)
+        return not overlaps and all(
+            addresses[i] % 16 == 0 and bridge.prepare_to_write(arrays[i]) for i in written
+        )
+
+    return can_fill
 
 
 def _is_reshaped(bridge: "Bridge", array: Any, source: Any) -> bool:

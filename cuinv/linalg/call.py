@@ -1,6 +1,6 @@
 """A call of a public function: it accepts the operands, runs operations, and hands over results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from cuinv import bridges, dtypes
 from cuinv.backends import selection
 from cuinv.bridges import foreign
-from cuinv.bridges.base import type_name
+from cuinv.bridges.base import Bridge, type_name
+from cuinv.dtypes import DType
 from cuinv.errors import DTypeError
 from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
@@ -29,25 +30,32 @@ class Call(Algebra):
     """
 
     def __init__(self, function: str, **operands: object) -> None:
-        self.function = function
-        self._first_name, self._first = next(iter(operands.items()))
-        self.bridge, self._like = bridges.accept(self.label(self._first_name), self._first)
-        super().__init__(self.bridge, function)
-        arrays = [self._like, *[self.accept(*named) for named in list(operands.items())[1:]]]
+        (self._first_name, self._first), *others = operands.items()
+        label = f"cuinv.{function}: {self._first_name}"
+        bridge, self._like = bridges.accept(label, self._first)
+        super().__init__(bridge, function)
+        self.bridge, self._foreign = bridge, _foreign_library(bridge, self._first)
+        arrays, common = [self._like], bridge.dtype(self._like)
+        if others:
+            arrays += [self.accept(name, operand) for name, operand in others]
+            common = self._promote(operands, [*map(bridge.dtype, arrays)])
 
-        types = [self.bridge.dtype(array) for array in arrays]
+        self.dtype, self.operands = common, []
+        for name, array in zip(operands, arrays, strict=True):
+            if half.widens(function, name, bridge, array):
+                self.dtype = common.working
+            # The operators of np.matrix mean something else.
+            plain = np.asarray(array) if type(array) is np.matrix else array
+            self.operands.append(bridge.as_dtype(plain, common))
+
+    def _promote(self, names: Iterable[str], types: list[DType]) -> DType:
         common = dtypes.promote(types)
         if not self.bridge.promotes and any(t.working is not common.working for t in types):
             found = " and ".join(dtype.name for dtype in types)
             raise DTypeError(
-                f"{self.label(' and '.join(operands))} must have the same dtype, got {found}"
+                f"{self.label(' and '.join(names))} must have the same dtype, got {found}"
             )
-        named = zip(operands, arrays, strict=True)
-        widens = [half.widens(self.label(name), self.bridge, array) for name, array in named]
-        self.dtype = common.working if any(widens) else common
-        # The operators of np.matrix mean something else.
-        arrays = [np.asarray(a) if type(a) is np.matrix else a for a in arrays]
-        self.operands = [self.bridge.as_dtype(array, common) for array in arrays]
+        return common
 
     def __enter__(self) -> Self:
         self._scope = self.bridge.scope(self._like)
@@ -67,7 +75,7 @@ class Call(Algebra):
         """Another array, which must be of the first operand's library and device."""
         label, first = self.label(name), self._first_name
         bridge, array = bridges.accept(label, operand, indices)
-        if bridge is not self.bridge or self._library(operand) != self._library(self._first):
+        if bridge is not self.bridge or _foreign_library(bridge, operand) != self._foreign:
             raise DTypeError(
                 f"{label} must be from the same library as {first}, got a {type_name(operand)} "
                 f"beside a {type_name(self._first)}"
@@ -152,13 +160,13 @@ class Call(Algebra):
     def _check(
         self, out: Sequence[Any], fields: Sequence[str], wanted: Any, rules: OutRules
     ) -> None:
-        if self._library(self._first):
+        if self._foreign:
             raise DTypeError(f"{self.label('out')} is not supported for a {type_name(self._first)}")
         wanted = [(shape, self.bridge.library_dtype(dtype), x) for shape, dtype, x in wanted]
         out_rules.check(self.function, self.bridge, out, fields, wanted, rules)
 
     def _as_callers(self, results: Sequence[Any]) -> Sequence[Any]:
-        if self._library(self._first):
+        if self._foreign:
             return [foreign.hand_back(result, self._first) for result in results]
         if type(self._first) is np.matrix:  # as NumPy's own inverse keeps it, for the sake of `*`
             return [x.view(np.matrix) if x.ndim == 2 else x for x in results]
@@ -172,7 +180,8 @@ class Call(Algebra):
             result, self.dtype if dtype.is_complex else self.dtype.real_part
         )
 
-    def _library(self, operand: object) -> str | None:
-        """The name of a library that is reached only through DLPack."""
-        own = isinstance(operand, self.bridge.input_types) or not foreign.has_protocols(operand)
-        return None if own else type(operand).__module__.partition(".")[0]
+
+def _foreign_library(bridge: Bridge, operand: object) -> str | None:
+    """The name of a library that is reached only through DLPack."""
+    own = isinstance(operand, bridge.input_types) or not foreign.has_protocols(operand)
+    return None if own else type(operand).__module__.partition(".")[0]

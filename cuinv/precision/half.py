@@ -35,11 +35,12 @@ def current() -> HalfPolicy:
     return setting.value
 
 
-def widens(label: str, bridge: Bridge, array: Any) -> bool:
+def widens(function: str, name: str, bridge: Bridge, array: Any) -> bool:
     """Whether `array` is half precision and its result is to be single."""
     dtype = bridge.dtype(array)
     if not dtype.is_half:
         return False
     if setting.value == "error":
+        label = f"cuinv.{function}: {name}"
         raise DTypeError(f'{label} is {dtype.name}, which precision.policy(half="error") refuses')
     return setting.value == "float32" or bridge.autocast_dtype(array) is not None

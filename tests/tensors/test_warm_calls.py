@@ -137,6 +137,17 @@ def test_results_are_ordinary_tensors():
     assert x.resize_(100).shape == (100,)
 
 
+def test_out_counts_its_changes_and_may_not_be_an_inference_tensor():
+    a, out = operands()[0], operands()[0]
+    warm(lambda: cuinv.inv(a, out=out))
+    before = out._version
+    assert cuinv.inv(a, out=out)._version > before
+    with torch.inference_mode():
+        frozen = a.clone()
+    with pytest.raises(RuntimeError, match="inference tensor"):
+        cuinv.inv(a, out=frozen)
+
+
 def test_autocast_is_noticed(device):
     a = operands(torch.float32, device)[0].bfloat16()
     assert warm(cuinv.inv, a).dtype == torch.bfloat16

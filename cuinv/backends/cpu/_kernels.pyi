@@ -57,6 +57,7 @@ class Replay:
         steps: Sequence[tuple[Callable[..., bool], Sequence[int], Sequence[float], bool]],
         returned: Sequence[int | None],
         context: Callable[[], Context | None],
+        guard: Callable[[list[Any], list[int]], bool] | None,
         finish: Callable[[tuple[Any, ...]], Any] | None,
         /,
     ) -> None: ...

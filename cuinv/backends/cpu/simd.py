@@ -24,16 +24,16 @@ def start() -> str:
 
 
 def plan(task: Task) -> Launch:
-    task = task.map_views(View.merge_batch_axes)
-    sides = task.columns if len(task.operands) > 1 else 0
-    cost = task.operands[0].dtype.working.itemsize * task.n * (task.n + sides) * (task.n + 16)
-    operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in task.operands]
+    (rows, n), sides = task.operands[0].shape[-2:], task.columns if task.operands[1:] else 0
+    cost = task.operands[0].dtype.working.itemsize * max(rows, n) * (n + sides) * (n + 16)
+    merged = map(View.merge_batch_axes, task.operands)
+    operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in merged]
     results = [result.dtype.real for result in task.results]
     slices = _slice(_WORK_PER_LONE_SLICE // cost), _slice(_WORK_PER_SLICE // cost)
-    work = task.batch * cost
-    fixed = task.options, task.batch, slices, work < _WORK_UNDER_THE_GIL
+    work = (batch := task.batch) * cost
+    fixed = task.options, batch, slices, work < _WORK_UNDER_THE_GIL
     native = Plan(instruction_set, task.op.name, operands, results, *fixed)
-    worthwhile = min(task.batch, work // _WORK_PER_THREAD)
+    worthwhile = min(batch, work // _WORK_PER_THREAD)
     if worthwhile < 2:
         return native
 

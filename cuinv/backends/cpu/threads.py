@@ -29,6 +29,11 @@ def get_num_threads() -> int:
     return _limit(_cpu_count())
 
 
+def is_limited() -> bool:
+    """Whether cuinv has a limit of its own just now."""
+    return _requested is not None or within_a_task.value
+
+
 def allowed(library_limit: int | None) -> int:
     """The most threads that a call may use."""
     if library_limit == 1 or within_a_task.value or (cpus := _cpu_count()) == 1:

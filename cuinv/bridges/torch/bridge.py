@@ -77,16 +77,16 @@ class TorchBridge(Tensors, Bridge):
     def reuse(self, cache: Cache, array: Tensor, dtype: DType, make: Callable[[], Any]) -> Tensor:
         return casting.reuse(cache, array, dtype, make)
 
-    def run(
+    def _run(
         self, op: Op, operands: Sequence[Tensor], request: Request, out: Sequence[Tensor] = ()
     ) -> Sequence[Tensor]:
         if not any(map(self.is_tracked, (*operands, *out))):
             if not out:
-                return super().run(op, operands, request)
+                return super()._run(op, operands, request)
             wanted = op.results([x.shape for x in operands], self._types(operands), request.widen)
             if all(target.shape == shape for target, (shape, _) in zip(out, wanted, strict=False)):
                 torch.autograd.graph.increment_version(out)
-                return super().run(op, operands, request, out)
+                return super()._run(op, operands, request, out)
         if out:
             return self.deliver(request.function, self.run(op, operands, request), out)
 
@@ -123,6 +123,12 @@ class TorchBridge(Tensors, Bridge):
 
     def replay_autograd(self, trace: shortcuts.Trace) -> shortcuts.Attachment | None:
         return eager.attacher(CALCULUS, trace)
+
+    def prepare_to_write(self, target: Tensor) -> bool:
+        if target.is_inference():
+            return torch.is_inference_mode_enabled()
+        torch.autograd.graph.increment_version(target)
+        return True
 
     def check_out(
         self, label: str, target: Tensor, shape: Shape, dtype: Any, array: Tensor

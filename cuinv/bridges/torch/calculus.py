@@ -18,12 +18,6 @@ class TensorCalculus(Calculus):
     def __init__(self, bridge: Bridge, function: str) -> None:
         super().__init__(bridge, function)
 
-        def apply(name: str, request: Request, *operands: Tensor) -> Any:
-            return tuple(bridge.run(OPS[name], operands, request))
-
-        def first(name: str, options: int, backend: str | None, *operands: Tensor) -> Any:
-            return apply(name, Request(function, False, False, backend, options), *operands)[0]
-
         def backward(name: str, request: Request, needs: Any, count: int, *tensors: Any) -> Any:
             """Of the op. The tensors are the `count` that were saved, and then the gradients."""
             derivative, call = OPS[name].derivative, Recorded(self, tensors[:count], request, needs)
@@ -31,14 +25,10 @@ class TensorCalculus(Calculus):
             return tuple(derivative.backward(call, *tensors[count:]))
 
         self._bridge = bridge
-        self._apply, self._first = with_shortcuts(apply), with_shortcuts(first)
         self.backward = with_shortcuts(backward)
 
     def apply(self, op: Op, operands: Values, request: Request) -> Any:
-        return self._apply(op.name, request, *operands)
-
-    def first(self, op: Op, *operands: Tensor, options: int = 0, backend: str | None = None) -> Any:
-        return self._first(op.name, options, backend, *operands)
+        return self._bridge.run(op, operands, request)
 
     def is_eager(self, matrices: Tensor, *others: Tensor) -> bool:
         return (

@@ -1,10 +1,9 @@
 """The bridge's use of torch's private API. Importing this fails on a torch that lacks any of it."""
 
 import ctypes
-import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -36,11 +35,7 @@ _key = torch.autograd.Function._compiled_autograd_key
 _version: Callable[[Tensor], int] = Tensor._version.__get__  # type: ignore[attr-defined]
 
 
-# The extension asks these same predicates.
 _TYPES = Tensor, torch.nn.Parameter
-_TRANSFORMS = _are_functorch_transforms_active, _is_tracing, lambda: forward_ad._current_level >= 0
-_MODES = _len_torch_dispatch_stack, _is_torch_function_mode_enabled
-_ODDITIES, _RARITIES = (Tensor.is_neg,), (Tensor.is_conj, _is_zero, _is_functional)
 _TO_ALLOCATE = (
     "aoti_torch_empty_strided",
     "_Z16THPVariable_WrapRKN2at10TensorBaseE",
@@ -52,23 +47,31 @@ def is_plain(tensor: Tensor) -> bool:
     """Whether the tensor's bytes are its value, and nothing in torch but autograd is watching."""
     return (
         _is_ordinary(tensor)
-        and not any(map(operator.call, _MODES))
-        and not (tensor.is_meta or any(test(tensor) for test in _ODDITIES + _RARITIES))
+        and not (_len_torch_dispatch_stack() or _is_torch_function_mode_enabled())
+        and not (tensor.is_meta or tensor.is_conj() or tensor.is_neg() or _is_zero(tensor))
     )
 
 
 def serve_shortcuts(bridge: Bridge) -> None:
-    """DLPack itself refuses a tensor that is meta, or has no storage."""
+    """The extension asks what `is_plain` asks. DLPack itself refuses a tensor with no storage."""
+    watchers = (
+        _len_torch_dispatch_stack,
+        _is_torch_function_mode_enabled,
+        _are_functorch_transforms_active,
+        _is_tracing,
+        lambda: forward_ad._current_level >= 0,
+    )
+    rarities = Tensor.is_conj, _is_zero, _is_functional
+    autocasts = [partial(torch.is_autocast_enabled, kind) for kind in ("cpu", "cuda")]
+    tests = watchers, [Tensor.is_neg], rarities, autocasts, torch.is_grad_enabled
     if exchange := getattr(Tensor, "__dlpack_c_exchange_api__", None):
-        autocasts = [partial(torch.is_autocast_enabled, kind) for kind in ("cpu", "cuda")]
-        tests = _TRANSFORMS + _MODES, _ODDITIES, _RARITIES, autocasts, torch.is_grad_enabled
         shortcuts.serve(bridge, _TYPES, lambda native: native.TensorReader(exchange, *tests))
 
 
 def allocator(like: Tensor) -> Callable[[], Tensor] | None:
     """For a dense tensor on the CPU, unless this build lacks the functions."""
     try:
-        library = ctypes.CDLL(torch._C.__file__)  # its dependencies are searched too
+        library = _library()
         functions = [
             ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _TO_ALLOCATE
         ]
@@ -77,6 +80,11 @@ def allocator(like: Tensor) -> Callable[[], Tensor] | None:
     except (AttributeError, OSError):
         return None
     return shortcuts.native.TensorAllocator(functions, tuple(like.shape), dtype, device_type)
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(torch._C.__file__)  # its dependencies are searched too
 
 
 def eager_apply(function: Any, name: str) -> Callable[..., Any]:
@@ -99,7 +107,8 @@ def _is_ordinary(tensor: Tensor) -> bool:
     """Whether it has storage of its own, and no transform or tracer is at work."""
     return (
         type(tensor) in _TYPES
-        and not (any(map(operator.call, _TRANSFORMS)) or _is_functional(tensor))
+        and forward_ad._current_level < 0
+        and not (_are_functorch_transforms_active() or _is_tracing() or _is_functional(tensor))
         and _has_storage(tensor)
     )
 

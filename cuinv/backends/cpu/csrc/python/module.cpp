@@ -39,8 +39,9 @@ NB_MODULE(_kernels, module) {
 
   nb::class_<Replay>(module, "Replay")
       .def(nb::init<size_t, std::vector<Replay::Allocation>, std::vector<Replay::Step>,
-                    Replay::Returned, nb::object, nb::object>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+                    Replay::Returned, nb::object, nb::object, nb::object>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg().none())
       .def_ro_static("capacity", &Values::Capacity);
   nb::class_<Shortcuts>(module, "Shortcuts")
       .def(nb::init<nb::callable, nb::type_object>())

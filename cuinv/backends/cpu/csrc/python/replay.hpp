@@ -24,6 +24,12 @@ struct Values {
     addresses[count++] = address;
   }
 
+  nb::list list() const {
+    nb::list all;
+    for (size_t i = 0; i < count; i++) all.append(arrays[i]);
+    return all;
+  }
+
   nb::object arrays[Capacity];
   std::uintptr_t addresses[Capacity];
   size_t count = 0;
@@ -42,11 +48,12 @@ class Replay {
   // A launch that is no Plan is given what `context` returns. `finish` is given a tuple of the
   // `returned` arrays; without it there is one, which is the result.
   Replay(size_t given, std::vector<Allocation> allocations, std::vector<Step> steps,
-         Returned returned, nb::object context, nb::object finish)
+         Returned returned, nb::object context, nb::object guard, nb::object finish)
       : allocations_(std::move(allocations)),
         steps_(std::move(steps)),
         returned_(std::move(returned)),
         context_(std::move(context)),
+        guard_(std::move(guard)),
         finish_(std::move(finish)) {
     const size_t count = given + allocations_.size();
     bool is_sound = count <= Values::Capacity && !returned_.empty();
@@ -61,10 +68,15 @@ class Replay {
     if (!is_sound) throw std::invalid_argument("a place is out of range");
   }
 
-  // None if Python must make the call after all: to raise, or because there is no context.
+  // None if Python must make the call after all: to raise, or for want of a context, or
+  // because the guard refuses the arguments and their addresses.
   nb::object run(Values& values) const {
     const nb::object context = needs_context_ ? call(context_) : nb::object();
     if (context.is_none()) return context;
+    if (!guard_.is_none() &&
+        !is_true(call(guard_, values.list(), as_list({values.addresses, values.count})))) {
+      return nb::none();
+    }
     const std::unique_ptr<std::byte[]> scratch(scratch_bytes_ ? new std::byte[scratch_bytes_]
                                                               : nullptr);
     auto unused = reinterpret_cast<std::uintptr_t>(scratch.get());
@@ -106,7 +118,7 @@ class Replay {
   const std::vector<Allocation> allocations_;
   const std::vector<Step> steps_;
   const Returned returned_;
-  const nb::object context_, finish_;
+  const nb::object context_, guard_, finish_;
   std::vector<const Plan*> plans_;
   size_t scratch_bytes_ = 0;
   bool needs_context_ = false;

@@ -48,9 +48,8 @@ class Shortcuts {
     if (entry.ptr() == Py_False) return nb::none();
     if (!entry.is_none()) return nb::inst_ptr<Replay>(entry)->run(values);
 
-    nb::list arrays;
-    for (size_t i = 0; i < values.count; i++) arrays.append(values.arrays[i]);
-    const nb::object outcome = call(learn_, function, args, options, arrays), replay = outcome[1];
+    const nb::object outcome = call(learn_, function, args, options, values.list()),
+                     replay = outcome[1];
     keep(key, nb::isinstance<Replay>(replay) ? replay : nb::bool_(false));
     return outcome[0];
   }
@@ -84,12 +83,19 @@ class Shortcuts {
               values.addresses);
       return address != 0;
     };
-    key.add(args.size());
-    for (const nb::handle value : args) {
-      if (!add(value)) return false;
-    }
+    const auto add_all = [&](nb::handle tuple) {
+      key.add_identity(&PyTuple_Type);
+      key.add(PyTuple_GET_SIZE(tuple.ptr()));
+      for (const nb::handle value : nb::borrow<nb::tuple>(tuple)) {
+        if (!add(value)) return false;
+      }
+      return true;
+    };
+    if (!add_all(args)) return false;
     for (const auto [name, value] : options) {
-      if (!key.add_constant(name.ptr()) || !add(value)) return false;
+      if (!key.add_constant(name.ptr())) return false;
+      if (!(PyTuple_CheckExact(value.ptr()) ? add_all(value) : add(value)))
+        return false;  // as `out`
     }
     for (size_t i = 0; i < settings_.size(); i++) {
       if (!key.add_constant(attribute(settings_[i], value_).ptr())) return false;
