@@ -1,49 +1,23 @@
 """Fast, trustworthy batched matrix inverses for CuPy arrays, torch tensors and NumPy arrays.
 
-The names in `__all__`, here and in `cuinv.precision`, are the whole public API. The other classes
-are here so that pickles need name no private module.
+The names in `__all__`, here and in `cuinv.precision`, are the whole public API.
 """
-
-# ruff: noqa: F401
 
 from cuinv import precision
 from cuinv.backends.cpu.threads import get_num_threads, set_num_threads
-from cuinv.backends.routes import Route
 from cuinv.backends.selection import backend
-from cuinv.errors import ArgumentError, BackendError, DTypeError, LinAlgError, ShapeError
+from cuinv.errors import ArgumentError as _ArgumentError
+from cuinv.errors import BackendError, DTypeError, LinAlgError, ShapeError
 from cuinv.integrations.patching import patch_torch
-from cuinv.linalg.cholesky import (
-    CholeskyExResult,
-    cholesky,
-    cholesky_ex,
-    cholesky_inverse,
-    cholesky_solve,
-    spd_inv,
-)
+from cuinv.linalg.cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve, spd_inv
 from cuinv.linalg.conditioning import cond, pinv
-from cuinv.linalg.determinants import SlogdetResult, det, logdet, slogdet
+from cuinv.linalg.determinants import det, logdet, slogdet
 from cuinv.linalg.explanation import explain
-from cuinv.linalg.inverses import InvExResult, inv, inv_ex, inverse, tensorinv
-from cuinv.linalg.lu import (
-    LuFactorExResult,
-    LuFactorResult,
-    LuResult,
-    lu,
-    lu_factor,
-    lu_factor_ex,
-    lu_solve,
-)
+from cuinv.linalg.inverses import inv, inv_ex, inverse, tensorinv
+from cuinv.linalg.lu import lu, lu_factor, lu_factor_ex, lu_solve
 from cuinv.linalg.powers import matrix_power
-from cuinv.linalg.safe import SafeInvResult, safe_inv
-from cuinv.linalg.solves import (
-    SolveExResult,
-    SolveSlogdetResult,
-    solve,
-    solve_ex,
-    solve_slogdet,
-    solve_triangular,
-    tensorsolve,
-)
+from cuinv.linalg.safe import safe_inv
+from cuinv.linalg.solves import solve, solve_ex, solve_slogdet, solve_triangular, tensorsolve
 from cuinv.wrappers import publish as _publish
 
 __version__ = "0.1.0"
@@ -86,4 +60,4 @@ __all__ = [
     "tensorsolve",
 ]
 
-_publish(globals())
+_publish(globals(), _ArgumentError)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cuinv import library_route
 from cuinv.arrays import Arrays, copy_into
@@ -12,8 +12,7 @@ from cuinv.backends.tasks import Launch, Task
 from cuinv.dtypes import DType
 from cuinv.errors import ArgumentError, UnfitRouteError
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.declaration import Op, Request
-from cuinv.ops.failure import Failed
+from cuinv.ops.declaration import Failed, Op, Request, Values
 from cuinv.ops.methods import Method, Work
 from cuinv.views import Device, Shape, View, dense_strides, distinct_batch
 
@@ -36,9 +35,7 @@ plans: dict[Hashable, Plan] = {}
 forgetters: list[Callable[[], None]] = [plans.clear]
 
 
-def run(
-    arrays: Arrays, op: Op, operands: Sequence[Any], request: Request, out: Sequence[Any] = ()
-) -> Sequence[Any]:
+def run(arrays: Arrays, op: Op, operands: Values, request: Request, out: Values = ()) -> Values:
     """The op's outputs, of which the first are the arrays in `out`."""
     like = operands[0]
     if (guard := arrays.device_guard(like)) is not None:
@@ -54,9 +51,8 @@ def run(
         results = library_route.run(m, method, request, operands, outputs)
         failed = request.check_errors and bool(results[-1].any())
     else:
-        results = (
-            list(out) if out and distinct == batch and _can_fill(arrays, out, operands) else []
-        )
+        is_direct = out and distinct == batch and _can_fill(arrays, out, operands)
+        results = list(out) if is_direct else []
         results += [arrays.empty(shape, dtype, like) for shape, dtype in outputs[len(results) :]]
     if launch:
         context = arrays.context(device)
@@ -82,7 +78,7 @@ def run(
     return copy_into(out, results) if out else results
 
 
-def find_plan(arrays: Arrays, op: Op, operands: Sequence[Any], request: Request) -> Plan:
+def find_plan(arrays: Arrays, op: Op, operands: Values, request: Request) -> Plan:
     key = op, request[:-1], len(request.scalars), *map(arrays.signature, operands)
     if (plan := plans.get(key)) is None:
         if len(plans) >= _MOST_PLANS:
@@ -138,7 +134,7 @@ def _dense(shape: Shape, rank: int, dtype: DType, device: Device) -> View:
     return View(0, shape, dense_strides(shape, dtype.itemsize), dtype, device)
 
 
-def _can_fill(arrays: Arrays, out: Sequence[Any], operands: Sequence[Any]) -> bool:
+def _can_fill(arrays: Arrays, out: Values, operands: Values) -> bool:
     """Whether a backend can write straight into these arrays."""
     sources = [arrays.describe(operand) for operand in operands]
     return all(
@@ -150,5 +146,5 @@ def _can_fill(arrays: Arrays, out: Sequence[Any], operands: Sequence[Any]) -> bo
 class _Direct(Algebra):
     """For the steps of a composition, which no autograd may see."""
 
-    def apply(self, op: Op, operands: Sequence[Any], request: Request) -> Sequence[Any]:
+    def apply(self, op: Op, operands: Values, request: Request) -> Values:
         return run(self.arrays, op, operands, request)

@@ -10,7 +10,7 @@ import numpy as np
 from cuinv.arrays import copy_into
 from cuinv.dtypes import DType
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.declaration import Request
+from cuinv.ops.declaration import Request, Values
 from cuinv.ops.methods import Method
 from cuinv.views import Shape
 
@@ -23,7 +23,7 @@ def run(
     m: Algebra,
     method: Method,
     request: Request,
-    operands: Sequence[Any],
+    operands: Values,
     outputs: Sequence[tuple[Shape, DType]],
 ) -> list[Any]:
     assert method.compose

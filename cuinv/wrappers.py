@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_origin
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,11 +23,13 @@ def stand_in(decorate: Callable[[Any], Callable[..., Any]], f: F) -> F:
     return cast(F, functools.wraps(f)(wrapper))
 
 
-def publish(namespace: dict[str, Any]) -> None:
-    """Makes a package the home of the functions and classes that it imports, as pickles name it."""
-    for name, value in namespace.items():
-        if callable(value) and not name.startswith("_"):
-            value.__module__ = namespace["__name__"]
+def publish(namespace: dict[str, Any], *more: type) -> None:
+    """Makes a package the home of its public names and their named tuples, as pickles name it."""
+    public = [namespace[name] for name in namespace["__all__"] if callable(namespace[name])]
+    hints = [getattr(value, "__annotations__", {}).get("return") for value in public]
+    results: list[Any] = [get_origin(hint) or hint for hint in hints]
+    for value in [*public, *more, *[kind for kind in results if hasattr(kind, "_fields")]]:
+        value.__module__, namespace[value.__name__] = namespace["__name__"], value
 
 
 def name_of(f: object) -> str:

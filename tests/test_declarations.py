@@ -13,8 +13,7 @@ import torch
 import cuinv
 from cuinv.linalg.call import Call
 from cuinv.linalg.public import FUNCTIONS, MATRICES, public
-from cuinv.ops.declaration import INFO, OPS, Op, Output, real_by_policy
-from cuinv.ops.failure import Failure
+from cuinv.ops.declaration import INFO, OPS, Failure, Op, Output, real_by_policy
 from cuinv.ops.methods import library as library_method
 
 PACKAGE = Path(cuinv.__file__).parent
@@ -25,7 +24,7 @@ SHARED = [
     *PACKAGE.glob("backends/c*/*.py"),
     PACKAGE / "backends/cpu/lapack/__init__.py",
     *[PACKAGE / f"linalg/{name}.py" for name in ("call", "chunks", "explanation", "public")],
-    *[PACKAGE / f"ops/{name}.py" for name in ("declaration", "derivative", "failure", "methods")],
+    *[PACKAGE / f"ops/{name}.py" for name in ("declaration", "methods")],
 ]
 
 

@@ -1,16 +1,16 @@
 """What the public functions need from an array library, besides describing and allocating."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 from cuinv import dispatch
 from cuinv.arrays import Arrays, Context, copy_into
-from cuinv.bridges import shortcuts
+from cuinv.bridges import replays, shortcuts
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
-from cuinv.ops.declaration import OPS, Op, Request
+from cuinv.ops.declaration import OPS, Op, Request, Values
 from cuinv.views import Device, Shape, may_overlap_itself
 from cuinv.wrappers import is_compiling
 
@@ -24,7 +24,7 @@ class Bridge(Arrays):
     promotes: ClassVar[bool] = True  # whether operands may differ in working precision
 
     def __init__(self) -> None:
-        def by_name(name: str, request: Request, *operands: Any) -> Sequence[Any]:
+        def by_name(name: str, request: Request, *operands: Any) -> Values:
             return tuple(self._run(OPS[name], operands, request))
 
         self._by_name = shortcuts.with_shortcuts(by_name)  # for each step of a composed function
@@ -61,9 +61,7 @@ class Bridge(Arrays):
         """The array's copy in this dtype from the cache, if it is surely current, or a new one."""
         return make()
 
-    def run(
-        self, op: Op, operands: Sequence[Any], request: Request, out: Sequence[Any] = ()
-    ) -> Sequence[Any]:
+    def run(self, op: Op, operands: Values, request: Request, out: Values = ()) -> Values:
         """The op's outputs, of which the first are the arrays in `out`, which has been checked."""
         return (
             self._run(op, operands, request, out)
@@ -71,14 +69,12 @@ class Bridge(Arrays):
             else self._by_name(op.name, request, *operands)
         )
 
-    def _run(
-        self, op: Op, operands: Sequence[Any], request: Request, out: Sequence[Any] = ()
-    ) -> Sequence[Any]:
+    def _run(self, op: Op, operands: Values, request: Request, out: Values = ()) -> Values:
         results = dispatch.run(self, op, operands, request, out)
         shortcuts.note(op, request, operands, results)
         return results
 
-    # These four serve shortcuts.py.
+    # These four serve replays.py.
 
     @abstractmethod
     def allocator(self, like: Any) -> Callable[[], Any]:
@@ -88,7 +84,7 @@ class Bridge(Arrays):
         """None if a call needs more just now than to allocate and launch."""
         return self.context(device)
 
-    def replay_autograd(self, trace: shortcuts.Trace) -> shortcuts.Attachment | None:
+    def replay_autograd(self, trace: replays.Trace) -> replays.Attachment | None:
         """None if the call's derivatives cannot be attached to a replay."""
         return None
 
@@ -117,7 +113,7 @@ class Bridge(Arrays):
     def share_memory(self, first: Any, second: Any) -> bool:
         return self.describe(first).surely_overlaps(self.describe(second))
 
-    def deliver(self, function: str, results: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
+    def deliver(self, function: str, results: Values, out: Values) -> Values:
         """Copies the first results into `out`, which has been checked."""
         return copy_into(out, results)
 

@@ -12,19 +12,16 @@ from numpy.typing import NDArray
 from cuinv import dtypes
 from cuinv.arrays import Context
 from cuinv.backends.cpu import forks, threads
-from cuinv.bridges import shortcuts
+from cuinv.bridges import replays, shortcuts
 from cuinv.bridges.base import type_name
 from cuinv.bridges.ndarray import NdarrayBridge
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.views import CPU, Device, Shape
 
-try:
-    from cuinv.backends.cpu._kernels import address as _address
-except ImportError:
-
-    def _address(array: Any, /) -> int:
-        return int(array.ctypes.data)
+_address: Callable[[Any], int] = (
+    replays.native.address if replays.native else lambda a: a.ctypes.data
+)
 
 
 class NumpyBridge(NdarrayBridge):

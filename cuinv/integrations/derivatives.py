@@ -9,12 +9,11 @@ from typing import Any
 
 from torch import Tensor
 
+from cuinv.arrays import Arrays
 from cuinv.bridges.torch.bridge import CALCULUS, TORCH
 from cuinv.bridges.torch.differentiation import Differentiation
 from cuinv.ops import det, slogdet
-from cuinv.ops.algebra import Calculus
-from cuinv.ops.declaration import Request
-from cuinv.ops.derivative import Derivative, Recorded, Values
+from cuinv.ops.declaration import Derivative, Recorded, Request, Values
 
 
 class _WithFactors(Derivative):
@@ -23,7 +22,7 @@ class _WithFactors(Derivative):
     def __init__(self, own: Derivative) -> None:
         self._own = own
 
-    def save(self, m: Calculus, operands: Values, results: Values) -> Values:
+    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
         """Just what torch saves, since a checkpoint may be recomputed after the patch ends."""
         return operands[0], *results[-2:], results[0]
 
@@ -40,7 +39,7 @@ class _WithFactors(Derivative):
 
     def _as_own(self, call: Recorded) -> Recorded:
         m, (a, *_, first), *_ = call
-        return call._replace(saved=[widened(x) for x in self._own.save(m, [a], [first])])
+        return call._replace(saved=[widened(x) for x in self._own.save(m.arrays, [a], [first])])
 
 
 class _OfAten(Differentiation):

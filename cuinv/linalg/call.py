@@ -15,7 +15,7 @@ from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.out_rules import STRICT, OutRules
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.declaration import Op, Request
+from cuinv.ops.declaration import Op, Request, Values
 from cuinv.precision import half
 
 Results = TypeVar("Results", bound=tuple[Any, ...])
@@ -97,7 +97,7 @@ class Call(Algebra):
         """In working precision, for a function that rounds only at its end."""
         return self.bridge.as_dtype(array, self.dtype.working)
 
-    def apply(self, op: Op, operands: Sequence[Any], request: Request) -> Sequence[Any]:
+    def apply(self, op: Op, operands: Values, request: Request) -> Values:
         return self.bridge.run(op, operands, request)
 
     def run(
@@ -108,8 +108,8 @@ class Call(Algebra):
         check: bool = False,
         last: bool = False,
         scalars: tuple[float, ...] = (),
-        out: Sequence[Any] = (),
-    ) -> Sequence[Any]:
+        out: Values = (),
+    ) -> Values:
         """Only the `last` step rounds to half precision."""
         widen = not (last and self.dtype.is_half)
         request = Request(self.function, check, widen, selection.forced.value, options, scalars)
@@ -131,14 +131,12 @@ class Call(Algebra):
         delivered: Array = self._finish([result], () if out is None else (out,), (), rules)[0]
         return delivered
 
-    def finish_all(self, kind: type[Results], results: Sequence[Any], out: object) -> Results:
+    def finish_all(self, kind: type[Results], results: Values, out: object) -> Results:
         fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
         targets = out_rules.as_tuple(self.function, out, fields)
         return kind(*self._finish(results, targets, fields, STRICT))
 
-    def _only(
-        self, op: Op, out: Sequence[Any], fields: Sequence[str], request: Any
-    ) -> Sequence[Any]:
+    def _only(self, op: Op, out: Values, fields: Sequence[str], request: Any) -> Values:
         a = self.matrices(op.is_square)
         if out:
             wanted = op.results([a.shape], [self.bridge.dtype(a)], not self.dtype.is_half)
@@ -147,25 +145,22 @@ class Call(Algebra):
         return results if out else self._as_callers(results)
 
     def _finish(
-        self, results: Sequence[Any], out: Sequence[Any], fields: Sequence[str], rules: OutRules
-    ) -> Sequence[Any]:
+        self, results: Values, out: Values, fields: Sequence[str], rules: OutRules
+    ) -> Values:
         results = [self.bridge.row_major(self._rounded(result)) for result in results]
         if not out:
             return self._as_callers(results)
-        self._check(
-            out, fields, [(tuple(x.shape), self.bridge.dtype(x), x) for x in results], rules
-        )
+        wanted = [(tuple(x.shape), self.bridge.dtype(x), x) for x in results]
+        self._check(out, fields, wanted, rules)
         return self.bridge.deliver(self.function, results, out)
 
-    def _check(
-        self, out: Sequence[Any], fields: Sequence[str], wanted: Any, rules: OutRules
-    ) -> None:
+    def _check(self, out: Values, fields: Sequence[str], wanted: Any, rules: OutRules) -> None:
         if self._foreign:
             raise DTypeError(f"{self.label('out')} is not supported for a {type_name(self._first)}")
         wanted = [(shape, self.bridge.library_dtype(dtype), x) for shape, dtype, x in wanted]
         out_rules.check(self.function, self.bridge, out, fields, wanted, rules)
 
-    def _as_callers(self, results: Sequence[Any]) -> Sequence[Any]:
+    def _as_callers(self, results: Values) -> Values:
         if self._foreign:
             return [foreign.hand_back(result, self._first) for result in results]
         if type(self._first) is np.matrix:  # as NumPy's own inverse keeps it, for the sake of `*`
@@ -176,9 +171,8 @@ class Call(Algebra):
         dtype = self.bridge.floating_dtype(result)
         if dtype is None:
             return result
-        return self.bridge.as_dtype(
-            result, self.dtype if dtype.is_complex else self.dtype.real_part
-        )
+        wanted = self.dtype if dtype.is_complex else self.dtype.real_part
+        return self.bridge.as_dtype(result, wanted)
 
 
 def _foreign_library(bridge: Bridge, operand: object) -> str | None:

@@ -6,8 +6,7 @@ from functools import reduce
 
 from cuinv.arrays import Arrays
 from cuinv.ops import entrywise
-from cuinv.ops.declaration import Op, Request
-from cuinv.ops.derivative import Array, Values
+from cuinv.ops.declaration import Array, Op, Request, Values
 from cuinv.ops.matmul import MATMUL
 from cuinv.ops.row_order import ROW_ORDER
 from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR

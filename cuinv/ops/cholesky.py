@@ -1,9 +1,18 @@
 """A = L L^H, or U^H U. info is the order of the first leading minor that is not positive."""
 
-from cuinv.ops.algebra import Calculus
-from cuinv.ops.declaration import INFO, Op, Output
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
-from cuinv.ops.failure import Failed, Failure, advice
+from cuinv.arrays import Arrays
+from cuinv.ops.declaration import (
+    INFO,
+    Array,
+    Derivative,
+    Failed,
+    Failure,
+    Op,
+    Output,
+    Recorded,
+    Values,
+    advice,
+)
 from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, lapack
 from cuinv.options import ADJOINT, HALF_DIAGONAL, HERMITIAN, LOWER, TRIANGLE, UPPER
 
@@ -16,7 +25,7 @@ class _Derivative(Derivative):
     The upper factor is the transpose of the lower factor of A^T.
     """
 
-    def save(self, m: Calculus, operands: Values, results: Values) -> Values:
+    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
         return results
 
     def backward(self, call: Recorded, g: Array, _: None) -> Values:

@@ -1,17 +1,21 @@
 """What a declaration holds."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuinv import dtypes
+from cuinv.arrays import Arrays
 from cuinv.dtypes import DType
+from cuinv.ops.methods import Method
 from cuinv.views import Shape
 
 if TYPE_CHECKING:
-    from cuinv.ops.derivative import Derivative
-    from cuinv.ops.failure import Failure
-    from cuinv.ops.methods import Method
+    from cuinv.ops.algebra import Calculus
+
+Array = Any
+Values = Sequence[Any]
 
 
 class Request(NamedTuple):
@@ -46,6 +50,62 @@ class Output(NamedTuple):
 
 INFO = Output("info", "", int32)
 
+
+class Recorded(NamedTuple):
+    """What is known of a call when it is differentiated."""
+
+    algebra: "Calculus"
+    saved: Values
+    request: Request
+    needs: Sequence[bool]  # whether each operand's gradient is wanted
+
+    def unless_failed(self, matrices: Array, info: Array) -> Array:
+        """A call that raises on a failure has had none."""
+        return matrices if self.request.check_errors else self.algebra.unless_failed(matrices, info)
+
+
+class Derivative(ABC):
+    """A gradient or a tangent of None stands for zero. One at least of those given is not None."""
+
+    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
+        """Those of them that the formulas need."""
+        return operands
+
+    @abstractmethod
+    def backward(self, call: Recorded, *gradients: Any) -> Values:
+        """The operands' gradients, given the results'. Those left out at the end are None."""
+
+    @abstractmethod
+    def tangent(self, call: Recorded, *tangents: Any) -> Values:
+        """The results' tangents, given the operands'."""
+
+
+class Failed(NamedTuple):
+    code: int  # its info
+    n: int
+    dtype: DType
+    request: Request
+
+
+class Failure(NamedTuple):
+    diagnosis: Callable[[Failed], str]  # completes "The matrix ..."
+    without_waiting: str  # what to call instead in a CUDA graph
+
+
+def zero_pivot(failed: Failed, quiet: str) -> str:
+    return f"is singular: pivot {failed.code} is exactly zero. {advice(failed, quiet)}"
+
+
+def advice(failed: Failed, quiet: str, remedy: str | None = None) -> str:
+    """`quiet` is the function that would not have raised. The usual remedy is better pivots."""
+    if remedy is None:
+        wider = "complex128" if failed.dtype.is_complex else "float64"
+        remedy = "a ridge (A + eps * I)" + ("" if failed.dtype.is_double else f" or {wider}")
+    if failed.request.function.endswith("_ex"):
+        quiet = "check_errors=False"
+    return f"Try {remedy}, or {quiet}, which reports failures instead of raising"
+
+
 OPS: dict[str, "Op"] = {}
 
 
@@ -61,11 +121,11 @@ class Op:
     operands: Mapping[str, str]  # the axes of each
     outputs: Sequence[Output]
     _: KW_ONLY
-    routes: Mapping[str, Sequence["Method"]]  # for each kind of device, the best first
-    derivative: "Derivative | None"
+    routes: Mapping[str, Sequence[Method]]  # for each kind of device, the best first
+    derivative: Derivative | None
     options: int = 0  # the bits that it reads
     scalars: Sequence[str] = ()  # the numbers that it reads
-    failure: "Failure | None" = None  # if it has one, its last output is INFO
+    failure: Failure | None = None  # if it has one, its last output is INFO
     can_be_forced: bool = True  # whether `cuinv.backend` reaches it
     judges_rounding: bool = False  # whether a result that half precision cannot hold is flagged
     is_eager_only: bool = False  # whether it only speeds up plain calls, and is in no graph

@@ -2,8 +2,7 @@
 
 from cuinv.ops import vendors
 from cuinv.ops.cofactor import COFACTOR
-from cuinv.ops.declaration import Op, Output
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
+from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 
 

@@ -6,8 +6,7 @@ a formula that is all launches is replayed as one call.
 
 from typing import TYPE_CHECKING
 
-from cuinv.ops.declaration import Op, Output
-from cuinv.ops.derivative import Array
+from cuinv.ops.declaration import Array, Op, Output
 from cuinv.ops.methods import Method
 from cuinv.options import (
     CONJUGATED,

@@ -1,7 +1,7 @@
 """Equilibration by powers of two, from the array library's arithmetic."""
 
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.derivative import Array
+from cuinv.ops.declaration import Array
 
 _NO_EXPONENT = -(1 << 20)  # of zero: below any other, and safe to add
 

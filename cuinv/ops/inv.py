@@ -1,11 +1,21 @@
 """X = A^-1. info is the first zero pivot, or n + 1 if X overflows half precision."""
 
+from cuinv.arrays import Arrays
 from cuinv.dtypes import DType
 from cuinv.ops import vendors
-from cuinv.ops.algebra import Calculus
-from cuinv.ops.declaration import INFO, Op, Output
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
-from cuinv.ops.failure import Failed, Failure, advice, zero_pivot
+from cuinv.ops.declaration import (
+    INFO,
+    Array,
+    Derivative,
+    Failed,
+    Failure,
+    Op,
+    Output,
+    Recorded,
+    Values,
+    advice,
+    zero_pivot,
+)
 from cuinv.ops.inv_backward import INV_BACKWARD
 from cuinv.ops.methods import Method, cpu_kernel, lapack
 
@@ -13,10 +23,10 @@ from cuinv.ops.methods import Method, cpu_kernel, lapack
 class _Derivative(Derivative):
     """The tangent is -X dA X, and the gradient -X^H G X^H."""
 
-    def save(self, m: Calculus, operands: Values, results: Values) -> Values:
+    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
         x, info = results
         # A rounded inverse is too coarse to differentiate with: it is computed again from A.
-        return operands[0] if m.arrays.dtype(x).is_half else x, info
+        return operands[0] if arrays.dtype(x).is_half else x, info
 
     def backward(self, call: Recorded, g: Array, _: None) -> Values:
         return [call.algebra.first(INV_BACKWARD, _precise(call), g, call.saved[1])]

@@ -1,8 +1,7 @@
 """Y = -X^H G X^H where info is 0, and zero elsewhere. G and Y may be half precision, but not X."""
 
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.declaration import Op, Output, Request
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
+from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
 from cuinv.ops.methods import MOST_IN_LANES, cpu_kernel, cuda_kernel, library
 
 
@@ -17,12 +16,10 @@ class _Derivative(Derivative):
 
     def tangent(self, call: Recorded, dx: Array, dg: Array, d_info: None) -> Values:
         m, (x, g, _), *_ = call
-        xh, wide, dxh, dg = _masked(
-            call, m.adjoint(x), g, None if dx is None else m.adjoint(dx), dg
-        )
-        return [
-            -m.as_dtype_of(m.sum_of_products((dxh, wide, xh), (xh, dg, xh), (xh, wide, dxh)), g)
-        ]
+        dxh = None if dx is None else m.adjoint(dx)
+        xh, wide, dxh, dg = _masked(call, m.adjoint(x), g, dxh, dg)
+        dy = m.sum_of_products((dxh, wide, xh), (xh, dg, xh), (xh, wide, dxh))
+        return [-m.as_dtype_of(dy, g)]
 
 
 def _masked(call: Recorded, *matrices: Array) -> Values:

@@ -1,10 +1,20 @@
 """P^T A = L U, packed as LAPACK packs it. info is the first zero pivot."""
 
+from cuinv.arrays import Arrays
 from cuinv.ops import vendors
-from cuinv.ops.algebra import Calculus
-from cuinv.ops.declaration import INFO, Op, Output, int32
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
-from cuinv.ops.failure import Failed, Failure, zero_pivot
+from cuinv.ops.declaration import (
+    INFO,
+    Array,
+    Derivative,
+    Failed,
+    Failure,
+    Op,
+    Output,
+    Recorded,
+    Values,
+    int32,
+    zero_pivot,
+)
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 from cuinv.options import ADJOINT, UNIT_DIAGONAL, UNPIVOTED, UPPER
 
@@ -15,7 +25,7 @@ class _Derivative(Derivative):
     A wide matrix has a further block of U beside that square, and a tall one of L below it.
     """
 
-    def save(self, m: Calculus, operands: Values, results: Values) -> Values:
+    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
         return results
 
     def backward(self, call: Recorded, g: Array, *of_integers: None) -> Values:

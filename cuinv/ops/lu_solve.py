@@ -1,9 +1,7 @@
 """op(P L U) X = B, given the factors. info is the first pivot that is out of range."""
 
 from cuinv.ops import vendors
-from cuinv.ops.declaration import INFO, Op, Output
-from cuinv.ops.derivative import Array, Recorded
-from cuinv.ops.failure import Failed, Failure
+from cuinv.ops.declaration import INFO, Array, Failed, Failure, Op, Output, Recorded
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT

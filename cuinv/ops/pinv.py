@@ -2,9 +2,9 @@
 
 import math
 
-from cuinv.ops.algebra import Algebra, Calculus
-from cuinv.ops.declaration import Op, Output, Request
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
+from cuinv.arrays import Arrays
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
 from cuinv.ops.methods import library
 from cuinv.options import HERMITIAN
 
@@ -15,7 +15,7 @@ class _Derivative(Derivative):
     The SVD's own derivative is not finite where singular values repeat, as the identity's do.
     """
 
-    def save(self, m: Calculus, operands: Values, results: Values) -> Values:
+    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
         return operands[0], results[0]
 
     def backward(self, call: Recorded, g: Array) -> Values:

@@ -3,10 +3,19 @@
 from typing import NamedTuple
 
 from cuinv import dtypes
+from cuinv.arrays import Arrays
 from cuinv.dtypes import DType
-from cuinv.ops.algebra import Algebra, Calculus
-from cuinv.ops.declaration import Op, Output, Request, by_policy
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.declaration import (
+    Array,
+    Derivative,
+    Op,
+    Output,
+    Recorded,
+    Request,
+    Values,
+    by_policy,
+)
 from cuinv.ops.equilibration import equilibrating_exponents, largest_part, times_power_of_two
 from cuinv.ops.inv import INV
 from cuinv.ops.inv_backward import INV_BACKWARD
@@ -45,7 +54,7 @@ class _Derivative(Derivative):
     S is M as it was equilibrated, and Y its inverse. Products of those two stay within range.
     """
 
-    def save(self, m: Calculus, operands: Values, results: Values) -> Values:
+    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
         return *operands, *results
 
     def backward(self, call: Recorded, g: Array, _: None, g_rcond: Array) -> Values:

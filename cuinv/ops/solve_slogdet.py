@@ -1,14 +1,12 @@
 """Both solve and slogdet, from one factorisation."""
 
+from cuinv.arrays import Arrays
 from cuinv.ops import slogdet, solve
-from cuinv.ops.algebra import Calculus
-from cuinv.ops.declaration import INFO, Op
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
-from cuinv.ops.failure import Failure
+from cuinv.ops.declaration import INFO, Array, Derivative, Failure, Op, Recorded, Values
 
 
 class _Derivative(Derivative):
-    def save(self, m: Calculus, operands: Values, results: Values) -> Values:
+    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
         x, sign, _, info = results
         return operands[0], x, sign, info
 

@@ -1,8 +1,16 @@
 """The singular values of finite matrices, the largest first. It takes no half precision."""
 
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.declaration import Op, Output, Request, real_by_policy
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
+from cuinv.ops.declaration import (
+    Array,
+    Derivative,
+    Op,
+    Output,
+    Recorded,
+    Request,
+    Values,
+    real_by_policy,
+)
 from cuinv.ops.methods import library
 
 

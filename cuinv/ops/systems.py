@@ -1,13 +1,8 @@
 """The derivative that all the solves share."""
 
-from typing import TYPE_CHECKING
-
-from cuinv.ops.declaration import OPS
-from cuinv.ops.derivative import Array, Derivative, Recorded, Values
+from cuinv.arrays import Arrays
+from cuinv.ops.declaration import OPS, Array, Derivative, Recorded, Values
 from cuinv.options import ADJOINT, CONJUGATED, NEGATED, TRANSPOSED
-
-if TYPE_CHECKING:
-    from cuinv.ops.algebra import Calculus
 
 
 class SystemDerivative(Derivative):
@@ -20,7 +15,7 @@ class SystemDerivative(Derivative):
         """`is_masked` says that a matrix that failed passes back zero."""
         self._solver, self._is_masked = solver, is_masked
 
-    def save(self, m: "Calculus", operands: Values, results: Values) -> Values:
+    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
         return *operands[:-1], *results[: 1 + self._is_masked]
 
     def backward(self, call: Recorded, g: Array, g_info: None) -> Values:

@@ -13,7 +13,7 @@ WORD = 8  # a pointer, or any library's integer
 def capacity(batch: int, dtype: DType, rows: int, entries: int, reserved: int = 0) -> int:
     """The length of equal chunks that fit, given the `entries` of each item and of none."""
     itemsize = dtype.working.itemsize
-    integers = (3 * rows + 8) * WORD  # pivots, orders, shifts and pointers, MAGMA's own included
+    integers = (3 * rows + 8) * WORD  # pivots, orders, exponents and pointers, MAGMA's own included
     fitting = (WORKSPACE_BYTES - reserved * itemsize) // (entries * itemsize + integers)
     most = max(1, min(MOST_MATRICES, fitting))
     return ceil_div(batch, ceil_div(batch, most)) if batch else 0

@@ -3,7 +3,7 @@
 import inspect
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cuinv import dispatch
 from cuinv.arrays import Context
-from cuinv.bridges import shortcuts
+from cuinv.bridges import replays, shortcuts
 from cuinv.bridges.base import Bridge, Cache
 from cuinv.bridges.torch import casting, eager
 from cuinv.bridges.torch.calculus import TensorCalculus
@@ -22,7 +22,7 @@ from cuinv.bridges.torch.memory import FLOATING, FROM_TORCH, Tensors
 from cuinv.bridges.torch.versions import support
 from cuinv.dtypes import DType
 from cuinv.errors import BackendError, DTypeError, ShapeError
-from cuinv.ops.declaration import Op, Request
+from cuinv.ops.declaration import Op, Request, Values
 from cuinv.views import Device, Shape
 
 # Those of torch.ops.cuinv, by name and by whether they raise on a failure. ops.py fills this.
@@ -77,41 +77,35 @@ class TorchBridge(Tensors, Bridge):
     def reuse(self, cache: Cache, array: Tensor, dtype: DType, make: Callable[[], Any]) -> Tensor:
         return casting.reuse(cache, array, dtype, make)
 
-    def _run(
-        self, op: Op, operands: Sequence[Tensor], request: Request, out: Sequence[Tensor] = ()
-    ) -> Sequence[Tensor]:
+    def _run(self, op: Op, operands: Values, request: Request, out: Values = ()) -> Values:
+        types = [self.dtype(tensor) for tensor in operands]
         if not any(map(self.is_tracked, (*operands, *out))):
             if not out:
                 return super()._run(op, operands, request)
-            wanted = op.results([x.shape for x in operands], self._types(operands), request.widen)
+            wanted = op.results([x.shape for x in operands], types, request.widen)
             if all(target.shape == shape for target, (shape, _) in zip(out, wanted, strict=False)):
                 torch.autograd.graph.increment_version(out)
                 return super()._run(op, operands, request, out)
         if out:
             return self.deliver(request.function, self.run(op, operands, request), out)
 
-        types = self._types(operands)
         if types[0].is_half and not op.judges_rounding:  # the formulas need single precision
-            results = self.run(
-                op, [self.as_dtype(x, self.dtype(x).working) for x in operands], request
-            )
+            widened = [self.as_dtype(x, self.dtype(x).working) for x in operands]
+            results = self.run(op, widened, request)
             rounded = [output.dtype(types, request.widen) for output in op.outputs]
             return [self.as_dtype(x, dtype) for x, dtype in zip(results, rounded, strict=True)]
         if not all(map(_has_memory, operands)):
             return as_tuple(OVERLOADS[op.name, request.check_errors](*operands, *request))
         with torch.no_grad():
-            step = shortcuts.Step(op, request, operands, dispatch.run(self, op, operands, request))
+            step = replays.Step(op, request, operands, dispatch.run(self, op, operands, request))
         results = eager.attach(CALCULUS, step)
         shortcuts.note(op, request, operands, results)
         return results
 
-    def _types(self, operands: Sequence[Tensor]) -> list[DType]:
-        return [self.dtype(tensor) for tensor in operands]
-
     def allocator(self, like: Tensor) -> Callable[[], Tensor]:
         if (
             like.is_cpu
-            and like.nbytes <= shortcuts.SMALL_BYTES
+            and like.nbytes <= replays.SMALL_BYTES
             and (native := support.allocator(like))
         ):
             return native
@@ -121,7 +115,7 @@ class TorchBridge(Tensors, Bridge):
         is_current = device.kind == "cpu" or device.ordinal == torch.cuda.current_device()
         return self.context(device) if is_current else None
 
-    def replay_autograd(self, trace: shortcuts.Trace) -> shortcuts.Attachment | None:
+    def replay_autograd(self, trace: replays.Trace) -> replays.Attachment | None:
         return eager.attacher(CALCULUS, trace)
 
     def prepare_to_write(self, target: Tensor) -> bool:
@@ -155,7 +149,7 @@ class TorchBridge(Tensors, Bridge):
             return True
         return _has_memory(first) and _has_memory(second) and super().share_memory(first, second)
 
-    def deliver(self, function: str, results: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
+    def deliver(self, function: str, results: Values, out: Values) -> Values:
         for target, result in zip(out, results, strict=False):
             _resize(function, target, result.shape)
             target.copy_(result)

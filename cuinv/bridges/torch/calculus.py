@@ -9,8 +9,7 @@ from cuinv.backends import selection
 from cuinv.bridges.base import Bridge
 from cuinv.bridges.shortcuts import with_shortcuts
 from cuinv.ops.algebra import Calculus
-from cuinv.ops.declaration import OPS, Op, Request
-from cuinv.ops.derivative import Recorded, Values
+from cuinv.ops.declaration import OPS, Op, Recorded, Request, Values
 from cuinv.ops.methods import MOST_IN_LANES
 
 
@@ -52,9 +51,8 @@ class TensorCalculus(Calculus):
         return matrices.index_put((mask,), chosen)
 
     def holds_for_all(self, mask: Tensor) -> bool | None:
-        if torch.compiler.is_compiling() or (
-            mask.is_cuda and torch.cuda.is_current_stream_capturing()
-        ):
+        is_compiling = torch.compiler.is_compiling()
+        if is_compiling or (mask.is_cuda and torch.cuda.is_current_stream_capturing()):
             return None
         try:
             return bool(mask.all())

@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from cuinv.ops.algebra import Calculus
-from cuinv.ops.declaration import Request
-from cuinv.ops.derivative import Derivative, Recorded
+from cuinv.ops.declaration import Derivative, Recorded, Request
 
 
 class Differentiation:
@@ -19,7 +18,7 @@ class Differentiation:
 
     def record(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         count = len(inputs) - len(Request._fields)
-        saved = self._derivative.save(self._m, inputs[:count], as_tuple(output))
+        saved = self._derivative.save(self._m.arrays, inputs[:count], as_tuple(output))
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
         ctx.set_materialize_grads(False)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cuinv.bridges.shortcuts import Attachment, Step, Trace
+from cuinv.bridges.replays import Attachment, Step, Trace
 from cuinv.bridges.torch.calculus import TensorCalculus
 from cuinv.bridges.torch.versions import support
 
@@ -71,7 +71,8 @@ def _record(
 ) -> tuple[_Tape, list[Tensor], tuple[Tensor, ...]]:
     """The node's tape, inputs and outputs. The outputs are the results that anything uses."""
     saves = [
-        op.derivative.save(m, ins, outs) if op.derivative else () for op, _, ins, outs in steps
+        op.derivative.save(m.arrays, ins, outs) if op.derivative else ()
+        for op, _, ins, outs in steps
     ]
     saved, results = [*chain(*saves)], [x for step in steps for x in step.results]
     operands = [x for step in steps[::-1] for x in step.operands]

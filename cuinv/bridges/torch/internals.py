@@ -23,7 +23,7 @@ from torch.autograd import forward_ad
 from torch.autograd.forward_ad import _current_level, _set_fwd_grad_enabled  # noqa: F401
 from torch.autograd.function import _SingleLevelFunction
 
-from cuinv.bridges import shortcuts
+from cuinv.bridges import replays, shortcuts
 from cuinv.bridges.base import Bridge
 from cuinv.bridges.torch.differentiation import Differentiation
 
@@ -79,7 +79,7 @@ def allocator(like: Tensor) -> Callable[[], Tensor] | None:
         device_type = library.aoti_torch_device_type_cpu()
     except (AttributeError, OSError):
         return None
-    return shortcuts.native.TensorAllocator(functions, tuple(like.shape), dtype, device_type)
+    return replays.native.TensorAllocator(functions, tuple(like.shape), dtype, device_type)
 
 
 @cache
@@ -177,7 +177,6 @@ def compiler_caches_tagged(tag: str) -> Iterator[None]:
         yield
     finally:
         entry.env_value_force = before
-        if (own := torch.compiler.config.cache_key_tag).endswith(
-            tag
-        ):  # a user saved and restored it
+        own = torch.compiler.config.cache_key_tag
+        if own.endswith(tag):  # a user saved and restored it
             torch.compiler.config.cache_key_tag = own.removesuffix(tag)

@@ -1,0 +1,128 @@
+"""Turns a recorded call into a Replay for the extension, if launches were all that it did."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cuinv import dispatch
+from cuinv.arrays import Context
+from cuinv.backends.tasks import Launch
+from cuinv.ops.declaration import Op, Request
+
+try:
+    from cuinv.backends.cpu import _kernels
+
+    native = _kernels
+except ImportError:
+    native = None  # type: ignore[assignment]
+
+if TYPE_CHECKING:
+    from cuinv.backends.cpu._kernels import Reader, Replay
+    from cuinv.bridges.base import Bridge
+
+
+class Step(NamedTuple):
+    op: Op
+    request: Request
+    operands: Sequence[Any]
+    results: Sequence[Any]
+
+
+class Trace(NamedTuple):
+    """A recorded call. It keeps every array alive, so that an address identifies one."""
+
+    values: list[Any]  # the arrays among the arguments, then the results of the steps
+    places: dict[int, int]  # the index among them of each address
+    steps: list[Step]
+    returned: Sequence[Any]  # arrays, or None
+    pack: Callable[[Sequence[Any]], Any] | None  # makes the result, unless it is a lone array
+
+
+# Above this, memory always comes by the library's usual way, with its own error if there is none.
+SMALL_BYTES = 1 << 20
+
+# Makes the result of a tracked call from new values of its trace, at these places.
+Attachment = tuple[Callable[[Sequence[Any]], Any], Sequence[int]]
+
+
+def build(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None":
+    values, places, given = trace.values, trace.places, len(trace.values)
+    launches = [_launch(bridge, step, trace) for step in trace.steps]
+    if None in launches or len(values) > native.Replay.capacity:
+        return None
+    outputs = [x for step in trace.steps for x in step.results]
+    written = [place for place in range(given) if any(x is values[place] for x in outputs)]
+    arrays = [array for array in trace.returned if array is not None]
+    kept = {places.get(bridge.address(array), -1): array for array in arrays}
+    if len(kept) < len(arrays) or not all(
+        place in written or (place >= given and _is_reshaped(bridge, array, values[place]))
+        for place, array in kept.items()
+    ):
+        return None
+
+    finish = trace.pack
+    returned = [None if x is None else places[bridge.address(x)] for x in trace.returned]
+    if any(map(bridge.is_tracked, values[:given])):
+        is_ambiguous = len(places) < len(values)  # as to which argument a gradient is for
+        if is_ambiguous or written or not (attachment := bridge.replay_autograd(trace)):
+            return None
+        finish, needed = attachment
+        kept, returned = {place: values[place] for place in needed}, [*needed]
+
+    device, allocations = bridge.device(values[0]), []
+    for place, array in list(enumerate(values))[given:]:
+        is_scratch = place not in kept and device.kind == "cpu" and array.nbytes <= SMALL_BYTES
+        allocate = not is_scratch and bridge.allocator(kept.get(place, array))
+        allocations.append((allocate, reader, array.nbytes * is_scratch))
+    context = partial(bridge.replay_context, device)
+    guard = _guard_of_out(bridge, values[:given], written) if written else None
+    return native.Replay(given, allocations, launches, returned, context, guard, finish)
+
+
+def _launch(bridge: "Bridge", step: Step, trace: Trace) -> Any:
+    """The step as a Replay takes it, or None. Its new arrays join the trace's values."""
+    (op, request, operands, results), values = step, trace.values
+    plan = dispatch.find_plan(bridge, op, operands, request)
+    places = [trace.places.get(bridge.address(array), -1) for array in operands]
+    if not plan.launch or plan.distinct != plan.batch or -1 in places:
+        return None
+    for array in results:
+        places.append(trace.places.setdefault(bridge.address(array), len(values)))
+        if places[-1] == len(values):
+            values.append(array)
+        if array is not values[places[-1]] or 0 in array.shape:
+            return None
+    launch = _with_scalars(plan.launch, tuple(request.scalars))
+    return launch, places, request.scalars, request.check_errors
+
+
+def _guard_of_out(bridge: "Bridge", given: list[Any], written: list[int]) -> Callable[..., bool]:
+    """Whether a backend can write straight into `out` also depends on where the arrays lie."""
+    spans = [bridge.describe(array)._replace(address=0).span() for array in given]
+    pairs = [(i, j) for i in written for j in range(len(given)) if i != j]
+    gaps = [(i, j, spans[i][0] - spans[j][1], spans[i][1] - spans[j][0]) for i, j in pairs]
+
+    def can_fill(arrays: Sequence[Any], addresses: Sequence[int]) -> bool:
+        overlaps = any(least < addresses[j] - addresses[i] < most for i, j, least, most in gaps)
+        return not overlaps and all(
+            addresses[i] % 16 == 0 and bridge.prepare_to_write(arrays[i]) for i in written
+        )
+
+    return can_fill
+
+
+def _is_reshaped(bridge: "Bridge", array: Any, source: Any) -> bool:
+    """Given that both start at one address, and that the source is dense."""
+    same_size = math.prod(array.shape) == math.prod(source.shape)
+    return same_size and array.dtype == source.dtype and bridge.describe(array).is_dense
+
+
+def _with_scalars(launch: Launch, scalars: tuple[float, ...]) -> Launch:
+    if not scalars or isinstance(launch, native.Plan):
+        return launch
+
+    def with_scalars(addresses: list[int], context: Context) -> bool:
+        return launch(addresses, context._replace(scalars=scalars))
+
+    return with_scalars
