@@ -13,6 +13,15 @@ _POOLS = {
     "cupy": "xp.cuda.set_allocator(xp.cuda.MemoryPool().malloc)",
     "torch": "gpusim.memory.allocate, gpusim.memory.free = lambda *_: a.data_ptr(), lambda _: None",
 }
+# The functions that are one launch, with their arguments.
+_CALLS = {
+    **dict.fromkeys(
+        ["inv", "inv_ex", "safe_inv", "det", "slogdet", "cholesky_ex", "lu_factor_ex"], "a"
+    ),
+    **dict.fromkeys(["solve", "solve_ex", "solve_slogdet"], "a, b"),
+    "solve_triangular": "a, b, upper=True",
+    "lu_solve": "a, pivots, b",
+}
 
 
 def _require_simulator() -> None:
@@ -39,25 +48,28 @@ class ModelledH100:
 
 
 class HostTime:
-    """The host's part of `inv_ex` on the simulator, up to the driver's call that would launch."""
+    """The host's part of a warm call on the simulator, up to the driver's call that would launch."""
 
-    params: Any = tuple(_POOLS)
-    param_names = ("library",)
+    params: Any = tuple(_POOLS), tuple(_CALLS)
+    param_names = "library", "function"
     number, repeat, rounds = 5000, 3, 1
 
-    def setup(self, library: str) -> None:
+    def setup(self, library: str, function: str) -> None:
         _require_simulator()
 
-    def timeraw_inv_ex(self, library: str) -> tuple[str, str]:
+    def timeraw_call(self, library: str, function: str) -> tuple[str, str]:
+        call = f"cuinv.{function}({_CALLS[function]})"
         setup = f"""
             import sys
             sys.path.append({profile.TESTS!r})
             import gpusim
             gpusim.install(torch={library == "torch"})
             import cuinv, {library} as xp
-            a = xp.ones((1000, 4, 4){", device='cuda'" if library == "torch" else ""})
+            a = xp.ones((1000, 4, 4), dtype=xp.float32{", device='cuda'" if library == "torch" else ""})
+            b, pivots = a[..., :1] * 1, cuinv.lu_factor_ex(a).pivots
             gpusim.kernels.Function.launch = lambda *arguments: None
-            cuinv.inv_ex(a)
+            for _ in range(3):
+                {call}
             {_POOLS[library]}
         """
-        return "cuinv.inv_ex(a)", setup
+        return call, setup

@@ -1,6 +1,5 @@
 """A = L L^H, or U^H U. info is the order of the first leading minor that is not positive."""
 
-from cuinv.arrays import Arrays
 from cuinv.ops.declaration import (
     INFO,
     Array,
@@ -25,7 +24,7 @@ class _Derivative(Derivative):
     The upper factor is the transpose of the lower factor of A^T.
     """
 
-    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
+    def save(self, _: object, operands: Values, results: Values) -> Values:
         return results
 
     def backward(self, call: Recorded, g: Array, _: None) -> Values:

@@ -1,6 +1,5 @@
 """The matrix of cofactors, singular or not: the gradient of det. It takes no half precision."""
 
-from cuinv.arrays import Arrays
 from cuinv.ops.algebra import Calculus
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
 from cuinv.ops.inv import INV
@@ -16,7 +15,7 @@ _LARGEST_ALWAYS_BY_ROWS, _LARGEST_BY_ROWS = 8, 32
 class _Derivative(Derivative):
     """C is a gradient, so its derivative is symmetric."""
 
-    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
+    def save(self, _: object, operands: Values, results: Values) -> Values:
         return *operands, *results
 
     def backward(self, call: Recorded, g: Array) -> Values:

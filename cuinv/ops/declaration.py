@@ -67,7 +67,7 @@ class Recorded(NamedTuple):
 class Derivative(ABC):
     """A gradient or a tangent of None stands for zero. One at least of those given is not None."""
 
-    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
+    def save(self, arrays: Arrays, operands: Values, results: Values, /) -> Values:
         """Those of them that the formulas need."""
         return operands
 

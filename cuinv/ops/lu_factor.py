@@ -1,6 +1,5 @@
 """P^T A = L U, packed as LAPACK packs it. info is the first zero pivot."""
 
-from cuinv.arrays import Arrays
 from cuinv.ops import vendors
 from cuinv.ops.declaration import (
     INFO,
@@ -25,7 +24,7 @@ class _Derivative(Derivative):
     A wide matrix has a further block of U beside that square, and a tall one of L below it.
     """
 
-    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
+    def save(self, _: object, operands: Values, results: Values) -> Values:
         return results
 
     def backward(self, call: Recorded, g: Array, *of_integers: None) -> Values:

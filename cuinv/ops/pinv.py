@@ -2,7 +2,6 @@
 
 import math
 
-from cuinv.arrays import Arrays
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
 from cuinv.ops.methods import library
@@ -15,7 +14,7 @@ class _Derivative(Derivative):
     The SVD's own derivative is not finite where singular values repeat, as the identity's do.
     """
 
-    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
+    def save(self, _: object, operands: Values, results: Values) -> Values:
         return operands[0], results[0]
 
     def backward(self, call: Recorded, g: Array) -> Values:

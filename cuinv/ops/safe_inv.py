@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from cuinv import dtypes
-from cuinv.arrays import Arrays
 from cuinv.dtypes import DType
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import (
@@ -54,7 +53,7 @@ class _Derivative(Derivative):
     S is M as it was equilibrated, and Y its inverse. Products of those two stay within range.
     """
 
-    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
+    def save(self, _: object, operands: Values, results: Values) -> Values:
         return *operands, *results
 
     def backward(self, call: Recorded, g: Array, _: None, g_rcond: Array) -> Values:

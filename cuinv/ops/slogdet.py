@@ -1,6 +1,5 @@
 """The sign of a determinant, and the logarithm of its magnitude."""
 
-from cuinv.arrays import Arrays
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values, real_by_policy
 from cuinv.ops.det import DET
 from cuinv.ops.entrywise import ENTRYWISE
@@ -10,7 +9,7 @@ from cuinv.ops.inv import INV
 class _Derivative(Derivative):
     """d log det(A) = trace(A^-1 dA). Its real part is logabsdet's, and the rest turns the sign."""
 
-    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
+    def save(self, _: object, operands: Values, results: Values) -> Values:
         return operands[0], results[0]
 
     def backward(self, call: Recorded, g_sign: Array, g_log: Array) -> Values:

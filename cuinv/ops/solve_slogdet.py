@@ -1,13 +1,12 @@
 """Both solve and slogdet, from one factorisation."""
 
-from cuinv.arrays import Arrays
 from cuinv.ops import slogdet, solve
 from cuinv.ops.declaration import INFO, Array, Derivative, Failure, Op, Recorded, Values
 
 
 class _Derivative(Derivative):
-    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
-        x, sign, _, info = results
+    def save(self, _: object, operands: Values, results: Values) -> Values:
+        x, sign, _logarithm, info = results
         return operands[0], x, sign, info
 
     def backward(self, call: Recorded, g: Array, g_sign: Array, g_log: Array, _: None) -> Values:

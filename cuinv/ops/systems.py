@@ -1,6 +1,5 @@
 """The derivative that all the solves share."""
 
-from cuinv.arrays import Arrays
 from cuinv.ops.declaration import OPS, Array, Derivative, Recorded, Values
 from cuinv.options import ADJOINT, CONJUGATED, NEGATED, TRANSPOSED
 
@@ -15,7 +14,7 @@ class SystemDerivative(Derivative):
         """`is_masked` says that a matrix that failed passes back zero."""
         self._solver, self._is_masked = solver, is_masked
 
-    def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
+    def save(self, _: object, operands: Values, results: Values) -> Values:
         return *operands[:-1], *results[: 1 + self._is_masked]
 
     def backward(self, call: Recorded, g: Array, g_info: None) -> Values:

@@ -9,7 +9,7 @@ import pytest
 
 import cuinv
 from cuinv import dispatch
-from cuinv.backends import routes, selection
+from cuinv.backends import selection
 from gpusim import headers, vendors
 from support.matrices import assert_inverse, well_conditioned
 
@@ -162,7 +162,7 @@ class TestStarting:
 
     def test_a_magma_that_computes_nothing_gives_way(self, invert, cuda, monkeypatch, launches):
         monkeypatch.setattr(selection, "unfit", {})
-        monkeypatch.setattr(routes, "MAGMA_LEAST_WORK", 0)
+        monkeypatch.setattr(cuinv.ops.vendors, "MAGMA_LEAST_WORK", 0)
         a = well_conditioned((16,), 129)
         with vendors.failing("magma_dgetri_outofplace_batched", 0):
             assert_inverse(cuinv.inv(cuda.library.put(a)).get(), a)

@@ -119,6 +119,7 @@ EVERY_LIBRARY = *BRIDGES, "cuda"
 site = _site_fixture(*ROUTES, *(TENSOR_ROUTES if FULL else ["cpu-kernel", "cuda-kernel"]))
 array_site = _site_fixture(*ROUTES)
 kernel_site = _site_fixture(*CPU_KERNELS, "cupy-kernel")
+cuda_kernel_site = _site_fixture("cupy-kernel")
 vendor_site = _site_fixture(*[f"cupy-{name}" for name in VENDORS])
 usual_site = _site_fixture(*EVERY_LIBRARY)
 # For what is built around a vendor's routines, which is the same code for all three vendors.
