@@ -64,7 +64,7 @@ BY_NAME = FLOATING | {"int32": int32, "bool": boolean}
 
 def promote(types: Sequence[DType]) -> DType:
     """The narrowest floating dtype that holds them all."""
-    if types.count(types[0]) == len(types):
+    if types and types.count(types[0]) == len(types):
         return types[0]
     reals = {dtype.real for dtype in types}
     real = "float64" if "float64" in reals else types[0].real if len(reals) == 1 else "float32"
