@@ -37,12 +37,22 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        expected = self.dtype.itemsize
-        for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if size > 1 and stride != expected:
-                return False
-            expected *= size
-        return True
+        dense = dense_strides(self.shape, self.dtype.itemsize)
+        return all(dense[i] == self.strides[i] for i, size in enumerate(self.shape) if size > 1)
+
+    def as_numpy(self, owner: object = None) -> NDArray[Any]:
+        """A NumPy array over the same memory, which keeps `owner` alive."""
+        if 0 in self.shape:  # its address may be null
+            return np.empty(self.shape, dtypes.to_numpy(self.dtype))
+        interface = {
+            "version": 3,
+            "data": (self.address, False),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self.dtype.itemsize}",
+        }
+        raw = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+        return raw.view(dtypes.to_numpy(self.dtype))
 
     def transposed(self) -> Self:
         shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
@@ -59,10 +69,9 @@ class View(NamedTuple):
         """Whether some byte is in both. Intricate strides get the benefit of the doubt."""
         if not self.overlaps(other):
             return False
-        # NumPy reads neither, so they may be on a device.
-        one, two = (as_numpy(v.address, v.shape, v.dtype, v.strides) for v in (self, other))
         try:
-            return np.shares_memory(one, two, max_work=_MOST_CANDIDATES)
+            # NumPy reads neither, so they may be on a device.
+            return np.shares_memory(self.as_numpy(), other.as_numpy(), max_work=_MOST_CANDIDATES)
         except np.exceptions.TooHardError:
             return False
 
@@ -125,20 +134,3 @@ def dense_strides(shape: Shape, itemsize: int) -> Shape:
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
-
-
-def as_numpy(
-    address: int, shape: Shape, dtype: DType, strides: Shape | None = None, owner: object = None
-) -> NDArray[Any]:
-    """A NumPy array over host memory, which keeps `owner` alive."""
-    if 0 in shape:  # its address may be null
-        return np.empty(shape, dtypes.to_numpy(dtype))
-    interface = {
-        "version": 3,
-        "data": (address, False),
-        "shape": shape,
-        "strides": strides,
-        "typestr": f"|V{dtype.itemsize}",
-    }
-    raw = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
-    return raw.view(dtypes.to_numpy(dtype))

@@ -18,7 +18,6 @@ from cuinv.cli.check.subject import Subject
 from cuinv.cli.check.workers import Outcome, Workers
 from cuinv.testing.measures import newton_step
 from cuinv.testing.table import FIRST
-from cuinv.views import as_numpy
 from support.matrices import FULL, well_conditioned
 
 
@@ -125,7 +124,7 @@ def test_a_broken_cpu_kernel_fails_it(failures, monkeypatch):
         def launch(addresses, context):
             failed = plan(task)(addresses, context)
             _, result, _ = task.views_at(addresses)
-            as_numpy(result.address, result.shape, result.dtype)[..., -1, :] *= 1 + 1e-13
+            result.as_numpy()[..., -1, :] *= 1 + 1e-13
             return failed
 
         return launch

@@ -11,7 +11,6 @@ import numpy as np
 from cuinv.bridges import dlpack
 from cuinv.bridges.base import type_name
 from cuinv.errors import BackendError, DTypeError
-from cuinv.views import as_numpy
 
 
 def has_protocols(value: object) -> bool:
@@ -57,5 +56,4 @@ def _borrow_from_host(array: Any) -> Any:
         capsule = array.__dlpack__(max_version=(1, 0))
     except TypeError:  # a producer from before DLPack 1
         capsule = array.__dlpack__()
-    view = dlpack.read(capsule)
-    return as_numpy(view.address, view.shape, view.dtype, view.strides, owner=capsule)
+    return dlpack.read(capsule).as_numpy(owner=capsule)

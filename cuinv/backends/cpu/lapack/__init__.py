@@ -14,7 +14,7 @@ from cuinv.backends.cpu.lapack.arrays import Array
 from cuinv.backends.routes import INTEGER_LIMIT
 from cuinv.backends.tasks import Launch, Task
 from cuinv.errors import BackendError
-from cuinv.views import View, as_numpy
+from cuinv.views import View
 
 _CHUNK_BYTES = 1 << 20
 
@@ -35,9 +35,7 @@ def plan(task: Task) -> Launch:
     step = max(1, _CHUNK_BYTES // largest)
 
     def launch(addresses: list[int], context: Context) -> bool:
-        arrays = [
-            as_numpy(v.address, v.shape, v.dtype, v.strides) for v in task.views_at(addresses)
-        ]
+        arrays = [view.as_numpy() for view in task.views_at(addresses)]
         with blas_threads.at_most(threads.allowed(context.max_threads)), np.errstate(all="ignore"):
             for first in range(0, task.batch, step):
                 chunk = slice(first, min(first + step, task.batch))
