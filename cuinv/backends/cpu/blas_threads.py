@@ -12,48 +12,48 @@ from threadpoolctl import ThreadpoolController
 
 from cuinv.backends.cpu import forks
 
+_lock = threading.Lock()
+_active: list[int] = []  # the limits of the calls under way
+_original: list[int] = []  # of each library, before those
 
-class _Limits:
+
+@contextmanager
+def at_most(threads: int) -> Iterator[None]:
     """A BLAS has one setting for the process, so concurrent calls get the strictest of theirs."""
+    with forks.postponed():
+        with _lock:
+            if not _active:
+                _original[:] = [library.num_threads for library in _libraries()]
+            _active.append(threads)
+            _apply()
+        try:
+            yield
+        finally:
+            with _lock:
+                _active.remove(threads)
+                _apply()
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._active: list[int] = []
-        self._original: list[int] = []
 
-    @contextmanager
-    def at_most(self, threads: int) -> Iterator[None]:
-        with forks.postponed():
-            with self._lock:
-                if not self._active:
-                    self._original = [library.num_threads for library in _libraries()]
-                self._active.append(threads)
-                self._apply()
-            try:
-                yield
-            finally:
-                with self._lock:
-                    self._active.remove(threads)
-                    self._apply()
+def _apply() -> None:
+    for library, original in zip(_libraries(), _original, strict=True):
+        if (wanted := min([original, *_active])) != library.num_threads:
+            # From 3.8, threadpoolctl ignores every thread but the first that set a limit.
+            release = getattr(library, "clear_controlling_thread", lambda force: None)
+            release(force=True)
+            library.set_num_threads(wanted)
+            release(force=True)
 
-    def _apply(self) -> None:
-        for library, original in zip(_libraries(), self._original, strict=True):
-            if (wanted := min([original, *self._active])) != library.num_threads:
-                # From 3.8, threadpoolctl ignores every thread but the first that set a limit.
-                release = getattr(library, "clear_controlling_thread", lambda force: None)
-                release(force=True)
-                library.set_num_threads(wanted)
-                release(force=True)
 
-    def _after_fork(self) -> None:
-        """The threads that held the lock or a limit do not exist in the child.
+def _after_fork() -> None:
+    """The threads that held the lock or a limit do not exist in the child.
 
-        There are none, unless Ctrl-C cut short the fork's wait for them.
-        """
-        self._lock = threading.Lock()
-        if self._active:
-            self._active.clear()
-            self._apply()
+    There are none, unless Ctrl-C cut short the fork's wait for them.
+    """
+    global _lock
+    _lock = threading.Lock()
+    if _active:
+        _active.clear()
+        _apply()
 
 
 @cache
@@ -61,7 +61,5 @@ def _libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-_limits = _Limits()
-at_most = _limits.at_most
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_limits._after_fork)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -13,12 +13,10 @@ _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC in Linux's sched.h
 def find(library: str) -> int:
     """The address of GOMP_parallel in the runtime that this loaded library uses, or 0."""
     try:
-        return (
-            ctypes.cast(ctypes.CDLL(library, os.RTLD_NOLOAD).GOMP_parallel, ctypes.c_void_p).value
-            or 0
-        )
+        function = ctypes.CDLL(library, os.RTLD_NOLOAD).GOMP_parallel
     except (AttributeError, OSError):
         return 0
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _may_be_forked() -> bool:

@@ -54,8 +54,7 @@ def _invert(a: Array) -> tuple[Array, Array]:
 
 def _equilibrated_retry(a: Array) -> tuple[Array, Array]:
     """Scales by exact powers of two, so that each row's and column's largest entry is near 1."""
-    sizes, lowest = np.maximum(abs(a.real), abs(a.imag)), -(1 << 20)
-    exponents, nonzero = np.frexp(sizes)[1] - 1, sizes != 0
+    exponents, nonzero, lowest = arrays.exponents_of(a) - 1, a != 0, -(1 << 20)
     rows = exponents.max(axis=2, keepdims=True, where=nonzero, initial=lowest)
     columns = (exponents - rows).max(axis=1, keepdims=True, where=nonzero, initial=lowest)
     a = arrays.scale(a, -rows - columns)
