@@ -19,6 +19,7 @@ _handle = _stream = _array = _scalar = c_void_p
 _matrices = _array, c_int  # pointers to them, and their leading dimension
 _strided = _array, c_int, c_longlong  # the first matrix, its leading dimension, and the step
 _trsm = _handle, *[c_int] * 6, _scalar, *_matrices, *_matrices  # side, uplo, trans, diag, m, n
+_gemm = _handle, *[c_int] * 5, _scalar, *_strided, *_strided  # transa, transb, m, n, k
 
 _ARGUMENTS = {
     "cublasGetProperty": (c_int, POINTER(c_int)),
@@ -29,16 +30,7 @@ _ARGUMENTS = {
     "cublas?getriBatched": (_handle, c_int, *_matrices, _array, *_matrices, _array, c_int),
     "cublas?trsm_v2": _trsm,
     "cublas?trsmBatched": (*_trsm, c_int),
-    "cublas?gemmStridedBatched": (
-        _handle,
-        *[c_int] * 5,
-        _scalar,
-        *_strided,
-        *_strided,
-        _scalar,
-        *_strided,
-        c_int,
-    ),
+    "cublas?gemmStridedBatched": (*_gemm, _scalar, *_strided, c_int),
 }
 PROTOTYPES = binding.expand({name: (c_int, arguments) for name, arguments in _ARGUMENTS.items()})
 STATUSES = {
@@ -57,6 +49,8 @@ CUBLAS_DIAG_NON_UNIT, CUBLAS_DIAG_UNIT = 0, 1
 
 # To this many, looped trsm is preferred to trsmBatched, as it is in torch.
 _FEW = 8
+
+inverts_by_trsm = ThreadSetting(False)  # for the sweep, which compares the two forms
 
 
 @cache
@@ -96,21 +90,17 @@ def _factor_lu(space: Workspace, a: Part, pivots: int) -> tuple[int, int]:
     return 4, 4 * n
 
 
-def _invert_by_getri(space: Workspace, a: Part, pivots: int) -> Part:
-    x = space.stack("inverses", *a.core)
-    _factor_lu(space, a, pivots)
-    arrays = *batched(space, "a", a), pivots, *batched(space, "x", x), space.integers("info")
-    _call(space, "getriBatched", a.core[0], *arrays, space.count)
-    return x
-
-
-def _invert_by_trsm(space: Workspace, a: Part, pivots: int) -> Part:
+def _invert(space: Workspace, a: Part, pivots: int) -> Part:
     x, n = space.stack("inverses", *a.core), a.core[0]
     _factor_lu(space, a, pivots)
-    order = space.order_rows(space.stack("raw pivots", n, 1, dtypes.int32))
-    space.set_identities(x.transposed()._replace(order=order))
-    for triangle in options.UNIT_DIAGONAL, options.UPPER:
-        substitute(space, a, x, triangle)
+    if inverts_by_trsm.value:
+        order = space.order_rows(space.stack("raw pivots", n, 1, dtypes.int32))
+        space.set_identities(x.transposed()._replace(order=order))
+        for triangle in options.UNIT_DIAGONAL, options.UPPER:
+            substitute(space, a, x, triangle)
+    else:
+        arrays = *batched(space, "a", a), pivots, *batched(space, "x", x), space.integers("info")
+        _call(space, "getriBatched", n, *arrays, space.count)
     return x
 
 
@@ -141,13 +131,6 @@ def _multiply(space: Workspace, a: Part, b: Part, c: Part) -> None:
     operands = one.ctypes.data, b.address(), depth, depth * columns, a.address(), rows, rows * depth
     result = zero.ctypes.data, c.address(), columns, rows * columns
     _call(space, "gemmStridedBatched", *sizes, *operands, *result, space.count)
-
-
-inverts_by_trsm = ThreadSetting(False)  # for the sweep, which compares the two forms
-
-
-def _invert(space: Workspace, a: Part, pivots: int) -> Part:
-    return (_invert_by_trsm if inverts_by_trsm.value else _invert_by_getri)(space, a, pivots)
 
 
 _ROUTINES = recipes.Routines(begin, begin, _factor_lu, _invert, substitute, multiply=_multiply)

@@ -33,6 +33,7 @@ def prototypes(integer: Any) -> Prototypes:
     """The table for a build whose magma_int_t is `integer`."""
     queue = stream = handle = array = c_void_p
     matrices, caller = (array, integer), (c_char_p, c_char_p, c_int)
+    factors, ending = (*matrices, array), (array, integer, queue)  # with pivots; info and count
     table: Prototypes = {
         "magma_init": (integer, ()),
         "magma_version": (None, (POINTER(integer),) * 3),
@@ -42,14 +43,8 @@ def prototypes(integer: Any) -> Prototypes:
         ),
         "magma_queue_destroy_internal": (None, (queue, *caller)),
         "magma_queue_get_cublas_handle": (handle, (queue,)),
-        "magma_?getrf_batched": (
-            integer,
-            (integer, integer, *matrices, array, array, integer, queue),
-        ),
-        "magma_?getri_outofplace_batched": (
-            integer,
-            (integer, *matrices, array, *matrices, array, integer, queue),
-        ),
+        "magma_?getrf_batched": (integer, (integer, integer, *factors, *ending)),
+        "magma_?getri_outofplace_batched": (integer, (integer, *factors, *matrices, *ending)),
     }
     return binding.expand(table, "sdcz")
 
