@@ -31,10 +31,8 @@ class _WithFactors(Derivative):
         return self._own.backward(self._as_own(call), *map(widened, gradients[:-2]))
 
     def tangent(self, call: Recorded, da: Tensor) -> Values:
-        dtype, found = (
-            TORCH.dtype(call.saved[0]),
-            self._own.tangent(self._as_own(call), widened(da)),
-        )
+        dtype = TORCH.dtype(call.saved[0])
+        found = self._own.tangent(self._as_own(call), widened(da))
         rounded = [TORCH.as_dtype(x, dtype if x.is_complex() else dtype.real_part) for x in found]
         return *rounded, None, None
 

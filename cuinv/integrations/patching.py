@@ -2,15 +2,14 @@
 
 import threading
 from collections import Counter
-from contextlib import ExitStack
-from typing import Self
+from contextlib import AbstractContextManager, ExitStack
 
 from cuinv.backends import interrupts
 
 _lock = threading.Lock()
 
 
-class TorchPatch:
+class TorchPatch(AbstractContextManager["TorchPatch"]):
     """What `patch_torch` returns. Leaving its `with` block undoes it.
 
     Attributes:
@@ -40,9 +39,6 @@ class TorchPatch:
             TorchPatch._live = tuple(patch for patch in TorchPatch._live if patch is not self)
             if not TorchPatch._live:
                 TorchPatch._registration.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.undo()

@@ -76,9 +76,8 @@ def map_function(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any
     if ranks.get("B") == MATRICES_OR_VECTORS:
         a, b = operands.values()
         ranks["B"] = VECTORS if systems.holds_vectors(a, b) else MATRICES
-        if (
-            ranks["B"] == MATRICES and 1 < b.ndim < a.ndim
-        ):  # so that no chunk of it can pass for vectors
+        # No chunk of matrices may pass for vectors.
+        if ranks["B"] == MATRICES and 1 < b.ndim < a.ndim:
             operands["B"] = b[(None,) * (a.ndim - b.ndim)]
     operands = {
         key: _whole_items(f"cuinv.{name}: {key}", a, ranks[key]) for key, a in operands.items()
@@ -87,7 +86,7 @@ def map_function(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any
     sample = _rehearse(function, operands, ranks, options)
     outputs = _as_tuple(sample)
     kept = tuple(i for i, x in enumerate(outputs) if x.shape[:2] == _NO_ITEMS)
-    settings = half.current(), selection.forced.value
+    settings = half.setting.value, selection.forced.value
     task = _Task(function, tuple(operands), options, kept, outputs[0].ndim - 2, *settings)
     results = dict(zip(kept, _map(task, operands, ranks, [outputs[i] for i in kept]), strict=True))
     found = [results[i] if i in results else _empty(operands, x) for i, x in enumerate(outputs)]

@@ -31,10 +31,6 @@ def policy(*, half: HalfPolicy) -> Override[HalfPolicy]:
     return Override(setting, half)
 
 
-def current() -> HalfPolicy:
-    return setting.value
-
-
 def widens(function: str, name: str, bridge: Bridge, array: Any) -> bool:
     """Whether `array` is half precision and its result is to be single."""
     dtype = bridge.dtype(array)

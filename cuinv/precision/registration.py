@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 from cuinv.bridges.base import type_name
 from cuinv.wrappers import is_module, stand_in
@@ -40,7 +41,7 @@ def register(owner: object, name: str, rule: Rule) -> "Registration":
     return Registration(owner, name, rule)
 
 
-class Registration:
+class Registration(AbstractContextManager["Registration"]):
     def __init__(self, owner: object, name: str, rule: Rule) -> None:
         self._owner, self._name, self._active = owner, name, True
         function, binding = _unbind(owner, name)
@@ -77,9 +78,6 @@ class Registration:
                 delattr(self._owner, self._name)
             else:
                 setattr(self._owner, self._name, top._covered)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.undo()

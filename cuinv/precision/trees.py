@@ -24,9 +24,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
         return kind._make(branches) if hasattr(kind, "_make") else kind(branches)
     # torch.compile cannot trace copy.copy.
     changed: Any = tree.copy() if type(tree) in (list, dict) else copy.copy(tree)
-    for key, branch in zip(
-        tree if isinstance(tree, dict) else range(len(tree)), branches, strict=True
-    ):
+    keys = tree if isinstance(tree, dict) else range(len(tree))
+    for key, branch in zip(keys, branches, strict=True):
         changed[key] = branch
     return changed
 

@@ -52,9 +52,8 @@ def wrap(rule_name: str, f: Callable[P, R], rule: Callable[[Invocation], Any]) -
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if not casts.enabled.value:
                 return function(*args, **kwargs)
-            return rule(
-                Invocation(function, name, dict([*enumerate(args), *kwargs.items()]), outputs)
-            )
+            arguments: dict[_Key, Any] = dict([*enumerate(args), *kwargs.items()])
+            return rule(Invocation(function, name, arguments, outputs))
 
         return wrapper
 
