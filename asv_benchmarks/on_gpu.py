@@ -4,9 +4,10 @@ import argparse
 import itertools
 
 import cuinv
+from cuinv.arrays import as_tuple
 from cuinv.cli import contenders, info, sweep, timing, workloads
 from cuinv.cli.contenders import Problem
-from cuinv.testing.table import FIRST, several
+from cuinv.testing.table import FIRST
 
 from .race import large_batch, require_gpu
 
@@ -25,7 +26,7 @@ def bytes_per_second() -> float:
 def row(op: str, dtype: str, n: int, bandwidth: float) -> str:
     problem = Problem(workloads.operands(op, dtype, n, large_batch(dtype, n, True)), True, op)
     results = contenders.ours(problem.first(1))()
-    arrays = *problem.first(1).operands, *several(results)
+    arrays = *problem.first(1).operands, *as_tuple(results)
     ours = timing.measure(contenders.ours, problem, sweep.GPU_BUDGET)
     limit = timing.Timing(problem.batch * sum(x.nbytes for x in arrays) / bandwidth, problem.batch)
     matrices = problem.operands[FIRST[op].matrices]

@@ -48,7 +48,7 @@ class ModelledH100:
 
 
 class HostTime:
-    """The host's part of a warm call on the simulator, up to the driver's call that would launch."""
+    """The host's part of a warm call on the simulator, up to the driver's call to launch."""
 
     params: Any = tuple(_POOLS), tuple(_CALLS)
     param_names = "library", "function"
@@ -65,7 +65,7 @@ class HostTime:
             import gpusim
             gpusim.install(torch={library == "torch"})
             import cuinv, {library} as xp
-            a = xp.ones((1000, 4, 4), dtype=xp.float32{", device='cuda'" if library == "torch" else ""})
+            a = xp.ones((1000, 4, 4), dtype=xp.float32){".cuda()" if library == "torch" else ""}
             b, pivots = a[..., :1] * 1, cuinv.lu_factor_ex(a).pivots
             gpusim.kernels.Function.launch = lambda *arguments: None
             for _ in range(3):

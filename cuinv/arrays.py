@@ -1,7 +1,7 @@
 """What the lower layers need from an array library: to describe its arrays, and to allocate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple
 
@@ -43,12 +43,9 @@ class Arrays(ABC):
     def strides(self, array: Any) -> Shape:
         """In bytes."""
 
-    @abstractmethod
-    def describe(self, array: Any) -> View: ...
-
-    @abstractmethod
-    def signature(self, array: Any) -> Hashable:
-        """Cheap to get, and equal only for arrays whose views differ at most in address."""
+    def describe(self, array: Any) -> View:
+        layout = tuple(array.shape), self.strides(array), self.dtype(array), self.device(array)
+        return View(self.address(array), *layout)
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
@@ -101,3 +98,8 @@ def copy_into(targets: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         if target is not result:
             target[...] = result
     return [*targets, *results[len(targets) :]]
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    """A function returns a lone result bare."""
+    return tuple(results) if isinstance(results, tuple) else (results,)

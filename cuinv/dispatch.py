@@ -41,7 +41,8 @@ def run(arrays: Arrays, op: Op, operands: Values, request: Request, out: Values 
     if (guard := arrays.device_guard(like)) is not None:
         with guard:
             return run(arrays, op, operands, request, out)
-    device, batch, distinct, outputs, method, launch = find_plan(arrays, op, operands, request)
+    views = [*map(arrays.describe, operands)]
+    device, batch, distinct, outputs, method, launch = find_plan(arrays, op, views, request)
 
     failed = False
     if method and method.compose:
@@ -51,7 +52,9 @@ def run(arrays: Arrays, op: Op, operands: Values, request: Request, out: Values 
         results = library_route.run(m, method, request, operands, outputs)
         failed = request.check_errors and bool(results[-1].any())
     else:
-        is_direct = out and distinct == batch and _can_fill(arrays, out, operands)
+        is_direct = (
+            out and distinct == batch and all(_can_fill(arrays.describe(x), views) for x in out)
+        )
         results = list(out) if is_direct else []
         results += [arrays.empty(shape, dtype, like) for shape, dtype in outputs[len(results) :]]
     if launch:
@@ -78,12 +81,12 @@ def run(arrays: Arrays, op: Op, operands: Values, request: Request, out: Values 
     return copy_into(out, results) if out else results
 
 
-def find_plan(arrays: Arrays, op: Op, operands: Values, request: Request) -> Plan:
-    key = op, request[:-1], len(request.scalars), *map(arrays.signature, operands)
+def find_plan(arrays: Arrays, op: Op, views: Sequence[View], request: Request) -> Plan:
+    key = op, arrays, request[:-1], len(request.scalars), *[view[1:] for view in views]
     if (plan := plans.get(key)) is None:
         if len(plans) >= _MOST_PLANS:
             plans.clear()
-        plan = plans[key] = _make_plan(arrays, op, [*map(arrays.describe, operands)], request)
+        plan = plans[key] = _make_plan(arrays, op, views, request)
     return plan
 
 
@@ -134,13 +137,9 @@ def _dense(shape: Shape, rank: int, dtype: DType, device: Device) -> View:
     return View(0, shape, dense_strides(shape, dtype.itemsize), dtype, device)
 
 
-def _can_fill(arrays: Arrays, out: Values, operands: Values) -> bool:
-    """Whether a backend can write straight into these arrays."""
-    sources = [arrays.describe(operand) for operand in operands]
-    return all(
-        view.is_dense and view.address % 16 == 0 and not any(map(view.overlaps, sources))
-        for view in map(arrays.describe, out)
-    )
+def _can_fill(out: View, operands: Sequence[View]) -> bool:
+    """Whether a backend can write straight into it."""
+    return out.is_dense and out.address % 16 == 0 and not any(map(out.overlaps, operands))
 
 
 class _Direct(Algebra):

@@ -123,7 +123,7 @@ def test_other_libraries_get_long_work_in_parts(monkeypatch, module, routine, ca
 
 def test_ctrl_c_is_noticed_after_each_large_inverse(monkeypatch):
     slices, plan = [], simd.Plan
-    monkeypatch.setattr(simd, "Plan", lambda *args: slices.append(args[-1]) or plan(*args))
+    monkeypatch.setattr(simd, "Plan", lambda *args: slices.append(args[-2]) or plan(*args))
     cuinv.inv(np.eye(512, dtype=complex))
     assert slices == [(1, 1)]
 

@@ -210,6 +210,28 @@ def test_where_out_lies_is_noticed(library, offset):
     assert contents(library, cuinv.inv(source, out=out)) == expected
 
 
+@pytest.mark.parametrize("part", [np.s_[:5, :, :3], np.s_[::2, :, 3:]], ids=["sliced", "stepped"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_an_out_that_is_not_dense_is_never_written_directly(library, part, transposed):
+    a = library.put(system(0)[0])
+    expected, whole = np.zeros((10, 3, 6), "float32"), library.put(np.zeros((10, 3, 6), "float32"))
+    (expected[part].mT if transposed else expected[part])[...] = library.get(cuinv.inv(a))
+    warm(cuinv.inv, a, out=whole[part].mT if transposed else whole[part])
+    np.testing.assert_array_equal(library.get(whole), expected)
+
+
+@pytest.mark.parametrize("library_name", ["numpy", "torch"])
+def test_an_integer_in_an_array_is_read_each_time(library_name):
+    array = pytest.importorskip(library_name).asarray
+    assert [cuinv.matrix_power(array([[2.0]]), array(n)).item() for n in range(2, 7)] == [
+        4,
+        8,
+        16,
+        32,
+        64,
+    ]
+
+
 def test_a_read_only_out_is_noticed():
     a, out = np.eye(2), np.zeros((2, 2))
     warm(cuinv.inv, a, out=out)

@@ -5,11 +5,12 @@ import json
 
 import pytest
 
+from cuinv.arrays import as_tuple
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
 from cuinv.cli import contenders, main, sweep, timing, workloads
 from cuinv.cli.contenders import Problem
-from cuinv.testing.table import FIRST, several
+from cuinv.testing.table import FIRST
 from support.functions import torchs_module
 
 
@@ -66,9 +67,9 @@ def test_another_function_is_checked_and_timed(no_gpu, monkeypatch, tmp_path, op
 def test_every_function_can_be_raced(monkeypatch, name):
     monkeypatch.setattr(contenders, "find_spec", lambda name: name == "torch")
     problem = Problem(workloads.operands(name, "float32", 3, 5), False, name)
-    assert several(sweep._checked(problem)())[0].shape[0] == 5
+    assert as_tuple(sweep._checked(problem)())[0].shape[0] == 5
     if torchs_module(FIRST[name]):
-        assert several(contenders.installed_peers(False)["torch"](problem)())[0].shape[0] == 5
+        assert as_tuple(contenders.installed_peers(False)["torch"](problem)())[0].shape[0] == 5
 
 
 def test_a_wrong_answer_is_not_timed(no_gpu, monkeypatch, capsys):

@@ -27,7 +27,7 @@ class Route(NamedTuple):
 def choose(
     op: Op, work: Work, forced: str | None, hindrance: Callable[[str], str | None]
 ) -> tuple[Method, Route]:
-    """`hindrance` says why a backend cannot do this work on this machine, and may load it."""
+    """`hindrance` says why a backend cannot serve on this machine, and may load it."""
     kind, forced = work.device.kind, forced if op.can_be_forced else None
     if kind not in BACKENDS:
         raise BackendError(f"nothing runs on a {kind} device")
@@ -52,14 +52,10 @@ def choose(
     raise BackendError("; ".join(obstacles.values()) or f"backend {forced!r} has no {op.name}")
 
 
-def find(op: Op, kind: str, backend: str) -> Method | None:
-    return next((method for method in op.routes.get(kind, ()) if method.backend == backend), None)
-
-
 def largest_n(op: Op, kind: str, backend: str, dtype: DType) -> int | None:
     """None if there is no limit, and 0 if the backend lacks the operation."""
-    method = find(op, kind, backend)
-    return method.largest(dtype) if method else 0
+    methods = op.routes.get(kind, ())
+    return next((method.largest(dtype) for method in methods if method.backend == backend), 0)
 
 
 def _too_large(method: Method, work: Work) -> str | None:

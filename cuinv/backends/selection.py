@@ -16,7 +16,6 @@ from cuinv.settings import Override, ThreadSetting
 from cuinv.views import Device
 
 # Each has `plan`, which prepares a Task, and `start`, which describes it or says what it lacks.
-# It may have `obstacle`, which says why a device cannot run an operation at some size.
 _MODULES = {
     ("cpu", "kernel"): "cuinv.backends.cpu.simd",
     ("cpu", "lapack"): "cuinv.backends.cpu.lapack",
@@ -63,7 +62,7 @@ def backend(name: str) -> Override[str | None]:
 def route(function: str, op: Op, work: Work, forced: str | None) -> tuple[Method, Route]:
     kind = work.device.kind
     try:
-        chosen = routes.choose(op, work, forced, partial(_hindrance, op, work))
+        chosen = routes.choose(op, work, forced, partial(_why_unavailable, work.device))
     except BackendError as error:
         if kind == "cuda" and (reason := why_missing(kind, "kernel")):  # vendors need them too
             raise BackendError(f"cuinv.{function}: the GPU cannot be used: {reason}") from None
@@ -73,14 +72,11 @@ def route(function: str, op: Op, work: Work, forced: str | None) -> tuple[Method
     return chosen
 
 
-def _hindrance(op: Op, work: Work, name: str) -> str | None:
-    device = work.device
-    if name == routes.LIBRARY:
-        return None
-    if reason := unfit.get((device, name)) or why_missing(device.kind, name):
-        return f"is unavailable: {reason}"
-    obstacle = getattr(load(device.kind, name), "obstacle", None)
-    return obstacle(op.name, work.dtype, work.n, device) if obstacle and work.n else None
+def _why_unavailable(device: Device, name: str) -> str | None:
+    reason = name != routes.LIBRARY and (
+        unfit.get((device, name)) or why_missing(device.kind, name)
+    )
+    return f"is unavailable: {reason}" if reason else None
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from cuinv import dispatch
@@ -45,9 +45,9 @@ class Bridge(Arrays):
     def floating_dtype(self, array: Any) -> DType | None:
         """None unless it is a real or complex dtype that cuinv knows."""
 
-    def scope(self, array: Any) -> AbstractContextManager[object]:
+    def scope(self, array: Any) -> AbstractContextManager[object] | None:
         """What the library's own arithmetic needs around it, to work on this array for us."""
-        return nullcontext()
+        return None
 
     def is_tracked(self, array: Any) -> bool:
         """Whether the library may be recording what is done with it."""

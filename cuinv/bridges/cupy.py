@@ -1,7 +1,7 @@
 """CuPy arrays. Work goes to the array's own device, on CuPy's current stream there."""
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from cuinv import dtypes
-from cuinv.arrays import Context
+from cuinv.arrays import Context, as_tuple
 from cuinv.bridges import shortcuts
 from cuinv.bridges.ndarray import NdarrayBridge
 from cuinv.dtypes import DType
@@ -40,9 +40,6 @@ class CupyBridge(NdarrayBridge):
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
-
-    def signature(self, array: Any) -> Hashable:
-        return array.dtype, array.shape, array.strides, array.data.device_id
 
     def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
         return cupy.ndarray(shape, dtypes.to_numpy(dtype))
@@ -91,7 +88,7 @@ def call_keeping_memory(array: Any, function: Callable[[], Any]) -> Any:
 
     with cupy.cuda.using_allocator(allocate_and_keep):
         results = function()
-    for result in results if isinstance(results, tuple) else [results]:
+    for result in as_tuple(results):
         weakref.finalize(result if result.base is None else result.base, lambda _: None, kept)
     return results
 

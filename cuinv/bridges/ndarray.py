@@ -1,6 +1,5 @@
 """What NumPy's and CuPy's arrays have in common."""
 
-from collections.abc import Hashable
 from functools import cache
 from typing import Any
 
@@ -10,7 +9,7 @@ from cuinv import dtypes
 from cuinv.bridges.base import Bridge
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
-from cuinv.views import Shape, View
+from cuinv.views import Shape
 
 
 class NdarrayBridge(Bridge):
@@ -66,13 +65,6 @@ class NdarrayBridge(Bridge):
 
     def strides(self, array: Any) -> Shape:
         return tuple(array.strides)
-
-    def describe(self, array: Any) -> View:
-        address, dtype = self.address(array), _from_numpy(array.dtype)
-        return View(address, array.shape, array.strides, dtype, self.device(array))
-
-    def signature(self, array: Any) -> Hashable:
-        return array.dtype, array.shape, array.strides
 
     def check_out(self, label: str, target: Any, shape: Shape, dtype: Any, array: Any) -> None:
         super().check_out(label, target, shape, dtype, array)

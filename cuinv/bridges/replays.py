@@ -46,10 +46,14 @@ SMALL_BYTES = 1 << 20
 Attachment = tuple[Callable[[Sequence[Any]], Any], Sequence[int]]
 
 
-def build(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None":
+def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "Replay | None":
+    """`uses_all` says that the function reads every array, if not by a launch then for its value."""
     values, places, given = trace.values, trace.places, len(trace.values)
     launches = [_launch(bridge, step, trace) for step in trace.steps]
     if None in launches or len(values) > native.Replay.capacity:
+        return None
+    launched = {place for launch in launches for place in launch[1]}
+    if uses_all and not launched >= set(places.values()):
         return None
     outputs = [x for step in trace.steps for x in step.results]
     written = [place for place in range(given) if any(x is values[place] for x in outputs)]
@@ -83,7 +87,7 @@ def build(bridge: "Bridge", reader: "Reader", trace: Trace) -> "Replay | None":
 def _launch(bridge: "Bridge", step: Step, trace: Trace) -> Any:
     """The step as a Replay takes it, or None. Its new arrays join the trace's values."""
     (op, request, operands, results), values = step, trace.values
-    plan = dispatch.find_plan(bridge, op, operands, request)
+    plan = dispatch.find_plan(bridge, op, [*map(bridge.describe, operands)], request)
     places = [trace.places.get(bridge.address(array), -1) for array in operands]
     if not plan.launch or plan.distinct != plan.batch or -1 in places:
         return None
@@ -92,6 +96,8 @@ def _launch(bridge: "Bridge", step: Step, trace: Trace) -> Any:
         if places[-1] == len(values):
             values.append(array)
         if array is not values[places[-1]] or 0 in array.shape:
+            return None
+        if not bridge.describe(array).is_dense:  # an `out`, which was filled through a copy
             return None
     launch = _with_scalars(plan.launch, tuple(request.scalars))
     return launch, places, request.scalars, request.check_errors

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from cuinv.bridges.base import Bridge
 
 
+may_ignore_arrays: set[object] = set()  # the functions that need not read each of their arguments
 _steps = ThreadSetting[list[Step] | None](None)
 _served: dict[type, tuple["Bridge", "Reader"]] = {}
 
@@ -74,7 +75,7 @@ def _learn(
     is_tuple = isinstance(result, tuple)
     pack = partial(tuple.__new__, type(result)) if is_tuple else None
     trace = Trace(given, places, steps, result if is_tuple else [result], pack)
-    return result, replays.build(bridge, reader, trace)
+    return result, replays.build(bridge, reader, trace, function not in may_ignore_arrays)
 
 
 if native:

@@ -10,11 +10,12 @@ import numpy as np
 from tqdm import tqdm
 
 import cuinv
+from cuinv.arrays import as_tuple
 from cuinv.cli import contenders, info, timing, workloads
 from cuinv.cli.contenders import Problem, to_host
 from cuinv.cli.timing import Timing
 from cuinv.testing.measures import Mismatch
-from cuinv.testing.table import FIRST, several
+from cuinv.testing.table import FIRST
 
 FORMAT_VERSION = 1  # of the report: see docs/performance.md
 
@@ -88,7 +89,7 @@ def _measure(cell: Report, kind: str, op: str) -> Report:
 def _checked(problem: Problem) -> contenders.Trial:
     """Our call, once it has been seen to be right at both ends of the batch."""
     call, case = contenders.ours(problem), FIRST.get(f"{problem.op}_ex", FIRST[problem.op])
-    results, n = several(call()), min(problem.operands[case.matrices].shape[-2:])
+    results, n = as_tuple(call()), min(problem.operands[case.matrices].shape[-2:])
     for end in [slice(-1, None), slice(1)][: 2 if n < 256 else 1]:
         case.judge([a[end] for a in problem.operands], [to_host(x[end]) for x in results], n)
     return call

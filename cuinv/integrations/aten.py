@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuinv.bridges.torch.differentiation import as_tuple
+from cuinv.arrays import as_tuple
 from cuinv.errors import ShapeError
 from cuinv.linalg import cholesky, determinants, inverses, lu, solves, systems
 

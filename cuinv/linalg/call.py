@@ -59,11 +59,13 @@ class Call(Algebra):
 
     def __enter__(self) -> Self:
         self._scope = self.bridge.scope(self._like)
-        self._scope.__enter__()
+        if self._scope is not None:  # torch.compile cannot enter even a null one this way
+            self._scope.__enter__()
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self._scope.__exit__(*exception)
+        if self._scope is not None:
+            self._scope.__exit__(*exception)
 
     def label(self, name: str) -> str:
         return f"cuinv.{self.function}: {name}"
@@ -123,7 +125,7 @@ class Call(Algebra):
     def only_all(self, op: Op, kind: type[Results], out: object, **request: Any) -> Results:
         """The same for as many outputs as the named tuple has."""
         fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
-        targets = out_rules.as_tuple(self.function, out, fields)
+        targets = out_rules.unpack(self.function, out, fields)
         return kind(*self._only(op, targets, fields, request)[: len(fields)])
 
     def finish(self, result: Any, out: Array | None, rules: OutRules = STRICT) -> Array:
@@ -133,7 +135,7 @@ class Call(Algebra):
 
     def finish_all(self, kind: type[Results], results: Values, out: object) -> Results:
         fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
-        targets = out_rules.as_tuple(self.function, out, fields)
+        targets = out_rules.unpack(self.function, out, fields)
         return kind(*self._finish(results, targets, fields, STRICT))
 
     def _only(self, op: Op, out: Values, fields: Sequence[str], request: Any) -> Values:

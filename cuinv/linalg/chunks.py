@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 
 from cuinv import bridges
+from cuinv.arrays import as_tuple
 from cuinv.backends import selection
 from cuinv.backends.cpu import threads
 from cuinv.bridges import array_likes
@@ -51,7 +52,7 @@ class _Task:
                 Override(selection.forced, self.backend),
                 half.policy(half=self.policy),
             ):
-                results = _as_tuple(self.function(**operands, **self.options))
+                results = as_tuple(self.function(**operands, **self.options))
         except LinAlgError as error:
             raise error._within_whole([int(numbers.flat[0]) for numbers in positions]) from None
         first, *others = (results[i] for i in self.kept)
@@ -84,7 +85,7 @@ def map_function(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any
     }
 
     sample = _rehearse(function, operands, ranks, options)
-    outputs = _as_tuple(sample)
+    outputs = as_tuple(sample)
     kept = tuple(i for i, x in enumerate(outputs) if x.shape[:2] == _NO_ITEMS)
     settings = half.setting.value, selection.forced.value
     task = _Task(function, tuple(operands), options, kept, outputs[0].ndim - 2, *settings)
@@ -193,7 +194,7 @@ def _map(task: _Task, operands: dict[str, Any], ranks: dict[str, int], outputs: 
         output_sizes={axis: n for core in sizes for axis, n in core.items()},
         meta=metas if len(metas) > 1 else metas[0],
     )
-    result, *others = _as_tuple(results)
+    result, *others = as_tuple(results)
     if others and len(operands) > 1:
         extra = others[0].ndim - len(own)
         others = [x[(0,) * extra + tuple(slice(size) for size in own)] for x in others]
@@ -210,7 +211,3 @@ def _empty(operands: dict[str, Any], like: Any, batch: tuple[int, ...] = ()) -> 
     return da.from_array(
         np.empty_like(next(iter(operands.values()))._meta, like.dtype, shape=shape)
     )
-
-
-def _as_tuple(results: Any) -> tuple[Any, ...]:
-    return results if isinstance(results, tuple) else (results,)

@@ -44,7 +44,7 @@ def check(
         raise ShapeError(f"cuinv.{function}: the arrays in out must not overlap each other")
 
 
-def as_tuple(function: str, out: object, fields: tuple[str, ...]) -> tuple[object, ...]:
+def unpack(function: str, out: object, fields: tuple[str, ...]) -> tuple[object, ...]:
     """The `out=` of a function with several results."""
     if out is None:
         return ()

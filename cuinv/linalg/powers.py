@@ -1,6 +1,7 @@
 """Powers of matrices."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, cast
 
 from cuinv import bridges
@@ -41,7 +42,7 @@ def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
     bridge = bridges.NUMPY if isinstance(input, list | tuple) else bridges.find(input)
     if n >= 0 and bridge and (integers := bridge.accept_integers(label, input)) is not None:
         arguments.require_square(label, integers)
-        with bridge.scope(integers):
+        with bridge.scope(integers) or nullcontext():
             return cast(Array, _integer_power(bridge, integers, n, out))
     with Call("matrix_power", input=input) as call:
         base = call.matrices()

@@ -127,15 +127,11 @@ class Op:
     scalars: Sequence[str] = ()  # the numbers that it reads
     failure: Failure | None = None  # if it has one, its last output is INFO
     can_be_forced: bool = True  # whether `cuinv.backend` reaches it
-    judges_rounding: bool = False  # whether a result that half precision cannot hold is flagged
+    flags_overflow: bool = False  # whether a result that half precision cannot hold is flagged
     is_eager_only: bool = False  # whether it only speeds up plain calls, and is in no graph
 
     def __post_init__(self) -> None:
         OPS[self.name] = self
-
-    @property
-    def can_fail(self) -> bool:
-        return self.failure is not None
 
     @property
     def is_square(self) -> bool:

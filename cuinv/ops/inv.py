@@ -73,5 +73,5 @@ INV = Op(
         ],
     },
     derivative=_Derivative(),
-    judges_rounding=True,
+    flags_overflow=True,
 )

@@ -27,7 +27,7 @@ class Method(NamedTuple):
     backend: str  # as `cuinv.backend` names it
     summary: str
     largest: Callable[[DType], int | None] = lambda dtype: None  # n
-    # Where this is false, the method serves only if it is forced.
+    # Where this is false, the method serves only if no other is left, as when it is forced.
     when: Callable[[Work], bool] = lambda work: True
     occasion: str = ""  # `when`, in words
     refusal: Callable[[Work], str | None] = lambda work: None

@@ -161,5 +161,5 @@ SAFE_INV = Op(
     scalars=["least rcond", "ridge", "real fill", "imaginary fill", "fill of the diagonal"],
     routes={device: _routes(device) for device in INV.routes},
     derivative=_Derivative(),
-    judges_rounding=True,
+    flags_overflow=True,
 )

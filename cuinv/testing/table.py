@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import linalg as la
 
+from cuinv.arrays import as_tuple
 from cuinv.testing import measures
 from cuinv.testing import references as ref
 from cuinv.testing.measures import Array, entry_error, inverse_error, orthogonality, residual
@@ -47,16 +48,16 @@ class Case:
         """`n` may be the rows and columns. The rest is for the Sampler."""
         rows, columns = n if isinstance(n, tuple) else (n + extra for extra in self.excess)
         sampler = Sampler(batch, rows, columns, measures.widest(dtype), self.options, **more)
-        made = [a for kind in self.kinds.split() for a in several(getattr(sampler, kind)())]
+        made = [a for kind in self.kinds.split() for a in as_tuple(getattr(sampler, kind)())]
         return [a if a.dtype == np.int32 else a.astype(dtype) for a in made]
 
     def call(self, module: Any, operands: Iterable[Any], **more: Any) -> tuple[Any, ...]:
-        return several(getattr(module, self.name)(*operands, **self.options, **more))
+        return as_tuple(getattr(module, self.name)(*operands, **self.options, **more))
 
     def expected(self, operands: Sequence[Array]) -> tuple[Any, ...]:
         wide = map(measures.widen, operands)
         info = [np.zeros(operands[0].shape[:-2], np.int32)] * self.name.endswith("_ex")
-        return (*several(self.reference(*wide, **self.options)), *info) if self.reference else ()
+        return (*as_tuple(self.reference(*wide, **self.options)), *info) if self.reference else ()
 
     def judge(self, operands: Sequence[Array], results: Sequence[Array], n: int) -> float:
         """The worst error as a fraction of that allowed at size n. Above 1 it raises Mismatch."""
@@ -67,10 +68,6 @@ class Case:
                 errors[f"result {i}"] = entry_error(found, expected, n, self.least)
         errors |= {name: f(*operands, *results) for name, f in self.residuals.items() if a.size}
         return max(measures.verify(f"{name} of {self}", a, e) for name, e in errors.items())
-
-
-def several(found: Any) -> tuple[Any, ...]:
-    return tuple(found) if isinstance(found, tuple) else (found,)
 
 
 _INVERSE: Residuals = {"the inverse": lambda a, x, *_: inverse_error(a, x)}

@@ -6,13 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import cuinv
 import gpusim
 from asv_benchmarks.model.profile import configure, largest_n
 from cuinv import dtypes
 from cuinv.arrays import Context
-from cuinv.backends import selection
-from cuinv.backends.cuda import ops, tiling
+from cuinv.backends.cuda import tiling
 from cuinv.backends.tasks import Task
 from cuinv.views import Device, View
 from support.functions import KERNELS
@@ -45,31 +43,22 @@ def test_other_warp_orders_and_older_devices(cuda, cold_process, settings, n, dt
 
 @pytest.mark.parametrize("name", ["inv", "inv_backward"])
 @pytest.mark.parametrize(("n", "dtype"), [*LARGEST, (32, "complex128"), (8, "float32")])
-def test_the_resources_that_routing_counts_on_suffice(cupy, name, n, dtype):
+def test_a_block_fits_the_shared_memory_of_any_card(cupy, name, n, dtype):
     from cuinv.backends.cuda import launcher
 
     stored, n, driver = dtypes.FLOATING[dtype], n if name == "inv" else min(n, 32), cupy.cuda.driver
-    file, instance, _, threads, *_ = configure(name, stored, n)
-    function = launcher.load(file, instance, 0)
-    used = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
-    warps, shared_bytes = ops.find(f"{name}_needs")(stored, n)
-    assert 0 < used <= shared_bytes
-    assert threads == 32 * warps
+    function = launcher.load(*configure(name, stored, n)[:2], 0)
+    assert (
+        0
+        < driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
+        <= 48 << 10
+    )
 
 
 @pytest.mark.parametrize("dtype", dtypes.FLOATING.values(), ids=dtypes.FLOATING)
-def test_every_size_fits_what_any_card_offers(dtype):
-    obstacle = selection.load("cuda", "kernel").obstacle  # the simulator offers no more than that
-    assert {obstacle("inv", dtype, n, GPU) for n in range(largest_n(dtype) + 1)} == {None}
-
-
-@pytest.mark.parametrize("offered", [(65536, 16384), (32768, 49152)])
-def test_a_kernel_too_large_for_the_device_gives_way(cupy, monkeypatch, offered):
-    monkeypatch.setattr("cuinv.backends.cuda.devices.resources", lambda device: offered)
-    a = cupy.asarray(np.eye(128))
-    assert [cuinv.explain(m).backend == "kernel" for m in (a[:3, :3], a)] == [True, False]
-    with cuinv.backend("kernel"), pytest.raises(cuinv.BackendError, match=f"has {offered[0]} "):
-        cuinv.inv(a)
+def test_a_block_fits_the_registers_of_any_card(dtype):
+    threads = [configure("inv", dtype, n).threads for n in range(1, largest_n(dtype) + 1)]
+    assert max(threads) * 256 <= 65536
 
 
 @pytest.mark.parametrize("case", KERNELS, ids=str)

@@ -107,7 +107,9 @@ def test_out_with_a_dynamic_batch():
 def test_compiled_autograd_takes_an_eager_forward():
     a = tensor((2,), 3).requires_grad_()
     loss = cuinv.inv(a).sum()
-    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+    with torch._dynamo.compiled_autograd._enable(
+        torch.compile(backend="aot_eager", fullgraph=True)
+    ):
         loss.backward()
     torch.testing.assert_close(a.grad, torch.autograd.grad(a.inverse().sum(), a)[0])
 

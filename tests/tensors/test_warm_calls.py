@@ -148,6 +148,13 @@ def test_out_counts_its_changes_and_may_not_be_an_inference_tensor():
         cuinv.inv(a, out=frozen)
 
 
+def test_inference_mode_overrules_grad_mode():
+    a = operands()[0].requires_grad_()
+    warm(cuinv.inv, a)
+    with torch.inference_mode(), torch.enable_grad():
+        assert not warm(cuinv.inv, a).requires_grad
+
+
 def test_autocast_is_noticed(device):
     a = operands(torch.float32, device)[0].bfloat16()
     assert warm(cuinv.inv, a).dtype == torch.bfloat16

@@ -17,14 +17,6 @@ def architecture(device: int) -> str:
     return compiler.target(10 * properties["major"] + properties["minor"])
 
 
-def resources(device: int) -> tuple[int, int]:
-    """The most registers and bytes of shared memory that a block can have."""
-    return (
-        runtime.deviceGetAttribute(runtime.cudaDevAttrMaxRegistersPerBlock, device),
-        runtime.deviceGetAttribute(runtime.cudaDevAttrMaxSharedMemoryPerBlock, device),
-    )
-
-
 def require_driver(library: str, cuda_major: int) -> None:
     """cuda-pathfinder loads the newest library that it finds, even one too new for the driver."""
     driver = runtime.driverGetVersion() // 1000

@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 
 from cuinv import dispatch
-from cuinv.arrays import Context
+from cuinv.arrays import Context, as_tuple
 from cuinv.bridges import replays, shortcuts
 from cuinv.bridges.base import Bridge, Cache
 from cuinv.bridges.torch import casting, eager
 from cuinv.bridges.torch.calculus import TensorCalculus
-from cuinv.bridges.torch.differentiation import as_tuple
 from cuinv.bridges.torch.memory import FLOATING, FROM_TORCH, Tensors
 from cuinv.bridges.torch.versions import support
 from cuinv.dtypes import DType
@@ -66,7 +65,7 @@ class TorchBridge(Tensors, Bridge):
         return FLOATING.get(array.dtype)
 
     def is_tracked(self, array: Tensor) -> bool:
-        return not _has_memory(array) or (array.requires_grad and torch.is_grad_enabled())
+        return not _has_memory(array) or (array.requires_grad and _is_recording())
 
     def autocast_dtype(self, array: Tensor) -> DType | None:
         kind = array.device.type
@@ -89,7 +88,7 @@ class TorchBridge(Tensors, Bridge):
         if out:
             return self.deliver(request.function, self.run(op, operands, request), out)
 
-        if types[0].is_half and not op.judges_rounding:  # the formulas need single precision
+        if types[0].is_half and not op.flags_overflow:  # the formulas need single precision
             widened = [self.as_dtype(x, self.dtype(x).working) for x in operands]
             results = self.run(op, widened, request)
             rounded = [output.dtype(types, request.widen) for output in op.outputs]
@@ -160,6 +159,10 @@ def _has_memory(tensor: Tensor) -> bool:
     return not torch.compiler.is_compiling() and support.is_plain(tensor)
 
 
+def _is_recording() -> bool:
+    return torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
 def _check_dense(label: str, tensor: Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_nested:
         kind = "a nested tensor" if tensor.is_nested else f"layout {tensor.layout}"
@@ -192,4 +195,4 @@ def _outside_cuinv() -> int:
 
 TORCH = TorchBridge()
 CALCULUS = TensorCalculus(TORCH, "backward")
-support.serve_shortcuts(TORCH)
+support.serve_shortcuts(TORCH, _is_recording)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from cuinv.backends import selection
+from cuinv.bridges import shortcuts
 from cuinv.bridges.base import Bridge
-from cuinv.bridges.shortcuts import with_shortcuts
 from cuinv.ops.algebra import Calculus
 from cuinv.ops.declaration import OPS, Op, Recorded, Request, Values
 from cuinv.ops.methods import MOST_IN_LANES
@@ -19,12 +19,13 @@ class TensorCalculus(Calculus):
 
         def backward(name: str, request: Request, needs: Any, count: int, *tensors: Any) -> Any:
             """Of the op. The tensors are the `count` that were saved, and then the gradients."""
-            derivative, call = OPS[name].derivative, Recorded(self, tensors[:count], request, needs)
-            assert derivative
+            derivative: Any = OPS[name].derivative
+            call = Recorded(self, tensors[:count], request, needs)
             return tuple(derivative.backward(call, *tensors[count:]))
 
         self._bridge = bridge
-        self.backward = with_shortcuts(backward)
+        self.backward = shortcuts.with_shortcuts(backward)
+        shortcuts.may_ignore_arrays.add(backward)
 
     def apply(self, op: Op, operands: Values, request: Request) -> Any:
         return self._bridge.run(op, operands, request)

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from cuinv.arrays import as_tuple
 from cuinv.ops.algebra import Calculus
 from cuinv.ops.declaration import Derivative, Recorded, Request
 
@@ -50,11 +51,6 @@ def map_over_batch(op: Callable[..., Any], info: Any, axes: Sequence[Any], *args
 
     count = len(args) - len(Request._fields)
     return op(*map(in_front, args[:count], axes), *args[count:]), 0
-
-
-def as_tuple(output: Any) -> tuple[Tensor, ...]:
-    """An op returns a single result bare."""
-    return (output,) if isinstance(output, Tensor) else tuple(output)
 
 
 def from_tuple(results: Sequence[Any]) -> Any:

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cuinv.arrays import as_tuple
 from cuinv.bridges.base import Bridge
 from cuinv.bridges.torch.differentiation import (
     Differentiation,
-    as_tuple,
     from_tuple,
     map_over_batch,
 )
@@ -19,7 +19,7 @@ def is_plain(tensor: Tensor) -> bool:
     return False
 
 
-def serve_shortcuts(bridge: Bridge) -> None:
+def serve_shortcuts(bridge: Bridge, is_recording: Callable[[], bool]) -> None:
     """No tensor is known to be plain."""
 
 

@@ -52,7 +52,7 @@ def is_plain(tensor: Tensor) -> bool:
     )
 
 
-def serve_shortcuts(bridge: Bridge) -> None:
+def serve_shortcuts(bridge: Bridge, is_recording: Callable[[], bool]) -> None:
     """The extension asks what `is_plain` asks. DLPack itself refuses a tensor with no storage."""
     watchers = (
         _len_torch_dispatch_stack,
@@ -63,7 +63,7 @@ def serve_shortcuts(bridge: Bridge) -> None:
     )
     rarities = Tensor.is_conj, _is_zero, _is_functional
     autocasts = [partial(torch.is_autocast_enabled, kind) for kind in ("cpu", "cuda")]
-    tests = watchers, [Tensor.is_neg], rarities, autocasts, torch.is_grad_enabled
+    tests = watchers, [Tensor.is_neg], rarities, autocasts, is_recording
     if exchange := getattr(Tensor, "__dlpack_c_exchange_api__", None):
         shortcuts.serve(bridge, _TYPES, lambda native: native.TensorReader(exchange, *tests))
 

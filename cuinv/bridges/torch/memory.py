@@ -1,6 +1,5 @@
 """Describes and allocates tensors. This knows nothing of autograd."""
 
-from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
@@ -9,16 +8,14 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from cuinv import dtypes
 from cuinv.arrays import Arrays, Context
 from cuinv.backends.cpu import openmp
-from cuinv.bridges import dlpack
 from cuinv.bridges.torch.versions import support
 from cuinv.dtypes import DType
 from cuinv.errors import LinAlgError
-from cuinv.views import Device, Shape, View
+from cuinv.views import CPU, Device, Shape
 
 _TO_TORCH: dict[str, torch.dtype] = {name: getattr(torch, name) for name in dtypes.BY_NAME}
 FROM_TORCH = {_TO_TORCH[name]: dtype for name, dtype in dtypes.BY_NAME.items()}
@@ -42,19 +39,13 @@ class Tensors(Arrays):
         return _TO_TORCH[dtype.name]
 
     def device(self, array: Tensor) -> Device:
-        return Device(array.device.type, array.device.index or 0)
+        return CPU if array.is_cpu else Device(array.device.type, array.device.index or 0)
 
     def address(self, array: Tensor) -> int:
         return array.data_ptr()
 
     def strides(self, array: Tensor) -> Shape:
         return tuple([stride * array.element_size() for stride in array.stride()])
-
-    def describe(self, array: Tensor) -> View:
-        return dlpack.read(to_dlpack(array))
-
-    def signature(self, array: Tensor) -> Hashable:
-        return array.dtype, array.shape, array.stride(), array.get_device()
 
     def empty(self, shape: Shape, dtype: DType, like: Tensor) -> Tensor:
         # torch parses separate sizes a microsecond faster than a tuple.

@@ -19,7 +19,7 @@ _REQUEST = "str function, bool check_errors, bool widen, str? backend, int optio
 
 
 def register(op: Op) -> None:
-    for checked in (False, True) if op.can_fail else (False,):
+    for checked in (False, True) if op.failure else (False,):
         overload = _define(op, checked)
         _implement(overload, op)
         if op.derivative:

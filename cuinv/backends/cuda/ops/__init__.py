@@ -1,7 +1,7 @@
 """The launch configurations. A function in any module here serves the operation of its name.
 
-It maps a Task to a Configuration. If some device may be too small for the kernel, a function
-`<name>_needs` beside it maps the dtype and n to a block's warps and most bytes of shared memory.
+It maps a Task to a Configuration. A block must fit what every GPU from sm_75 on offers: 65536
+registers, and 48 KiB of shared memory.
 """
 
 import importlib

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from cuinv.backends.cuda.configuration import Configuration, instance, usual_arguments
 from cuinv.backends.cuda.tiling import WARP, Teams, lanes_for, warps_for
 from cuinv.backends.tasks import Task
-from cuinv.dtypes import DType
 from cuinv.options import EQUILIBRATED
 from cuinv.views import ceil_div
 
@@ -48,20 +47,6 @@ def inv_backward(task: Task) -> Configuration:
     return teams.configure(task, "ops/inverse_backward.cu", "inverse_backward")
 
 
-def inv_needs(dtype: DType, n: int) -> tuple[int, int]:
-    design = _design(size := dtype.working.itemsize, n)
-    if isinstance(design, Teams):
-        return _of_tiles(design, n * n * size)
-    return design.warps, (design.row_lanes + 6) * (n + WARP) * size + 2048  # a strip and the record
-
-
-safe_inv_needs = inv_needs
-
-
-def inv_backward_needs(dtype: DType, n: int) -> tuple[int, int]:
-    return _of_tiles(_for_products(size := dtype.working.itemsize, n), 2 * n * n * size)
-
-
 def _design(size: int, n: int) -> Teams | BlockPerMatrix:
     rows = min(_MOST_ROWS, _LANE_BYTES // (n * size))
     # With one row to a lane, shuffles would bind: that is complex128 from n = 22.
@@ -76,8 +61,3 @@ def _design(size: int, n: int) -> Teams | BlockPerMatrix:
 def _for_products(size: int, n: int) -> Teams:
     lanes = lanes_for(n, max(1, _PRODUCT_LANE_BYTES // (n * size)))
     return Teams(n, n, lanes, warps_for(lanes, 2 * n * n * size))
-
-
-def _of_tiles(teams: Teams, team_bytes: int) -> tuple[int, int]:
-    warp_bytes = WARP // teams.lanes * team_bytes * 5 // 4 + 1024  # with padding, and the record
-    return teams.warps, teams.warps * warp_bytes
