@@ -4,7 +4,6 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,8 +29,12 @@ def threads_used(monkeypatch):
     counts, plan = [], simd.Plan
 
     def spy(*args):
-        run = plan(*args).run
-        return SimpleNamespace(run=lambda *args: counts.append(max(1, args[2])) or run(*args))
+        def alone(*given):
+            return counts.append(1) or native(*given)
+
+        native = plan(*args)
+        alone.run = lambda *given: counts.append(given[2]) or native.run(*given)
+        return alone
 
     monkeypatch.setattr(simd, "Plan", spy)
 

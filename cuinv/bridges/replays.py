@@ -47,7 +47,7 @@ Attachment = tuple[Callable[[Sequence[Any]], Any], Sequence[int]]
 
 
 def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "Replay | None":
-    """`uses_all` says that the function reads every array, if not by a launch then for its value."""
+    """`uses_all` says that an array which no launch takes has been read for its value."""
     values, places, given = trace.values, trace.places, len(trace.values)
     launches = [_launch(bridge, step, trace) for step in trace.steps]
     if None in launches or len(values) > native.Replay.capacity:
