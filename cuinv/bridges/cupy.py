@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 import cupy
@@ -122,5 +123,6 @@ def _allocate(size: int, device: Device) -> tuple[int, object]:
     return memory.ptr, memory
 
 
+_pointer = attrgetter("data.ptr")
 CUPY = CupyBridge()
-shortcuts.serve(CUPY, [cupy.ndarray], lambda native: native.CallbackReader(_words))
+shortcuts.serve(CUPY, [cupy.ndarray], lambda native: native.CallbackReader(_words, _pointer))

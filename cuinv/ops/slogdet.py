@@ -19,7 +19,7 @@ class _Derivative(Derivative):
             # A caller may take the sign's logarithm, whose gradient at 0 is NaN even if unused.
             g = g + 1j * (m.xp.where(sign != 0, g_sign, 0) * m.conjugate(sign)).imag
         x, info = m.apply(INV, [a], request._replace(check_errors=False))
-        if not m.arrays.dtype(x).is_complex and m.is_eager(x, g):
+        if m.is_eager(x, g):
             return [m.first(SLOGDET_BACKWARD, x, g, info)]
         # A singular matrix whose result is masked must poison nothing.
         unused = m.xp.logical_and(info, m.xp.logical_not(g))[..., None, None]
@@ -32,7 +32,7 @@ class _Derivative(Derivative):
         return 1j * trace.imag * sign if is_complex else m.xp.zeros_like(sign), trace.real
 
 
-SLOGDET_BACKWARD = Op(  # the last lines of `backward`, as one launch for real numbers
+SLOGDET_BACKWARD = Op(  # the last lines of `backward`, as one launch
     "slogdet_backward",
     {"X": "nn", "g": "", "info": ""},
     [Output("gradient", "nn")],

@@ -110,6 +110,18 @@ def test_the_entrywise_kernel_agrees_with_its_formula(dtype):
     assert torch.equal(CALCULUS.first(ENTRYWISE, a, options=TRIANGLE), a.tril())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128])
+def test_slogdets_kernel_agrees_with_its_formula(dtype):
+    a = torch.cat([operands(dtype)[0], torch.zeros(2, 3, 3)]).requires_grad_()
+    results = cuinv.slogdet(a)[not dtype.is_complex :]
+    seeds = [torch.tensor([0.3, -2, 1, 0], dtype=x.dtype) for x in results]
+    found, expected = (
+        torch.autograd.grad(results, a, seeds, True, graph)[0] for graph in (False, True)
+    )
+    torch.testing.assert_close(found, expected, equal_nan=True)
+    assert (found[2].isnan().all(), found[3].any()) == (True, False)
+
+
 def test_a_saved_result_may_not_change_in_place():
     a = operands()[0].requires_grad_()
     warm(cuinv.det, a).mul_(2).sum().backward()

@@ -27,7 +27,8 @@ NB_MODULE(_kernels, module) {
 
   nb::class_<Reader>(module, "Reader");
   nb::class_<NumpyReader, Reader>(module, "NumpyReader").def(nb::init<>());
-  nb::class_<CallbackReader, Reader>(module, "CallbackReader").def(nb::init<nb::callable>());
+  nb::class_<CallbackReader, Reader>(module, "CallbackReader")
+      .def(nb::init<nb::callable, nb::callable>());
   using Predicates = TensorReader::Predicates;
   nb::class_<TensorReader, Reader>(module, "TensorReader")
       .def(nb::init<nb::capsule, Predicates, Predicates, Predicates, Predicates, nb::callable>());

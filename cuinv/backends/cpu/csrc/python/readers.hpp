@@ -41,24 +41,25 @@ class NumpyReader : public Reader {
   }
 };
 
-// For a library that only Python can ask. The function returns the address, then the layout.
+// For a library that only Python can ask. `words` returns the address, then the layout.
 class CallbackReader : public Reader {
  public:
-  explicit CallbackReader(nb::callable function) : function_(std::move(function)) {}
+  CallbackReader(nb::callable words, nb::callable address)
+      : words_(std::move(words)), address_(std::move(address)) {}
 
   std::uintptr_t describe(nb::handle array, Key& key) const override {
-    const auto words = nb::cast<nb::tuple>(call(function_, array));
+    const auto words = nb::cast<nb::tuple>(call(words_, array));
     key.add(words.size());
     for (size_t i = 1; i < words.size(); i++) key.add(nb::cast<std::int64_t>(words[i]));
     return nb::cast<std::uintptr_t>(words[0]);
   }
 
   std::uintptr_t address(nb::handle array) const override {
-    return nb::cast<std::uintptr_t>(call(function_, array)[0]);
+    return nb::cast<std::uintptr_t>(call(address_, array));
   }
 
  private:
-  const nb::callable function_;
+  const nb::callable words_, address_;
 };
 
 // Through DLPack's C exchange API. What else a tensor's call depends on, Python's predicates say.
