@@ -22,7 +22,8 @@ Results = TypeVar("Results", bound=tuple[Any, ...])
 
 
 class Call(Algebra):
-    """The library's own arithmetic must come within a `with` block of it.
+    """A function that is one operation ends with `only`. Any other takes its steps with `run`,
+    in a `with` block, and ends with `finish`. The forms in `_all` return a named tuple.
 
     Attributes:
         operands: Of one library, device and dtype.

@@ -18,7 +18,7 @@ void scale(const Job& job, Index first, Index last) {
     Real* out = results.place(chunk);
     for (Index item = 0; item < chunk.count; item++, x += length, out += length, g += Parts) {
       const bool is_unused = info[item] && g[0] == 0 && g[Parts - 1] == 0;
-      // A part at a time: given both, GCC fuses their products, and torch's are rounded.
+      // A part at a time: a compiler that sees both may fuse their products.
       for (int part = 0; part < Parts; part++) {
         const Real of_real = g[part], of_imaginary = part ? -g[0] : g[Parts - 1];
         for (Index i = 0; i < n; i++) {
