@@ -2,8 +2,9 @@
 #pragma once
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NO_IMPORT_ARRAY
 #include <nanobind/nanobind.h>
-#include <numpy/ndarraytypes.h>
+#include <numpy/ndarrayobject.h>
 
 #include <stdexcept>
 #include <vector>
