@@ -53,6 +53,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes 
 
 # A borrowed GPU machine may lack these packages. The header names what is left out for that.
 NEEDED_BY = {
+    "dask": ["test_array_likes.py", "precision/test_pickles.py"],
     "distributed": ["test_dask.py"],
     "hypothesis": ["test_properties.py", "family/test_against_torch.py"],
 }

@@ -270,8 +270,7 @@ def test_matrix_power(device):
 
 
 def test_kornia(device):
-    from kornia.geometry import invert_affine_transform
-
+    invert_affine_transform = pytest.importorskip("kornia.geometry").invert_affine_transform
     a = tensor((5,), 3).to(device)
     a[:, :2, :2] = tensor((5,), 2).to(device)
     expected = invert_affine_transform(a[:, :2])
