@@ -19,8 +19,9 @@ from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.views import CPU, Device, Shape
 
+# Arithmetic on 0-d arrays gives scalars, which have no `ctypes`.
 _address: Callable[[Any], int] = (
-    replays.native.address if replays.native else lambda a: a.ctypes.data
+    replays.native.address if replays.native else lambda a: np.asarray(a).ctypes.data
 )
 
 
