@@ -11,7 +11,7 @@ from .race import DTYPES
 # The simulator checks every allocation, slowly. On a GPU both libraries reuse their memory.
 _POOLS = {
     "cupy": "xp.cuda.set_allocator(xp.cuda.MemoryPool().malloc)",
-    "torch": "gpusim.memory.allocate, gpusim.memory.free = lambda *_: a.data_ptr(), lambda _: None",
+    "torch": "gpusim.torch_backend.pool_memory(a.data_ptr())",
 }
 # The functions that are one launch, with their arguments.
 _CALLS = {
@@ -48,7 +48,7 @@ class ModelledH100:
 
 
 class HostTime:
-    """The host's part of a warm call on the simulator, up to the driver's call to launch."""
+    """The host's part of a warm call on the simulator, without the launch and the wait for it."""
 
     params: Any = tuple(_POOLS), tuple(_CALLS)
     param_names = "library", "function"
@@ -65,9 +65,11 @@ class HostTime:
             import gpusim
             gpusim.install(torch={library == "torch"})
             import cuinv, {library} as xp
+            from cupy.cuda import driver, runtime
+            gpusim.kernels.Function.launch = lambda *arguments: None
+            driver.launchKernel = runtime.streamSynchronize = gpusim.kernels.Function.launch
             a = xp.ones((1000, 4, 4), dtype=xp.float32){".cuda()" if library == "torch" else ""}
             b, pivots = a[..., :1] * 1, cuinv.lu_factor_ex(a).pivots
-            gpusim.kernels.Function.launch = lambda *arguments: None
             for _ in range(3):
                 {call}
             {_POOLS[library]}

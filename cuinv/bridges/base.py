@@ -74,11 +74,15 @@ class Bridge(Arrays):
         shortcuts.note(op, request, operands, results)
         return results
 
-    # These four serve replays.py.
+    # These five serve replays.py.
 
     @abstractmethod
     def allocator(self, like: Any) -> Callable[[], Any]:
         """Quickly makes row-major arrays of its shape, dtype and device, and does not keep it."""
+
+    def scratch_allocator(self, like: Any) -> tuple[Callable[[], Any], Any] | None:
+        """A quicker way to memory that no caller sees, with the Reader of its address."""
+        return None
 
     def replay_context(self, device: Device) -> Context | None:
         """None if a call needs more just now than to allocate and launch."""

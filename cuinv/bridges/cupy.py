@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cuinv import dtypes
 from cuinv.arrays import Context, as_tuple
-from cuinv.bridges import shortcuts
+from cuinv.bridges import replays, shortcuts
 from cuinv.bridges.ndarray import NdarrayBridge
 from cuinv.dtypes import DType
 from cuinv.views import Device, Shape
@@ -69,10 +69,13 @@ class CupyBridge(NdarrayBridge):
     def allocator(self, like: Any) -> Callable[[], Any]:
         return partial(cupy.ndarray, like.shape, like.dtype)
 
+    def scratch_allocator(self, like: Any) -> tuple[Callable[[], Any], Any]:
+        return partial(cupy.cuda.alloc, like.nbytes), _memory_reader()
+
     def replay_context(self, device: Device) -> Context | None:
-        context = self.context(device)
-        is_plain = device.ordinal == runtime.getDevice() and not _is_capturing(context.stream)
-        return context if is_plain else None
+        stream = cupy.cuda.get_current_stream(device.ordinal).ptr
+        is_plain = device.ordinal == runtime.getDevice() and not (stream and _is_capturing(stream))
+        return _context(stream) if is_plain else None
 
 
 def call_keeping_memory(array: Any, function: Callable[[], Any]) -> Any:
@@ -98,11 +101,6 @@ def _is_capturing(stream: int) -> bool:
     return bool(stream and runtime.streamIsCapturing(stream))  # the null stream never is
 
 
-def _words(array: Any) -> tuple[int, ...]:
-    data, dtype = array.data, array.dtype
-    return data.ptr, data.device_id, dtype.num, int(dtype.isnative), *array.shape, *array.strides
-
-
 def _aligned(array: Any) -> Any:
     """CuPy's own kernels would fault on elements that are not."""
     size = array.itemsize
@@ -123,6 +121,12 @@ def _allocate(size: int, device: Device) -> tuple[int, object]:
     return memory.ptr, memory
 
 
+@cache
+def _memory_reader() -> object:
+    return replays.native.CallbackReader(_words, attrgetter("ptr"))
+
+
+_words = attrgetter("data.ptr", "data.device_id", "dtype.num", "dtype.isnative", "shape", "strides")
 _pointer = attrgetter("data.ptr")
 CUPY = CupyBridge()
 shortcuts.serve(CUPY, [cupy.ndarray], lambda native: native.CallbackReader(_words, _pointer))

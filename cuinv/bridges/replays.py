@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuinv import dispatch
@@ -74,11 +74,14 @@ def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "
         finish, needed = attachment
         kept, returned = {place: values[place] for place in needed}, [*needed]
 
-    device, allocations = bridge.device(values[0]), []
+    device, allocations = bridge.device(values[0]), list[Any]()
     for place, array in list(enumerate(values))[given:]:
-        is_scratch = place not in kept and device.kind == "cpu" and array.nbytes <= SMALL_BYTES
-        allocate = not is_scratch and bridge.allocator(kept.get(place, array))
-        allocations.append((allocate, reader, array.nbytes * is_scratch))
+        if place not in kept and device.kind == "cpu" and array.nbytes <= SMALL_BYTES:
+            allocations.append((False, reader, array.nbytes))
+        elif place not in kept and (scratch := bridge.scratch_allocator(array)):
+            allocations.append((*scratch, 0))
+        else:
+            allocations.append((bridge.allocator(kept.get(place, array)), reader, 0))
     context = partial(bridge.replay_context, device)
     guard = _guard_of_out(bridge, values[:given], written) if written else None
     return native.Replay(given, allocations, launches, returned, context, guard, finish)
@@ -127,8 +130,5 @@ def _is_reshaped(bridge: "Bridge", array: Any, source: Any) -> bool:
 def _with_scalars(launch: Launch, scalars: tuple[float, ...]) -> Launch:
     if not scalars or isinstance(launch, native.Plan):
         return launch
-
-    def with_scalars(addresses: list[int], context: Context) -> bool:
-        return launch(addresses, context._replace(scalars=scalars))
-
-    return with_scalars
+    amend = lru_cache(partial(Context._replace, scalars=scalars))
+    return lambda addresses, context: launch(addresses, amend(context))

@@ -77,6 +77,11 @@ def redirect(
         setattr(module, name, function)
 
 
+def bind(module: ModuleType, name: str, function: Any) -> None:
+    """Other Cython modules then call this C function, as cheaply as they would call the export."""
+    _set_capsule_pointer(module.__pyx_capi__[name], toolchain.address_of(function))
+
+
 def _trampoline(name: str, signature: str) -> str | None:
     """Returns None for variables, and for the texture functions, which pass structs by value."""
     if not (match := _SIGNATURE.fullmatch(signature)):

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable
-from ctypes import POINTER, Structure, c_bool, c_char, c_int, c_int64, c_uint64, c_void_p
+from ctypes import POINTER, PYFUNCTYPE, Structure, c_bool, c_char, c_int, c_int64, c_uint64, c_void_p
 from typing import Any
 
 from . import toolchain
@@ -119,6 +119,7 @@ def _bind(name: str, result: type | None, *parameters: type) -> Callable[..., An
 
 
 current_device = _bind("current_device", POINTER(c_int))
+get_device = PYFUNCTYPE(c_int)(("get_device", _library))  # it keeps the GIL
 insert_allocation = _bind("insert_allocation", None, POINTER(Allocation))
 erase_allocation = _bind("erase_allocation", None, c_uint64)
 find_allocation = _bind("find_allocation", Allocation, c_uint64)

@@ -12,8 +12,7 @@ from typing import Any
 from cupy_backends.cuda.api import driver, runtime
 from cupy_backends.cuda.libs import nvrtc
 
-from . import capsules, devices, kernels, memory, streams
-from .core import PINNED
+from . import capsules, core, devices, kernels, memory, streams
 from .handles import HandleTable
 from .state import config
 from .streams import event_handles, stream_handles
@@ -39,6 +38,8 @@ def install() -> None:
     os.environ["CUPY_ACCELERATORS"] = ""  # CUB bypasses the capsules and fails silently
     capsules.redirect(runtime, _calls(_Runtime()), keep={"check_status"})
     capsules.redirect(driver, _calls(_Driver()), keep={"get_build_version"})
+    capsules.bind(runtime, "getDevice", core.get_device)
+    runtime.getDevice = core.get_device
 
     # A cubin is really built, so that ptxas has its say, but it carries the PTX that will run.
     get_cubin = nvrtc.getCUBIN
@@ -112,9 +113,6 @@ class _Runtime:
     def getDeviceCount(self) -> int:
         return config.devices
 
-    def getDevice(self) -> int:
-        return devices.current()
-
     def setDevice(self, device: int) -> None:
         try:
             devices.make_current(device)
@@ -164,7 +162,7 @@ class _Runtime:
 
     def hostAlloc(self, size: int, flags: int) -> int:
         streams.forbid_during_capture("cudaHostAlloc")
-        return _allocate(size, PINNED)
+        return _allocate(size, core.PINNED)
 
     free = freeHost = _finaliser(memory.free)
 
@@ -175,7 +173,7 @@ class _Runtime:
         allocation = memory.find(pointer)
         if not allocation:
             return runtime.PointerAttributes(_NO_DEVICE, 0, pointer, runtime.memoryTypeUnregistered)
-        if allocation.device == PINNED:
+        if allocation.device == core.PINNED:
             return runtime.PointerAttributes(0, pointer, pointer, runtime.memoryTypeHost)
         return runtime.PointerAttributes(allocation.device, pointer, 0, runtime.memoryTypeDevice)
 

@@ -42,7 +42,7 @@ def architecture() -> Architecture:
 
 def current() -> int:
     """Each thread has a current device of its own, which CuPy and torch share."""
-    return int(core.current_device()[0])
+    return int(core.get_device())
 
 
 def make_current(device: int) -> None:

@@ -32,6 +32,11 @@ def install() -> None:
     torch_cuda.install()
 
 
+def pool_memory(address: int) -> None:
+    """For timing the host: from now on every tensor lies here, as if a cache had supplied it."""
+    ctypes.c_void_p.in_dll(_build_shim(), "pool").value = address
+
+
 def _build_shim() -> ctypes.CDLL:
     root = availability.package_folder("torch")
     version = importlib.metadata.version("torch")  # in the source, so that the cache follows it

@@ -24,6 +24,20 @@ class Plan:
         self, addresses: list[int], scalars: Sequence[float], threads: int, openmp: int, /
     ) -> bool: ...
 
+class DeviceLaunch:
+    def __init__(
+        self,
+        usual: Callable[[list[int], Context], bool],
+        driver: Sequence[Callable[..., Any]],
+        grid: tuple[int, int, int, int],
+        fixed: Sequence[bytes],
+        absent: Sequence[int],
+        checks: bool,
+        thread: object,
+        /,
+    ) -> None: ...
+    def __call__(self, addresses: list[int], context: Context, /) -> bool: ...
+
 class Reader: ...
 class NumpyReader(Reader): ...
 

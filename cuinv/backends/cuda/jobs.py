@@ -18,7 +18,16 @@ from cuinv.views import View
 Queue = Callable[[list[int], int, Context], None]
 
 _WAIT = "the wait for the device that raising on a singular matrix takes"
-_per_thread = threading.local()
+
+
+class _Thread(threading.local):
+    has_launched = False  # CuPy's first launch makes a context current
+    # Of an int in pinned host memory. Kernels set it directly, so a check needs no copy or launch.
+    flag_address = 0
+    memory: object
+
+
+this_thread = _Thread()
 
 
 def plan(prepare: Callable[[Task], Queue], task: Task) -> Launch:
@@ -34,12 +43,16 @@ def plan(prepare: Callable[[Task], Queue], task: Task) -> Launch:
                 return launch(addresses, context)
         if not check:
             queue(addresses, 0, context)
+            this_thread.has_launched = True
             return False
-        if runtime.streamIsCapturing(context.stream):  # which spares the usual call two frames
-            refuse_capture(context.stream, _WAIT, remedy)
-        flag = _per_thread.flag if hasattr(_per_thread, "flag") else _new_flag()
+        refuse_capture(context.stream, _WAIT, remedy)
+        if not (address := this_thread.flag_address):
+            memory = this_thread.memory = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(ctypes.c_int))
+            address = memory.ptr
+        flag = ctypes.c_int.from_address(address)
         flag.value = 0
-        queue(addresses, ctypes.addressof(flag), context)
+        queue(addresses, address, context)
+        this_thread.flag_address = address
         runtime.streamSynchronize(context.stream)
         return bool(flag.value)
 
@@ -51,9 +64,13 @@ def refuse_capture(stream: int, what: str, remedy: str) -> None:
         raise BackendError(f"cuinv: a CUDA graph cannot capture {what}. {remedy}.")
 
 
+def fits(task: Task) -> bool:
+    """Whether a Layout has room for its batch axes."""
+    return all(len(view.shape) - 2 <= layout.MAX_BATCH_RANK for view in task.operands)
+
+
 def _split(prepare: Callable[[Task], Queue], task: Task) -> Queue:
-    merged = task.map_views(View.merge_batch_axes)
-    if all(len(view.shape) - 2 <= layout.MAX_BATCH_RANK for view in merged.operands):
+    if fits(merged := task.map_views(View.merge_batch_axes)):
         return prepare(merged)
     part = task.map_views(
         lambda view: view._replace(shape=view.shape[1:], strides=view.strides[1:])
@@ -67,10 +84,3 @@ def _split(prepare: Callable[[Task], Queue], task: Task) -> Queue:
             queue_part(moved, any_failed, context)
 
     return queue
-
-
-def _new_flag() -> ctypes.c_int:
-    """An int in pinned host memory. Kernels set it directly, so a check needs no copy or launch."""
-    _per_thread.memory = cupy.cuda.alloc_pinned_memory(ctypes.sizeof(ctypes.c_int))
-    flag = _per_thread.flag = ctypes.c_int.from_address(_per_thread.memory.ptr)
-    return flag

@@ -2,9 +2,10 @@
 
 from cupy.cuda import nvrtc, runtime
 
-from cuinv.backends.cuda import devices, jobs, launcher, ops
+from cuinv.backends.cuda import devices, jobs, launcher, ops, shortcut
 from cuinv.backends.tasks import Launch, Task
 from cuinv.errors import BackendError
+from cuinv.views import View
 
 
 def start() -> str:
@@ -23,5 +24,8 @@ def start() -> str:
 
 
 def plan(task: Task) -> Launch:
-    configure = ops.find(task.op.name)
-    return jobs.plan(lambda part: launcher.prepare(configure(part), part.device), task)
+    configure, merged = ops.find(task.op.name), task.map_views(View.merge_batch_axes)
+    launch = jobs.plan(lambda part: launcher.prepare(configure(part), part.device), task)
+    if jobs.fits(merged) and not (configuration := configure(merged)).workspace_bytes:
+        return shortcut.shorten(launch, task, configuration)
+    return launch

@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,9 +23,6 @@ class _Stream(NamedTuple):
     ptr: int  # all that a launch asks of a stream
 
 
-_stream = lru_cache(_Stream)  # faster than making one
-
-
 def prepare(configuration: Configuration, device: Device) -> Queue:
     """`device` must be the current one."""
     file, instance, blocks, threads, fixed, absent, workspace_bytes = configuration
@@ -39,7 +36,7 @@ def prepare(configuration: Configuration, device: Device) -> Queue:
             workspace, _memory = context.allocate(workspace_bytes, device)
             rest.append(workspace)
         scalars = context.scalars and (layout.as_struct(np.array(context.scalars, float)),)
-        function(grid, block, (*fixed, *rest, any_failed, *scalars), stream=_stream(context.stream))
+        function(grid, block, (*fixed, *rest, any_failed, *scalars), stream=_Stream(context.stream))
 
     return queue
 

@@ -27,6 +27,8 @@ int* current_device() {
   return &device;
 }
 
+int get_device() { return *current_device(); }
+
 void insert_allocation(const Allocation* allocation) { allocations.insert(*allocation); }
 void erase_allocation(u64 start) { allocations.erase(start); }
 Allocation find_allocation(u64 address) { return allocations.find(address); }

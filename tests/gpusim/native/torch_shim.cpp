@@ -18,7 +18,7 @@ void PyGILState_Release(int);
 void PyErr_Fetch(void**, void**, void**);
 void PyErr_Restore(void*, void*, void*);
 
-// torch_backend.py mirrors this record and sets the three variables.
+// torch_backend.py mirrors this record and sets the four variables.
 struct Request {
   const char* service;
   long arguments[3];
@@ -29,6 +29,7 @@ struct Request {
 void (*serve)(Request*);
 int* (*current_device)();
 int device_count;
+void* pool;  // unless null, every allocation gets this memory, with no check
 
 }  // extern "C"
 
@@ -129,6 +130,7 @@ C10_REGISTER_GUARD_IMPL(CUDA, SimulatedGuard);
 
 struct SimulatedAllocator : Allocator {
   DataPtr allocate(size_t size) override {
+    if (pool) return {pool, active_device()};
     const Stream stream = SimulatedGuard().getStream(active_device());
     void* const pointer = reinterpret_cast<void*>(call_on(stream, "allocate", size));
     return {pointer, pointer, [](void* freed) { call("free", freed); }, stream.device()};

@@ -2,6 +2,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 
+#include "python/device_launch.hpp"
 #include "python/plan.hpp"
 #include "python/shortcuts.hpp"
 #include "python/tensors.hpp"
@@ -24,6 +25,11 @@ NB_MODULE(_kernels, module) {
       .def("__call__", [](const Plan& plan, const Addresses& addresses, nb::handle context) {
         return plan.run(addresses, nb::cast<Scalars>(context.attr("scalars")).data());
       });
+
+  nb::class_<DeviceLaunch>(module, "DeviceLaunch")
+      .def(nb::init<nb::callable, DeviceLaunch::Driver, DeviceLaunch::Grid, std::vector<nb::bytes>,
+                    std::vector<size_t>, bool, nb::object>())
+      .def("__call__", &DeviceLaunch::operator());
 
   nb::class_<Reader>(module, "Reader");
   nb::class_<NumpyReader, Reader>(module, "NumpyReader").def(nb::init<>());

@@ -42,7 +42,7 @@ class NumpyReader : public Reader {
   }
 };
 
-// For a library that only Python can ask. `words` returns the address, then the layout.
+// For a library that only Python can ask. `words` returns the address, then constants.
 class CallbackReader : public Reader {
  public:
   CallbackReader(nb::callable words, nb::callable address)
@@ -50,8 +50,9 @@ class CallbackReader : public Reader {
 
   std::uintptr_t describe(nb::handle array, Key& key) const override {
     const auto words = nb::cast<nb::tuple>(call(words_, array));
-    key.add(words.size());
-    for (size_t i = 1; i < words.size(); i++) key.add(nb::cast<std::int64_t>(words[i]));
+    for (size_t i = 1; i < words.size(); i++) {
+      if (!key.add_constant(words[i].ptr())) return 0;
+    }
     return nb::cast<std::uintptr_t>(words[0]);
   }
 
