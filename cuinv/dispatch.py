@@ -12,7 +12,8 @@ from cuinv.backends.tasks import Launch, Task
 from cuinv.dtypes import DType
 from cuinv.errors import ArgumentError, UnfitRouteError
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.declaration import Failed, Op, Request, Values
+from cuinv.ops.declaration import Op, Request, Values
+from cuinv.ops.failures import Failed
 from cuinv.ops.methods import Method, Work
 from cuinv.views import Device, Shape, View, dense_strides, distinct_batch
 

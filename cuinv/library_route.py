@@ -36,13 +36,9 @@ def run(
 
         step = max(1, _WORK_PER_PART // ((rows * columns + 32) * (min(rows, columns) + 16)))
         step = _MOST_ON_A_GPU if arrays.device(a).kind == "cuda" else step
-        results, count = (
-            [arrays.empty(shape, dtype, a) for shape, dtype in outputs],
-            math.prod(batch),
-        )
-        flat = [
-            [x.reshape(count, *x.shape[len(batch) :]) for x in xs] for xs in (results, operands)
-        ]
+        results = [arrays.empty(shape, dtype, a) for shape, dtype in outputs]
+        count, rank = math.prod(batch), len(batch)
+        flat = [[x.reshape(count, *x.shape[rank:]) for x in xs] for xs in (results, operands)]
         for first in range(0, count, step):
             _fill(routine, *_cut(flat, slice(first, first + step)))
         return results

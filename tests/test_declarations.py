@@ -13,7 +13,8 @@ import torch
 import cuinv
 from cuinv.linalg.call import Call
 from cuinv.linalg.public import FUNCTIONS, MATRICES, public
-from cuinv.ops.declaration import INFO, OPS, Failure, Op, Output, real_by_policy
+from cuinv.ops.declaration import INFO, OPS, Op, Output, real_by_policy
+from cuinv.ops.failures import Failure
 from cuinv.ops.methods import library as library_method
 
 PACKAGE = Path(cuinv.__file__).parent

@@ -29,7 +29,7 @@ FUNCTIONS = [
     ("n", "start"),
     [
         (2, "kernel: a matrix per SIMD lane"),
-        (LIMIT, "kernel: SIMD vectors along columns"),
+        (LIMIT, "kernel: SIMD vectors within one matrix"),
         (LIMIT + 1, "lapack: "),
     ],
 )
@@ -48,7 +48,7 @@ def test_explain_answers_for_every_function_with_a_name_that_can_be_forced(libra
 
 def test_explain_knows_each_function_s_shapes():
     assert cuinv.explain(np.ones((8, 3)), "pinv").backend == "library"
-    assert cuinv.explain(np.ones((8, 3)), "lu").backend == "lapack"
+    assert cuinv.explain(np.ones((LIMIT + 1, 3)), "lu").backend == "lapack"
     assert cuinv.explain(np.ones((LIMIT + 1, 1, LIMIT + 1)), "tensorinv").backend == "lapack"
     for name in "inv", "matrix_power", "tensorsolve":
         with pytest.raises(cuinv.ShapeError, match="square"):
@@ -115,7 +115,9 @@ def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), op
     return routes.choose(op, work, forced, lambda name: "is absent" if name in without else None)[1]
 
 
-@pytest.mark.parametrize("op", OPS.values(), ids=OPS)
+@pytest.mark.parametrize(
+    "op", [op for op in OPS.values() if not op.is_eager_only], ids=lambda op: op.name
+)
 def test_only_among_vendors_does_the_batch_play_a_part(op):
     for kind, dtype, n in itertools.product(op.routes, dtypes.FLOATING, 3 ** np.arange(8)):
         found = {choose(int(n), batch, dtype, kind, op=op).backend for batch in (1, 50, 10**6)}

@@ -26,13 +26,14 @@ FUNCTIONS = {
     "solve_triangular": lambda a, b: cuinv.solve_triangular(a, b, upper=False),
     "cholesky_solve": lambda a, b: cuinv.cholesky_solve(b, a),
     "matrix_power": lambda a, b: cuinv.matrix_power(a, -3),
+    "lu": lambda a, b: cuinv.lu(a),
+    "spd_inv": lambda a, b: cuinv.spd_inv(a),
+    "cond": lambda a, b: cuinv.cond(a, 1),
+    "cholesky_inverse": lambda a, b: cuinv.cholesky_inverse(a),
 }
 # These do arithmetic of their own, or move data, so Python keeps them.
 COMPOSED = {
     "logdet": lambda a, b: cuinv.logdet(a),
-    "lu": lambda a, b: cuinv.lu(a),
-    "spd_inv": lambda a, b: cuinv.spd_inv(a),
-    "cond": lambda a, b: cuinv.cond(a, 1),
     "first power": lambda a, b: cuinv.matrix_power(a, 1),
     "on the right": lambda a, b: cuinv.solve(a, a * a, left=False),
     "one for all": lambda a, b: cuinv.solve(a[0], b),

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from cuinv import dispatch
 from cuinv.arrays import Arrays, Context, copy_into
+from cuinv.backends import routes, selection
 from cuinv.bridges import replays, shortcuts
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
@@ -52,6 +53,16 @@ class Bridge(Arrays):
     def is_tracked(self, array: Any) -> bool:
         """Whether the library may be recording what is done with it."""
         return False
+
+    def can_fuse(self, op: Op, operands: Values, backend: str | None) -> bool:
+        """Whether a kernel of this op, which is only eager, can take the operands."""
+        if backend not in (None, "kernel") or any(map(self.is_tracked, operands)):
+            return False
+        a, kind = operands[0], self.device(operands[0]).kind
+        largest = routes.largest_n(op, kind, "kernel", self.dtype(a))
+        n = a.shape[-2] if next(iter(op.operands.values()))[1] == "r" else max(a.shape[-2:])
+        fits = 0 not in a.shape and n <= (largest or 0)
+        return fits and not selection.why_missing(kind, "kernel")
 
     def autocast_dtype(self, array: Any) -> DType | None:
         """None unless autocast is on for the array's device."""

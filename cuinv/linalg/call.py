@@ -1,7 +1,7 @@
 """A call of a public function: it accepts the operands, runs operations, and hands over results."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -103,6 +103,10 @@ class Call(Algebra):
     def apply(self, op: Op, operands: Values, request: Request) -> Values:
         return self.bridge.run(op, operands, request)
 
+    def fuses(self, op: Op, *operands: Any) -> bool:
+        """Whether this op, which is only eager, can stand for the function's steps."""
+        return self.bridge.can_fuse(op, operands, selection.forced.value)
+
     def run(
         self,
         op: Op,
@@ -120,24 +124,19 @@ class Call(Algebra):
 
     def only(self, op: Op, out: Array | None, **request: Any) -> Array:
         """The function's result, where that is the op's first output for the one operand."""
-        result: Array = self._only(op, () if out is None else (out,), (), request)[0]
-        return result
+        return cast(Array, self._only(op, () if out is None else (out,), (), request)[0])
 
     def only_all(self, op: Op, kind: type[Results], out: object, **request: Any) -> Results:
         """The same for as many outputs as the named tuple has."""
-        fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
-        targets = out_rules.unpack(self.function, out, fields)
+        targets, fields = out_rules.unpack(self.function, out, kind)
         return kind(*self._only(op, targets, fields, request)[: len(fields)])
 
     def finish(self, result: Any, out: Array | None, rules: OutRules = STRICT) -> Array:
         """Rounds a result that took several steps, and hands it over."""
-        delivered: Array = self._finish([result], () if out is None else (out,), (), rules)[0]
-        return delivered
+        return cast(Array, self._finish([result], () if out is None else (out,), (), rules)[0])
 
     def finish_all(self, kind: type[Results], results: Values, out: object) -> Results:
-        fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
-        targets = out_rules.unpack(self.function, out, fields)
-        return kind(*self._finish(results, targets, fields, STRICT))
+        return kind(*self._finish(results, *out_rules.unpack(self.function, out, kind), STRICT))
 
     def _only(self, op: Op, out: Values, fields: Sequence[str], request: Any) -> Values:
         a = self.matrices(op.is_square)

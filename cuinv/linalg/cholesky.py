@@ -1,13 +1,16 @@
 """The Cholesky factorisation."""
 
-from typing import Any, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 from cuinv.linalg import out_rules, systems
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.cholesky import CHOLESKY
+from cuinv.ops.cholesky_inverse import CHOLESKY_INVERSE
+from cuinv.ops.cholesky_solve import CHOLESKY_SOLVE
 from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
+from cuinv.ops.spd_inv import SPD_INV
 from cuinv.options import ADJOINT, UPPER
 
 
@@ -89,14 +92,18 @@ def cholesky_solve(
                [1.]])
     """
     with Call("cholesky_solve", input=input, input2=input2) as call:
-        (x, factor), flags = map(call.widened, call.operands), UPPER * call.flag("upper", upper)
+        (x, factor), flags = call.operands, UPPER * call.flag("upper", upper)
         systems.check_sides(call, ("input2", "input"), factor, x, left=True)
+        if call.fuses(CHOLESKY_SOLVE, factor, x):
+            x, _ = systems.solve(call, CHOLESKY_SOLVE, [factor], x, flags)
+            return call.finish(x, out, out_rules.CASTING)
+        x, factor = call.widened(x), call.widened(factor)
         for op in (ADJOINT, 0) if flags else (0, ADJOINT):
             x, _ = systems.solve(call, SOLVE_TRIANGULAR, [factor], x, flags | op, last=False)
         return call.finish(x, out, out_rules.CASTING)
 
 
-@public(SOLVE_TRIANGULAR, input=MATRICES)
+@public(CHOLESKY_INVERSE, input=MATRICES)
 def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = None) -> Array:
     """Invert a matrix, given its Cholesky factor. The result is exactly Hermitian.
 
@@ -117,12 +124,12 @@ def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = N
                [-1.,  1.]])
     """
     with Call("cholesky_inverse", input=input) as call:
-        options = ADJOINT | UPPER if call.flag("upper", upper) else 0
-        inverse = _invert_factored(call, call.widened(call.matrices()), options, check=True)
+        factor, options = call.matrices(), UPPER * call.flag("upper", upper)
+        inverse, _ = call.run(CHOLESKY_INVERSE, factor, options=options, check=True, last=True)
         return call.finish(inverse, out, out_rules.CASTING)
 
 
-@public(CHOLESKY, A=MATRICES)
+@public(SPD_INV, A=MATRICES)
 def spd_inv(A: Array) -> Array:
     """Invert each Hermitian positive-definite matrix, through its Cholesky factor.
 
@@ -147,12 +154,4 @@ def spd_inv(A: Array) -> Array:
                [-1.,  1.]])
     """
     with Call("spd_inv", A=A) as call:
-        factor, _ = call.run(CHOLESKY, call.matrices(), check=True)
-        return call.finish(_invert_factored(call, factor, 0, check=False), None)
-
-
-def _invert_factored(call: Call, factor: Any, options: int, check: bool) -> Any:
-    """Under these options, op(factor) is L."""
-    identity = call.identity(factor)
-    root, _ = call.run(SOLVE_TRIANGULAR, factor, identity, options=options, check=check)
-    return call.hermitian_from_lower(call.product(call.adjoint(root), root))
+        return call.only(SPD_INV, None, check=True)

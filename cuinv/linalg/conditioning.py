@@ -10,13 +10,14 @@ from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
 from cuinv.linalg.public import MATRICES, NUMBERS, public
+from cuinv.ops.cond import COND
 from cuinv.ops.inv import INV
 from cuinv.ops.pinv import PINV
 from cuinv.ops.svdvals import SVDVALS
 
 _OF_ANY_SHAPE: tuple[object, ...] = None, 2, -2
 _BY_SINGULAR_VALUES = *_OF_ANY_SHAPE, "nuc"
-_BY_INVERSE = 1, -1, math.inf, -math.inf, "fro"
+_NORMS = *_BY_SINGULAR_VALUES, 1, -1, math.inf, -math.inf, "fro"
 _MATRIX = -2, -1
 _LARGEST_SINGLE = 2.0**128 - 2.0**104
 
@@ -53,19 +54,20 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
         >>> cuinv.cond(np.array([[[2.0, 0.0], [0.0, 8.0]], [[0.0, 0.0], [0.0, 0.0]]]), 1)
         array([ 4., inf])
     """
-    if not isinstance(p, (type(None), str, numbers.Real)) or p not in (
-        *_BY_SINGULAR_VALUES,
-        *_BY_INVERSE,
-    ):
+    if not isinstance(p, (type(None), str, numbers.Real)) or p not in _NORMS:
         raise ArgumentError(f"cuinv.cond: p must be None, ±1, ±2, ±inf, 'fro' or 'nuc', got {p!r}")
     with Call("cond", input=input) as call:
-        a, xp = call.widened(call.matrices(square=p not in _OF_ANY_SHAPE)), call.xp
+        a, by_svd = call.matrices(square=p not in _OF_ANY_SHAPE), p in _BY_SINGULAR_VALUES
+        if not by_svd and call.fuses(COND, a):
+            norm = 0.0 if isinstance(p, str | None) else float(p)
+            (result,) = call.run(COND, a, scalars=(norm,), last=True)
+            return call.finish(result, out, out_rules.LENIENT)
+        a, xp = call.widened(a), call.xp
         if 0 in a.shape:
             return call.finish(xp.sum(abs(a), axis=_MATRIX), out, out_rules.LENIENT)
 
         finite = _each(xp, xp.isfinite(a))
         sound = call.bridge.row_major(xp.where(finite, a, call.identity(a)))  # for the sums' order
-        by_svd = p in _BY_SINGULAR_VALUES
         sound = sound * _scale(call, sound, _ceiling(call, a, by_svd))
         method = _by_singular_values if by_svd else _by_inverse
         result, found = method(call, sound, p)

@@ -45,6 +45,5 @@ def explain(A: object, op: str = "inv") -> Route:
             raise ShapeError(f"{label} must have a square number of elements, got shape {shape}")
         shape, strides = (n, n), (0, 0)
     view = View(0, shape, strides, bridge.dtype(array), bridge.device(array))
-    return dispatch.route(bridge, main, [view], Request("explain", backend=selection.forced.value))[
-        1
-    ]
+    request = Request("explain", backend=selection.forced.value)
+    return dispatch.route(bridge, main, [view], request)[1]

@@ -10,6 +10,7 @@ from cuinv.linalg.call import Call
 from cuinv.linalg.public import MATRICES, VECTORS, public
 from cuinv.ops.lu_factor import LU_FACTOR
 from cuinv.ops.lu_solve import LU_SOLVE
+from cuinv.ops.plu import LU_UNPIVOTED, PLU
 
 
 class LuFactorResult(NamedTuple, Generic[Array]):
@@ -151,12 +152,17 @@ def lu(
     """
     with Call("lu", A=A) as call:
         a, bridge = call.matrices(square=False), call.bridge
+        if call.flag("pivot", pivot) and call.fuses(PLU, a):
+            return call.finish_all(LuResult, call.run(PLU, a, last=True), out)
+        permutation = bridge.empty((0,), call.dtype, a)
+        if not pivot and call.fuses(LU_UNPIVOTED, a):
+            factors = call.run(LU_UNPIVOTED, a, last=True)
+            return call.finish_all(LuResult, (permutation, *factors), out)
         packed, pivots, _ = call.run(LU_FACTOR, a, options=_options(call, pivot))
         m, k = a.shape[-2], pivots.shape[-1]
         lower, upper = packed[..., :k], packed[..., :k, :]
         if 0 not in a.shape:  # NumPy makes a whole mask even for an empty batch
             lower, upper = call.unit_lower(lower), call.xp.triu(upper)
-        permutation = bridge.empty((0,), call.dtype, a)
         if pivot:
             ones = bridge.arange(m, a)[:, None] == call.row_order(pivots, m)[..., None, :]
             permutation = bridge.cast(ones, call.dtype.working)

@@ -44,11 +44,12 @@ def check(
         raise ShapeError(f"cuinv.{function}: the arrays in out must not overlap each other")
 
 
-def unpack(function: str, out: object, fields: tuple[str, ...]) -> tuple[object, ...]:
-    """The `out=` of a function with several results."""
+def unpack(function: str, out: object, kind: Any) -> tuple[Sequence[Any], Sequence[str]]:
+    """The `out=` of a function with several results, and the fields of their named tuple."""
+    fields = kind._fields
     if out is None:
-        return ()
+        return (), fields
     if not isinstance(out, tuple | list) or len(out) != len(fields):
         got = f"{len(out)} items" if isinstance(out, tuple | list) else type_name(out)
         raise DTypeError(f"cuinv.{function}: out must be a tuple ({', '.join(fields)}), got {got}")
-    return tuple(out)
+    return tuple(out), fields

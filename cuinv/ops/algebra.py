@@ -49,12 +49,12 @@ class Algebra(ABC):
         return (self.entrywise(a, CONJUGATED) if self.arrays.dtype(a).is_complex else a).mT
 
     def entrywise(self, a: Array, options: int) -> Array:
-        if options and self.is_eager(a):
+        if options and self.can_fuse(entrywise.ENTRYWISE, a):
             return self.first(entrywise.ENTRYWISE, a, options=options)
         return entrywise.formula(self, a, options)
 
-    def is_eager(self, matrices: Array, *others: Array) -> bool:
-        """Whether the ops that are only eager can take these arrays, and would be quicker."""
+    def can_fuse(self, op: Op, *operands: Array, backend: str | None = None) -> bool:
+        """Whether this op, which is only eager, can stand for its steps on that backend."""
         return False
 
     def inner(self, a: Array, b: Array) -> Array:

@@ -1,18 +1,8 @@
 """A = L L^H, or U^H U. info is the order of the first leading minor that is not positive."""
 
-from cuinv.ops.declaration import (
-    INFO,
-    Array,
-    Derivative,
-    Failed,
-    Failure,
-    Op,
-    Output,
-    Recorded,
-    Values,
-    advice,
-)
-from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, lapack
+from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values
+from cuinv.ops.failures import Failed, Failure, advice
+from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, fused, lapack
 from cuinv.options import ADJOINT, HALF_DIAGONAL, HERMITIAN, LOWER, TRIANGLE, UPPER
 
 _HALF = LOWER | TRIANGLE | HALF_DIAGONAL
@@ -28,7 +18,10 @@ class _Derivative(Derivative):
         return results
 
     def backward(self, call: Recorded, g: Array, _: None) -> Values:
-        m, (lower, g) = call.algebra, _as_lower(call, g)
+        m, (factor, info), request, _needs = call
+        if m.can_fuse(CHOLESKY_BACKWARD, factor, g):
+            return [m.first(CHOLESKY_BACKWARD, factor, g, info, options=request.options)]
+        lower, g = _as_lower(call, g)
         inner = m.entrywise(m.product(m.adjoint(lower), m.entrywise(g, TRIANGLE)), _HALF)
         ga = m.divide_right(m.divide_left(lower, LOWER | ADJOINT, inner), lower, LOWER)
         return [m.entrywise(ga.mT if call.request.options & UPPER else ga, HERMITIAN)]
@@ -55,6 +48,17 @@ def _diagnosis(failed: Failed) -> str:
     cause = f"its leading minor of order {failed.code} is not positive"
     return f"is not positive-definite: {cause}. {advice(failed, 'cuinv.cholesky_ex')}"
 
+
+CHOLESKY_BACKWARD = Op(  # all of `backward`, as one launch
+    "cholesky_backward",
+    {"L": "nn", "G": "nn", "info": ""},
+    [Output("gradient", "nn")],
+    options=UPPER,
+    routes=fused(),
+    derivative=None,
+    can_be_forced=False,
+    is_eager_only=True,
+)
 
 CHOLESKY = Op(
     "cholesky",

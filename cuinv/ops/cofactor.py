@@ -3,7 +3,7 @@
 from cuinv.ops.algebra import Calculus
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
 from cuinv.ops.inv import INV
-from cuinv.ops.methods import MOST_IN_LANES, cpu_kernel, cuda_kernel, lapack
+from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 from cuinv.ops.safe_inv import SAFE_INV
 from cuinv.options import EQUILIBRATED
 
@@ -57,7 +57,7 @@ COFACTOR = Op(
     {"A": "nn"},
     [Output("cofactors", "nn")],
     routes={
-        "cpu": [*cpu_kernel(MOST_IN_LANES), lapack("getrf and getri, or complete pivoting")],
+        "cpu": [*cpu_kernel(), lapack("getrf and getri, or complete pivoting")],
         "cuda": [cuda_kernel(largest=None)],
     },
     derivative=_Derivative(),

@@ -13,6 +13,7 @@ from cuinv.views import Shape
 
 if TYPE_CHECKING:
     from cuinv.ops.algebra import Calculus
+    from cuinv.ops.failures import Failure
 
 Array = Any
 Values = Sequence[Any]
@@ -80,32 +81,6 @@ class Derivative(ABC):
         """The results' tangents, given the operands'."""
 
 
-class Failed(NamedTuple):
-    code: int  # its info
-    n: int
-    dtype: DType
-    request: Request
-
-
-class Failure(NamedTuple):
-    diagnosis: Callable[[Failed], str]  # completes "The matrix ..."
-    without_waiting: str  # what to call instead in a CUDA graph
-
-
-def zero_pivot(failed: Failed, quiet: str) -> str:
-    return f"is singular: pivot {failed.code} is exactly zero. {advice(failed, quiet)}"
-
-
-def advice(failed: Failed, quiet: str, remedy: str | None = None) -> str:
-    """`quiet` is the function that would not have raised. The usual remedy is better pivots."""
-    if remedy is None:
-        wider = "complex128" if failed.dtype.is_complex else "float64"
-        remedy = "a ridge (A + eps * I)" + ("" if failed.dtype.is_double else f" or {wider}")
-    if failed.request.function.endswith("_ex"):
-        quiet = "check_errors=False"
-    return f"Try {remedy}, or {quiet}, which reports failures instead of raising"
-
-
 OPS: dict[str, "Op"] = {}
 
 
@@ -125,7 +100,7 @@ class Op:
     derivative: Derivative | None
     options: int = 0  # the bits that it reads
     scalars: Sequence[str] = ()  # the numbers that it reads
-    failure: Failure | None = None  # if it has one, its last output is INFO
+    failure: "Failure | None" = None  # if it has one, its last output is INFO
     can_be_forced: bool = True  # whether `cuinv.backend` reaches it
     flags_overflow: bool = False  # whether a result that half precision cannot hold is flagged
     is_eager_only: bool = False  # whether it only speeds up plain calls, and is in no graph

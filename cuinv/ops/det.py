@@ -3,7 +3,7 @@
 from cuinv.ops import vendors
 from cuinv.ops.cofactor import COFACTOR
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values
-from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
+from cuinv.ops.methods import cpu_kernel, cuda_kernel, fused, lapack
 
 
 class _Derivative(Derivative):
@@ -11,12 +11,24 @@ class _Derivative(Derivative):
 
     def backward(self, call: Recorded, g: Array) -> Values:
         m, (a,), *_ = call
+        if m.can_fuse(DET_BACKWARD, a, g):
+            return [m.first(DET_BACKWARD, a, g)]
         return [g[..., None, None] * m.conjugate(m.first(COFACTOR, a))]
 
     def tangent(self, call: Recorded, da: Array) -> Values:
         m, (a,), *_ = call
         return [m.inner(m.first(COFACTOR, a), da)]
 
+
+DET_BACKWARD = Op(  # the last line of `backward`, as one launch
+    "det_backward",
+    {"A": "nn", "g": ""},
+    [Output("gradient", "nn")],
+    routes=fused(),
+    derivative=None,
+    can_be_forced=False,
+    is_eager_only=True,
+)
 
 DERIVATIVE = _Derivative()
 

@@ -7,7 +7,7 @@ a formula that is all launches is replayed as one call.
 from typing import TYPE_CHECKING
 
 from cuinv.ops.declaration import Array, Op, Output
-from cuinv.ops.methods import Method
+from cuinv.ops.methods import MOST_IN_LANES, Method, up_to
 from cuinv.options import (
     CONJUGATED,
     HALF_DIAGONAL,
@@ -40,7 +40,7 @@ ENTRYWISE = Op(
     {"A": "mn"},
     [Output("result", "mn")],
     options=CONJUGATED | NEGATED | HERMITIAN | TRIANGLE | UPPER | UNIT_DIAGONAL | HALF_DIAGONAL,
-    routes={"cpu": [Method("kernel", "a matrix at a time")]},
+    routes={"cpu": [Method("kernel", "a matrix at a time", up_to(MOST_IN_LANES))]},
     derivative=None,
     can_be_forced=False,
     is_eager_only=True,

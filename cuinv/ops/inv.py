@@ -3,19 +3,8 @@
 from cuinv.arrays import Arrays
 from cuinv.dtypes import DType
 from cuinv.ops import vendors
-from cuinv.ops.declaration import (
-    INFO,
-    Array,
-    Derivative,
-    Failed,
-    Failure,
-    Op,
-    Output,
-    Recorded,
-    Values,
-    advice,
-    zero_pivot,
-)
+from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values
+from cuinv.ops.failures import Failed, Failure, advice, zero_pivot
 from cuinv.ops.inv_backward import INV_BACKWARD
 from cuinv.ops.methods import Method, cpu_kernel, lapack
 

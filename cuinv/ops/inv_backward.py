@@ -2,7 +2,7 @@
 
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
-from cuinv.ops.methods import MOST_IN_LANES, cpu_kernel, cuda_kernel, library
+from cuinv.ops.methods import cpu_kernel, cuda_kernel, library
 
 
 class _Derivative(Derivative):
@@ -42,7 +42,7 @@ INV_BACKWARD = Op(
     # Measured on one EPYC core: at n = 32 the kernel is 1.4 to 2.4 times as fast as torch's two
     # products. Its lead shrinks as groups outgrow the cache.
     routes={
-        "cpu": [*cpu_kernel(MOST_IN_LANES), _TWO_PRODUCTS],
+        "cpu": [*cpu_kernel(256), _TWO_PRODUCTS],
         "cuda": [cuda_kernel(), _TWO_PRODUCTS],
     },
     derivative=_Derivative(),

@@ -1,19 +1,8 @@
 """P^T A = L U, packed as LAPACK packs it. info is the first zero pivot."""
 
 from cuinv.ops import vendors
-from cuinv.ops.declaration import (
-    INFO,
-    Array,
-    Derivative,
-    Failed,
-    Failure,
-    Op,
-    Output,
-    Recorded,
-    Values,
-    int32,
-    zero_pivot,
-)
+from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values, int32
+from cuinv.ops.failures import Failed, Failure, zero_pivot
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 from cuinv.options import ADJOINT, UNIT_DIAGONAL, UNPIVOTED, UPPER
 
@@ -75,8 +64,6 @@ def _diagnosis(failed: Failed) -> str:
     return zero_pivot(failed, "cuinv.lu_factor_ex")
 
 
-_ON_THE_CPU = [kernel._replace(refusal=vendors.unless_square) for kernel in cpu_kernel()]
-
 LU_FACTOR = Op(
     "lu_factor",
     {"A": "mn"},
@@ -84,7 +71,7 @@ LU_FACTOR = Op(
     options=UNPIVOTED,
     failure=Failure(_diagnosis, "cuinv.lu_factor_ex, without check_errors"),
     routes={
-        "cpu": [*_ON_THE_CPU, lapack("getrf")],
+        "cpu": [*cpu_kernel(), lapack("getrf")],
         "cuda": [cuda_kernel()._replace(refusal=vendors.unless_square), *vendors.by_lu()],
     },
     derivative=_Derivative(),

@@ -1,7 +1,8 @@
 """op(P L U) X = B, given the factors. info is the first pivot that is out of range."""
 
 from cuinv.ops import vendors
-from cuinv.ops.declaration import INFO, Array, Failed, Failure, Op, Output, Recorded
+from cuinv.ops.declaration import INFO, Array, Op, Output, Recorded
+from cuinv.ops.failures import Failed, Failure
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT

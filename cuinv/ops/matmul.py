@@ -1,7 +1,7 @@
 """C = A B. It takes no half precision."""
 
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values
-from cuinv.ops.methods import MOST_IN_LANES, Method, cpu_kernel, cuda_kernel, library
+from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, library
 
 
 class _Derivative(Derivative):
@@ -24,7 +24,7 @@ MATMUL = Op(
     {"A": "mn", "B": "np"},
     [Output("product", "mp")],
     routes={
-        "cpu": [*cpu_kernel(MOST_IN_LANES), _TORCH, _OWN._replace(in_parts=True)],
+        "cpu": [*cpu_kernel(128), _TORCH, _OWN._replace(in_parts=True)],
         # A CUDA graph cannot capture CuPy's own product.
         "cuda": [cuda_kernel(), _TORCH, Method("cublas", "gemmStridedBatched")],
     },

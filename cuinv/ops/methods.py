@@ -4,7 +4,7 @@ Among cuinv's kernels and the caller's library the batch plays no part, so a mat
 route alone and in any batch.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cuinv.dtypes import DType
@@ -44,14 +44,14 @@ def only_if_forced(methods: Sequence[Method]) -> list[Method]:
     return [method._replace(when=lambda work: False) for method in methods]
 
 
-# Groups of larger matrices outgrow the cache. This is LargestInLanes in core/forms.hpp.
+# Groups of larger matrices outgrow the cache. This is LargestFactoredInLanes in forms.hpp.
 MOST_IN_LANES = 32
 
 
-def cpu_kernel(largest: int = 256, in_lanes: int = MOST_IN_LANES) -> list[Method]:
-    """The lead of the factorisations over OpenBLAS is 1.0 to 1.7 at n = 128, and shrinks with n."""
+def cpu_kernel(largest: int = 512, in_lanes: int = MOST_IN_LANES) -> list[Method]:
+    """Above the usual limit, LAPACK gains most from sharing one matrix among threads."""
     lanes = Method("kernel", f"a matrix per SIMD lane, for n <= {in_lanes}", up_to(largest))
-    columns = lanes._replace(summary=f"SIMD vectors along columns, for n <= {largest}")
+    columns = lanes._replace(summary=f"SIMD vectors within one matrix, for n <= {largest}")
     return [lanes._replace(when=lambda work: work.n <= in_lanes), columns]
 
 
@@ -66,3 +66,21 @@ def lapack(routines: str) -> Method:
 
 def library(summary: str, compose: Callable[..., Sequence[Any]], in_parts: bool = False) -> Method:
     return Method("library", summary, compose=compose, in_parts=in_parts)
+
+
+def fused(on_a_gpu: bool = False) -> dict[str, list[Method]]:
+    """The routes of an op that is only eager. Its callers compose it where these do not serve."""
+    return {"cpu": cpu_kernel(), "cuda": [cuda_kernel()] * on_a_gpu}
+
+
+def fused_or_composed(
+    routes: Mapping[str, Sequence[Method]], compose: Callable[..., Sequence[Any]]
+) -> dict[str, list[Method]]:
+    """Given the routes of its main step. Forcing one of them forces it within the composition."""
+    return {
+        kind: [
+            m if m.backend == "kernel" and kind == "cpu" else m._replace(compose=compose)
+            for m in methods
+        ]
+        for kind, methods in routes.items()
+    }

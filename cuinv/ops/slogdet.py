@@ -2,8 +2,8 @@
 
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values, real_by_policy
 from cuinv.ops.det import DET
-from cuinv.ops.entrywise import ENTRYWISE
 from cuinv.ops.inv import INV
+from cuinv.ops.methods import fused
 
 
 class _Derivative(Derivative):
@@ -18,9 +18,9 @@ class _Derivative(Derivative):
         if g_sign is not None and m.arrays.dtype(sign).is_complex:
             # A caller may take the sign's logarithm, whose gradient at 0 is NaN even if unused.
             g = g + 1j * (m.xp.where(sign != 0, g_sign, 0) * m.conjugate(sign)).imag
+        if m.can_fuse(SLOGDET_BACKWARD, a, g, backend=request.backend):
+            return [m.first(SLOGDET_BACKWARD, a, g)]
         x, info = m.apply(INV, [a], request._replace(check_errors=False))
-        if m.is_eager(x, g):
-            return [m.first(SLOGDET_BACKWARD, x, g, info)]
         # A singular matrix whose result is masked must poison nothing.
         unused = m.xp.logical_and(info, m.xp.logical_not(g))[..., None, None]
         return [g[..., None, None] * m.adjoint(m.xp.where(unused, 0, x))]
@@ -34,9 +34,9 @@ class _Derivative(Derivative):
 
 SLOGDET_BACKWARD = Op(  # the last lines of `backward`, as one launch
     "slogdet_backward",
-    {"X": "nn", "g": "", "info": ""},
+    {"A": "nn", "g": ""},
     [Output("gradient", "nn")],
-    routes=ENTRYWISE.routes,
+    routes=fused(),
     derivative=None,
     can_be_forced=False,
     is_eager_only=True,

@@ -3,7 +3,8 @@
 from functools import partial
 
 from cuinv.ops import vendors
-from cuinv.ops.declaration import INFO, Failure, Op, Output, zero_pivot
+from cuinv.ops.declaration import INFO, Op, Output
+from cuinv.ops.failures import Failure, zero_pivot
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT

@@ -1,7 +1,8 @@
 """Both solve and slogdet, from one factorisation."""
 
 from cuinv.ops import slogdet, solve
-from cuinv.ops.declaration import INFO, Array, Derivative, Failure, Op, Recorded, Values
+from cuinv.ops.declaration import INFO, Array, Derivative, Op, Recorded, Values
+from cuinv.ops.failures import Failure
 
 
 class _Derivative(Derivative):

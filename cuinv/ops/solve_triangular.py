@@ -1,7 +1,8 @@
 """op(A) X = B, where only one triangle of A is read. info is the first zero on its diagonal."""
 
 from cuinv.ops import vendors
-from cuinv.ops.declaration import INFO, Failure, Op, Output, Recorded
+from cuinv.ops.declaration import INFO, Op, Output, Recorded
+from cuinv.ops.failures import Failure
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT, TRIANGLE, UNIT_DIAGONAL, UPPER

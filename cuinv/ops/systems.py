@@ -1,7 +1,19 @@
 """The derivative that all the solves share."""
 
-from cuinv.ops.declaration import OPS, Array, Derivative, Recorded, Values
-from cuinv.options import ADJOINT, CONJUGATED, NEGATED, TRANSPOSED
+from cuinv.ops.declaration import OPS, Array, Derivative, Op, Output, Recorded, Values
+from cuinv.ops.methods import fused
+from cuinv.options import ADJOINT, CONJUGATED, NEGATED, TRANSPOSED, TRIANGLE, UNIT_DIAGONAL, UPPER
+
+SOLVE_BACKWARD = Op(  # -op(G X^H), or a triangle of it: M's gradient, given B's
+    "solve_backward",
+    {"G": "nr", "X": "nr"},
+    [Output("gradient", "nn")],
+    options=ADJOINT | TRIANGLE | UPPER | UNIT_DIAGONAL,
+    routes=fused(),
+    derivative=None,
+    can_be_forced=False,
+    is_eager_only=True,
+)
 
 
 class SystemDerivative(Derivative):
@@ -21,8 +33,13 @@ class SystemDerivative(Derivative):
         m, (*factors, x), needs = call.algebra, self._unpack(call), call.needs
         gb, ga = self._solve(call, g, ADJOINT), None
         if needs[0]:
-            outer = m.product(gb, m.adjoint(self._mask(call, x)))
-            ga = self.from_matrix(call, _op(call, outer, NEGATED | self.selection(call)))
+            x, selection = self._mask(call, x), self.selection(call)
+            if m.can_fuse(SOLVE_BACKWARD, gb, x):
+                options = call.request.options & ADJOINT | selection
+                gm = m.first(SOLVE_BACKWARD, gb, x, options=options)
+            else:
+                gm = _op(call, m.product(gb, m.adjoint(x)), NEGATED | selection)
+            ga = self.from_matrix(call, gm)
         return ga, *[None] * (len(factors) - 1), gb
 
     def tangent(self, call: Recorded, da: Array, *others: Array) -> Values:

@@ -82,7 +82,7 @@ _LOWER, _UPPER, _UNIT = {"upper": False}, {"upper": True}, {"unitriangular": Tru
 _raising, _any_shape = partial(Case, raises=True), partial(Case, square=False)
 _one_triangle, _logarithm = partial(Case, triangular=True), partial(Case, least=1)
 _cholesky = partial(_one_triangle, hermitian=True, lacking=("cublas", "magma"))
-_oblong = partial(_any_shape, lacking=("kernel", "cublas", "magma"))
+_oblong = partial(_any_shape, lacking=("cublas", "magma"))
 
 # A function's first row is the one that is timed, and that serves the tests which need only one.
 CASES = [

@@ -2,7 +2,17 @@
 
 import enum
 from collections.abc import Callable
-from ctypes import POINTER, PYFUNCTYPE, Structure, c_bool, c_char, c_int, c_int64, c_uint64, c_void_p
+from ctypes import (
+    POINTER,
+    PYFUNCTYPE,
+    Structure,
+    c_bool,
+    c_char,
+    c_int,
+    c_int64,
+    c_uint64,
+    c_void_p,
+)
 from typing import Any
 
 from . import toolchain

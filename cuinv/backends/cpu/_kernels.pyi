@@ -12,7 +12,7 @@ class Plan:
         instruction_set: str,
         op: str,
         operands: Sequence[tuple[str, bool, Sequence[int], Sequence[int]]],
-        results: Sequence[str],
+        results: Sequence[tuple[str, int, int]],
         options: int,
         count: int,
         slices: tuple[int, int],

@@ -28,7 +28,7 @@ def plan(task: Task) -> Launch:
     cost = task.operands[0].dtype.working.itemsize * max(rows, n) * (n + sides) * (n + 16)
     merged = map(View.merge_batch_axes, task.operands)
     operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in merged]
-    results = [result.dtype.real for result in task.results]
+    results = [*map(_output, task.results)]
     slices = _slice(_WORK_PER_LONE_SLICE // cost), _slice(_WORK_PER_SLICE // cost)
     work = (batch := task.batch) * cost
     fixed = task.options, batch, slices, work < _WORK_UNDER_THE_GIL
@@ -45,6 +45,12 @@ def plan(task: Task) -> Launch:
         return native.run(addresses, context.scalars, min(count, worthwhile), 0)
 
     return launch
+
+
+def _output(view: View) -> tuple[str, int, int]:
+    """With its rows and columns, if it lies by columns."""
+    rows, columns = (0, 0) if view.is_dense else view.shape[-2:]
+    return view.dtype.real, rows, columns
 
 
 def _slice(items: int) -> int:

@@ -4,7 +4,8 @@ import tempfile
 import threading
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 import cupy
 import numpy as np
@@ -17,10 +18,6 @@ from cuinv.views import Device
 
 # Of threads that need one kernel together, all but the first find it in the disk cache.
 _locks: dict[str, threading.Lock] = {}
-
-
-class _Stream(NamedTuple):
-    ptr: int  # all that a launch asks of a stream
 
 
 def prepare(configuration: Configuration, device: Device) -> Queue:
@@ -36,7 +33,8 @@ def prepare(configuration: Configuration, device: Device) -> Queue:
             workspace, _memory = context.allocate(workspace_bytes, device)
             rest.append(workspace)
         scalars = context.scalars and (layout.as_struct(np.array(context.scalars, float)),)
-        function(grid, block, (*fixed, *rest, any_failed, *scalars), stream=_Stream(context.stream))
+        stream = SimpleNamespace(ptr=context.stream)  # all that a launch asks of one
+        function(grid, block, (*fixed, *rest, any_failed, *scalars), stream=stream)
 
     return queue
 

@@ -17,7 +17,9 @@ def shorten(launch: Launch, task: Task, configuration: Configuration) -> Launch:
     file, instance, blocks, threads, arguments, absent, _ = configuration
     ordinal = task.device.ordinal
     grid = ordinal, launcher.load(file, instance, ordinal).ptr, blocks, threads
-    fixed = [(x if isinstance(x, np.ndarray) else np.array(x, np.int64)).tobytes() for x in arguments]
+    fixed = [
+        (x if isinstance(x, np.ndarray) else np.array(x, np.int64)).tobytes() for x in arguments
+    ]
     bindings = (
         runtime.getDevice,
         runtime.streamIsCapturing,

@@ -5,12 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cuinv.backends import selection
 from cuinv.bridges import shortcuts
 from cuinv.bridges.base import Bridge
 from cuinv.ops.algebra import Calculus
 from cuinv.ops.declaration import OPS, Op, Recorded, Request, Values
-from cuinv.ops.methods import MOST_IN_LANES
 
 
 class TensorCalculus(Calculus):
@@ -30,13 +28,8 @@ class TensorCalculus(Calculus):
     def apply(self, op: Op, operands: Values, request: Request) -> Any:
         return self._bridge.run(op, operands, request)
 
-    def is_eager(self, matrices: Tensor, *others: Tensor) -> bool:
-        return (
-            not any(map(self._bridge.is_tracked, (matrices, *others)))
-            and matrices.is_cpu
-            and max(matrices.shape[-2:]) <= MOST_IN_LANES
-            and not selection.why_missing("cpu", "kernel")
-        )
+    def can_fuse(self, op: Op, *operands: Tensor, backend: str | None = None) -> bool:
+        return self._bridge.can_fuse(op, operands, backend)
 
     def identity(self, like: Tensor) -> Tensor:
         """One matrix, which broadcasts."""

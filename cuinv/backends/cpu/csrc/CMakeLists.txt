@@ -11,7 +11,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 set(CUINV_SANITIZE "" CACHE STRING "For development: what to pass to -fsanitize=")
-set(OPTIMISE -O3)
+set(OPTIMISE -O2)
 if(CUINV_SANITIZE)
   set(OPTIMISE -Og)
   add_compile_options(-fsanitize=${CUINV_SANITIZE} -fno-sanitize-recover=all -g1)
@@ -30,10 +30,9 @@ target_link_libraries(_kernels PRIVATE Python::NumPy Threads::Threads)
 
 file(GLOB OPS CONFIGURE_DEPENDS ops/[!.]*.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${OPS})
-if(NOT CUINV_SANITIZE)
-  # Pragmas unroll these. The others' loops also serve run-time sizes, and so need -O3.
-  set_source_files_properties(ops/inv.cpp ops/inv_backward.cpp PROPERTIES COMPILE_OPTIONS -O2)
-endif()
+# The operations are compiled together, which makes one copy of what they share. The inverse is as
+# large as the rest, and takes another core.
+set_source_files_properties(ops/inv.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Compiles `sources` into the namespace `name`, with a table of the functions marked KERNEL.
 function(add_instruction_set name sources)
@@ -48,9 +47,10 @@ function(add_instruction_set name sources)
   configure_file(core/kernels.cpp.in ${name}.cpp @ONLY)
 
   add_library(${name} OBJECT ${sources} ${name}.cpp)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_compile_definitions(${name} PRIVATE CUINV_ISA=${name})
   # Only the FMAs that the source spells out, so that results do not depend on the optimiser.
-  target_compile_options(${name} PRIVATE ${OPTIMISE} -Wall -Wextra -ffp-contract=off ${ARGN})
+  target_compile_options(${name} PRIVATE ${OPTIMISE} -Wall -Wextra -ffp-contract=off -fno-math-errno ${ARGN})
   target_link_libraries(_kernels PRIVATE ${name})
 endfunction()
 
@@ -61,8 +61,7 @@ include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ cstddef CUINV_X86)
 if(CUINV_X86)
   add_instruction_set(avx2 "${OPS}" -mavx2 -mfma -mf16c)
-  # With every operation, the build would be half as long again.
-  add_instruction_set(avx512 ops/inv.cpp -mfma -mavx512bw -mavx512dq -mavx512vl)
+  add_instruction_set(avx512 "${OPS}" -mfma -mavx512bw -mavx512dq -mavx512vl)
   target_compile_definitions(_kernels PRIVATE CUINV_X86)
 endif()
 

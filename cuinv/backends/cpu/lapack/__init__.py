@@ -9,7 +9,7 @@ import scipy
 from cuinv import dtypes
 from cuinv.arrays import Context
 from cuinv.backends.cpu import blas_threads, threads
-from cuinv.backends.cpu.lapack import ops
+from cuinv.backends.cpu.lapack import determinants, factors, inverse, solves
 from cuinv.backends.cpu.lapack.arrays import Array
 from cuinv.backends.routes import INTEGER_LIMIT
 from cuinv.backends.tasks import Launch, Task
@@ -17,6 +17,8 @@ from cuinv.errors import BackendError
 from cuinv.views import View
 
 _CHUNK_BYTES = 1 << 20
+# By name. Each takes the task and a chunk of each operand in working precision, and gives results.
+_ROUTINES = vars(determinants) | vars(factors) | vars(inverse) | vars(solves)
 
 
 def start() -> str:
@@ -30,7 +32,7 @@ def plan(task: Task) -> Launch:
             f"cuinv.{name}: LAPACK takes {INTEGER_LIMIT} right-hand sides, got {task.columns}"
         )
     task = task.map_views(View.merge_batch_axes)
-    routine, count = getattr(ops, name), len(task.operands)
+    routine, count = _ROUTINES[name], len(task.operands)
     largest = max(math.prod(v.shape[-2:]) * v.dtype.itemsize for v in task.operands + task.results)
     step = max(1, _CHUNK_BYTES // largest)
 

@@ -1,25 +1,44 @@
 // Chooses the form in which a kernel holds its matrices, Group at a time.
 #pragma once
 
-#include "core/column_major.hpp"
+#include "core/groups.hpp"
 #include "core/lanes.hpp"
-#include "core/staging.hpp"
+#include "core/row_major.hpp"
 
 namespace cuinv::CUINV_ISA {
 
+// The two forms round a factorisation differently, so only its size may choose between them.
+constexpr int LargestFactoredInLanes = 32;
+
+// They give a product or a substitution the same bits. Lanes are quicker while a row would leave
+// much of a vector empty, if there are the items to fill them.
+template <class Z>
+constexpr bool suits_lanes(Index rows, Index columns, Index count) {
+  const Index longest = maximum(rows, columns);
+  return longest <= 4 || (longest < maximum(9, Z::Lanes - 2) && 2 * count >= Z::Lanes);
+}
+
 // Returns f.operator()<Matrix>(rows, columns), given the arguments for Matrix's constructor.
-auto with_form(const Matrices& matrices, auto f) {
-  constexpr int LargestInLanes = 32;
-  const int rows = matrices.rows, columns = matrices.columns;
-  return with_numbers(matrices, [&]<class Z>() {
-    if (maximum(rows, columns) > LargestInLanes) {
-      return f.template operator()<ColumnMajor<Z>>(rows, columns);
+template <class Z>
+INLINE auto with_form(int rows, int columns, bool in_lanes, auto f) {
+  if (!in_lanes) return f.template operator()<RowMajor<Z>>(rows, columns);
+  return with_size(rows == columns ? rows : 0, [&]<class Size>(Size n) {
+    if constexpr (Known<Size>) {
+      return f.template operator()<Lanes<Z, Size, Size>>(n, n);
+    } else {
+      return f.template operator()<Lanes<Z, int, int>>(rows, columns);
     }
-    const auto in_lanes = [&]<class Size>(Size m, Size n) {
-      return f.template operator()<Lanes<Z, Size, Size>>(m, n);
-    };
-    if (rows != columns) return in_lanes(rows, columns);
-    return with_size(rows, [&](auto n) { return in_lanes(n, n); });
+  });
+}
+
+auto with_form_to_factor(const Matrices& a, auto f) {
+  const bool in_lanes = maximum(a.rows, a.columns) <= LargestFactoredInLanes;
+  return with_numbers(a, [&]<class Z>() { return with_form<Z>(a.rows, a.columns, in_lanes, f); });
+}
+
+auto with_form_to_multiply(const Matrices& a, Index count, auto f) {
+  return with_numbers(a, [&]<class Z>() {
+    return with_form<Z>(a.rows, a.columns, suits_lanes<Z>(a.rows, a.columns, count), f);
   });
 }
 

@@ -29,6 +29,7 @@ struct Matrices {
 struct Result {
   void* data;
   Format format;
+  Index rows = 0, columns = 0;  // given only if its matrices lie by columns
 };
 
 // As in options.py.

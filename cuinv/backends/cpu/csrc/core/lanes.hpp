@@ -5,6 +5,7 @@
 #include "core/numbers.hpp"
 #include "core/prefetch.hpp"
 #include "core/transpose.hpp"
+#include "core/views.hpp"
 
 namespace cuinv::CUINV_ISA {
 
@@ -17,10 +18,18 @@ constexpr int Known = 0;
 template <int N>
 constexpr int Known<Constant<N>> = N;
 
-// Returns f(n), with n as a Constant up to the size at which unrolling pays for its build time.
-template <int Largest = 4>
+// The size to which unrolling pays for its build time.
+// Few x86 processors lack AVX2, so there the baseline has none.
+#if defined(__x86_64__) && !defined(__AVX2__)
+constexpr int LargestUnrolled = 0;
+#else
+constexpr int LargestUnrolled = 4;
+#endif
+
+// Returns f(n), with n as a Constant if it is from 2 to that.
+template <int Largest = LargestUnrolled>
 INLINE auto with_size(int n, auto f) {
-  if constexpr (Largest == 0) {
+  if constexpr (Largest < 2) {
     return f(n);
   } else {
     return n == Largest ? f(Constant<Largest>{}) : with_size<Largest - 1>(n, f);
@@ -45,40 +54,94 @@ struct Storage {
   INLINE T& operator[](Index i) { return items[i]; }
 };
 template <class T>
-struct Storage<T, 0> : Buffer<T> {
-  using Buffer<T>::Buffer;
+struct Storage<T, 0> : SmallBuffer<T> {
+  using SmallBuffer<T>::SmallBuffer;
 };
 
-template <class Number, class Rows, class Columns>
+// Every kernel shares one copy of these two for each Length.
+template <int Length, class Z>
+NOINLINE void read_group(const typename Z::Real* from, Z* to, int length) {
+  if (Length) length = Length;
+  runs_to_lanes<Length>(strided(from, length), vectors_of(to), length);
+}
+
+template <int Length, class Z>
+NOINLINE void write_group(Z* from, typename Z::Real* to, int length) {
+  if (Length) length = Length;
+  lanes_to_runs<Length>(vectors_of(from), strided(to, length), length);
+}
+
+// Line i starts at a[i * pitch], and its entries are `step` apart. They move under masks while the
+// lines are few, and otherwise a lane at a time.
+template <class Z>
+NOINLINE void exchange_lines(Z* a, Index k, typename Z::Mask partner, int least, int count,
+                             Index pitch, int length, Index step) {
+  Z* const own = a + k * pitch;
+  if (count - least <= (HasMaskRegisters ? 2 : 1) * Z::Lanes) {
+    for (int line = least; line < count; line++) {
+      const auto chosen = partner == line;
+      if (line == k || (length > 8 && !any(chosen))) continue;
+      for (int e = 0; e < length; e++)
+        swap_where(chosen, own[e * step], a[line * pitch + e * step]);
+    }
+    return;
+  }
+  for (int lane = 0; lane < Z::Lanes; lane++) {
+    Z* const other = a + partner[lane] * pitch;
+    for (int e = 0; e < length; e++) swap_lanes(own[e * step], lane, other[e * step], lane);
+  }
+}
+
+template <class Number, class Height, class Columns>
 class Lanes {
  public:
   using Z = Number;
   using Real = typename Z::Real;
   using Mask = typename Z::Mask;
-  static constexpr int Group = Z::Lanes;
+  template <class M, class N>
+  using Like = Lanes<Z, M, N>;
+  static constexpr int Group = Z::Lanes, Span = 1;  // the columns in a vector
 
-  const Rows rows;
-  const Columns columns;
+  const Height rows;
+  const Columns columns, vectors;
 
-  INLINE Lanes(Rows rows, Columns columns)
-      : rows(rows), columns(columns), storage_(rows * columns) {}
+  INLINE Lanes(Height rows, Columns columns)
+      : rows(rows), columns(columns), vectors(columns), storage_(rows * columns) {}
 
   INLINE Z& operator[](Index e) { return storage_[e]; }
   INLINE Z& operator()(Index i, Index j) { return storage_[i * columns + j]; }
-  INLINE auto entries_of_column(int j) {
-    return [first = &(*this)(0, j), step = columns](int i) { return first[i * step]; };
+
+  INLINE Rows<Z, true> view() { return {&lane_of(storage_[0], 0, 0), columns * Step, Group}; }
+  INLINE Entries<Z, true> entries() { return {view().data, columns * Step, Step, Group}; }
+  static INLINE int columns_of(int v) { return v; }
+
+  // Sets each entry to f(i, j).
+  INLINE void fill(auto f) {
+    Z* to = &storage_[0];
+    const Columns n = columns;
+    for (int i = 0, m = rows; i < m; i++) {
+      for (int j = 0; j < n; j++) *to++ = f(i, j);
+    }
   }
 
-  // Takes the matrices of a dense batch from `item` on.
-  INLINE void read(const Real* batch, Index item) {
-    prefetch<KnownLength * Group>(batch + item * length());
-    runs_to_lanes<KnownLength>(strided(batch + item * length(), length()), vectors(), length());
-    if (!KnownLength) next_input_ = batch + (item + Group) * length();
+  INLINE void take_transpose(auto& other) {
+    fill([&](int i, int j) { return other(j, i); });
   }
 
-  INLINE void write(Real* batch, Index item) {
-    lanes_to_runs<KnownLength>(vectors(), strided(batch + item * length(), length()), length());
-    if (!KnownLength) next_output_ = batch + (item + Group) * length();
+  INLINE Entries<Z, true> borrow(const Real* dense) { return read(dense), entries(); }
+
+  // These take a group in dense memory. Only square matrices may lie by columns.
+  INLINE void read(const Real* from, bool by_columns = false) {
+    prefetch<KnownLength * Group>(from);
+    read_group<KnownLength>(from, &storage_[0], length());
+    if (!KnownLength) next_input_ = from + Group * length();
+    if (by_columns) transpose();
+  }
+
+  INLINE void write(Real* to, bool by_columns = false) {
+    if (by_columns) transpose();
+    write_group<KnownLength>(&storage_[0], to, length());
+    if (!KnownLength) next_output_ = to + Group * length();
   }
 
   // Asks for a column's share of the next group's memory, which so arrives during the arithmetic.
@@ -101,36 +164,35 @@ class Lanes {
 
   // Each lane has a partner of its own, which is at least `least`.
   INLINE void exchange_rows(int k, Mask partner, int least) {
-    exchange(k, partner, least, rows, columns, [&](int i, int j) -> Z& { return (*this)(i, j); });
+    exchange(k, partner, least, rows, columns, columns, 1);
   }
 
   INLINE void exchange_columns(int k, Mask partner, int least) {
-    exchange(k, partner, least, columns, rows, [&](int j, int i) -> Z& { return (*this)(i, j); });
+    exchange(k, partner, least, columns, 1, rows, columns);
   }
 
  private:
-  static constexpr int KnownLength = Known<Rows> * Known<Columns> * Z::Parts;
+  static constexpr int Step = Group * Z::Parts;
+  static constexpr int KnownLength = Known<Height> * Known<Columns> * Z::Parts;
 
-  // Under masks while there are few lines, and otherwise a lane at a time.
   template <class Count>
-  static INLINE void exchange(int k, Mask partner, int least, Count count, int length, auto at) {
+  INLINE void exchange(int k, Mask partner, int least, Count count, int pitch, int length,
+                       int step) {
     if constexpr (Known<Count>) {
       for (int line = least; line < count; line++) {
         if (line == k) continue;
-        for (int e = 0; e < length; e++) swap_where(partner == line, at(k, e), at(line, e));
+        for (int e = 0; e < length * step; e += step) {
+          swap_where(partner == line, storage_[k * pitch + e], storage_[line * pitch + e]);
+        }
       }
     } else {
-      for (int lane = 0; lane < Group; lane++) {
-        const int line = partner[lane];
-        for (int e = 0; e < length; e++) swap_lanes(at(k, e), lane, at(line, e), lane);
-      }
+      exchange_lines<Z>(storage_, k, partner, least, count, pitch, length, step);
     }
   }
 
   INLINE int length() const { return rows * columns * Z::Parts; }
-  INLINE auto vectors() { return vectors_of(&storage_[0]); }
 
-  Storage<Z, Known<Rows> * Known<Columns>> storage_;
+  Storage<Z, Known<Height> * Known<Columns>> storage_;
   const Real *next_input_ = nullptr, *next_output_ = nullptr;
 };
 

@@ -90,6 +90,8 @@ struct Numbers {
     return from_parts([&](int p) { return mask ? yes.part[p] : no.part[p]; });
   }
 
+  friend INLINE Numbers select(bool holds, Numbers yes, Numbers no) { return holds ? yes : no; }
+
   friend INLINE void swap_where(Mask mask, Numbers& a, Numbers& b) {
     if constexpr (HasMaskRegisters) {
       const Numbers first = select(mask, b, a);
@@ -136,7 +138,19 @@ struct Numbers {
     }
   }
 
-  INLINE void subtract_product(Numbers a, Numbers b) { add_product(-a, b); }
+  // this -= a * b, or conj(a) * b
+  template <bool Conjugates = false>
+  INLINE void subtract_product(Numbers a, Numbers b) {
+    UNROLL
+    for (int p = 0; p < Parts; p++) part[p] = multiply_subtract(a.part[0], b.part[p], part[p]);
+    if constexpr (IsComplex) {
+      UNROLL
+      for (int p = 0; p < Parts; p++) {
+        part[p] = p == Conjugates ? multiply_add(a.part[1], b.part[1 - p], part[p])
+                                  : multiply_subtract(a.part[1], b.part[1 - p], part[p]);
+      }
+    }
+  }
 
   INLINE Numbers reciprocal() const {
     if constexpr (IsComplex) {
@@ -160,26 +174,41 @@ struct Numbers {
 };
 
 // These two move neighbouring numbers between memory, where complex parts alternate, and lanes.
+// Given a count, they touch only so many.
 template <class Z, class Real = typename Z::Real>
-INLINE Z load_numbers(const Real* from) {
+INLINE Z load_numbers(const Real* from, auto... count) {
+  const auto get = [=](int e) INLINE_LAMBDA {
+    if constexpr (sizeof...(count)) {
+      return load_first(from + e, count * Z::Parts - e...);
+    } else {
+      return load<Real>(from + e);
+    }
+  };
   if constexpr (Z::IsComplex) {
-    const auto low = load<Real>(from), high = load<Real>(from + Z::Lanes);
+    const auto low = get(0), high = get(Z::Lanes);
     return Z(shuffle(low, high, [](int lane) { return 2 * lane; }),
              shuffle(low, high, [](int lane) { return 2 * lane + 1; }));
   } else {
-    return Z(load<Real>(from));
+    return Z(get(0));
   }
 }
 
 template <class Z>
-INLINE void store_numbers(typename Z::Real* to, Z z) {
+INLINE void store_numbers(typename Z::Real* to, Z z, auto... count) {
+  const auto put = [=](int e, auto v) INLINE_LAMBDA {
+    if constexpr (sizeof...(count)) {
+      store_first(to + e, v, count * Z::Parts - e...);
+    } else {
+      store(to + e, v);
+    }
+  };
   if constexpr (Z::IsComplex) {
     constexpr int W = Z::Lanes;
     const auto re = z.part[0], im = z.part[1];
-    store(to, shuffle(re, im, [](int lane) { return lane / 2 + lane % 2 * W; }));
-    store(to + W, shuffle(re, im, [](int lane) { return (W + lane) / 2 + lane % 2 * W; }));
+    put(0, shuffle(re, im, [](int lane) { return lane / 2 + lane % 2 * W; }));
+    put(W, shuffle(re, im, [](int lane) { return (W + lane) / 2 + lane % 2 * W; }));
   } else {
-    store(to, z.part[0]);
+    put(0, z.part[0]);
   }
 }
 

@@ -59,12 +59,12 @@ struct Product {
     return mantissa.times(power_of_two(half)).times(power_of_two(held - half));
   }
 
- private:
   // Of numbers that are not negative. AVX2 has no signed shift of 64 bits.
   static INLINE Mask shift_right(Mask x, int bits) {
     return (Mask)((Vector<std::make_unsigned_t<ElementOf<Mask>>>)x >> bits);
   }
 
+ private:
   INLINE Z normalized(Z z) {
     const Reals scale = z.normalizer();
     exponent += Bias - shift_right((Mask)scale, FractionBits);

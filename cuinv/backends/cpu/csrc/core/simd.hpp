@@ -24,6 +24,7 @@
 #define UNROLL_BY(count) PRAGMA(GCC unroll count)
 #endif
 #define UNROLL UNROLL_BY(32)
+#define NOINLINE __attribute__((noinline))
 
 namespace cuinv::CUINV_ISA {
 
@@ -89,6 +90,33 @@ INLINE Integers<Real> lane_numbers() {
   return numbers;
 }
 
+// These two touch only the first `count` lanes, which may be none or more than all. The rest are 0.
+template <class Real>
+INLINE Vector<Real> load_first(const Real* from, int count) {
+  [[maybe_unused]] const Integers<Real> wanted = lane_numbers<Real>() < count;
+#if defined(__AVX512F__)
+  return (Vector<Real>)_mm512_maskz_loadu_ps(_mm512_movepi32_mask((__m512i)wanted), from);
+#elif defined(__AVX2__)
+  return (Vector<Real>)_mm256_maskload_ps(reinterpret_cast<const float*>(from), (__m256i)wanted);
+#else
+  Vector<Real> v{};
+  for (int lane = 0; lane < Width<Real> && lane < count; lane++) v[lane] = from[lane];
+  return v;
+#endif
+}
+
+template <class Real>
+INLINE void store_first(Real* to, Vector<Real> v, int count) {
+  [[maybe_unused]] const Integers<Real> wanted = lane_numbers<Real>() < count;
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, _mm512_movepi32_mask((__m512i)wanted), (__m512)v);
+#elif defined(__AVX2__)
+  _mm256_maskstore_ps(reinterpret_cast<float*>(to), (__m256i)wanted, (__m256)v);
+#else
+  for (int lane = 0; lane < Width<Real> && lane < count; lane++) to[lane] = v[lane];
+#endif
+}
+
 // Lane l of the result is lane source(l) of a followed by b. `source` must capture nothing.
 template <class V, class Source>
 INLINE V shuffle(V a, V b, Source) {
@@ -126,6 +154,29 @@ INLINE V multiply_add(V a, V b, V c) {
   return a * b + c;
 #endif
 }
+
+// c - a * b. Given a negated factor that has other uses, GCC would compute it.
+template <class V>
+INLINE V multiply_subtract(V a, V b, V c) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) {
+    return _mm512_fnmadd_ps(a, b, c);
+  } else {
+    return _mm512_fnmadd_pd(a, b, c);
+  }
+#elif defined(__AVX2__)
+  if constexpr (sizeof(a[0]) == 4) {
+    return _mm256_fnmadd_ps(a, b, c);
+  } else {
+    return _mm256_fnmadd_pd(a, b, c);
+  }
+#else
+  return multiply_add(-a, b, c);
+#endif
+}
+
+INLINE float square_root(float x) { return __builtin_sqrtf(x); }
+INLINE double square_root(double x) { return __builtin_sqrt(x); }
 
 template <class V>
 INLINE V square_root(V v) {

@@ -23,6 +23,32 @@ constexpr bool is_dense(const Matrices& matrices) {
          matrices.row_stride == row && matrices.column_stride == element;
 }
 
+// Describes a dense batch. `step` must outlive the description, which points to it.
+inline Matrices dense(const void* data, Format format, bool is_complex, Index rows, Index columns,
+                      Index& step) {
+  Matrices a{static_cast<const std::byte*>(data),
+             format,
+             is_complex,
+             rows,
+             columns,
+             0,
+             0,
+             1,
+             nullptr,
+             &step};
+  a.column_stride = element_bytes(a);
+  a.row_stride = columns * a.column_stride;
+  step = rows * a.row_stride;
+  return a;
+}
+
+constexpr Matrices transposed(Matrices a) {
+  const Matrices own = a;
+  a.rows = own.columns, a.row_stride = own.column_stride;
+  a.columns = own.rows, a.column_stride = own.row_stride;
+  return a;
+}
+
 // Calls f.operator()<Z>() with the Numbers in which these matrices are computed.
 template <class F>
 auto with_numbers(const Matrices& matrices, F f) {
@@ -65,6 +91,20 @@ inline const std::byte* locate(const Matrices& matrices, Index item) {
 
 template <int ElementBytes>
 void gather_elements(const Matrices matrices, Index first, Index count, std::byte* to) {
+  constexpr int Few = 64;
+  if (const Index length = matrices.rows * matrices.columns; length <= Few) {  // with one loop
+    Index offsets[Few], e = 0;
+    for (Index i = 0; i < matrices.rows; i++) {
+      for (Index j = 0; j < matrices.columns; j++)
+        offsets[e++] = i * matrices.row_stride + j * matrices.column_stride;
+    }
+    for (Index item = first; item < first + count; item++) {
+      const std::byte* from = locate(matrices, item);
+      for (e = 0; e < length; e++, to += ElementBytes)
+        std::memcpy(to, from + offsets[e], ElementBytes);
+    }
+    return;
+  }
   for (Index item = first; item < first + count; item++) {
     const std::byte* row = locate(matrices, item);
     for (Index i = 0; i < matrices.rows; i++, row += matrices.row_stride) {
@@ -98,7 +138,7 @@ void gather_columns(const Matrices matrices, Index first, Index count, Word* to)
 }
 
 // Copies matrices [first, first + count) to dense memory, in the format that they have.
-inline void gather(const Matrices& matrices, Index first, Index count, void* dense) {
+NOINLINE inline void gather(const Matrices& matrices, Index first, Index count, void* dense) {
   const Index element = element_bytes(matrices);
   auto* to = static_cast<std::byte*>(dense);
   if (is_dense(matrices)) {
@@ -128,11 +168,21 @@ void fill_nan(Real* out, Index length) {
   for (Index e = 0; e < length; e++) out[e] = __builtin_nan("");
 }
 
+// Of a group's dense results, each of `length` reals.
+template <int Group, class Real>
+INLINE void zero_failed(const int* info, Real* results, Index length) {
+  int any_failed = 0;
+  for (int item = 0; item < Group; item++) any_failed |= info[item];
+  for (int item = 0; any_failed && item < Group; item++) {
+    if (info[item]) std::memset(results + item * length, 0, length * sizeof(Real));
+  }
+}
+
 // Hands out chunks of a batch, in place where they already suit the kernels.
 template <class Real>
 class Reader {
  public:
-  Reader(const Matrices& matrices, Index capacity)
+  NOINLINE Reader(const Matrices& matrices, Index capacity)
       : matrices_(matrices),
         length_(matrices.rows * matrices.columns * (matrices.is_complex ? 2 : 1)),
         usable_in_place_(!is_half(matrices.format) && is_dense(matrices) &&
@@ -141,11 +191,16 @@ class Reader {
         staged_(round_up(capacity * length_, Width<Real>)),
         halves_(is_half(matrices.format) ? round_up(capacity * length_, Width<Real>) : 0) {}
 
-  const Real* read(Chunk chunk) {
+  void commit(Chunk) const {}
+  INLINE const Real* place(Chunk chunk) {
+    if (length_ == 0) return nullptr;
+    if (!usable_in_place_ || chunk.count < chunk.padded) return stage(chunk);
+    return reinterpret_cast<const Real*>(matrices_.data) + chunk.first * length_;
+  }
+
+ private:
+  NOINLINE const Real* stage(Chunk chunk) {
     const auto [first, count, padded] = chunk;
-    if (usable_in_place_ && count == padded) {
-      return reinterpret_cast<const Real*>(locate(matrices_, first));
-    }
     if (is_one_repeated_ && padded <= staged_count_) return staged_;
     if (!is_half(matrices_.format)) {
       gather(matrices_, first, count, staged_);
@@ -160,7 +215,6 @@ class Reader {
     return staged_;
   }
 
- private:
   const Matrices& matrices_;
   const Index length_;
   const bool usable_in_place_, is_one_repeated_;
@@ -174,7 +228,7 @@ class Reader {
 template <class Real>
 class Writer {
  public:
-  Writer(Result result, Index length, Index capacity)
+  NOINLINE Writer(Result result, Index length, Index capacity)
       : result_(result),
         length_(length),
         staged_(result.data ? round_up(capacity * length, Width<Real>) : 0) {}
@@ -182,17 +236,31 @@ class Writer {
   Real* place(Chunk chunk) const { return is_in_place(chunk) ? output<Real>(chunk) : staged_; }
 
   void commit(Chunk chunk) const {
-    if (!result_.data || is_in_place(chunk)) return;
-    if (!is_half(result_.format)) {
-      std::memcpy(output<Real>(chunk), staged_, chunk.count * length_ * sizeof(Real));
-    } else if constexpr (std::is_same_v<Real, float>) {
-      narrow(result_.format, staged_, output<std::uint16_t>(chunk), chunk.count * length_);
-    }
+    if (result_.data && !is_in_place(chunk)) store_staged(chunk);
   }
 
  private:
+  NOINLINE void store_staged(Chunk chunk) const {
+    const auto [data, format, rows, columns] = result_;
+    void *const staged = staged_, *to = output<Real>(chunk);
+    if constexpr (std::is_same_v<Real, float>) {
+      if (is_half(format)) {
+        to = output<std::uint16_t>(chunk);
+        narrow(format, staged_, static_cast<std::uint16_t*>(rows ? staged : to),
+               chunk.count * length_);
+      }
+    }
+    if (rows) {
+      Index step;
+      gather(transposed(dense(staged, format, length_ > rows * columns, rows, columns, step)), 0,
+             chunk.count, to);
+    } else if (!is_half(format)) {
+      std::memcpy(to, staged, chunk.count * length_ * sizeof(Real));
+    }
+  }
+
   bool is_in_place(Chunk chunk) const {
-    return chunk.count == chunk.padded && !is_half(result_.format);
+    return chunk.count == chunk.padded && !is_half(result_.format) && !result_.rows;
   }
   template <class Stored>
   Stored* output(Chunk chunk) const {

@@ -1,114 +1,98 @@
-// The cofactor matrix, a matrix per SIMD lane: the gradient of det, singular or not.
-//
-// Complete pivoting gives P A Q = L D U, with unit triangles whose entries are at most 1, so that
-// adj(P A Q) = U^-1 adj(D) L^-1 needs no division by a small pivot.
-#include "core/lanes.hpp"
-#include "core/safe_arithmetic.hpp"
-#include "core/staging.hpp"
+// The cofactor matrix C, and the gradient of a determinant, which is g conj(C).
+#include "ops/factors/complete_pivoting.hpp"
+#include "ops/factors/determinant.hpp"
 
 namespace cuinv::CUINV_ISA {
 namespace {
 
-template <class Z, class Size>
+// det(A) A^-T is accurate however ill-conditioned A is, if both come from the same factors. It
+// is several times as quick as complete pivoting, which is left the matrices at the ends of the
+// range.
+template <class Matrix>
 class Cofactors {
-  using Mask = typename Z::Mask;
+  using Z = typename Matrix::Z;
+  using Real = typename Z::Real;
+  using Reals = typename Z::Reals;
+  static constexpr Real Moderate = sizeof(Real) == 4 ? 0x1p60 : 0x1p500;
 
  public:
-  INLINE explicit Cofactors(Size n) : n_(n), a_(n, n), weights_(n), rows_(n), columns_(n) {}
+  explicit Cofactors(int n) : n_(n), a_(n), lu_(n), c_(n, n) {}
 
-  INLINE void run(const typename Z::Real* in, typename Z::Real* out, Index item) {
-    a_.read(in, item);
-    Mask odd{};
-    for (int k = 0; k < n_; k++) {
-      bring_largest_to(k);
-      odd ^= (rows_[k] != k) ^ (columns_[k] != k);
-      eliminate(k);
-    }
-    // The last weight is about the largest. Were it to overflow, it would turn zeros into NaN.
-    Mask excess{};
+  Matrix& run(const Real* in) {
+    if (n_ <= 4) return replace(typename Z::Mask{}, in), c_;  // as where these sizes are unrolled
+    const Product<Z> det = determinant(lu_, a_, lu_.factor(a_, in));
+    const auto transpose = a_.entries().op(Transposed);
+    invert_lower(transpose, c_);
+    substitute(transpose, Upper | UnitDiagonal, c_);
+    typename Z::Mask is_sound = det.mantissa.equals(det.mantissa);
     for (int k = n_ - 1; k >= 0; k--) {
-      Product<Z> others;
-      others.negate_where(odd);
-      for (int i = 0; i < n_; i++) others.multiply(i == k ? Z::one() : a_(i, i), i);
-      if (k == n_ - 1) excess = maximum(excess, others.exponent - (Product<Z>::Bias - 16));
-      others.exponent -= excess;
-      weights_[k] = others.value();
+      c_.exchange_rows(k, a_.pivot_rows[k], k);
+      const auto size = (Reals)a_(k, k).magnitude();
+      is_sound &= (size > 1 / Moderate) & (size < Moderate);
+      if (lu_.is_scaled) is_sound &= lu_.exponent(k) == 0;
     }
-    for (int k = 0; k < n_; k++) add_outer_product(k);
-    for (int e = 0; any(excess != 0) && e < n_ * n_; e++) {
-      a_[e] = select(excess != 0, Product<Z>{a_[e], excess}.value(), a_[e]);
-    }
-    a_.transpose();
-    for (int k = n_ - 2; k >= 0; k--) {
-      a_.exchange_rows(k, rows_[k], k);
-      a_.exchange_columns(k, columns_[k], k);
-    }
-    a_.write(out, item);
+    Reals poison{};
+    c_.fill([&poison, det, inverse = c_.view()](int i, int v) {
+      const Z entry = inverse(i, v) * det.mantissa;
+      poison = (Reals)((typename Z::Mask)poison | (typename Z::Mask)(entry - entry).magnitude());
+      return Product<Z>{entry, det.exponent}.value();
+    });
+    is_sound &= poison == 0;
+    if (any(~is_sound)) replace(is_sound, in);
+    return c_;
   }
 
  private:
-  INLINE void bring_largest_to(int k) {
-    Mask largest = a_(k, k).magnitude(), row = Mask{} + k, column = row;
-    for (int i = k; i < n_; i++) {
-      for (int j = k; j < n_; j++) {
-        const Mask size = a_(i, j).magnitude(), larger = size > largest;
-        row = larger ? Mask{} + i : row;
-        column = larger ? Mask{} + j : column;
-        largest = maximum(largest, size);
-      }
-    }
-    a_.exchange_rows(k, rows_[k] = row, k);
-    a_.exchange_columns(k, columns_[k] = column, k);
-  }
-
-  // The triangles hold L^-1 and U^-1 as they grow.
-  INLINE void eliminate(int k) {
-    const Divisor<Z> pivot(a_(k, k));
-    for (int i = k + 1; i < n_; i++) {
-      const Z m = -pivot.multiplier(a_(i, k));
-      for (int j = 0; j < n_; j++) a_(i, j) = j == k ? m : a_(i, j) + m * a_(k, j);
-    }
-    for (int j = k + 1; j < n_; j++) {
-      const Z m = a_(k, j) = -pivot.multiplier(a_(k, j));
-      for (int i = 0; i < k; i++) a_(i, j).add_product(a_(i, k), m);
+  NOINLINE void replace(typename Z::Mask is_sound, const Real* in) {
+    CompletePivoting<Z, int> careful(n_);
+    if constexpr (Matrix::Group > 1) {
+      auto& found = careful.run(in);
+      c_.fill([&](int i, int j) { return select(is_sound, c_(i, j), found(i, j)); });
+    } else {
+      const Index length = Index{n_} * n_ * Z::Parts;
+      Buffer<Real> group(Z::Lanes * length);
+      for (int lane = 0; lane < Z::Lanes; lane++)
+        std::memcpy(group + lane * length, in, length * sizeof(Real));
+      careful.run(group).write(group);
+      c_.read(group);
     }
   }
 
-  // Column k of U^-1 times row k of L^-1. Later steps read nothing that this writes.
-  INLINE void add_outer_product(int k) {
-    const Z weight = a_(k, k) = weights_[k];
-    for (int i = 0; i < k; i++) {
-      const Z m = a_(i, k) = a_(i, k) * weight;
-      for (int j = 0; j < k; j++) a_(i, j).add_product(m, a_(k, j));
-    }
-    for (int j = 0; j < k; j++) a_(k, j) = a_(k, j) * weight;
-  }
-
-  const Size n_;
-  Lanes<Z, Size, Size> a_;
-  Storage<Z, Known<Size>> weights_;
-  Storage<Mask, Known<Size>> rows_, columns_;
+  const int n_;
+  LU<Matrix> a_;
+  GuardedLU<Matrix> lu_;
+  Matrix c_;
 };
+
+Index find_cofactors(const Job& job, const Matrices& gradients, Index first, Index last) {
+  return with_form_to_factor(job.operands[0], [&]<class Matrix, class Size>(Size n, auto) {
+    using Z = typename Matrix::Z;
+    using Real = typename Z::Real;
+    const Input<Real> matrices{job.operands[0]};
+    std::conditional_t<Known<Size> != 0, CompletePivoting<Z, Size>, Cofactors<Matrix>> method(n);
+    const auto find = [&](Chunk, const Real* in, const Real* g, Real* out) INLINE_LAMBDA {
+      Matrix& c = method.run(in);
+      if (g) {
+        const Z factor =
+            Matrix::Group == 1 ? load_numbers<Z>(g, 1).broadcast_lane(0) : load_numbers<Z>(g);
+        c.fill([=, all = c.view()](int i, int v) { return factor * all(i, v).conjugate(); });
+      }
+      c.write(out);
+      return 0;
+    };
+    return for_each_group(first, last, Matrix::Group, find, matrices, Input<Real>{gradients},
+                          Output<Real>{job.results[0], matrices.length});
+  });
+}
 
 }  // namespace
 
 KERNEL Index cofactor(const Job& job, Index first, Index last) {
-  return with_numbers(job.operands[0], [&]<class Z>() {
-    return with_size(job.operands[0].rows, [&]<class Size>(Size n) {
-      using Real = typename Z::Real;
-      const Index length = n * n * Z::Parts;
-      const Index capacity = chunk_capacity<Real>(length, last - first, Z::Lanes);
-      Reader<Real> matrices(job.operands[0], capacity);
-      Writer<Real> results(job.results[0], length, capacity);
-      Cofactors<Z, Size> kernel(n);
-      for_each_chunk(first, last, capacity, Z::Lanes, [&](Chunk chunk) INLINE_LAMBDA {
-        const Real* in = matrices.read(chunk);
-        for (Index i = 0; i < chunk.padded; i += Z::Lanes) kernel.run(in, results.place(chunk), i);
-        results.commit(chunk);
-      });
-      return 0;
-    });
-  });
+  return find_cofactors(job, {}, first, last);
+}
+
+KERNEL Index det_backward(const Job& job, Index first, Index last) {
+  return find_cofactors(job, job.operands[1], first, last);
 }
 
 }  // namespace cuinv::CUINV_ISA

@@ -27,7 +27,7 @@ void transform(const Job& job, Index first, Index last) {
   }
 
   for_each_chunk(first, last, capacity, 1, [&](Chunk chunk) {
-    const Real* a = matrices.read(chunk);
+    const Real* a = matrices.place(chunk);
     Real* out = results.place(chunk);
     for (Index item = 0; item < chunk.count; item++, a += length, out += length) {
       const Real* from = a;

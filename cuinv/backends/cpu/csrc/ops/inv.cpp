@@ -41,7 +41,7 @@ Index invert_with(const Job& job, Index first, Index last) {
 
   Index failures = 0;
   for_each_chunk(first, last, capacity, Inverter::Group, [&](Chunk chunk) {
-    const Real* in = matrices.read(chunk);
+    const Real* in = matrices.place(chunk);
     Real* out = inverses.place(chunk);
     Status* status = infos.place(chunk);
     std::memset(status, 0, chunk.padded * sizeof(Status));
@@ -87,7 +87,7 @@ Index invert_safely(const Job& job, Index first, Index last) {
   const double normal_norm = n * least_normal(job) * norms.scale;
 
   for_each_chunk(first, last, capacity, Inverter::Group, [&](Chunk chunk) {
-    const Real* in = matrices.read(chunk);
+    const Real* in = matrices.place(chunk);
     if (equilibrates) in = scaling.scale(in, chunk.padded);
     Real *out = inverses.place(chunk), *rcond = rconds.place(chunk);
     Real* scaled = equilibrates ? scaling.inverses() : out;

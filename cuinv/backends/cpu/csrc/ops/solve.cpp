@@ -1,12 +1,13 @@
-// Solves op(A) X = B by substitution, where A is general, already factored, or triangular.
+// Solves op(A) X = B by substitution. A is general, triangular, or given by its factors.
+#include "core/column_blocks.hpp"
 #include "ops/factors/determinant.hpp"
 
 namespace cuinv::CUINV_ISA {
 namespace {
 
-enum class System { General, Factored, Triangular };
+enum class System { General, Factored, Triangular, Cholesky };
 
-// With more right-hand sides than this, lanes hold those of one matrix. The bits are the same.
+// With more right-hand sides than this, vectors run along the rows of B, whatever the form of A.
 constexpr Index MostSidesInLanes = 32;
 
 template <class Matrix>
@@ -15,92 +16,91 @@ class Solver {
   using Real = typename Z::Real;
   using Mask = typename Z::Mask;
   using Size = typename LU<Matrix>::Size;
-  static constexpr int Group = Matrix::Group, W = Z::Lanes;
+  static constexpr int Group = Matrix::Group;
 
  public:
   Solver(const Job& job, System system, Size n)
       : job_(job),
-        sides_(job.operands[system == System::Factored ? 2 : 1]),
         system_(system),
         options_(job.options),
         a_(n),
-        lu_(n),
-        x_(n, {}) {}
+        lu_(system == System::General ? n : 0) {}
 
   Index run(bool with_slogdet, Index first, Index last) {
-    const Index n = a_.n, k = sides_.columns;
-    const bool in_lanes = Group > 1 && k <= MostSidesInLanes;
-    const Index capacity =
-        in_lanes ? chunk_capacity<Real>(n * (n + k) * Z::Parts, last - first, Group) : Group;
-    Reader<Real> matrices(job_.operands[0], capacity), sides(sides_, in_lanes ? capacity : 0);
-    Reader<std::int32_t> pivots(job_.operands[1], system_ == System::Factored ? capacity : 0);
-    Writer<Real> results(job_.results[0], n * k * Z::Parts, in_lanes ? capacity : 0);
-    Writer<std::int32_t> infos(job_.results[with_slogdet ? 3 : 1], 1, capacity);
-    Writer<Real> signs(with_slogdet ? job_.results[1] : Result{}, Z::Parts, capacity);
-    Writer<Real> logarithms(with_slogdet ? job_.results[2] : Result{}, 1, capacity);
-    Lanes<Z, int, int> block(n, in_lanes && k > 1 ? k : 0);  // one column needs only x_
+    // Factors that lie by columns, as torch's do, are read where they are.
+    const Matrices &given = job_.operands[0], none{};
+    const bool is_flipped =
+        system_ != System::General && !is_dense(given) && is_dense(transposed(given));
+    const Matrices matrices = is_flipped ? transposed(given) : given;
+    const Matrices& sides = job_.operands[system_ == System::Factored ? 2 : 1];
+    const Size n = a_.n;
+    const bool in_lanes = Group > 1 && sides.columns <= MostSidesInLanes;
+    const Input<Real> b{in_lanes ? sides : none};
+    Lanes<Z, Size, int> x(n, b.matrices.columns);
+    ColumnBlocks<Z> blocks(job_, in_lanes ? none : sides);
+    SmallBuffer<Real> dense(in_lanes || Group == 1 ? 0 : Group * n * n * Z::Parts);
 
-    Index failures = 0;
-    for_each_chunk(first, last, in_lanes ? capacity : 1, Group, [&](Chunk chunk) INLINE_LAMBDA {
-      const Real *a = matrices.read(chunk), *b = in_lanes && k ? sides.read(chunk) : nullptr;
-      const std::int32_t* rows = system_ == System::Factored ? pivots.read(chunk) : nullptr;
-      for (Index item = 0; item < chunk.padded; item += Group) {
-        const Mask info = prepare(a, rows, item);
-        failures += store_info<Group>(info, infos.place(chunk) + item, chunk.count - item);
-        if (with_slogdet) {
-          store_slogdet(signs.place(chunk) + item * Z::Parts, logarithms.place(chunk) + item);
+    const auto solve_group = [&](Chunk group, const Real* a, const int* pivots, const Real* in,
+                                 Real* out, Real* signs, Real* logarithms,
+                                 int* info) INLINE_LAMBDA {
+      const auto entries = prepare(a, pivots);
+      const int op = (options_ & (Transposed | Conjugated)) ^ (is_flipped ? Transposed : 0);
+      if (with_slogdet) store_slogdet(signs, logarithms);
+      if constexpr (Group > 1) {
+        if (b.length) {
+          x.read(in);
+          solve(entries.op(op), x, [](Mask own) { return own; });
+          x.write(out);
         }
-        if (b) solve_in_lanes(block, b, results.place(chunk), item);
+        if (!in_lanes) a_.write(dense);
       }
-      if (b) results.commit(chunk);
-      if (!in_lanes) solve_across_lanes(chunk.first);
-      infos.commit(chunk);
-      signs.commit(chunk);
-      logarithms.commit(chunk);
-    });
-    return failures;
+      for (int lane = 0; !in_lanes && lane < group.count; lane++) {
+        if constexpr (Group > 1) {
+          const Index row = n * Z::Parts;
+          solve_blocks(blocks, Entries<Z, false>{dense + lane * n * row, row, Z::Parts, 1}.op(op),
+                       group.first, lane);
+        } else {
+          solve_blocks(blocks, entries.op(op), group.first, lane);
+        }
+      }
+      return store_info<Group>(info_, info, group.count);
+    };
+    const auto wanted = [&](bool is, int place) { return is ? job_.results[place] : Result{}; };
+    return for_each_group(first, last, Group, solve_group, Input<Real>{matrices},
+                          Input<int>{system_ == System::Factored ? job_.operands[1] : none}, b,
+                          Output<Real>{wanted(b.length, 0), b.length},
+                          Output<Real>{wanted(with_slogdet, 1), with_slogdet * Z::Parts},
+                          Output<Real>{wanted(with_slogdet, 2), with_slogdet},
+                          Output<int>{job_.results[with_slogdet ? 3 : 1], 1});
   }
 
  private:
-  // Leaves the triangles of op(A) ready, and returns the group's info.
-  INLINE Mask prepare(const Real* matrices, const std::int32_t* pivots, Index item) {
-    Mask info{};
+  // Returns the triangles of A.
+  INLINE auto prepare(const Real* matrices, const int* pivots) {
     if (system_ == System::General) {
-      not_finite_ = lu_.factor(a_, matrices, item);
-      info = first_zero_on_diagonal(a_);
-      invalidate_where((info != 0) | not_finite_);
-    } else {
-      a_.read(matrices, item);
-      const bool divides = !(options_ & UnitDiagonal);
-      if (pivots) info = read_pivots(pivots + item * a_.n);
-      // Division by infinity would give zero, and so a finite answer.
-      invalidate_where((info != 0) | (divides ? diagonal_not_finite() : Mask{}));
-      if (!pivots && divides) info = first_zero_on_diagonal(a_);
+      not_finite_ = lu_.factor(a_, matrices);
+      info_ = first_zero_on_diagonal(a_.entries(), a_.n);
+      invalid_ = (info_ != 0) | not_finite_;
+      return a_.entries();
     }
-    if (options_ & Transposed) a_.transpose();
-    return info;
+    const auto entries = a_.borrow(matrices);
+    const bool divides = !(options_ & UnitDiagonal);
+    info_ = pivots ? read_pivots(pivots) : Mask{};
+    invalid_ = (info_ != 0) | (divides ? has_infinite_diagonal(entries, a_.n) : Mask{});
+    if (!pivots && divides) info_ = first_zero_on_diagonal(entries, a_.n);
+    return entries;
   }
 
-  INLINE Mask diagonal_not_finite() {
-    typename Z::Reals poison{};
-    for (int k = 0; k < a_.n; k++) a_(k, k).poison(poison);
-    return poison != poison;
-  }
-
-  __attribute__((noinline)) void store_slogdet(Real* signs, Real* logarithms) {
+  NOINLINE void store_slogdet(Real* signs, Real* logarithms) {
     store_determinants<Group>(determinant(lu_, a_, not_finite_), signs, logarithms);
   }
 
-  INLINE void invalidate_where(Mask mask) {
-    nan_if_invalid_ = select(mask, Z::not_a_number(), Z::one()).part[0];
-  }
-
   // Returns the first that is out of range, counting from 1.
-  Mask read_pivots(const std::int32_t* pivots) {
+  NOINLINE Mask read_pivots(const int* pivots) {
     Mask info{};
     for (int k = a_.n - 1; k >= 0; k--) {
-      Mask row;
-      for (int lane = 0; lane < W; lane++) row[lane] = pivots[lane % Group * a_.n + k];
+      Mask row = Mask{} + pivots[k];
+      for (int lane = 1; lane < Group; lane++) row[lane] = pivots[lane * a_.n + k];
       const Mask valid = (row >= 1) & (row <= int{a_.n});
       a_.pivot_rows[k] = (valid & row) + valid;
       info = valid ? info : Mask{} + k + 1;
@@ -108,119 +108,89 @@ class Solver {
     return info;
   }
 
-  INLINE void solve_in_lanes(Lanes<Z, int, int>& block, const Real* b, Real* out, Index item) {
-    if (block.columns == 0) {
-      x_.read(b, item);
-      substitute();
-      x_.write(out, item);
-      return;
-    }
-    block.read(b, item);
-    for (int j = 0; j < block.columns; j++) {
-      for (int i = 0; i < a_.n; i++) x_[i] = block(i, j);
-      substitute();
-      for (int i = 0; i < a_.n; i++) block(i, j) = x_[i];
-    }
-    block.write(out, item);
-  }
-
-  // The columns of one item's B are read as a batch of vectors: every lane holds the same A, and
-  // lane l column j + l of B.
-  void solve_across_lanes(Index item) {
-    const Index n = a_.n, k = sides_.columns, capacity = chunk_capacity<Real>(n * Z::Parts, k, W);
-    Matrices vectors = sides_;
-    vectors.data = locate(sides_, item);
-    vectors.columns = vectors.batch_rank = 1;
-    vectors.column_stride = element_bytes(sides_);
-    vectors.batch_strides = &sides_.column_stride;
-    Reader<Real> sides(vectors, capacity);
-    Writer<Real> results(job_.results[0], Z::Parts, W);
-
-    for_each_chunk(0, k, capacity, W, [&](Chunk chunk) {
-      if (job_.checkpoint) job_.checkpoint(job_.checkpoint_argument);
-      const Real* b = sides.read(chunk);
-      for (Index j = 0; j < chunk.count; j += W) {
-        x_.read(b, j);
-        substitute();
-        for (int i = 0; i < n; i++) {
-          const Chunk run{(item * n + i) * k + chunk.first + j, smaller(W, chunk.count - j), W};
-          lanes_to_runs<Z::Parts>(vectors_of(&x_[i]), strided(results.place(run), Z::Parts));
-          results.commit(run);
-        }
-      }
+  NOINLINE void solve_blocks(ColumnBlocks<Z>& blocks, Entries<Z, false> a, Index first, int lane) {
+    blocks.change(first + lane, [&](RowMajor<Z>& x) INLINE_LAMBDA {
+      solve(a, x, [lane](Mask all) { return Mask{} + all[lane]; });
     });
   }
 
-  // A = P L U, so the transpose has its unit diagonal above, and its exchanges last.
-  __attribute__((noinline)) void substitute() {
-    const bool transposed = options_ & Transposed, upper = options_ & Upper;
-    const bool both = system_ != System::Triangular, unit = options_ & UnitDiagonal;
+  // `own` picks, of a mask for the group, what belongs to the matrices in x.
+  INLINE void solve(auto a, auto& x, auto own) {
+    const bool transposed = options_ & Transposed, upper = bool(options_ & Upper) != transposed;
+    const bool is_lu = system_ < System::Triangular;
     const Size n = a_.n;
-    for (int i = 0; i < n; i++) x_[i] = conjugate_if_asked(x_[i]).times(nan_if_invalid_);
-    if (lu_.is_scaled && !transposed) scale_rows();
-    const auto exchange = [&](int k) INLINE_LAMBDA { x_.exchange_rows(k, a_.pivot_rows[k], 0); };
-    if (both && !transposed) for_each_step(n, exchange);
-    if (both || upper == transposed) {
-      for_each_step(
-          n, [&](int k) INLINE_LAMBDA { eliminate(k, k + 1, n, both ? !transposed : unit); });
-    }
-    if (both || upper != transposed) {
-      for_each_step(n, [&](int k) INLINE_LAMBDA {
-        eliminate(n - 1 - k, 0, n - 1 - k, both ? transposed : unit);
+    const auto exchange = [&](int k) INLINE_LAMBDA {
+      x.exchange_rows(k, own(a_.pivot_rows[k]), system_ == System::General ? k : 0);
+    };
+    const auto scale_rows = [&] {
+      x.fill([&](int i, int v) {
+        return x.view()(i, v).times(Product<Z>::power_of_two(own(lu_.exponent(i))));
       });
+    };
+    // A = P L U, so the transpose has its unit diagonal above, and its exchanges last.
+    if (lu_.is_scaled && !transposed) scale_rows();
+    if (is_lu && !transposed)
+      for (int k = 0; k < n; k++) exchange(k);
+    const int steps = system_ == System::Triangular ? 1 : 2;
+    UNROLL_BY(1)
+    for (int step = 0; step < steps; step++) {
+      const bool is_upper = system_ == System::Triangular ? upper : step;
+      const int unit = is_lu ? (step == transposed) * UnitDiagonal : options_ & UnitDiagonal;
+      const bool is_adjoint = system_ == System::Cholesky && is_upper != upper;
+      substitute(a.op(is_adjoint ? Transposed | Conjugated : 0), is_upper * Upper | unit, x);
     }
-    if (both && transposed) for_each_step(n, [&](int k) INLINE_LAMBDA { exchange(n - 1 - k); });
+    if (is_lu && transposed)
+      for (int k = n - 1; k >= 0; k--) exchange(k);
     if (lu_.is_scaled && transposed) scale_rows();
-    for (int i = 0; i < n; i++) x_[i] = conjugate_if_asked(x_[i]);
+    if (const Mask invalid = own(invalid_); any(invalid)) [[unlikely]] {
+      x.fill([&](int i, int v) { return select(invalid, Z::not_a_number(), x.view()(i, v)); });
+    }
   }
-
-  void scale_rows() {
-    for (int i = 0; i < a_.n; i++) x_[i] = x_[i].times(Product<Z>::power_of_two(lu_.exponent(i)));
-  }
-
-  // Finds unknown k, and takes it out of rows [first, last).
-  INLINE void eliminate(int k, int first, int last, bool unit) {
-    const auto column = a_.entries_of_column(k);
-    Z* const x = &x_[0];
-    const Z known = x[k] = unit ? x[k] : Divisor<Z>(column(k)).divide(x[k]);
-    for (int i = first; i < last; i++) x[i].subtract_product(column(i), known);
-  }
-
-  INLINE Z conjugate_if_asked(Z z) const { return options_ & Conjugated ? z.conjugate() : z; }
 
   const Job& job_;
-  const Matrices& sides_;
   const System system_;
   const int options_;
   LU<Matrix> a_;
   GuardedLU<Matrix> lu_;
-  Lanes<Z, Size, Constant<1>> x_;
-  Mask not_finite_{};
-  typename Z::Reals nan_if_invalid_;  // and otherwise 1
+  Mask info_{}, invalid_{}, not_finite_{};
 };
 
-Index run(const Job& job, System system, Index first, Index last, bool with_slogdet = false) {
-  return with_form(job.operands[0], [&]<class Matrix>(auto n, auto) {
-    return Solver<Matrix>(job, system, n).run(with_slogdet, first, last);
+Index solve_systems(const Job& job, System system, Index first, Index last,
+                    bool with_slogdet = false) {
+  const Index n = job.operands[0].rows,
+              sides = job.operands[system == System::Factored ? 2 : 1].columns;
+  return with_numbers(job.operands[0], [&]<class Z>() {
+    const bool is_narrow =
+        n <= LargestFactoredInLanes && 4 * sides <= Z::Lanes && last - first >= Z::Lanes;
+    const bool in_lanes = system == System::General
+                              ? n <= LargestFactoredInLanes
+                              : is_narrow || suits_lanes<Z>(n, sides, last - first);
+    return with_form<Z>(n, n, in_lanes, [&]<class Matrix>(auto size, auto) {
+      return Solver<Matrix>(job, system, size).run(with_slogdet, first, last);
+    });
   });
 }
 
 }  // namespace
 
 KERNEL Index solve(const Job& job, Index first, Index last) {
-  return run(job, System::General, first, last);
+  return solve_systems(job, System::General, first, last);
 }
 
 KERNEL Index solve_slogdet(const Job& job, Index first, Index last) {
-  return run(job, System::General, first, last, true);
+  return solve_systems(job, System::General, first, last, true);
 }
 
 KERNEL Index lu_solve(const Job& job, Index first, Index last) {
-  return run(job, System::Factored, first, last);
+  return solve_systems(job, System::Factored, first, last);
 }
 
 KERNEL Index solve_triangular(const Job& job, Index first, Index last) {
-  return run(job, System::Triangular, first, last);
+  return solve_systems(job, System::Triangular, first, last);
+}
+
+KERNEL Index cholesky_solve(const Job& job, Index first, Index last) {
+  return solve_systems(job, System::Cholesky, first, last);
 }
 
 }  // namespace cuinv::CUINV_ISA

@@ -16,7 +16,7 @@ NB_MODULE(_kernels, module) {
   module.def("instruction_sets", instruction_sets);
   nb::class_<Plan>(module, "Plan")
       .def(nb::init<std::string_view, const char*, std::vector<Plan::Operand>,
-                    const std::vector<std::string_view>&, int, Index, Plan::Slices, bool>())
+                    const std::vector<Plan::Output>&, int, Index, Plan::Slices, bool>())
       .def("run",
            [](const Plan& plan, const Addresses& addresses, const Scalars& scalars, int threads,
               std::uintptr_t openmp) {

@@ -75,12 +75,13 @@ class Plan {
  public:
   // The format, whether it is complex, the shape and the strides.
   using Operand = std::tuple<std::string_view, bool, std::vector<Index>, std::vector<Index>>;
+  // The format; and the rows and columns, if the matrices lie by columns, or else zeros.
+  using Output = std::tuple<std::string_view, Index, Index>;
   // The items that a thread takes at a time: if it is alone, and otherwise.
   using Slices = std::tuple<Index, Index>;
 
   Plan(std::string_view instruction_set, const char* name, std::vector<Operand> operands,
-       const std::vector<std::string_view>& results, int options, Index count, Slices slices,
-       bool keeps_gil)
+       const std::vector<Output>& results, int options, Index count, Slices slices, bool keeps_gil)
       : kernel_(find_kernel(instruction_set, name)),
         operands_(std::move(operands)),
         options_(options),
@@ -88,22 +89,24 @@ class Plan {
         slices_(slices),
         keeps_gil_(keeps_gil) {
     for (const auto& operand : operands_) matrices_.push_back(describe(operand));
-    for (const auto& format : results) formats_.push_back(find_format(format));
+    for (const auto& [format, rows, columns] : results) {
+      results_.push_back({nullptr, find_format(format), rows, columns});
+    }
   }
   Plan(const Plan&) = delete;  // the job points into the operands
 
   // Takes the addresses of the operands, then of the results. Returns whether any item failed.
   bool run(std::span<const std::uintptr_t> addresses, const double* scalars, int threads = 1,
            std::uintptr_t openmp = 0) const {
-    if (addresses.size() != operands_.size() + formats_.size()) {
+    if (addresses.size() != operands_.size() + results_.size()) {
       throw std::invalid_argument("expected an address for each array");
     }
     auto* operands = static_cast<Matrices*>(__builtin_alloca(matrices_.size() * sizeof(Matrices)));
-    auto* results = static_cast<Result*>(__builtin_alloca(formats_.size() * sizeof(Result)));
+    auto* results = static_cast<Result*>(__builtin_alloca(results_.size() * sizeof(Result)));
     auto address = addresses.begin();
     const auto next = [&] { return reinterpret_cast<std::byte*>(*address++); };
     for (size_t i = 0; i < matrices_.size(); i++) (operands[i] = matrices_[i]).data = next();
-    for (size_t i = 0; i < formats_.size(); i++) results[i] = {next(), formats_[i]};
+    for (size_t i = 0; i < results_.size(); i++) (results[i] = results_[i]).data = next();
     Job job{.operands = operands, .results = results, .scalars = scalars, .options = options_};
 
     if (keeps_gil_) return kernel_(job, 0, count_);
@@ -148,7 +151,7 @@ class Plan {
   Kernel* const kernel_;
   const std::vector<Operand> operands_;
   std::vector<Matrices> matrices_;
-  std::vector<Format> formats_;
+  std::vector<Result> results_;
   const int options_;
   const Index count_;
   const Slices slices_;

@@ -1,33 +1,52 @@
-// LU and Cholesky of square matrices, in either form. Cholesky reads the lower triangle, and from a
-// pivot that is not positive on, its result means nothing.
+// LU and Cholesky in either form. From a pivot that is not positive on, a Cholesky factor means
+// nothing.
 #pragma once
 
 #include "core/forms.hpp"
-#include "ops/factors/in_columns.hpp"
 #include "ops/factors/in_lanes.hpp"
+#include "ops/factors/in_rows.hpp"
 
 namespace cuinv::CUINV_ISA {
 
 template <class Matrix>
 struct LU : Matrix {
   using Size = std::remove_const_t<decltype(Matrix::rows)>;
-  const Size n;
+  const Size n;  // the number of steps
   Storage<typename Matrix::Mask, Known<Size>> pivot_rows;
 
-  INLINE explicit LU(Size n) : Matrix(n, n), n(n), pivot_rows(n) {}
+  INLINE explicit LU(Size n) : LU(n, n) {}
+  INLINE LU(Size rows, Size columns)
+      : Matrix(rows, columns), n(rows < columns ? rows : columns), pivot_rows(n) {}
 };
 
-// Counting from 1, the first diagonal entry that is `bad`; or 0.
-template <class Matrix>
-INLINE auto first_on_diagonal(Matrix& a, auto bad) {
-  typename Matrix::Mask found{};
-  for (int k = a.columns; k > 0; k--) found = bad(a(k - 1, k - 1)) ? decltype(found){} + k : found;
+// Counting from 1, the first of n diagonal entries that is `bad`; or 0.
+INLINE auto first_on_diagonal(auto entries, int n, auto bad) {
+  decltype(bad(entries(0, 0))) found{};
+  for (int k = n; k > 0; k--)
+    found = bad(entries.stored(k - 1, k - 1)) ? decltype(found){} + k : found;
   return found;
 }
 
-INLINE auto first_zero_on_diagonal(auto& a) {
-  return first_on_diagonal(a, []<class Z>(Z pivot) { return pivot.equals(Z{}); });
+INLINE auto first_zero_on_diagonal(auto entries, int n) {
+  return first_on_diagonal(entries, n, []<class Z>(Z pivot) { return pivot.equals(Z{}); });
 }
+
+INLINE auto first_not_positive(auto& factor) {
+  return first_on_diagonal(factor.entries(), factor.rows,
+                           [](auto root) { return ~(root.part[0] > 0); });
+}
+
+// Division by infinity would give zero, and so a finite answer.
+template <class Z, bool InLanes>
+INLINE auto has_infinite_diagonal(Entries<Z, InLanes> a, int n) {
+  typename Z::Reals poison{};
+  for (int k = 0; k < n; k++) a.stored(k, k).poison(poison);
+  return poison != poison;
+}
+
+// Whether factor_cholesky reads the upper triangle of this form, and leaves L^T.
+template <class Matrix>
+constexpr bool FactorsTranspose = Matrix::Group == 1;
 
 // Stores a group's info, and returns how many of its first `count` failed.
 template <int Group, class Mask>
@@ -35,9 +54,19 @@ INLINE Index store_info(Mask info, std::int32_t* to, Index count) {
   for (int lane = 0; lane < Group; lane++) to[lane] = info[lane];
   Index failures = 0;
   if (any(info != 0)) [[unlikely]] {
-    for (int lane = 0; lane < smaller(Group, count); lane++) failures += to[lane] != 0;
+    for (int lane = 0; lane < count; lane++) failures += to[lane] != 0;
   }
   return failures;
+}
+
+// Of a group's dense results, each of `length` reals.
+template <int Group>
+INLINE void fill_nan_where(auto invalid, auto* results, Index length) {
+  if (!any(invalid)) [[likely]]
+    return;
+  for (int lane = 0; lane < Group; lane++) {
+    if (invalid[lane]) fill_nan(results + lane * length, length);
+  }
 }
 
 }  // namespace cuinv::CUINV_ISA

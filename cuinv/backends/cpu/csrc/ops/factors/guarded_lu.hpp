@@ -34,11 +34,11 @@ class GuardedLU {
   //
   // A value that overflows reaches a pivot. A multiplier that underflows does harm only between
   // rows so far apart in size that their pivots are too.
-  INLINE Mask factor(LU<Matrix>& a, const Real* batch, Index item) {
+  INLINE Mask factor(LU<Matrix>& a, const Real* batch) {
     constexpr Real FarApart = Single ? 0x1p90 : 0x1p900;  // 2^Spread
     is_scaled = false;
-    for (;; batch = scaled_, item = 0) {
-      a.read(batch, item);
+    for (;; batch = scaled_) {
+      a.read(batch);
       factor_lu(a, a.pivot_rows, true);
       Reals poison{}, least = (Reals)a(0, 0).magnitude(), greatest = least;
       for (int k = 0; k < a.n; k++) {
@@ -47,15 +47,14 @@ class GuardedLU {
         greatest = maximum(greatest, (Reals)a(k, k).magnitude());
       }
       const Mask suspect = (poison != poison) | (least * FarApart < greatest);
-      if (is_scaled || !any(suspect) ||
-          !scale(batch + item * n_ * n_ * Z::Parts, suspect, greatest + poison)) [[likely]]
+      if (is_scaled || !any(suspect) || !scale(batch, suspect, greatest + poison)) [[likely]]
         return poison != poison;
     }
   }
 
  private:
   // Returns whether any row needed it. The greatest pivot is NaN after an overflow.
-  __attribute__((noinline)) bool scale(const Real* matrices, Mask suspect, Reals greatest) {
+  NOINLINE bool scale(const Real* matrices, Mask suspect, Reals greatest) {
     const int length = n_ * Z::Parts;
     for (int row = 0; row < Matrix::Group * n_; row++) {
       const int lane = row / n_;

@@ -14,46 +14,56 @@ template <class Size, int Tile = Known<Size> ? 1 : 4>
 INLINE void subtract_sums(int first, Size n, int depth, auto entry, auto term) {
   for (; first + Tile <= n; first += Tile) {
     decltype(term(0, 0)) sums[Tile];
+    UNROLL
     for (int i = 0; i < Tile; i++) sums[i] = entry(first + i);
     for (int t = 0; t < depth; t++) {
+      UNROLL
       for (int i = 0; i < Tile; i++) sums[i] = sums[i] - term(first + i, t);
     }
+    UNROLL
     for (int i = 0; i < Tile; i++) entry(first + i) = sums[i];
   }
   if constexpr (Tile > 1) subtract_sums<Size, Tile / 2>(first, n, depth, entry, term);
 }
 
+// Unlike the matrix's own fields, this one's need not be read again after each store.
+INLINE auto entries_of(auto& a) {
+  return [first = &a[0], n = a.columns](Index i, Index j) -> auto& { return first[i * n + j]; };
+}
+
 template <class Z, class Size, class Mask = typename Z::Mask>
-INLINE void factor_lu(Lanes<Z, Size, Size>& a, auto& pivot_rows, bool pivoted) {
-  const Size n = a.columns;
-  for_each_step(n, [&](int k) INLINE_LAMBDA {
-    a.prefetch_share(k);
+NOINLINE void factor_lu(Lanes<Z, Size, Size>& matrix, auto& pivot_rows, bool pivoted) {
+  const Size m = matrix.rows, n = matrix.columns;
+  const auto a = entries_of(matrix);
+  for_each_step(m < n ? m : n, [&](int k) INLINE_LAMBDA {
+    matrix.prefetch_share(k);
     subtract_sums(
-        k, n, k, [&](int i) -> Z& { return a(i, k); },
+        k, m, k, [&](int i) -> Z& { return a(i, k); },
         [&](int i, int t) { return a(i, t) * a(t, k); });
     pivot_rows[k] = Mask{} + k;
-    if (pivoted && k + 1 < n) {
+    if (pivoted && k + 1 < m) {
       Mask largest = a(k, k).magnitude();
-      for (int i = k + 1; i < n; i++) {
+      for (int i = k + 1; i < m; i++) {
         const Mask size = a(i, k).magnitude();
         pivot_rows[k] = size > largest ? Mask{} + i : pivot_rows[k];
         largest = maximum(largest, size);
       }
-      a.exchange_rows(k, pivot_rows[k], k);
+      matrix.exchange_rows(k, pivot_rows[k], k);
     }
     subtract_sums(
         k + 1, n, k, [&](int j) -> Z& { return a(k, j); },
         [&](int j, int t) { return a(k, t) * a(t, j); });
     const Divisor<Z> pivot(a(k, k));
-    for (int i = k + 1; i < n; i++) a(i, k) = pivot.multiplier(a(i, k));
+    for (int i = k + 1; i < m; i++) a(i, k) = pivot.multiplier(a(i, k));
   });
 }
 
 template <class Z, class Size>
-INLINE void factor_cholesky(Lanes<Z, Size, Size>& a) {
-  const Size n = a.columns;
+NOINLINE void factor_cholesky(Lanes<Z, Size, Size>& matrix) {
+  const Size n = matrix.columns;
+  const auto a = entries_of(matrix);
   for_each_step(n, [&](int k) INLINE_LAMBDA {
-    a.prefetch_share(k);
+    matrix.prefetch_share(k);
     subtract_sums(
         k, n, k, [&](int i) -> Z& { return a(i, k); },
         [&](int i, int t) { return a(i, t) * a(k, t).conjugate(); });
@@ -62,9 +72,48 @@ INLINE void factor_cholesky(Lanes<Z, Size, Size>& a) {
     for (int i = k + 1; i < n; i++) {
       // Division is exact on textbook examples, but soon costs more than all the rest.
       a(i, k) = Z::from_parts(
-          [&](int p) { return Known<Size> ? a(i, k).part[p] / root : a(i, k).part[p] * scale; });
+          [&](int p) { return n <= 4 ? a(i, k).part[p] / root : a(i, k).part[p] * scale; });
       a(k, i) = Z{};
     }
+  });
+}
+
+// Replaces L, which has zeros above it, by (L L^H)^-1.
+template <class Z, class Size>
+NOINLINE void invert_cholesky(Lanes<Z, Size, Size>& matrix) {
+  const Size n = matrix.columns;
+  const auto a = entries_of(matrix);
+  // For each j < count, sets a(i, j) to finish(minus the sum of the terms from t = start(j) to
+  // end).
+  const auto in_row = [&]<bool Conjugates>(int i, int count, auto start, int end, auto factor,
+                                           auto finish) INLINE_LAMBDA {
+    int j = 0;
+    for_each_constant<Known<Size> ? 1 : 3>([&](auto halvings) INLINE_LAMBDA {
+      constexpr int Tile = Known<Size> ? 1 : 4 >> halvings;
+      for (; j + Tile <= count; j += Tile) {
+        Z sums[Tile] = {};
+        for (int t = start(j); t < end; t++) {
+          UNROLL
+          for (int c = 0; c < Tile; c++)
+            sums[c].template subtract_product<Conjugates>(factor(t), a(t, j + c));
+        }
+        UNROLL
+        for (int c = 0; c < Tile; c++) a(i, j + c) = finish(sums[c]);
+      }
+    });
+  };
+  for_each_step(n, [&](int i) INLINE_LAMBDA {  // L^-1
+    const Z reciprocal = a(i, i) = a(i, i).reciprocal();
+    in_row.template operator()<false>(
+        i, i, [](int j) { return j; }, i, [&](int t) { return a(i, t); },
+        [&](Z sum) { return sum * reciprocal; });
+  });
+  for_each_step(n, [&](int i) INLINE_LAMBDA {  // its adjoint times itself
+    in_row.template operator()<true>(
+        i, i + 1, [i](int) { return i; }, n, [&](int t) { return a(t, i); },
+        [](Z sum) { return Z{} - sum; });
+    a(i, i) = Z(a(i, i).part[0]);
+    for (int j = 0; j < i; j++) a(j, i) = a(i, j).conjugate();
   });
 }
 

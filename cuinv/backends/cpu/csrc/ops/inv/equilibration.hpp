@@ -141,9 +141,9 @@ class Equilibration {
         Z* const a = &lanes_[0];
         const auto get = [=](int i, int j) { return a[i * n + j]; };
         const auto put = [=](int i, int j, Z z) { a[i * n + j] = z; };
-        lanes_.read(from, item);
+        lanes_.read(from + item * n_ * n_ * Z::Parts);
         f(rows, columns, get, put);
-        lanes_.write(to, item);
+        lanes_.write(to + item * n_ * n_ * Z::Parts);
       } else {
         const auto at = [=](int i, int j) { return ((item * n + i) * n + j) * Z::Parts; };
         const auto get = [=](int i, int j) { return load_numbers<Z>(from + at(i, j)); };

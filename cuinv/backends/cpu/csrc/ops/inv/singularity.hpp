@@ -3,7 +3,7 @@
 // such matrices, so one with a tiny pivot is factored again, with every product rounded.
 #pragma once
 
-#include "core/buffer.hpp"
+#include "ops/factors/factors.hpp"
 #include "ops/inv/pivots.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -27,28 +27,12 @@ INLINE typename Z::Mask has_tiny_pivot(const Z* pivots, int n) {
 // The first step of an LU factorisation that has a zero pivot, or 0. Every lane holds the matrix.
 template <class Z>
 Status first_zero_pivot(const typename Z::Real* in, int n) {
-  Buffer<Z> a(n * n);
+  LU<Lanes<Z, int, int>> a(n);
   for (int e = 0; e < n * n; e++) {
     a[e] = Z::from_parts([&](int p) { return broadcast(in[e * Z::Parts + p]); });
   }
-  for (int k = 0; k < n; k++) {
-    int p = k;
-    for (int i = k + 1; i < n; i++) {
-      if (a[i * n + k].magnitude()[0] > a[p * n + k].magnitude()[0]) p = i;
-    }
-    if (a[p * n + k].magnitude()[0] == 0) return k + 1;
-    for (int j = k; j < n; j++) {
-      const Z displaced = a[k * n + j];
-      a[k * n + j] = a[p * n + j];
-      a[p * n + j] = displaced;
-    }
-    const Pivot<Z> pivot(a[k * n + k]);
-    for (int i = k + 1; i < n; i++) {
-      const Z m = pivot.multiplier(a[i * n + k]);
-      for (int j = k + 1; j < n; j++) a[i * n + j] = a[i * n + j] + m * a[k * n + j];
-    }
-  }
-  return 0;
+  factor_lu(a, a.pivot_rows, true);
+  return first_zero_on_diagonal(a.entries(), n)[0];
 }
 
 }  // namespace cuinv::CUINV_ISA

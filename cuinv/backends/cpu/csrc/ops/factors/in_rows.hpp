@@ -1,0 +1,143 @@
+// LU and Cholesky for medium matrices, one at a time. Products do nearly all the arithmetic.
+#pragma once
+
+#include "core/row_major.hpp"
+#include "core/tiles.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+// Halves the columns until they are a panel, which is factored in a transposed copy, so that
+// vectors run down its columns.
+template <class Z>
+class RecursiveLU {
+  using Mask = typename Z::Mask;
+  using View = Rows<Z, false>;
+  static constexpr int W = Z::Lanes, Panel = 16;
+
+ public:
+  RecursiveLU(RowMajor<Z>& a, Mask* pivot_rows, bool pivoted)
+      : a_(a), panel_(Panel, a.rows), pivot_rows_(pivot_rows), pivoted_(pivoted) {}
+
+  // Of columns [first, last), from row `first` down.
+  NOINLINE void factor(int first, int last) {
+    if (last - first <= Panel) return factor_panel(first, last - first);
+    const int middle = first + round_up((last - first) / 2, Panel),
+              vectors = divide_up(last - middle, W);
+    factor(first, middle);
+    const auto left = a_.entries().from(first, first);
+    const View right = a_.view().from(first, middle / W);
+    const int above = smaller(middle, a_.rows) - first, below = a_.rows - middle;
+    substitute(left, UnitDiagonal, right, above, vectors);
+    if (below <= 0) return;
+    multiply(Tile::Update, right.from(above, 0), left.from(above, 0), right, below, above, vectors);
+    factor(middle, last);
+  }
+
+ private:
+  INLINE void factor_panel(int first, int width) {
+    const int height = a_.rows - first, vectors = divide_up(height, W);
+    const View corner = a_.view().from(first, first / W), columns = panel_.view();
+    const auto entries = panel_.entries();
+    transpose_rows(corner, height, width, columns);
+    for (int k = 0; k < smaller(width, height); k++) {
+      const int p = pivoted_ ? largest_from(k, columns.from(k, 0), height) : k;
+      const Divisor<Z> pivot(entries.stored(k, p));
+      for (int j = 0; j < width; j++) {
+        for (int part = 0; part < Z::Parts; part++) {
+          auto* const column = columns.address(j, 0, part);
+          const auto displaced = column[k];
+          column[k] = column[p];
+          column[p] = displaced;
+        }
+      }
+      const auto eliminate = [&](int v, auto below) INLINE_LAMBDA {
+        const Z m = pivot.multiplier(columns(k, v));
+        columns.set(k, v, below(m, columns(k, v)));
+        for (int j = k + 1; j < width; j++) {
+          Z x = columns(j, v);
+          x.subtract_product(m, entries.stored(j, k));
+          columns.set(j, v, below(x, columns(j, v)));
+        }
+      };
+      for (int v = k / W + 1; v < vectors; v++) eliminate(v, [](Z x, Z) { return x; });
+      eliminate(k / W,
+                [rows = a_.columns_of(k / W) > k](Z x, Z old) { return select(rows, x, old); });
+      a_.exchange_rows(first + k, pivot_rows_[first + k] = Mask{} + first + p);
+    }
+    transpose_rows(columns, width, height, corner);
+  }
+
+  // The first row from k on with the largest entry.
+  INLINE int largest_from(int k, View column, int height) const {
+    Mask largest = Mask{} - 1, found{};
+    for (int v = k / W; v * W < height; v++) {
+      const Mask rows = a_.columns_of(v);
+      const Mask size = column(0, v).magnitude() | (rows < k) | (rows >= height);
+      found = size > largest ? rows : found;
+      largest = maximum(largest, size);
+    }
+    return -maximum_of_lanes(largest == maximum_of_lanes(largest) ? -found : Mask{} - a_.rows)[0];
+  }
+
+  RowMajor<Z>& a_;
+  RowMajor<Z> panel_;
+  Mask* const pivot_rows_;
+  const bool pivoted_;
+};
+
+template <class Z>
+void factor_lu(RowMajor<Z>& a, auto& pivot_rows, bool pivoted) {
+  RecursiveLU<Z>(a, pivot_rows, pivoted).factor(0, a.columns);
+}
+
+// Of the transpose: it reads the upper triangle, and leaves L^T.
+template <class Z>
+NOINLINE void factor_cholesky(RowMajor<Z>& a) {
+  constexpr int W = Z::Lanes, Block = 4;
+  const int n = a.rows, vectors = a.vectors;
+  const auto u = a.view();
+  const auto adjoint = a.entries().op(Transposed | Conjugated);
+  for (int first = 0; first < n; first += Block) {
+    const int last = smaller(first + Block, n), start = first / W;
+    multiply(Tile::Update, u.from(first, start), adjoint.from(first, 0), u.from(0, start),
+             last - first, first, vectors - start);
+    for (int k = first; k < last; k++) {
+      const auto root = broadcast(square_root(u.address(k, 0)[k]));
+      const auto scale = broadcast(1 / root[0]);
+      const auto columns = a.columns_of(k / W);
+      for (int v = 0; v < k / W; v++) u.set(k, v, Z{});
+      u.set(k, k / W,
+            select(columns > k, u(k, k / W).times(scale), select(columns == k, Z(root), Z{})));
+      for (int v = k / W + 1; v < vectors; v++) u.set(k, v, u(k, v).times(scale));
+      for (int i = k + 1; i < last; i++) {
+        const Z m = adjoint(i, k);
+        for (int v = i / W; v < vectors; v++) {
+          Z x = u(i, v);
+          x.subtract_product(m, u(k, v));
+          u.set(i, v, x);
+        }
+      }
+    }
+  }
+}
+
+// Given the entries of L, sets x to (L L^H)^-1. They may be x's own.
+template <class Z>
+void invert_cholesky(Entries<Z, false> lower, RowMajor<Z>& x, RowMajor<Z>& room) {
+  constexpr int Block = 8;
+  invert_lower(lower, room);
+  const auto adjoint = room.entries().op(Transposed | Conjugated);
+  for (int i = 0, n = x.rows; i < n; i += Block) {
+    const int end = smaller(i + Block, n);
+    multiply(Tile::Product, x.view().from(i, 0), adjoint.from(i, i), room.view().from(i, 0),
+             end - i, n - i, divide_up(end, Z::Lanes));
+  }
+  room.take_transpose(x);
+  x.fill([below = x.view(), above = room.view()](int i, int v) {
+    const auto j = RowMajor<Z>::columns_of(v);
+    return select(j > i, above(i, v).conjugate(),
+                  select(j == i, Z(below(i, v).part[0]), below(i, v)));
+  });
+}
+
+}  // namespace cuinv::CUINV_ISA

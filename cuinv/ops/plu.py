@@ -1,0 +1,18 @@
+"""A = P L U, as three matrices: LU_FACTOR and its unpacking, in one launch."""
+
+from dataclasses import replace
+
+from cuinv.ops.declaration import Op, Output
+from cuinv.ops.methods import fused
+
+PLU = Op(
+    "plu",
+    {"A": "mn"},
+    [Output("P", "mm"), Output("L", "mk"), Output("U", "kn")],
+    routes=fused(),
+    derivative=None,
+    can_be_forced=False,
+    is_eager_only=True,
+)
+
+LU_UNPIVOTED = replace(PLU, name="lu_unpivoted", outputs=PLU.outputs[1:])
