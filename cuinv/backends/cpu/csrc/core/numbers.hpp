@@ -49,6 +49,10 @@ struct Numbers {
     return from_parts([&](int p) { return broadcast(part[p][lane]); });
   }
 
+  INLINE Numbers permuted(Mask source) const {
+    return from_parts([&](int p) { return permute(part[p], source); });
+  }
+
   INLINE Numbers conjugate() const {
     return from_parts([&](int p) { return p ? -part[p] : part[p]; });
   }

@@ -7,18 +7,26 @@
 
 namespace cuinv::CUINV_ISA {
 
+// Calls f(v, runs) for each vector's worth of `count` runs, which start `pitch` apart.
+template <class Real>
+INLINE void for_each_vector_of_runs(const Real* first, Index pitch, int count, auto f) {
+  constexpr int W = Width<Real>;
+  int v = 0;
+  for (; count >= W; v++, count -= W, first += W * pitch) f(v, strided(first, pitch));
+  if (count) f(v, clamped(first, pitch, count));
+}
+
 // Sets `to` to the transpose of the first rows and columns of `from`.
 template <class Z>
 NOINLINE void transpose_rows(Rows<Z, false> from, int rows, int columns, Rows<Z, false> to) {
-  constexpr int W = Z::Lanes;
   for (int p = 0; p < Z::Parts; p++) {
-    for (int i = 0; i < rows; i += W) {
-      runs_to_lanes<0>([=](int lane) { return from.address(smaller(i + lane, rows - 1), 0, p); },
-                       [=](int j) -> auto& {
-                         return *reinterpret_cast<typename Z::Reals*>(to.address(j, i / W, p));
-                       },
-                       columns);
-    }
+    for_each_vector_of_runs(from.address(0, 0, p), from.row, rows,
+                            [=](int v, auto runs) INLINE_LAMBDA {
+                              const auto vector = [=](int j) -> auto& {
+                                return *reinterpret_cast<typename Z::Reals*>(to.address(j, v, p));
+                              };
+                              runs_to_lanes<0>(runs, vector, columns);
+                            });
   }
 }
 
@@ -79,33 +87,39 @@ class RowMajor {
 
   // The rows, or else the columns, are `pitch` reals apart.
   NOINLINE void read(const Real* from, bool by_columns, Index pitch) {
-    const int count = columns;
-    if (!by_columns) {
-      return fill([=](int i, int v) {
-        const Real* run = from + i * pitch + v * W * Z::Parts;
-        return v * W + W <= count ? load_numbers<Z>(run) : load_numbers<Z>(run, count - v * W);
+    const int height = rows, whole = columns / W, rest = columns % W;
+    const auto a = view();
+    if (by_columns) {
+      return for_each_vector_of_runs(from, pitch, columns, [=](int v, auto runs) INLINE_LAMBDA {
+        runs_to_lanes<0>(runs, down(a, v), height * Z::Parts);
       });
     }
-    for (int j = 0; j < count; j += W) {
-      runs_to_lanes<0>([=](int lane) { return from + smaller(j + lane, count - 1) * pitch; },
-                       down(j / W), rows * Z::Parts);
+    for (int i = 0; whole && i < height; i++) {
+      for (int v = 0; v < whole; v++)
+        a.set(i, v, load_numbers<Z>(from + i * pitch + v * W * Z::Parts));
     }
+    for (int i = 0; rest && i < height; i++)
+      a.set(i, whole, load_numbers<Z>(from + i * pitch + whole * W * Z::Parts, rest));
   }
 
   NOINLINE void write(Real* to, bool by_columns, Index pitch) {
-    const int count = columns;
-    for (int j = 0; by_columns && j < count; j += W) {
-      Real* const spare = spare_;
-      lanes_to_runs<0>(
-          down(j / W), [=](int lane) { return j + lane < count ? to + (j + lane) * pitch : spare; },
-          rows * Z::Parts);
+    const int count = columns, height = rows, whole = count / W, rest = count % W;
+    const auto a = view();
+    if (by_columns) {
+      const int length = height * Z::Parts;
+      for (int v = 0; v < whole; v++, to += W * pitch)
+        lanes_to_runs<0>(down(a, v), strided(to, pitch), length);
+      const auto last = [=, spare = &spare_[0]](int lane) {
+        return lane < rest ? to + lane * pitch : spare;
+      };
+      if (rest) lanes_to_runs<0>(down(a, whole), last, length);
+      return;
     }
-    const auto from = view();
-    for (int i = 0, end = by_columns ? 0 : rows; i < end; i++, to += pitch) {
-      int j = 0;
-      for (; j + W <= count; j += W) store_numbers(to + j * Z::Parts, from(i, j / W));
-      if (j < count) store_numbers(to + j * Z::Parts, from(i, j / W), count - j);
+    for (int i = 0; whole && i < height; i++) {
+      for (int v = 0; v < whole; v++) store_numbers(to + i * pitch + v * W * Z::Parts, a(i, v));
     }
+    for (int i = 0; rest && i < height; i++)
+      store_numbers(to + i * pitch + whole * W * Z::Parts, a(i, whole), rest);
   }
 
   // Every lane of `partner` is the same.
@@ -122,8 +136,8 @@ class RowMajor {
   Index pitch(bool by_columns) const { return (by_columns ? rows : columns) * Z::Parts; }
 
   // Vector v of each row, in the order of a column's reals in memory.
-  INLINE auto down(int v) const {
-    return [a = view().from(0, v)](unsigned e) -> auto& {
+  static INLINE auto down(Rows<Z, false> all, int v) {
+    return [a = all.from(0, v)](unsigned e) -> auto& {
       return *reinterpret_cast<typename Z::Reals*>(a.address(e / Z::Parts, 0, e % Z::Parts));
     };
   }

@@ -30,6 +30,37 @@ class Divisor {
   Z reciprocal_;
 };
 
+// Divides them all, with the bits of a Divisor. Unless `InLanes`, its lanes are equal.
+//
+// AVX-512 divides slowly. But a product with the reciprocal, corrected by its exact remainder, is
+// the rounded quotient too (Markstein's method), so long as nothing nears the ends of the range.
+template <bool InLanes, class Z, int Count>
+INLINE void divide_all(Z (&numbers)[Count], Z value) {
+  if constexpr (HasMaskRegisters && !Z::IsComplex && Count > 1) {
+    using Reals = typename Z::Reals;
+    constexpr typename Z::Real Moderate = sizeof(typename Z::Real) == 4 ? 0x1p50 : 0x1p450;
+    const Reals d = value.part[0], reciprocal = InLanes ? 1 / d : broadcast(1 / d[0]);
+    auto least = value.magnitude(), greatest = least;
+    UNROLL
+    for (const Z& z : numbers) {
+      least = z.part[0] == 0 ? least : minimum(least, z.magnitude());
+      greatest = maximum(greatest, z.magnitude());
+    }
+    if (!any(~(((Reals)least > 1 / Moderate) & ((Reals)greatest < Moderate)))) [[likely]] {
+      UNROLL
+      for (Z& z : numbers) {
+        const Reals x = z.part[0], rough = x * reciprocal;
+        z.part[0] =
+            x == 0 ? rough : multiply_add(multiply_subtract(rough, d, x), reciprocal, rough);
+      }
+      return;
+    }
+  }
+  const Divisor<Z> divisor(value);
+  UNROLL
+  for (Z& z : numbers) z = divisor.divide(z);
+}
+
 // mantissa * 2^exponent
 template <class Z>
 struct Product {

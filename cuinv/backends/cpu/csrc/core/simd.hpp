@@ -129,6 +129,19 @@ INLINE V shuffle(V a, V b, Source) {
   }(std::make_integer_sequence<int, Width<ElementOf<V>>>{});
 }
 
+// Lane l of the result is lane source[l] of v, modulo the width.
+template <class V>
+INLINE V permute(V v, Integers<ElementOf<V>> source) {
+#ifdef __clang__
+  V moved;
+  for (int lane = 0; lane < Width<ElementOf<V>>; lane++)
+    moved[lane] = v[source[lane] & (Width<ElementOf<V>> - 1)];
+  return moved;
+#else
+  return __builtin_shuffle(v, source);
+#endif
+}
+
 // a * b + c, rounded once where the processor can.
 template <class V>
 INLINE V multiply_add(V a, V b, V c) {

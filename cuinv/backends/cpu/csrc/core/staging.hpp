@@ -49,6 +49,18 @@ constexpr Matrices transposed(Matrices a) {
   return a;
 }
 
+// Whether a kernel can read these where they are.
+template <class Real>
+bool is_usable(const Matrices& a) {
+  return !is_half(a.format) && is_dense(a) &&
+         reinterpret_cast<std::uintptr_t>(a.data) % alignof(Real) == 0;
+}
+
+// Whether their transposes are dense, as those of torch's results are.
+constexpr bool lies_by_columns(const Matrices& a) {
+  return !is_dense(a) && is_dense(transposed(a));
+}
+
 // Calls f.operator()<Z>() with the Numbers in which these matrices are computed.
 template <class F>
 auto with_numbers(const Matrices& matrices, F f) {
@@ -185,8 +197,7 @@ class Reader {
   NOINLINE Reader(const Matrices& matrices, Index capacity)
       : matrices_(matrices),
         length_(matrices.rows * matrices.columns * (matrices.is_complex ? 2 : 1)),
-        usable_in_place_(!is_half(matrices.format) && is_dense(matrices) &&
-                         reinterpret_cast<std::uintptr_t>(matrices.data) % alignof(Real) == 0),
+        usable_in_place_(is_usable<Real>(matrices)),
         is_one_repeated_(matrices.batch_rank == 1 && matrices.batch_strides[0] == 0),
         staged_(round_up(capacity * length_, Width<Real>)),
         halves_(is_half(matrices.format) ? round_up(capacity * length_, Width<Real>) : 0) {}

@@ -2,9 +2,8 @@
 // order, so its bits depend on neither the tiles nor the form.
 #pragma once
 
+#include "core/few_sides.hpp"
 #include "core/lanes.hpp"
-#include "core/safe_arithmetic.hpp"
-#include "core/views.hpp"
 
 namespace cuinv::CUINV_ISA {
 
@@ -42,9 +41,7 @@ INLINE void run_tile(Tile kind, Rows<Z, InLanes> c, Entries<Z, InLanes> a, Rows<
     UNROLL
     for (int k = 0; k < Height; k++) {
       if (kind == Tile::Solve) {
-        const Divisor<Z> pivot(a(k, depth + k));
-        UNROLL
-        for (Z& sum : sums[k]) sum = pivot.divide(sum);
+        divide_all<InLanes>(sums[k], a(k, depth + k));
       }
       for_each([&](Z& sum, int i, int v) INLINE_LAMBDA {
         if (i > k) sum.subtract_product(a(i, depth + k), sums[k][v]);
@@ -110,7 +107,16 @@ INLINE void substitute(Entries<Z, InLanes> a, int options, Rows<Z, InLanes> x, a
   multiply(options & UnitDiagonal ? Tile::UnitSolve : Tile::Solve, x, a, x, n, 0, vectors);
 }
 
-INLINE void substitute(auto a, int options, auto& x) {
+template <class Z, bool InLanes>
+INLINE void substitute(Entries<Z, InLanes> a, int options, auto& x) {
+  if constexpr (!InLanes) {
+    if (const int n = x.rows; 2 * x.columns <= Z::Lanes && n >= 2 * Z::Lanes) {
+      const bool upper = options & Upper;
+      const auto rows = upper ? x.view().reversed(n) : x.view();
+      return FewSides<Z>(upper ? a.reversed(n) : a, options & UnitDiagonal, rows, n, x.columns)
+          .substitute();
+    }
+  }
   substitute(a, options, x.view(), x.rows, x.vectors);
 }
 

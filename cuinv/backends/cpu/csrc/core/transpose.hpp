@@ -48,6 +48,12 @@ INLINE auto strided(Real* first, Index stride) {
   return [=](int lane) { return first + lane * stride; };
 }
 
+// The same, where lanes from `count` on repeat the last.
+template <class Real>
+INLINE auto clamped(Real* first, Index stride, int count) {
+  return [=](int lane) { return first + (lane < count ? lane : count - 1) * stride; };
+}
+
 // Sets lane l of vector(e) to run(l)[e], for each e < length. Length is that, or 0 if it is known
 // only at run time.
 template <int Length, class RunAt, class VectorAt>

@@ -1,5 +1,6 @@
 // Solves op(A) X = B by substitution. A is general, triangular, or given by its factors.
 #include "core/column_blocks.hpp"
+#include "core/streamed.hpp"
 #include "ops/factors/determinant.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -7,8 +8,71 @@ namespace {
 
 enum class System { General, Factored, Triangular, Cholesky };
 
-// With more right-hand sides than this, vectors run along the rows of B, whatever the form of A.
-constexpr Index MostSidesInLanes = 32;
+// Every way of solving one gives the same bits.
+struct Systems {
+  const Job& job;
+  const System kind;
+  const bool with_slogdet = false;
+  const Matrices& sides = job.operands[kind == System::Factored ? 2 : 1];
+  // Factors that lie by columns are read where they are, as their transposes.
+  const bool is_flipped = kind != System::General && lies_by_columns(job.operands[0]);
+  const Matrices matrices = is_flipped ? transposed(job.operands[0]) : job.operands[0];
+  const int op = (job.options & (Transposed | Conjugated)) ^ (is_flipped ? Transposed : 0);
+
+  bool is_lu() const { return kind < System::Triangular; }
+
+  // With the one triangle of op(A), or with its two in turn.
+  INLINE void substitute_in(auto a, auto& x) const {
+    const int options = job.options, steps = kind == System::Triangular ? 1 : 2;
+    const bool transposed = options & Transposed, upper = bool(options & Upper) != transposed;
+    UNROLL_BY(1)
+    for (int step = 0; step < steps; step++) {
+      const bool is_upper = kind == System::Triangular ? upper : step;
+      const int unit = is_lu() ? (step == transposed) * UnitDiagonal : options & UnitDiagonal;
+      const bool is_adjoint = kind == System::Cholesky && is_upper != upper;
+      substitute(a.op(is_adjoint ? Transposed | Conjugated : 0), is_upper * Upper | unit, x);
+    }
+  }
+};
+
+// What the diagonal of a triangle says: its first zero, and whether there is no answer.
+template <class Z, bool InLanes>
+INLINE void judge_diagonal(Entries<Z, InLanes> a, int n, auto& info, auto& invalid) {
+  if (!has_odd_diagonal(a, n)) [[likely]]
+    return;
+  info = first_zero_on_diagonal(a, n);
+  invalid = has_infinite_diagonal(a, n);
+}
+
+template <class Matrix, class Z = typename Matrix::Z>
+INLINE void invalidate(Matrix& x, typename Z::Mask invalid) {
+  if (!any(invalid)) [[likely]]
+    return;
+  x.fill(
+      [=, all = x.view()](int i, int v) { return select(invalid, Z::not_a_number(), all(i, v)); });
+}
+
+template <class Z, class Real = typename Z::Real>
+Index solve_streamed(const Systems& systems, Index first, Index last) {
+  const int n = systems.matrices.rows;
+  const Input<Real> b{systems.sides};
+  Lanes<Z, int, int> x(n, systems.sides.columns);
+  SmallBuffer<Z> room(Streamed<Z>::Lines * n);
+  const auto solve = [&](Chunk group, const Real* in, Real* out, int* info) {
+    const auto* const dense = reinterpret_cast<const Real*>(locate(systems.matrices, group.first));
+    const Streamed<Z> a{dense, n, int(group.count), room, systems.op};
+    x.read(in);
+    systems.substitute_in(a, x);
+    typename Z::Mask found{}, invalid{};
+    if (!(systems.job.options & UnitDiagonal)) judge_diagonal(a.diagonal(), n, found, invalid);
+    invalidate(x, invalid);
+    x.write(out);
+    return store_info<Z::Lanes>(found, info, group.count);
+  };
+  const Result* const results = systems.job.results;
+  return for_each_group(first, last, Z::Lanes, solve, b, Output<Real>{results[0], b.length},
+                        Output<int>{results[1], 1});
+}
 
 template <class Matrix>
 class Solver {
@@ -17,77 +81,65 @@ class Solver {
   using Mask = typename Z::Mask;
   using Size = typename LU<Matrix>::Size;
   static constexpr int Group = Matrix::Group;
+  // With more right-hand sides than this, vectors run along the rows of B, whatever A's form.
+  static constexpr Index MostSidesInLanes = 32;
 
  public:
-  Solver(const Job& job, System system, Size n)
-      : job_(job),
-        system_(system),
-        options_(job.options),
-        a_(n),
-        lu_(system == System::General ? n : 0) {}
+  Solver(const Systems& systems, Size n)
+      : systems_(systems), a_(n), lu_(systems.kind == System::General ? n : 0) {}
 
-  Index run(bool with_slogdet, Index first, Index last) {
-    // Factors that lie by columns, as torch's do, are read where they are.
-    const Matrices &given = job_.operands[0], none{};
-    const bool is_flipped =
-        system_ != System::General && !is_dense(given) && is_dense(transposed(given));
-    const Matrices matrices = is_flipped ? transposed(given) : given;
-    const Matrices& sides = job_.operands[system_ == System::Factored ? 2 : 1];
+  Index run(Index first, Index last) {
+    const Job& job = systems_.job;
+    const Matrices none{};
     const Size n = a_.n;
-    const bool in_lanes = Group > 1 && sides.columns <= MostSidesInLanes;
-    const Input<Real> b{in_lanes ? sides : none};
+    const bool in_lanes = Group > 1 && systems_.sides.columns <= MostSidesInLanes,
+               with_slogdet = systems_.with_slogdet;
+    const Input<Real> b{in_lanes ? systems_.sides : none};
     Lanes<Z, Size, int> x(n, b.matrices.columns);
-    ColumnBlocks<Z> blocks(job_, in_lanes ? none : sides);
+    ColumnBlocks<Z> blocks(job, in_lanes ? none : systems_.sides);
     SmallBuffer<Real> dense(in_lanes || Group == 1 ? 0 : Group * n * n * Z::Parts);
 
     const auto solve_group = [&](Chunk group, const Real* a, const int* pivots, const Real* in,
                                  Real* out, Real* signs, Real* logarithms,
                                  int* info) INLINE_LAMBDA {
       const auto entries = prepare(a, pivots);
-      const int op = (options_ & (Transposed | Conjugated)) ^ (is_flipped ? Transposed : 0);
       if (with_slogdet) store_slogdet(signs, logarithms);
-      if constexpr (Group > 1) {
-        if (b.length) {
-          x.read(in);
-          solve(entries.op(op), x, [](Mask own) { return own; });
-          x.write(out);
+      if constexpr (Group == 1) {
+        solve_blocks(blocks, entries, group.first, 0);
+      } else if (!in_lanes) {
+        a_.write(dense);
+        for (Index lane = 0, row = n * Z::Parts; lane < group.count; lane++) {
+          solve_blocks(blocks, {dense + lane * n * row, row, Z::Parts, 1}, group.first, lane);
         }
-        if (!in_lanes) a_.write(dense);
-      }
-      for (int lane = 0; !in_lanes && lane < group.count; lane++) {
-        if constexpr (Group > 1) {
-          const Index row = n * Z::Parts;
-          solve_blocks(blocks, Entries<Z, false>{dense + lane * n * row, row, Z::Parts, 1}.op(op),
-                       group.first, lane);
-        } else {
-          solve_blocks(blocks, entries.op(op), group.first, lane);
-        }
+      } else if (b.length) {
+        x.read(in);
+        solve(entries, x, [](Mask own) { return own; });
+        x.write(out);
       }
       return store_info<Group>(info_, info, group.count);
     };
-    const auto wanted = [&](bool is, int place) { return is ? job_.results[place] : Result{}; };
-    return for_each_group(first, last, Group, solve_group, Input<Real>{matrices},
-                          Input<int>{system_ == System::Factored ? job_.operands[1] : none}, b,
+    const auto wanted = [&](bool is, int place) { return is ? job.results[place] : Result{}; };
+    return for_each_group(first, last, Group, solve_group, Input<Real>{systems_.matrices},
+                          Input<int>{systems_.kind == System::Factored ? job.operands[1] : none}, b,
                           Output<Real>{wanted(b.length, 0), b.length},
                           Output<Real>{wanted(with_slogdet, 1), with_slogdet * Z::Parts},
                           Output<Real>{wanted(with_slogdet, 2), with_slogdet},
-                          Output<int>{job_.results[with_slogdet ? 3 : 1], 1});
+                          Output<int>{job.results[with_slogdet ? 3 : 1], 1});
   }
 
  private:
   // Returns the triangles of A.
   INLINE auto prepare(const Real* matrices, const int* pivots) {
-    if (system_ == System::General) {
+    if (systems_.kind == System::General) {
       not_finite_ = lu_.factor(a_, matrices);
       info_ = first_zero_on_diagonal(a_.entries(), a_.n);
       invalid_ = (info_ != 0) | not_finite_;
       return a_.entries();
     }
     const auto entries = a_.borrow(matrices);
-    const bool divides = !(options_ & UnitDiagonal);
-    info_ = pivots ? read_pivots(pivots) : Mask{};
-    invalid_ = (info_ != 0) | (divides ? has_infinite_diagonal(entries, a_.n) : Mask{});
-    if (!pivots && divides) info_ = first_zero_on_diagonal(entries, a_.n);
+    info_ = invalid_ = Mask{};
+    if (!(systems_.job.options & UnitDiagonal)) judge_diagonal(entries, a_.n, info_, invalid_);
+    if (pivots) invalid_ |= (info_ = read_pivots(pivots)) != 0;
     return entries;
   }
 
@@ -116,57 +168,45 @@ class Solver {
 
   // `own` picks, of a mask for the group, what belongs to the matrices in x.
   INLINE void solve(auto a, auto& x, auto own) {
-    const bool transposed = options_ & Transposed, upper = bool(options_ & Upper) != transposed;
-    const bool is_lu = system_ < System::Triangular;
+    const bool transposed = systems_.job.options & Transposed, is_lu = systems_.is_lu();
     const Size n = a_.n;
     const auto exchange = [&](int k) INLINE_LAMBDA {
-      x.exchange_rows(k, own(a_.pivot_rows[k]), system_ == System::General ? k : 0);
+      x.exchange_rows(k, own(a_.pivot_rows[k]), systems_.kind == System::General ? k : 0);
     };
     const auto scale_rows = [&] {
       x.fill([&](int i, int v) {
         return x.view()(i, v).times(Product<Z>::power_of_two(own(lu_.exponent(i))));
       });
     };
-    // A = P L U, so the transpose has its unit diagonal above, and its exchanges last.
+    // A = P L U, so the transpose has its exchanges last.
     if (lu_.is_scaled && !transposed) scale_rows();
-    if (is_lu && !transposed)
-      for (int k = 0; k < n; k++) exchange(k);
-    const int steps = system_ == System::Triangular ? 1 : 2;
-    UNROLL_BY(1)
-    for (int step = 0; step < steps; step++) {
-      const bool is_upper = system_ == System::Triangular ? upper : step;
-      const int unit = is_lu ? (step == transposed) * UnitDiagonal : options_ & UnitDiagonal;
-      const bool is_adjoint = system_ == System::Cholesky && is_upper != upper;
-      substitute(a.op(is_adjoint ? Transposed | Conjugated : 0), is_upper * Upper | unit, x);
-    }
-    if (is_lu && transposed)
-      for (int k = n - 1; k >= 0; k--) exchange(k);
+    for (int k = 0; is_lu && !transposed && k < n; k++) exchange(k);
+    systems_.substitute_in(a.op(systems_.op), x);
+    for (int k = n - 1; is_lu && transposed && k >= 0; k--) exchange(k);
     if (lu_.is_scaled && transposed) scale_rows();
-    if (const Mask invalid = own(invalid_); any(invalid)) [[unlikely]] {
-      x.fill([&](int i, int v) { return select(invalid, Z::not_a_number(), x.view()(i, v)); });
-    }
+    invalidate(x, own(invalid_));
   }
 
-  const Job& job_;
-  const System system_;
-  const int options_;
+  const Systems& systems_;
   LU<Matrix> a_;
   GuardedLU<Matrix> lu_;
   Mask info_{}, invalid_{}, not_finite_{};
 };
 
-Index solve_systems(const Job& job, System system, Index first, Index last,
-                    bool with_slogdet = false) {
-  const Index n = job.operands[0].rows,
-              sides = job.operands[system == System::Factored ? 2 : 1].columns;
-  return with_numbers(job.operands[0], [&]<class Z>() {
-    const bool is_narrow =
-        n <= LargestFactoredInLanes && 4 * sides <= Z::Lanes && last - first >= Z::Lanes;
-    const bool in_lanes = system == System::General
+Index solve_systems(const Systems& systems, Index first, Index last) {
+  const Index n = systems.matrices.rows, sides = systems.sides.columns, count = last - first;
+  return with_numbers(systems.matrices, [&]<class Z>() {
+    // Along a row, so few sides would leave a vector half empty, or worse.
+    const bool is_narrow = 2 * sides <= Z::Lanes && 2 * count >= Z::Lanes;
+    if (is_narrow && n > 12 && sides && !systems.is_lu() &&
+        is_usable<typename Z::Real>(systems.matrices)) {
+      return solve_streamed<Z>(systems, first, last);
+    }
+    const bool in_lanes = systems.kind == System::General || is_narrow
                               ? n <= LargestFactoredInLanes
-                              : is_narrow || suits_lanes<Z>(n, sides, last - first);
+                              : suits_lanes<Z>(n, sides, count);
     return with_form<Z>(n, n, in_lanes, [&]<class Matrix>(auto size, auto) {
-      return Solver<Matrix>(job, system, size).run(with_slogdet, first, last);
+      return Solver<Matrix>(systems, size).run(first, last);
     });
   });
 }
@@ -174,23 +214,23 @@ Index solve_systems(const Job& job, System system, Index first, Index last,
 }  // namespace
 
 KERNEL Index solve(const Job& job, Index first, Index last) {
-  return solve_systems(job, System::General, first, last);
+  return solve_systems({job, System::General}, first, last);
 }
 
 KERNEL Index solve_slogdet(const Job& job, Index first, Index last) {
-  return solve_systems(job, System::General, first, last, true);
+  return solve_systems({job, System::General, true}, first, last);
 }
 
 KERNEL Index lu_solve(const Job& job, Index first, Index last) {
-  return solve_systems(job, System::Factored, first, last);
+  return solve_systems({job, System::Factored}, first, last);
 }
 
 KERNEL Index solve_triangular(const Job& job, Index first, Index last) {
-  return solve_systems(job, System::Triangular, first, last);
+  return solve_systems({job, System::Triangular}, first, last);
 }
 
 KERNEL Index cholesky_solve(const Job& job, Index first, Index last) {
-  return solve_systems(job, System::Cholesky, first, last);
+  return solve_systems({job, System::Cholesky}, first, last);
 }
 
 }  // namespace cuinv::CUINV_ISA

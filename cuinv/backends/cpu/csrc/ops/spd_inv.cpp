@@ -6,8 +6,7 @@ namespace {
 
 Index invert_positive(const Job& job, bool is_factored, Index first, Index last) {
   // A factor that lies by columns is read as its transpose.
-  const bool is_flipped =
-      is_factored && !is_dense(job.operands[0]) && is_dense(transposed(job.operands[0]));
+  const bool is_flipped = is_factored && lies_by_columns(job.operands[0]);
   const Matrices given = is_flipped ? transposed(job.operands[0]) : job.operands[0];
   const int to_lower =
       (job.options & Upper ? Transposed | Conjugated : 0) ^ (is_flipped ? Transposed : 0);

@@ -44,6 +44,17 @@ INLINE auto has_infinite_diagonal(Entries<Z, InLanes> a, int n) {
   return poison != poison;
 }
 
+// Whether any lane has a diagonal entry that is zero or not finite, or may have.
+template <class Z, bool InLanes>
+INLINE bool has_odd_diagonal(Entries<Z, InLanes> a, int n) {
+  auto least = a.stored(0, 0).magnitude(), greatest = least;
+  for (int k = 1; k < n; k++) {
+    least = minimum(least, a.stored(k, k).magnitude());
+    greatest = maximum(greatest, a.stored(k, k).magnitude());
+  }
+  return any((least == 0) | ~((typename Z::Reals)greatest < typename Z::Real(__builtin_inf())));
+}
+
 // Whether factor_cholesky reads the upper triangle of this form, and leaves L^T.
 template <class Matrix>
 constexpr bool FactorsTranspose = Matrix::Group == 1;
