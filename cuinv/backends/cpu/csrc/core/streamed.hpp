@@ -23,13 +23,25 @@ struct Streamed {
     return {&lane_of(*room, 0, 0), Step, 0, 0};
   }
 
-  // Of the rows as they are stored.
-  NOINLINE void read(Index row, Index column, int length, Z* to) const {
+  // From a row as it is stored. Meanwhile it asks for the row that is `ahead` of that.
+  NOINLINE void read(Index row, Index column, int length, Z* to, Index ahead = 0) const {
+    constexpr int Piece = 64 / sizeof(Real) / Z::Parts;
+    const auto read_from = [&, distance = ahead * n * Z::Parts *
+                                          Index{sizeof(Real)}](auto runs) INLINE_LAMBDA {
+      int e = 0;
+      const auto piece = [&](int lane) { return runs(lane) + e * Z::Parts; };
+      for (; e + Piece <= length; e += Piece) {
+        UNROLL
+        for (int lane = 0; lane < Z::Lanes; lane++) prefetch_run(piece(lane), 1, distance);
+        runs_to_lanes<Piece * Z::Parts>(piece, vectors_of(to + e));
+      }
+      if (e == length) return;
+      e = maximum(0, minimum(e, length - BlockWidth<Real>));
+      runs_to_lanes<0>(piece, vectors_of(to + e), (length - e) * Z::Parts);
+    };
     const Index stride = Index{n} * n * Z::Parts;
     const Real* const from = dense + (row * n + column) * Z::Parts;
-    if (count == Z::Lanes)
-      return runs_to_lanes<0>(strided(from, stride), vectors_of(to), length * Z::Parts);
-    runs_to_lanes<0>(clamped(from, stride, count), vectors_of(to), length * Z::Parts);
+    count == Z::Lanes ? read_from(strided(from, stride)) : read_from(clamped(from, stride, count));
   }
 };
 
@@ -45,7 +57,8 @@ NOINLINE void substitute(Streamed<Z> a, int options, Lanes<Z, int, int>& all) {
     // Counting as the unknowns are found, the lines hold entries [begin, end).
     const int begin = by_columns ? first : 0, end = by_columns ? n : last, length = end - begin;
     for (int i = first; i < last; i++) {
-      a.read(upper ? n - 1 - i : i, upper ? n - end : begin, length, a.room + (i - first) * length);
+      a.read(upper ? n - 1 - i : i, upper ? n - end : begin, length, a.room + (i - first) * length,
+             upper ? -2 : 2);
     }
     const Entries<Z, true> stored{&lane_of(a.room[upper ? length - 1 : 0], 0, 0), length * Step,
                                   upper ? -Step : Step, 0};

@@ -31,14 +31,59 @@ INLINE void transpose_blocks(V (&v)[B]) {
   }
 }
 
-// Calls f(e) for blocks [e, e + B) that cover [0, length). The last may overlap its neighbour.
-template <int Length, int B, class F>
-INLINE void for_each_block(int length, F f) {
+// With four blocks to a vector, shuffling them costs less than loading or storing each on its own.
+constexpr bool MovesWholeVectors = VectorBytes == 64;
+
+// Takes the even (Half = 0) or odd (1) blocks of a, and then those of b.
+template <int Half, class V>
+INLINE V alternate_blocks(V a, V b) {
+  return shuffle(a, b, [](int lane) {
+    constexpr int B = BlockWidth<ElementOf<V>>;
+    return (lane / B * 2 + Half) * B + lane % B;
+  });
+}
+
+// Calls put(j, column j) for the square whose row i is get(i). A vector has four blocks.
+template <class Real>
+INLINE void transpose_square(auto get, auto put) {
+  constexpr int B = BlockWidth<Real>;
+  Vector<Real> v[4][B];
+  UNROLL
+  for (int b = 0; b < 4; b++) {
+    UNROLL
+    for (int i = 0; i < B; i++) v[b][i] = get(b * B + i);
+    transpose_blocks(v[b]);
+  }
+  UNROLL
+  for (int i = 0; i < B; i++) {
+    for_each_constant<2>([&](auto half) INLINE_LAMBDA {
+      const auto low = alternate_blocks<half>(v[0][i], v[1][i]),
+                 high = alternate_blocks<half>(v[2][i], v[3][i]);
+      put(half * B + i, alternate_blocks<0>(low, high));
+      put((half + 2) * B + i, alternate_blocks<1>(low, high));
+    });
+  }
+}
+
+// Covers [0, length) by calls of square(e) for a vector's width from e, and of block(e) for a
+// block's. The last block may overlap its neighbour.
+template <int Length, class Real>
+INLINE void cover(int length, auto square, auto block) {
+  constexpr int B = BlockWidth<Real>, W = Width<Real>;
+  if (Length) length = Length;
+  const int whole = MovesWholeVectors ? length / W * W : 0;
+  if constexpr (MovesWholeVectors) {
+    if constexpr (Length > 0 && Length <= 4 * W) {  // its vectors may be registers
+      for_each_constant<Length / W>([&](auto i) INLINE_LAMBDA { square(i * W); });
+    } else {
+      for (int e = 0; e < whole; e += W) square(e);
+    }
+  }
   if constexpr (Length > 0) {
     UNROLL_BY(16)
-    for (int start = 0; start < Length; start += B) f(start + B <= Length ? start : Length - B);
+    for (int e = whole; e < Length; e += B) block(e + B <= Length ? e : Length - B);
   } else {
-    for (int start = 0; start < length; start += B) f(start + B <= length ? start : length - B);
+    for (int e = whole; e < length; e += B) block(e + B <= length ? e : length - B);
   }
 }
 
@@ -68,7 +113,11 @@ INLINE void runs_to_lanes(RunAt run, VectorAt vector, int length = Length) {
       vector(e) = v;
     }
   } else if constexpr (Length == 0 || Length >= B) {
-    for_each_block<Length, B>(length, [&](int e) INLINE_LAMBDA {
+    const auto square = [&](auto e) INLINE_LAMBDA {
+      transpose_square<Real>([&](int lane) INLINE_LAMBDA { return load<Real>(run(lane) + e); },
+                             [&](int i, Vector<Real> v) INLINE_LAMBDA { vector(e + i) = v; });
+    };
+    cover<Length, Real>(length, square, [&](int e) INLINE_LAMBDA {
       Vector<Real> v[B];
       UNROLL
       for (int i = 0; i < B; i++)
@@ -91,7 +140,12 @@ INLINE void lanes_to_runs(VectorAt vector, RunAt run, int length = Length) {
       for (int lane = 0; lane < Width<Real>; lane++) run(lane)[e] = vector(e)[lane];
     }
   } else if constexpr (Length == 0 || Length >= B) {
-    for_each_block<Length, B>(length, [&](int e) INLINE_LAMBDA {
+    const auto square = [&](auto e) INLINE_LAMBDA {
+      transpose_square<Real>([&](int i) INLINE_LAMBDA { return vector(e + i); },
+                             [&](int lane, Vector<Real> v)
+                                 INLINE_LAMBDA { store(run(lane) + e, v); });
+    };
+    cover<Length, Real>(length, square, [&](int e) INLINE_LAMBDA {
       Vector<Real> v[B];
       UNROLL
       for (int i = 0; i < B; i++) v[i] = vector(e + i);

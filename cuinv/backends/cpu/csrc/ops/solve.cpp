@@ -197,7 +197,7 @@ Index solve_systems(const Systems& systems, Index first, Index last) {
   const Index n = systems.matrices.rows, sides = systems.sides.columns, count = last - first;
   return with_numbers(systems.matrices, [&]<class Z>() {
     // Along a row, so few sides would leave a vector half empty, or worse.
-    const bool is_narrow = 2 * sides <= Z::Lanes && 2 * count >= Z::Lanes;
+    const bool is_narrow = 2 * sides <= Z::Lanes && (n <= 64 ? 2 * count : count) >= Z::Lanes;
     if (is_narrow && n > 12 && sides && !systems.is_lu() &&
         is_usable<typename Z::Real>(systems.matrices)) {
       return solve_streamed<Z>(systems, first, last);
