@@ -14,6 +14,7 @@ INLINE bool invert_unrolled(LaneGroup<Z> group) {
 
   UNROLL
   for (int k = 0; k < N; k++) {
+    prefetch_share<Z, N>(group.in, group.out, k);
     UNROLL
     for (int i = k + 1; i < N; i++) {
       exchanged[k][i] = a[i * N + k].magnitude() > a[k * N + k].magnitude();

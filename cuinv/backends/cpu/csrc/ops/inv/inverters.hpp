@@ -18,8 +18,6 @@ bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* sta
   bool all_well = true;
   for (Index i = 0; i < count; i += Z::Lanes) {
     const Index offset = i * N * N * Z::Parts;
-    prefetch<Z::Lanes * N * N * Z::Parts>(in + offset);
-    prefetch<Z::Lanes * N * N * Z::Parts>(out + offset);
     const LaneGroup<Z> group{in + offset, out + offset, status + i, norms, i};
     if constexpr (N <= 4) {
       // Two copies: a test for the norms would cost these sizes several per cent.

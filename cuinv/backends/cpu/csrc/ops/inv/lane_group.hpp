@@ -38,14 +38,13 @@ struct LaneGroup {
   }
 };
 
-// Asks for step k's share of the next group, if groups are too large to be asked for whole.
+// Asks for step k's share of a later group. All at once, the requests would stall the arithmetic.
 template <class Z, int N, class Real>
 INLINE void prefetch_share(const Real* in, const Real* out, int k) {
-  constexpr int Share = Z::Lanes * N * Z::Parts;
-  if constexpr (N * Share * sizeof(Real) > PrefetchBytes) {
-    prefetch_run(in + k * Share, Share, N * Share * sizeof(Real));
-    prefetch_run(out + k * Share, Share, N * Share * sizeof(Real));
-  }
+  constexpr int Share = Z::Lanes * N * Z::Parts, Bytes = N * Share * sizeof(Real);
+  constexpr int Ahead = Bytes > PrefetchBytes ? Bytes : 2 * PrefetchBytes;
+  prefetch_run(in + k * Share, Share, Ahead);
+  prefetch_run(out + k * Share, Share, Ahead);
 }
 
 // Reports on the lanes that are `doubtful`, or whose pivots or results, the latter summed in
