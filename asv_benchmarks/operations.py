@@ -2,16 +2,9 @@
 
 from typing import Any
 
-from cuinv.testing.table import FIRST
+from cuinv.cli.survey import FUNCTIONS
 
 from .race import CPU_LIBRARIES, DTYPES, GPU_LIBRARIES, Brief, prepare_op
-
-# Where a function has an `_ex` form, that is the one which is timed.
-_FUNCTIONS = [
-    name
-    for name, case in FIRST.items()
-    if case.batched and name != "inverse" and not name.endswith("_ex")
-]
 
 
 class Inverse(Brief):
@@ -29,7 +22,9 @@ class Inverse(Brief):
 
 
 class Functions(Brief):
-    params: Any = [3, 16, 64], _FUNCTIONS, ["float32", "complex128"], CPU_LIBRARIES
+    """Where a function has an `_ex` form, that is the one which is timed."""
+
+    params: Any = [3, 16, 64], FUNCTIONS, ["float32", "complex128"], CPU_LIBRARIES
     param_names = "n", "op", "dtype", "library"
     on_gpu = False
 
@@ -57,7 +52,7 @@ class Batches(Brief):
 class Memory(Brief):
     """For 64 MiB of float32 16 x 16, on the CPU. The process's base is the same for all."""
 
-    params: Any = _FUNCTIONS, ["cuinv", "torch", "numpy", "jax"]
+    params: Any = FUNCTIONS, ["cuinv", "torch", "numpy", "jax"]
     param_names = "op", "library"
 
     def setup(self, op: str, library: str) -> None:

@@ -4,40 +4,21 @@ from typing import Any
 
 import numpy as np
 
-import cuinv
-from cuinv.cli import workloads
-from cuinv.cli.contenders import Problem
+from cuinv.cli import survey, workloads
+from cuinv.cli.contenders import Problem, Trial
 
-from .race import CPU_LIBRARIES, GPU_LIBRARIES, Brief, large_batch, prepare, require_gpu
+from .race import CPU_LIBRARIES, GPU_LIBRARIES, Brief, prepare, require_gpu
 
 
 class Training(Brief):
     """Forward and backward, on float32 tensors."""
 
-    params: Any = [4, 16], ["inv", "solve", "det", "cholesky"], ["cuinv", "torch"]
+    params: Any = [4, 16], survey.FUNCTIONS, ["cuinv", "torch"]
     param_names = "n", "op", "library"
     device = "cpu"
 
     def setup(self, n: int, op: str, library: str) -> None:
-        import torch
-
-        if on_gpu := self.device == "cuda":
-            require_gpu()
-            if not torch.cuda.is_available():
-                raise NotImplementedError("this build of torch cannot use the GPU")
-        batch = large_batch("float32", n, on_gpu) if on_gpu else 1_600_000 // n**2
-        arrays = workloads.operands(op, "float32", n, batch)
-        operands = [torch.from_numpy(a).to(self.device).requires_grad_() for a in arrays]
-        function = getattr(cuinv if library == "cuinv" else torch.linalg, op)
-        gradient = torch.ones_like(function(*operands))
-
-        def call() -> None:
-            torch.autograd.grad(function(*operands), operands, gradient)
-            if on_gpu:
-                torch.cuda.synchronize()
-
-        self.call = call
-        call()
+        self.call = _prepare(library, survey.Cell(op, True, survey.large_batch(n, self.device), n), self.device)
 
     def time_forward_and_backward(self, *_: object) -> None:
         self.call()
@@ -45,6 +26,35 @@ class Training(Brief):
 
 class GpuTraining(Training):
     device = "cuda"
+
+
+class SmallCalls(Brief):
+    """Warm calls on float32 tensors of 4 x 4, as in a loop."""
+
+    params: Any = [1, 32], survey.FUNCTIONS, [False, True], ["cuinv", "torch"]
+    param_names = "batch", "op", "gradient", "library"
+    device = "cpu"
+
+    def setup(self, batch: int, op: str, gradient: bool, library: str) -> None:
+        self.call = _prepare(library, survey.Cell(op, gradient, batch, 4), self.device)
+
+    def time_call(self, *_: object) -> None:
+        self.call()
+
+
+class GpuSmallCalls(SmallCalls):
+    device = "cuda"
+
+
+def _prepare(library: str, cell: survey.Cell, device: str) -> Trial:
+    if device == "cuda":
+        require_gpu()
+    if reason := survey.why_not(device):
+        raise NotImplementedError(reason)
+    call = survey.prepare(library, cell, device)
+    for _ in range(3):  # the third is warm
+        call()
+    return call
 
 
 class Picture(Brief):

@@ -35,7 +35,7 @@ trap 'kill -INT $!; wait; exit 130' INT TERM  # timeout leaves the terminal's pr
 for stage in "$@"; do
     case $stage in
         check) run=("${on_gpu[@]}" OMP_NUM_THREADS=1 "$python" -m cuinv check --jobs "$jobs") ;;
-        sweep) run=("${on_gpu[@]}" "$python" -m cuinv bench --full --json "$folder/sweep.json") ;;
+        sweep) run=("${on_gpu[@]}" "$python" -m cuinv bench --full --op inv --json "$folder/sweep.json") ;;
         family) run=("${on_gpu[@]}" "$python" -m asv_benchmarks.on_gpu) ;;
         tests) run=(env OMP_NUM_THREADS=1 "$python" -m pytest -v -rfE --tb=short -n "$jobs"
                     --dist worksteal --max-worker-restart 40 -m 'gpu or gpu_torch') ;;

@@ -4,6 +4,7 @@ import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tqdm import tqdm
 
 import cuinv
 from cuinv.arrays import as_tuple
-from cuinv.cli import contenders, info, timing, workloads
+from cuinv.cli import contenders, info, survey, timing, workloads
 from cuinv.cli.contenders import Problem, to_host
 from cuinv.cli.timing import Timing
 from cuinv.testing.measures import Mismatch
@@ -34,9 +35,28 @@ _NOTABLE = 1.2  # how much faster another route must be, to be pointed out
 Report = dict[str, Any]  # or a part of one
 
 
-def run(op: str = "inv", save: Callable[[Report], None] = lambda report: None) -> Report:
-    """Prints a table and saves the report as it goes, so a run that is killed leaves both."""
+def run(op: str | None = None, save: Callable[[Report], None] = lambda report: None) -> Report:
+    """Prints a table and saves the report as it goes, so a run that is killed leaves both.
+
+    With no `op`, it sweeps the inverse, and then surveys every function.
+    """
     kind = "cpu" if info.why_no_gpu() else "cuda"
+    report = _sweep(op or "inv", kind, save)
+    if op is None and (reason := survey.why_not(kind)):
+        print(f"The other functions are not surveyed, since {reason}.")
+    elif op is None:
+        for _, rows in itertools.groupby(survey.run(kind), itemgetter("op", "gradient")):
+            report.setdefault("survey", []).extend(rows)
+            save(report)
+        print(*[f"WRONG {row['wrong']}" for row in report.get("survey", ()) if "wrong" in row], sep="\n")
+    return report
+
+
+def is_wrong(report: Report) -> bool:
+    return any(row.get("wrong") for row in (*report["cells"], *report.get("survey", ())))
+
+
+def _sweep(op: str, kind: str, save: Callable[[Report], None]) -> Report:
     report = {"version": FORMAT_VERSION, "op": op, "device": kind, "machine": info.collect()}
     cells, rows, deadline = list(_cells(kind)), [], time.monotonic() + _DEADLINE_SECONDS
     if kind == "cuda":

@@ -1,0 +1,133 @@
+"""Every function beside torch's, by size and batch, with and without its gradient."""
+
+import itertools
+import math
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import cuinv
+from cuinv.arrays import as_tuple
+from cuinv.cli import workloads
+from cuinv.cli.contenders import Trial
+from cuinv.testing.measures import Mismatch
+from cuinv.testing.table import FIRST
+
+FUNCTIONS = [
+    name
+    for name, case in FIRST.items()
+    if case.batched and name != "inverse" and not name.endswith("_ex")
+]
+SIZES = 2, 3, 4, 8, 16, 32, 64, 128
+BATCHES = 1, 32, None  # the last is a large one
+DTYPE = "float32"
+
+_LARGE_ELEMENTS = {"cpu": 1 << 18, "cuda": 1 << 24}
+_LEAST_LARGE_BATCH = 40
+_ROUNDS, _ROUND_SECONDS, _DEADLINE_SECONDS = 5, 0.002, 7 * 60
+
+Row = dict[str, Any]
+
+
+class Cell(NamedTuple):
+    op: str
+    gradient: bool
+    batch: int
+    n: int
+
+
+def large_batch(n: int, device: str) -> int:
+    return max(_LEAST_LARGE_BATCH, _LARGE_ELEMENTS[device] // n**2)
+
+
+def why_not(device: str) -> str | None:
+    if not find_spec("torch"):
+        return "torch is not installed"
+    if device == "cuda" and not import_module("torch").cuda.is_available():
+        return "this build of torch cannot use the GPU"
+    return None
+
+
+def run(device: str) -> Iterator[Row]:
+    """Prints a table as it goes."""
+    print(f"\ntorch's time over ours on {DTYPE} tensors, for a batch of 1, of 32, and a large one")
+    print(f"{'n =':>28}", " |".join(["".join(f"{n:>5}" for n in SIZES)] * len(BATCHES)))
+    deadline = time.monotonic() + _DEADLINE_SECONDS
+    for gradient, op in itertools.product((False, True), FUNCTIONS):
+        if time.monotonic() > deadline:
+            print("Time ran out before the rest.")
+            return
+        panels = [
+            [_measure(Cell(op, gradient, b or large_batch(n, device), n), device) for n in SIZES]
+            for b in BATCHES
+        ]
+        figures = " |".join("".join(f"{spelled(lead(row)):>5}" for row in rows) for rows in panels)
+        print(f"{op + ' and gradient' * gradient:<28}", figures, flush=True)
+        yield from itertools.chain(*panels)
+
+
+def lead(row: Row) -> float:
+    return float(row["torch"] / row["cuinv"]) if "cuinv" in row else math.nan
+
+
+def spelled(ratio: float) -> str:
+    return "-" if math.isnan(ratio) else f"{ratio:.{int(ratio < 9.95)}f}"
+
+
+def prepare(library: str, cell: Cell, device: str) -> Trial:
+    """A call of cuinv's function or of torch's, which waits for the device."""
+    torch = import_module("torch")
+    arrays = workloads.operands(cell.op, DTYPE, cell.n, cell.batch)
+    tensors = [torch.from_numpy(a).to(device) for a in arrays]
+    function = getattr(cuinv, cell.op) if library == "cuinv" else _in_torch(torch, cell.op)
+    call: Trial = partial(function, *tensors, **FIRST[cell.op].options)
+    if cell.gradient:
+        forward, leaves = call, [x.requires_grad_() for x in tensors if x.is_floating_point()]
+        wanted = [i for i, x in enumerate(as_tuple(forward())) if x.requires_grad]
+        seeds = [torch.ones_like(as_tuple(forward())[i]) for i in wanted]
+
+        def call() -> Any:
+            results = as_tuple(forward())
+            torch.autograd.grad([results[i] for i in wanted], leaves, seeds)
+            return results
+
+    return call if device == "cpu" else lambda: (call(), torch.cuda.synchronize())[0]
+
+
+def _in_torch(torch: Any, op: str) -> Callable[..., Any]:
+    """Where torch lacks the function, what its users would write."""
+    linalg = torch.linalg
+
+    def safe_inv(a: Any) -> Any:
+        x, info = linalg.inv_ex(a)
+        return x, info == 0, 1 / (linalg.matrix_norm(a, 1) * linalg.matrix_norm(x, 1))
+
+    by_hand: dict[str, Callable[..., Any]] = {
+        "safe_inv": safe_inv,
+        "spd_inv": lambda a: torch.cholesky_inverse(linalg.cholesky(a)),
+        "solve_slogdet": lambda a, b: (linalg.solve(a, b), *linalg.slogdet(a)),
+    }
+    return by_hand.get(op) or getattr(linalg if hasattr(linalg, op) else torch, op)
+
+
+def _measure(cell: Cell, device: str) -> Row:
+    """The two take turns, and the best round of each counts."""
+    calls = {library: prepare(library, cell, device) for library in ("cuinv", "torch")}
+    operands = workloads.operands(cell.op, DTYPE, cell.n, cell.batch)
+    results = [x[-1:].numpy(force=True) for x in as_tuple(calls["cuinv"]())]
+    try:
+        FIRST[cell.op].judge([a[-1:] for a in operands], results, cell.n)
+    except Mismatch as error:
+        return {**cell._asdict(), "wrong": str(error)}
+    best = {name: min(timeit.repeat(call, number=1, repeat=2)) for name, call in calls.items()}
+    count = math.ceil(_ROUND_SECONDS / max(best.values()))
+    for _ in range(_ROUNDS if count > 1 else 2):
+        for name, call in calls.items():
+            best[name] = min(best[name], timeit.timeit(call, number=count) / count)
+    return cell._asdict() | best
+
+
