@@ -8,6 +8,7 @@ from cuinv.backends.cpu.threads import get_num_threads, set_num_threads
 from cuinv.backends.selection import backend
 from cuinv.errors import ArgumentError as _ArgumentError
 from cuinv.errors import BackendError, DTypeError, LinAlgError, ShapeError
+from cuinv.integrations.patching import patch_if_asked as _patch_if_asked
 from cuinv.integrations.patching import patch_torch
 from cuinv.linalg.cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve, spd_inv
 from cuinv.linalg.conditioning import cond, pinv
@@ -61,3 +62,4 @@ __all__ = [
 ]
 
 _publish(globals(), _ArgumentError)
+_patch_if_asked()

@@ -1,93 +1,203 @@
-"""ATen's operations in terms of cuinv's, with the strides and auxiliary outputs of torch's own.
+"""ATen's operations as recipes of cuinv's, with the strides and auxiliary outputs of torch's own.
 
-Torch's derivative formulas read those outputs, and its compiler asserts those strides.
+Torch's derivative formulas read those outputs, and its compiler asserts those strides. Each
+function takes a Recipe and then ATen's arguments, with views for its tensors. It raises ShapeError
+or DTypeError for what torch refuses too.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
-import torch
-from torch import Tensor
+from cuinv.dtypes import int32
+from cuinv.errors import DTypeError, ShapeError
+from cuinv.integrations.recipes import Check, Recipe, is_writable
+from cuinv.ops.cholesky import CHOLESKY
+from cuinv.ops.declaration import OPS, Op
+from cuinv.ops.det import DET
+from cuinv.ops.entrywise import ENTRYWISE
+from cuinv.ops.inv import INV
+from cuinv.ops.lu_factor import LU_FACTOR
+from cuinv.ops.lu_solve import LU_SOLVE
+from cuinv.ops.slogdet import SLOGDET
+from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
+from cuinv.options import ADJOINT, CONJUGATED, TRANSPOSED, UNIT_DIAGONAL, UNPIVOTED, UPPER
+from cuinv.views import Shape, View
 
-from cuinv.arrays import as_tuple
-from cuinv.errors import ShapeError
-from cuinv.linalg import cholesky, determinants, inverses, lu, solves, systems
 
-Tensors = tuple[Tensor, ...]
+def _inv_ex(r: Recipe, a: View, *, check_errors: bool = False) -> None:
+    _with_info(r, INV, a, 0, "linalg.inv_ex" if check_errors else None)
 
 
-def _inv_ex(a: Tensor, *, check_errors: bool = False) -> Tensors:
-    x, info = inverses.inv_ex(a)
-    _check(check_errors, info, "linalg.inv_ex")
-    return _by_columns(x), info
+def _cholesky_ex(r: Recipe, a: View, *, upper: bool = False, check_errors: bool = False) -> None:
+    _with_info(r, CHOLESKY, a, UPPER * upper, "linalg.cholesky_ex" if check_errors else None)
 
 
-def _solve_ex(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> Tensors:
-    if is_vector := systems.holds_vectors(a, b):
-        if not left:
-            raise ShapeError("vectors need left=True")
-        b = b[..., None]
-    factors, pivots, info = lu.lu_factor_ex(a)
-    x = _lu_solve(factors, pivots, b, left=left)
-    _check(check_errors, info, "torch.linalg.solve_ex")
-    return _by_columns(x[..., 0]) if is_vector else x, _by_columns(factors), pivots, info
+def _cholesky_inverse(r: Recipe, factor: View, upper: bool = False) -> None:
+    x, info = r.output(factor.shape, factor.dtype, True), r.workspace(factor.shape[:-2], int32)
+    r.add(OPS["cholesky_inverse"], [factor], [x, info], UPPER * upper)
+    r.check = Check(info.address, "cholesky_inverse")
+
+
+def _lu_factor_ex(r: Recipe, a: View, *, pivot: bool = True, check_errors: bool = False) -> None:
+    if not pivot and a.device.kind == "cpu":
+        raise ShapeError("torch always pivots on the CPU")
+    batch = a.shape[:-2]
+    lu, pivots = r.output(a.shape, a.dtype, True), r.output((*batch, min(a.shape[-2:])), int32)
+    info = r.output(batch, int32)
+    r.add(LU_FACTOR, [a], [lu, pivots, info], 0 if pivot else UNPIVOTED)
+    r.check = Check(info.address, "torch.linalg.lu_factor_ex") if check_errors else None
+
+
+def _det(r: Recipe, a: View) -> None:
+    r.add(DET, [a], [r.output(a.shape[:-2], a.dtype)])
+    _add_factors_of_determinant(r, a)
+
+
+def _slogdet(r: Recipe, a: View) -> None:
+    r.add(SLOGDET, [a], [r.output(a.shape[:-2], dtype) for dtype in (a.dtype, a.dtype.real_part)])
+    _add_factors_of_determinant(r, a)
+
+
+def _solve_ex(
+    r: Recipe, a: View, b: View, *, left: bool = True, check_errors: bool = False
+) -> None:
+    is_vector = len(b.shape) == 1 or b.shape == a.shape[:-1]
+    if is_vector and not left:
+        raise ShapeError("vectors need left=True")
+    b = _as_columns(b) if is_vector else b
+    shape = _shape_of_solution(a, b, left)
+    x = r.output(shape[:-1] if is_vector else shape, b.dtype, left)
+    lu, pivots = _new_factors(r, a)
+    info = r.output(a.shape[:-2], int32)
+    r.add(LU_FACTOR, [a], [lu, pivots, info])
+    factors = [_repeating_as(a, view) for view in (lu, pivots)]
+    _add_solve(r, LU_SOLVE, factors, b, _as_columns(x) if is_vector else x, 0, left)
+    r.check = Check(info.address, "torch.linalg.solve_ex") if check_errors else None
 
 
 def _lu_solve(
-    factors: Tensor, pivots: Tensor, b: Tensor, *, left: bool = True, adjoint: bool = False
-) -> Tensor:
-    """The factors of half-precision matrices are single."""
-    x = lu.lu_solve(factors, pivots, b, left=left, adjoint=adjoint).to(b.dtype)
-    return _by_columns(x) if left else x
+    r: Recipe, lu: View, pivots: View, b: View, *, left: bool = True, adjoint: bool = False
+) -> None:
+    if pivots.dtype is not int32 or pivots.shape != lu.shape[:-1]:
+        raise DTypeError("the pivots do not fit")
+    x = r.output(_shape_of_solution(lu, b, left), b.dtype, left)
+    info = _add_solve(r, LU_SOLVE, [lu, pivots], b, x, ADJOINT * adjoint, left)
+    if lu.device.kind == "cpu":  # like torch, a GPU does not wait to check the pivots
+        r.check = Check(info.address, None)
 
 
-def _with_factors(determinant: Callable[[Tensor], Any]) -> Callable[[Tensor], Tensors]:
-    """The factors may be those of the transpose, as torch's are. The determinant never is."""
-
-    def operation(a: Tensor) -> Tensors:
-        factors, pivots, _ = lu.lu_factor_ex(
-            a.mT if a.is_contiguous() and not a.is_complex() else a
-        )
-        return *as_tuple(determinant(a)), _by_columns(factors), pivots
-
-    return operation
+def _solve_triangular(
+    r: Recipe, a: View, b: View, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> None:
+    shape = _shape_of_solution(a, b, left)
+    is_adjoint = r.is_conj and _broadcast(a, shape[:-2], 2).transposed().is_dense
+    options = UPPER * upper | UNIT_DIAGONAL * unitriangular | CONJUGATED * r.is_conj
+    _add_solve(r, SOLVE_TRIANGULAR, [a], b, r.output(shape, b.dtype, not is_adjoint), options, left)
 
 
-def _solve_triangular(a: Tensor, b: Tensor, **options: Any) -> Tensor:
-    x = solves.solve_triangular(a, b, **options)
-    is_adjoint = a.is_conj() and a.expand(*x.shape[:-2], -1, -1).mT.is_contiguous()
-    return x if is_adjoint else _by_columns(x)
+def _cholesky_solve(r: Recipe, b: View, factor: View, upper: bool = False) -> None:
+    x = r.output(_shape_of_solution(factor, b, True), b.dtype, True)
+    _add_solve(r, OPS["cholesky_solve"], [factor], b, x, UPPER * upper, True)
 
 
-def _cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Tensors:
-    factor, info = cholesky.cholesky_ex(a, upper=upper)
-    _check(check_errors, info, "linalg.cholesky_ex")
-    return _by_columns(factor), info
+def _with_info(r: Recipe, op: Op, a: View, options: int, checked_as: str | None) -> None:
+    x, info = r.output(a.shape, a.dtype, True), r.output(a.shape[:-2], int32)
+    r.add(op, [a], [x, info], options)
+    r.check = Check(info.address, checked_as) if checked_as else None
 
 
-def _in_columns(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda *args, **options: _by_columns(function(*args, **options))
+def _new_factors(r: Recipe, a: View) -> tuple[View, View]:
+    """Those of half-precision matrices are single."""
+    return r.output(a.shape, a.dtype.working, True), r.output(a.shape[:-1], int32)
 
 
-def _by_columns(x: Tensor) -> Tensor:
-    if x.ndim < 2:
-        return x
-    return x.new_empty((*x.shape[:-2], x.shape[-1], x.shape[-2])).mT.copy_(x)
+def _add_factors_of_determinant(r: Recipe, a: View) -> None:
+    """They may be those of the transpose, as torch's are. The determinant never is."""
+    factored = a.transposed() if a.is_dense and not a.dtype.is_complex else a
+    r.add(LU_FACTOR, [factored], [*_new_factors(r, a), r.workspace(a.shape[:-2], int32)])
 
 
-def _check(check_errors: bool, info: Tensor, name: str) -> None:
-    if check_errors:
-        torch.ops.aten._linalg_check_errors(info, name, is_matrix=info.ndim == 0)
+def _shape_of_solution(a: View, b: View, left: bool) -> Shape:
+    if len(b.shape) < 2 or b.shape[-2 if left else -1] != a.shape[-1]:
+        raise ShapeError("the sides do not fit")
+    pairs = list(zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1))[::-1]
+    if any(one != other and 1 not in (one, other) for one, other in pairs):
+        raise ShapeError("the batches do not broadcast")
+    return *[other if one == 1 else one for one, other in pairs], *b.shape[-2:]
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {
+def _add_solve(
+    r: Recipe, op: Op, factors: Sequence[View], b: View, x: View, options: int, left: bool
+) -> View:
+    """Returns the step's info."""
+    if not left:  # X op(A) = B is op(A)^T X^T = B^T
+        b, x, options = b.transposed(), x.transposed(), options ^ TRANSPOSED
+    batch, own_rank = x.shape[:-2], len(factors[0].shape) - 2
+    factors = [_broadcast(view, batch, len(view.shape) - own_rank) for view in factors]
+    b = _broadcast(b, batch, 2)
+
+    # One matrix against a batch of right-hand sides becomes one wide system, if the strides allow.
+    for axis in reversed(range(len(batch))):
+        wide_b, wide_x = _folded(b), _folded(x)
+        if batch[axis] > 1 and any(view.strides[axis] for view in factors):
+            break
+        if not (wide_b and wide_x and is_writable(wide_x)):
+            break
+        factors, b, x = [_without(view, axis) for view in factors], wide_b, wide_x
+
+    written = x if is_writable(x) else r.workspace(x.shape, x.dtype)
+    info = r.workspace(x.shape[:-2], int32)
+    r.add(op, [*factors, b], [written, info], options)
+    if written is not x:  # torch stores a batch of vectors by columns, as if it were one matrix
+        rows = [_as_columns(_without(view, len(x.shape) - 1).transposed()) for view in (written, x)]
+        r.add(ENTRYWISE, rows[:1], rows[1:])
+    return info
+
+
+def _as_columns(vectors: View) -> View:
+    shape, strides = (*vectors.shape, 1), (*vectors.strides, vectors.dtype.itemsize)
+    return View(vectors.address, shape, strides, *vectors[3:])
+
+
+def _broadcast(view: View, batch: Shape, item_rank: int) -> View:
+    rank = len(view.shape) - item_rank
+    if view.shape[:rank] == batch:
+        return view
+    own = [0 if view.shape[axis] == 1 else view.strides[axis] for axis in range(rank)]
+    strides = *[0] * (len(batch) - rank), *own, *view.strides[rank:]
+    return View(view.address, batch + view.shape[rank:], strides, *view[3:])
+
+
+def _repeating_as(a: View, view: View) -> View:
+    """Along an axis where the matrices only repeat, so do the view's items."""
+    own = [step and mine for step, mine in zip(a.strides[:-2], view.strides, strict=False)]
+    return view._replace(strides=(*own, *view.strides[len(own) :]))
+
+
+def _without(view: View, axis: int) -> View:
+    shape, strides = (x[:axis] + x[axis + 1 :] for x in (view.shape, view.strides))
+    return View(view.address, shape, strides, *view[3:])
+
+
+def _folded(view: View) -> View | None:
+    """With the last axis of the batch merged into the columns, unless that needs a copy."""
+    *batch, count, rows, columns = view.shape
+    *outer, item, row, column = view.strides
+    if columns != 1 and count != 1 and item != columns * column:
+        return None
+    strides = *outer, row, item if columns == 1 else column
+    return View(view.address, (*batch, rows, count * columns), strides, *view[3:])
+
+
+OPERATIONS: dict[str, Callable[..., None]] = {
     "linalg_inv_ex": _inv_ex,
     "_linalg_solve_ex": _solve_ex,
+    "linalg_lu_factor_ex": _lu_factor_ex,
     "linalg_lu_solve": _lu_solve,
-    "_linalg_det": _with_factors(determinants.det),
-    "_linalg_slogdet": _with_factors(determinants.slogdet),
+    "_linalg_det": _det,
+    "_linalg_slogdet": _slogdet,
     "linalg_cholesky_ex": _cholesky_ex,
     "linalg_solve_triangular": _solve_triangular,
-    "cholesky_inverse": _in_columns(cholesky.cholesky_inverse),
-    "cholesky_solve": _in_columns(cholesky.cholesky_solve),
+    "cholesky_inverse": _cholesky_inverse,
+    "cholesky_solve": _cholesky_solve,
 }

@@ -1,101 +1,155 @@
-"""Registers the operations of aten.py with torch's dispatcher, and decides what they take."""
+"""The patch's Python kernels, and their registration with torch's dispatcher."""
 
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cuinv.backends import routes, selection
+from cuinv import dispatch
 from cuinv.bridges.torch import TORCH
+from cuinv.bridges.torch.differentiation import from_tuple
 from cuinv.bridges.torch.versions import support
-from cuinv.errors import DTypeError, LinAlgError, ShapeError
-from cuinv.integrations import aten
+from cuinv.errors import DTypeError, ShapeError
+from cuinv.integrations import aten, limits, native
 from cuinv.integrations.derivatives import DERIVATIVES, widened
-from cuinv.ops.inv import INV
-from cuinv.ops.solve import SOLVE
-from cuinv.precision.half import policy
-from cuinv.settings import Override
+from cuinv.integrations.recipes import Recipe
+from cuinv.integrations.tally import LEFT, TAKEN, TALLY
+from cuinv.views import View
 
-# Above these, the copy into torch's layout eats most of the lead, and torch can spread one matrix
-# over threads or a whole GPU. See the figures by size in docs/performance.md.
-_LARGEST = dict.fromkeys(aten.OPERATIONS, 32) | {"linalg_inv_ex": 128}
-_LARGEST |= {"linalg_solve_triangular": 16, "cholesky_solve": 16}
-# Where compiled code falls back to eager, Dynamo would compile any Python that it then calls.
-_untraced: Callable[[Any], Any] = torch.compiler.disable
+Kernel = Callable[..., Any]  # it takes the dispatcher's keys, and then the op's arguments
+
+_MOST_RECIPES = 1024
+_recipes: dict[object, Recipe | None] = {}
+dispatch.forgetters.append(_recipes.clear)
 
 
 @contextmanager
-def registered(count: Callable[[str], None]) -> Iterator[None]:
-    """`count` is told of each call that cuinv runs."""
-    library = torch.library.Library("aten", "IMPL")
+def registered() -> Iterator[None]:
+    with ExitStack() as stack:
+        library = torch.library.Library("aten", "IMPL")
+        stack.callback(support.unregister, library)
+        kernels = {name: _kernels(name) for name in aten.OPERATIONS}
+        kernels["logdet"] = {"CompositeImplicitAutograd": _logdet(torch.ops.aten.logdet.default)}
+        with _quietly():
+            for name, by_key in kernels.items():
+                for key, kernel in by_key.items():
+                    # Where compiled code falls back to eager, Dynamo would compile what it calls.
+                    library.impl(name, torch.compiler.disable(kernel), key, with_keyset=True)
+            stack.enter_context(native.in_front_of(library, kernels))
+        # A graph holds the derivatives that it was compiled with, and is kept on disk.
+        stack.enter_context(support.compiler_caches_tagged("+cuinv.patch_torch"))
+        yield
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Torch warns of its first override. Only a warning that comes through Python can be hidden."""
+    always = torch.is_warn_always_enabled()
+    torch.set_warn_always(False)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"(?s).*Overriding a previously registered kernel")
-            _register(library, count)
-        # A graph holds the derivatives that it was compiled with, and is kept on disk.
-        with support.compiler_caches_tagged("+cuinv.patch_torch"):
             yield
     finally:
-        support.unregister(library)
+        torch.set_warn_always(always)
 
 
-def _register(library: torch.library.Library, count: Callable[[str], None]) -> None:
-    for name in aten.OPERATIONS:
-        op = getattr(torch.ops.aten, name).default
-        for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
-            kernel = _kernel(name, torch.library.get_kernel(op, key), count)
-            library.impl(op, _untraced(kernel), key, with_keyset=True)
-            library.impl(op, _untraced(_in_single_precision(op, key.lower())), f"Autocast{key}")
-        # Under the aliases that torch uses, since its compiler remembers which key served an op.
-        if name in DERIVATIVES:
-            library.impl(op, _untraced(_autograd_kernel(name, op)), "Autograd", with_keyset=True)
-    op = torch.ops.aten.logdet.default
-    library.impl(op, _untraced(_logdet(op)), "CompositeImplicitAutograd")
+def _kernels(name: str) -> dict[str, Kernel]:
+    op, kernels = getattr(torch.ops.aten, name).default, {}
+    for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
+        kernels[key] = _device_kernel(name, torch.library.get_kernel(op, key))
+        kernels[f"Autocast{key}"] = _in_single_precision(op, key.lower())
+    # Under the aliases that torch uses, since its compiler remembers which key served an op.
+    if name in DERIVATIVES:
+        kernels["Autograd"] = _autograd_kernel(name, op)
+    return kernels
 
 
-def _kernel(name: str, original: Any, count: Callable[[str], None]) -> Callable[..., Any]:
-    operation = aten.OPERATIONS[name]
+def _device_kernel(name: str, original: Any) -> Kernel:
+    cell = TALLY.first_cell(name)
 
     def kernel(keys: Any, *args: Any, **options: Any) -> Any:
-        if _is_ours(name, args):
-            try:
-                # cuinv's settings are for its own callers. Torch's formulas expect their own dtype.
-                with policy(half="auto"), Override(selection.forced, None):
-                    results = operation(*map(_detached, args), **options)
-            except (DTypeError, LinAlgError, ShapeError):
-                # Torch is about to refuse it too, in the words that its callers expect.
-                args = tuple(map(widened, args))
-            else:
-                count(name)
-                return results
-        return original.call_boxed(keys, *args, **options)
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        try:
+            recipe = _find_recipe(name, tensors, args[len(tensors) :], options)
+        except (DTypeError, ShapeError):
+            pass
+        else:
+            is_native = native.learn(recipe)
+            if not recipe or not (is_native or _is_half(tensors) or limits.repays_python(recipe)):
+                TALLY.add(cell + LEFT)
+                return original.call_boxed(keys, *args, **options)
+            arrays = recipe.run(tensors)
+            if _passes_check(recipe, arrays):
+                TALLY.add(cell + TAKEN)
+                return from_tuple(arrays[len(tensors) :][: len(recipe.outputs)])
+        # Torch is about to refuse it too, in the words that its callers expect.
+        TALLY.add(cell + LEFT)
+        return original.call_boxed(keys, *map(widened, args), **options)
 
     return kernel
 
 
-def _autograd_kernel(name: str, op: Any) -> Callable[..., Any]:
+def _find_recipe(
+    name: str, tensors: Sequence[Tensor], flags: Sequence[bool], options: dict[str, bool]
+) -> Recipe | None:
+    """None if the call is torch's."""
+    layouts = [(x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg()) for x in tensors]
+    key = name, *layouts, *flags, *options.items()
+    try:
+        return _recipes[key]
+    except KeyError:
+        if len(_recipes) >= _MOST_RECIPES:
+            _recipes.clear()
+    # Torch resolves these bits itself for most operations, and then better than Python could.
+    is_lazy = any(x.is_neg() for x in tensors) or any(x.is_conj() for x in tensors[1:])
+    recipe = None
+    if limits.is_ours(name, tensors) and (_is_half(tensors) or not is_lazy):
+        views = [View(place, *TORCH.describe(x)[1:]) for place, x in enumerate(tensors)]
+        recipe = Recipe(views, tensors[0].is_conj(), is_lazy)
+        aten.OPERATIONS[name](recipe, *views, *flags, **options)
+    _recipes[key] = recipe
+    return recipe
+
+
+def _is_half(tensors: Sequence[Tensor]) -> bool:
+    return TORCH.dtype(tensors[-1]).is_half
+
+
+def _passes_check(recipe: Recipe, arrays: Sequence[Tensor]) -> bool:
+    """It raises torch's error itself if it can."""
+    if not recipe.check:
+        return True
+    info, function = arrays[recipe.check.place], recipe.check.function
+    if not function:
+        return not info.any()
+    torch.ops.aten._linalg_check_errors(info, function, is_matrix=info.ndim == 0)
+    return True
+
+
+def _autograd_kernel(name: str, op: Any) -> Kernel:
     original = torch.library.get_kernel(op, "AutogradCPU")  # which is that of every device
     ours = support.autograd_kernel(op, DERIVATIVES[name])
 
     def kernel(keys: Any, a: Tensor) -> Any:
         is_wrapper = hasattr(a, "__tensor_flatten__")  # a DTensor, say, lacks cuinv's ops
-        if not TORCH.is_tracked(a) or is_wrapper or not _is_ours(name, [a]):
+        if not TORCH.is_tracked(a) or is_wrapper or not limits.is_ours(name, [a]):
             return original.call_boxed(keys, a)
         return ours(keys, a)
 
     return kernel
 
 
-def _logdet(op: Any) -> Callable[..., Any]:
+def _logdet(op: Any) -> Kernel:
     """Torch's refuses half precision, and gives a singular complex matrix an angle of NaN."""
     original = torch.library.get_kernel(op, "CPU")
 
-    def kernel(a: Tensor) -> Any:
-        if not _is_ours("_linalg_slogdet", [a]):
+    def kernel(keys: Any, a: Tensor) -> Any:
+        if not limits.is_ours("_linalg_slogdet", [a]):
             return original.call_boxed(torch.DispatchKeySet(torch.DispatchKey.CPU), a)
         sign, size = torch.linalg.slogdet(a)
         if a.is_complex():
@@ -105,36 +159,11 @@ def _logdet(op: Any) -> Callable[..., Any]:
     return kernel
 
 
-def _is_ours(name: str, args: Sequence[Any]) -> bool:
-    matrices = args[1] if name == "cholesky_solve" else args[0]
-    dtype = TORCH.floating_dtype(matrices)
-    if dtype is None or matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
-        return False
-    if name == "linalg_lu_solve" and (sides := TORCH.floating_dtype(args[2])):
-        dtype = sides if sides.working is dtype else dtype
-    elif any(isinstance(arg, Tensor) and arg.dtype != matrices.dtype for arg in args):
-        return False
-    if dtype.is_half:  # which torch cannot do at any size
-        return True
-    n, kind = matrices.shape[-1], matrices.device.type
-    if isinstance(n, torch.SymInt):  # comparing it would restrict a dynamic size
-        return True
-    largest = routes.largest_n(INV if name == "linalg_inv_ex" else SOLVE, kind, "kernel", dtype)
-    return bool(
-        largest and n <= min(largest, _LARGEST[name]) and not selection.why_missing(kind, "kernel")
-    )
-
-
-def _in_single_precision(op: Any, device: str) -> Callable[..., Any]:
+def _in_single_precision(op: Any, device: str) -> Kernel:
     """The autocast rule. Its casts come before autograd, so the formulas see one dtype."""
 
-    def rule(*args: Any, **options: Any) -> Any:
+    def rule(keys: Any, *args: Any, **options: Any) -> Any:
         with torch.autocast(device, enabled=False):
             return op(*map(widened, args), **options)
 
     return rule
-
-
-def _detached(arg: Any) -> Any:
-    """Autograd has been passed already, so this takes cuinv's shortest path."""
-    return arg.detach() if isinstance(arg, Tensor) and arg.requires_grad else arg

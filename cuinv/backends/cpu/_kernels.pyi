@@ -68,3 +68,49 @@ class Shortcuts:
     def add_setting(self, setting: object, /) -> None: ...
     def clear(self) -> None: ...
     def call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any], /) -> Any: ...
+
+class Libtorch:
+    def __init__(self, find: Callable[[str], int], /) -> None: ...
+
+class Recipe:
+    def __init__(
+        self,
+        given: int,
+        outputs: Sequence[tuple[Sequence[int], Sequence[int], int]],
+        workspaces: Sequence[int],
+        steps: Sequence[tuple[object, Sequence[int], bool]],
+        /,
+    ) -> None: ...
+
+class AtenKernel:
+    def make_entry(self) -> int: ...
+
+class Gate(AtenKernel):
+    def __init__(
+        self,
+        torch: Libtorch,
+        counts: tuple[int, int, int],
+        exits: tuple[int, int, int],
+        excluded: int,
+        dtypes: Sequence[int],
+        wants_derivatives: bool,
+        /,
+    ) -> None: ...
+
+class Override(AtenKernel):
+    def __init__(
+        self,
+        torch: Libtorch,
+        counts: tuple[int, int, int],
+        exits: tuple[int, int, int],
+        index: int,
+        /,
+    ) -> None: ...
+    @staticmethod
+    def count_in(tally: int, /) -> None: ...
+    @staticmethod
+    def is_asking() -> bool: ...
+    @staticmethod
+    def keep(recipe: Recipe | None, /) -> None: ...
+    @staticmethod
+    def forget() -> None: ...

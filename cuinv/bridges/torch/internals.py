@@ -1,9 +1,10 @@
 """The bridge's use of torch's private API. Importing this fails on a torch that lacks any of it."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, partial, reduce
+from operator import or_
 from typing import Any
 
 import torch
@@ -35,6 +36,11 @@ _key = torch.autograd.Function._compiled_autograd_key
 _version: Callable[[Tensor], int] = Tensor._version.__get__  # type: ignore[attr-defined]
 
 
+# No call has this dispatch key by itself, and it ranks above all that a kernel runs at.
+SPARE_KEY = "TESTING_ONLY_GenericMode"
+_FALLING_THROUGH = torch.DispatchKeySet(torch.DispatchKey.BackendSelect).add(
+    torch.DispatchKey.ADInplaceOrView
+)
 _TYPES = Tensor, torch.nn.Parameter
 _TO_ALLOCATE = (
     "aoti_torch_empty_strided",
@@ -71,7 +77,7 @@ def serve_shortcuts(bridge: Bridge, is_recording: Callable[[], bool]) -> None:
 def allocator(like: Tensor) -> Callable[[], Tensor] | None:
     """For a dense tensor on the CPU, unless this build lacks the functions."""
     try:
-        library = _library()
+        library = libtorch()
         functions = [
             ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _TO_ALLOCATE
         ]
@@ -83,8 +89,27 @@ def allocator(like: Tensor) -> Callable[[], Tensor] | None:
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def libtorch() -> ctypes.CDLL:
     return ctypes.CDLL(torch._C.__file__)  # its dependencies are searched too
+
+
+def count_arguments(op: Any) -> tuple[int, int, int]:
+    """Its tensors, its other arguments, and its results."""
+    kinds = [str(argument.type) for argument in op._schema.arguments]
+    return kinds.count("Tensor"), len(kinds) - kinds.count("Tensor"), len(op._schema.returns)
+
+
+def key_bits(names: Iterable[str]) -> int:
+    """The set of these dispatch keys, as C++ holds it."""
+    parse: Any = torch._C._parse_dispatch_key
+    sets = [torch.DispatchKeySet(getattr(torch.DispatchKey, name, parse(name))) for name in names]
+    return reduce(or_, [keys.raw_repr() for keys in sets], 0)
+
+
+def keys_of_call(tensor: Tensor) -> Any:
+    """Those that the dispatcher would give an Autograd kernel of this one tensor."""
+    keys = torch._C._dispatch_keys(tensor) | torch._C._dispatch_tls_local_include_set()
+    return keys - torch._C._dispatch_tls_local_exclude_set() - _FALLING_THROUGH
 
 
 def eager_apply(function: Any, name: str) -> Callable[..., Any]:

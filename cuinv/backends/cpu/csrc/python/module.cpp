@@ -6,6 +6,8 @@
 #include "python/shortcuts.hpp"
 #include "python/tensors.hpp"
 
+void cuinv_bind_patch(nb::module_& module);
+
 NB_MODULE(_kernels, module) {
   using namespace cuinv;
   using Addresses = std::vector<std::uintptr_t>;
@@ -50,6 +52,8 @@ NB_MODULE(_kernels, module) {
       .def("add_setting", &Shortcuts::add_setting)
       .def("clear", &Shortcuts::clear)
       .def("call", &Shortcuts::operator());
+
+  cuinv_bind_patch(module);
 
   // Several times as fast as `array.ctypes.data`. Asking for no format lets bfloat16 through.
   module.def("address", [](nb::handle array) {

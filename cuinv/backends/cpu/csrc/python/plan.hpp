@@ -95,6 +95,17 @@ class Plan {
   // Takes the addresses of the operands, then of the results. Returns whether any item failed.
   bool run(std::span<const std::uintptr_t> addresses, const double* scalars, int threads = 1,
            std::uintptr_t openmp = 0) const {
+    return launch(addresses, scalars, keeps_gil_, threads, openmp);
+  }
+
+  // For a caller that need not hold the GIL. Ctrl-C waits for the end.
+  bool run_on_this_thread(std::span<const std::uintptr_t> addresses) const {
+    return launch(addresses, nullptr, true, 1, 0);
+  }
+
+ private:
+  bool launch(std::span<const std::uintptr_t> addresses, const double* scalars, bool ignores_gil,
+              int threads, std::uintptr_t openmp) const {
     if (addresses.size() != operands_.size() + formats_.size()) {
       throw std::invalid_argument("expected an address for each array");
     }
@@ -106,7 +117,7 @@ class Plan {
     for (size_t i = 0; i < formats_.size(); i++) results[i] = {next(), formats_[i]};
     Job job{.operands = operands, .results = results, .scalars = scalars, .options = options_};
 
-    if (keeps_gil_) return kernel_(job, 0, count_);
+    if (ignores_gil) return kernel_(job, 0, count_);
 
     Gil gil;
     Interruption interruption(gil);
@@ -126,7 +137,6 @@ class Plan {
     }
   }
 
- private:
   static Matrices describe(const Operand& operand) {
     const auto& [format, is_complex, shape, strides] = operand;
     const int batch_rank = static_cast<int>(shape.size()) - 2;

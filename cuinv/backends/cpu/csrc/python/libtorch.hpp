@@ -1,0 +1,156 @@
+// Calls libtorch, with no build against it: its stable C ABI, and the few C++ functions for which
+// that has no counterpart. Their mangled names hold their parameters, so a changed one is not found.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <new>
+#include <tuple>
+
+namespace cuinv {
+
+// An argument or a result on the ABI's stack. A tensor is a handle: the address of an at::Tensor.
+using Word = std::uint64_t;
+
+struct Libtorch {
+  // Gives the address of a symbol, or throws.
+  using Finder = std::function<std::uintptr_t(const char*)>;
+  using Status = std::int32_t;
+
+  explicit Libtorch(const Finder& find) {
+    const auto bind = [&]<class F>(F*& function, const char* name) {
+      function = reinterpret_cast<F*>(find(name));
+    };
+    bind(dtype, "aoti_torch_get_dtype");
+    bind(rank, "aoti_torch_get_dim");
+    bind(shape, "aoti_torch_get_sizes");
+    bind(strides, "aoti_torch_get_strides");
+    bind(address, "torch_get_const_data_ptr");
+    bind(is_defined, "aoti_torch_is_defined");
+    bind(is_grad_enabled, "aoti_torch_grad_mode_is_enabled");
+    bind(cpu, "aoti_torch_device_type_cpu");
+    bind(empty, "aoti_torch_empty_strided");
+    bind(undefined, "aoti_torch_new_uninitialized_tensor");
+    bind(release, "aoti_torch_delete_tensor_object");
+    bind(is_conj, "_ZN2at6native7is_conjERKNS_6TensorE");
+    bind(is_neg, "_ZN2at6native6is_negERKNS_6TensorE");
+    bind(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv");
+    bind(tangent, "_ZNK3c1010TensorImpl8_fw_gradEmRKN2at10TensorBaseE");
+    bind(exclude, "_ZN3c104impl23ExcludeDispatchKeyGuardC1ENS_14DispatchKeySetE");
+    bind(end_exclusion, "_ZN3c104impl23ExcludeDispatchKeyGuardD1Ev");
+  }
+
+  // An at::Tensor is one pointer, to its TensorImpl.
+  static void*& impl(Word tensor) { return *reinterpret_cast<void**>(tensor); }
+
+  bool needs_derivative(Word tensor) const {
+    if (requires_grad(impl(tensor)) && is_grad_enabled()) return true;
+    bool has_tangent = true;
+    is_defined(tangent(impl(tensor), 0, tensor), &has_tangent);
+    return has_tangent;
+  }
+
+  Status (*dtype)(Word, std::int32_t*);
+  Status (*rank)(Word, std::int64_t*);
+  Status (*shape)(Word, const std::int64_t**);
+  Status (*strides)(Word, const std::int64_t**);
+  Status (*address)(Word, std::uintptr_t*);
+  Status (*is_defined)(Word, bool*);
+  bool (*is_grad_enabled)();
+  std::int32_t (*cpu)();
+  Status (*empty)(std::int64_t rank, const std::int64_t* shape, const std::int64_t* strides,
+                  std::int32_t dtype, std::int32_t device_type, std::int32_t device_index, Word*);
+  Status (*undefined)(Word*);
+  Status (*release)(Word);
+  bool (*is_conj)(Word);
+  bool (*is_neg)(Word);
+  bool (*requires_grad)(void* impl);
+  Word (*tangent)(void* impl, std::uint64_t level, Word self);
+  void (*exclude)(void* guard, Word keys);
+  void (*end_exclusion)(void* guard);
+};
+
+// Owns a few handles.
+class Handles {
+ public:
+  static constexpr size_t Capacity = 5;
+
+  explicit Handles(const Libtorch& torch, const Word* first = nullptr, size_t count = 0)
+      : torch_(torch), count_(count) {
+    std::copy_n(first, count, handles_);
+  }
+  Handles(const Handles&) = delete;
+  ~Handles() {
+    while (count_) torch_.release(handles_[--count_]);
+  }
+
+  void add(Word handle) { handles_[count_++] = handle; }
+
+  void give_to(Word* stack) {
+    std::copy_n(handles_, count_, stack);
+    count_ = 0;
+  }
+
+ private:
+  const Libtorch& torch_;
+  Word handles_[Capacity];
+  size_t count_;
+};
+
+// While it lives, this thread's calls skip some dispatch keys.
+class Exclusion {
+ public:
+  Exclusion(const Libtorch& torch, Word keys) : torch_(torch) { torch.exclude(guard_, keys); }
+  Exclusion(const Exclusion&) = delete;
+  ~Exclusion() { torch_.end_exclusion(guard_); }
+
+ private:
+  const Libtorch& torch_;
+  Word guard_[8];  // torch uses two
+};
+
+// A C++ function of ATen that takes tensors, flags and key sets, and returns tensors.
+//
+// The ABI's own way to call an operation would turn torch's exception into a status, and log it.
+class AtenFunction {
+ public:
+  // Each parameter takes one word, and a function ignores those that it lacks.
+  static constexpr size_t MostWords = 6, MostResults = 4;
+
+  AtenFunction(const Libtorch& torch, std::uintptr_t address, size_t results)
+      : torch_(torch), address_(address), results_(results) {}
+
+  void operator()(const Word (&words)[MostWords], Word* results) const {
+    if (results_ == 1) call<Tensor>(words, results);
+    if (results_ == 2) call<Tensor, Tensor>(words, results);
+    if (results_ == 3) call<Tensor, Tensor, Tensor>(words, results);
+    if (results_ == 4) call<Tensor, Tensor, Tensor, Tensor>(words, results);
+  }
+
+ private:
+  struct Tensor {
+    ~Tensor() {}  // so that it is returned in memory, as an at::Tensor is
+    void* impl;
+  };
+
+  template <class... Tensors>
+  void call(const Word (&w)[MostWords], Word* results) const {
+    using Function = std::tuple<Tensors...>(Word, Word, Word, Word, Word, Word);
+    const auto found = reinterpret_cast<Function*>(address_)(w[0], w[1], w[2], w[3], w[4], w[5]);
+    std::apply([&](const auto&... tensors) { ((*results++ = adopt(tensors)), ...); }, found);
+  }
+
+  Word adopt(const Tensor& tensor) const {
+    Word handle;
+    if (torch_.undefined(&handle)) throw std::bad_alloc();
+    Libtorch::impl(handle) = tensor.impl;  // an undefined tensor holds no reference to drop
+    return handle;
+  }
+
+  const Libtorch& torch_;
+  const std::uintptr_t address_;
+  const size_t results_;
+};
+
+}  // namespace cuinv

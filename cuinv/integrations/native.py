@@ -1,0 +1,165 @@
+"""Puts the extension's kernels in front of the Python ones, so that a warm call needs no Python.
+
+On the CPU an Override repeats the recipes that Python has made, or calls torch's own kernel. At
+the other dispatch keys a Gate passes on the calls that do not concern the patch. Either reaches
+Python through the dispatcher, at a spare key. Without the extension, or on a torch that lacks one
+of the symbols, the Python kernels serve alone.
+"""
+
+import atexit
+import ctypes
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from cuinv import dispatch, dtypes
+from cuinv.bridges.replays import native
+from cuinv.bridges.torch.versions import support
+from cuinv.integrations.recipes import Recipe, in_elements
+from cuinv.integrations.tally import TALLY
+
+Kernels = Mapping[str, Callable[..., Any]]  # by dispatch key
+
+_HALF = [dtype.name for dtype in dtypes.FLOATING.values() if dtype.is_half]
+_COMPLEX = [dtype.name for dtype in dtypes.FLOATING.values() if dtype.is_complex]
+_AUTOGRAD = "AutogradFunctionality", "AutogradOther", "AutogradNestedTensor"
+# For each gate: the keys that a call skips, the dtypes that concern Python, and whether derivatives
+# do. The first of those keys, or else this one, tells Python which gate a call came from.
+_GATES = {
+    "AutocastCPU": (["AutocastCPU"], _HALF, False),
+    "AutocastCUDA": (["AutocastCUDA"], _HALF, False),
+    "Autograd": (_AUTOGRAD, [], True),
+    "CompositeImplicitAutograd": ([], _HALF + _COMPLEX, False),
+}
+
+
+@contextmanager
+def in_front_of(library: torch.library.Library, kernels: Mapping[str, Kernels]) -> Iterator[None]:
+    """The library holds those kernels, by operation."""
+    try:
+        entries = {(name, key): _entry(name, key) for name in kernels for key in kernels[name]}
+        register = partial(_register, support.libtorch(), entries)
+    except (AttributeError, OSError):
+        entries = {}
+    if not entries:
+        yield
+        return
+    handles: list[ctypes.c_void_p] = []
+    # Torch drops the Python kernels as it exits, and the native ones must go first.
+    atexit.register(unregister := partial(_unregister, handles))
+    try:
+        for name, by_key in kernels.items():
+            reception = torch.compiler.disable(_reception(by_key))
+            library.impl(name, reception, support.SPARE_KEY, with_keyset=True)
+        register(handles)
+        yield
+    finally:
+        unregister()
+        atexit.unregister(unregister)
+
+
+def learn(recipe: Recipe | None) -> bool:
+    """Tells the Override that has passed on this call what to do with its like. False if none has."""
+    if not native or not native.Override.is_asking():
+        return False
+    if recipe is None:
+        native.Override.keep(None)
+    # Other launches are long enough for threads, and only Python knows how many are allowed.
+    elif (plans := recipe.launches) is not None and all(type(x) is native.Plan for x in plans):
+        outputs = [(*in_elements(view), _code(view.dtype.name)) for view in recipe.outputs]
+        workspaces = [math.prod(view.shape) * view.dtype.itemsize for view in recipe.workspaces]
+        checked = recipe.check and recipe.check.place
+        steps = [
+            (plan, step.places, checked in step.places)
+            for plan, step in zip(plans, recipe.steps, strict=True)
+        ]
+        native.Override.keep(native.Recipe(len(recipe.given), outputs, workspaces, steps))
+    return True
+
+
+def _reception(kernels: Kernels) -> Callable[..., Any]:
+    """The kernel at the spare key. It finds the Python kernel that the native one stands before."""
+    by_keys = {_keys_to_python(key): (key, kernel) for key, kernel in kernels.items()}
+    on_the_cpu = torch.DispatchKeySet(torch.DispatchKey.CPU)
+
+    def receive(keys: Any, *args: Any, **options: Any) -> Any:
+        key, kernel = by_keys[keys.raw_repr()]
+        keys = support.keys_of_call(args[0]) if key == "Autograd" else on_the_cpu
+        return kernel(keys, *args, **options)
+
+    return receive
+
+
+def _keys_to_python(key: str) -> int:
+    mark = [*_GATES[key][0][:1]] if key in _GATES else [key]
+    return support.key_bits([support.SPARE_KEY, *mark])
+
+
+@cache
+def _entry(name: str, key: str) -> int:
+    """The address of the native kernel, or 0 if the key has none."""
+    if key not in ("CPU", *_GATES):
+        return 0
+    tensors, flags, _ = counts = support.count_arguments(getattr(torch.ops.aten, name).default)
+    symbol = partial(_aten_function, tensors, flags)
+    to_python = symbol("_ops", name, "redispatch"), _keys_to_python(key)
+    if key == "CPU":
+        try:
+            own = symbol("cpu", name)
+        except AttributeError:
+            own = symbol("compositeexplicitautograd", name)
+        cell = TALLY.first_cell(name)
+        return native.Override(_libtorch(), counts, (own, *to_python), cell).make_entry()
+    skipped, concerning, derivatives = _GATES[key]
+    onward = symbol("_ops", name, "call") if skipped else symbol(key.lower(), name)
+    test = support.key_bits(skipped), [*map(_code, concerning)], derivatives
+    return native.Gate(_libtorch(), counts, (onward, *to_python), *test).make_entry()
+
+
+def _aten_function(tensors: int, flags: int, *path: str) -> int:
+    """The address of at::path(const Tensor&..., bool...), by its name in the Itanium C++ ABI."""
+    keys = "N3c1014DispatchKeySetE" * (path[-1] == "redispatch")
+    # A type that recurs is named by its number among all the names and types so far.
+    again = f"S{len(path) + 1 + 2 * bool(keys)}_"
+    scopes = "".join(f"{len(part)}{part}" for part in path)
+    return _address(f"_ZN2at{scopes}E{keys}RKNS_6TensorE{again * (tensors - 1)}{'b' * flags}")
+
+
+def _address(symbol: str) -> int:
+    return ctypes.cast(support.libtorch()[symbol], ctypes.c_void_p).value or 0
+
+
+@cache
+def _libtorch() -> Any:
+    library = native.Libtorch(_address)
+    for name in "library_init_impl", "library_impl", "delete_library_object":
+        _address(f"aoti_torch_{name}")
+    TALLY.share(native.Override.count_in)
+    dispatch.forgetters.append(native.Override.forget)
+    return library
+
+
+@cache
+def _code(dtype: str) -> int:
+    return int(support.libtorch()[f"aoti_torch_dtype_{dtype}"]())
+
+
+def _register(
+    abi: ctypes.CDLL, entries: Mapping[tuple[str, str], int], handles: list[ctypes.c_void_p]
+) -> None:
+    for (name, key), entry in entries.items():
+        if entry:
+            handles.append(handle := ctypes.c_void_p())
+            if abi.aoti_torch_library_init_impl(
+                b"aten", key.encode(), b"cuinv.patch_torch", 0, ctypes.byref(handle)
+            ) or abi.aoti_torch_library_impl(handle, name.encode(), ctypes.c_void_p(entry)):
+                raise RuntimeError(f"cuinv.patch_torch: torch refused a {key} kernel for {name}")
+
+
+def _unregister(handles: list[ctypes.c_void_p]) -> None:
+    while handles:
+        support.libtorch().aoti_torch_delete_library_object(handles.pop())

@@ -1,0 +1,161 @@
+"""What one of ATen's operations allocates and launches, for given layouts, and how Python runs it.
+
+A recipe holds no tensor. In its views, the address is a place: an index among the arguments'
+tensors, then the outputs, and then the workspaces.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cuinv import dispatch
+from cuinv.arrays import copy_into
+from cuinv.backends import routes, selection
+from cuinv.backends.tasks import Launch, Task
+from cuinv.bridges.torch import TORCH
+from cuinv.dtypes import DType
+from cuinv.ops.declaration import Op, Request
+from cuinv.ops.entrywise import ENTRYWISE
+from cuinv.views import Shape, View, dense_strides, distinct_batch
+
+# With more than this much items * n^3, the copies of a matrix take longer to factor than Python
+# takes to factor one and repeat its results.
+_MOST_REPEATED_WORK = 1 << 22
+
+
+class Step(NamedTuple):
+    """The views have one batch shape, as for `dispatch.run`. ENTRYWISE only copies."""
+
+    op: Op
+    operands: Sequence[View]
+    results: Sequence[View]
+    options: int
+
+    @property
+    def batch(self) -> Shape:
+        return self.operands[0].shape[:-2]
+
+    @property
+    def distinct(self) -> Shape:
+        return distinct_batch(self.batch, [view.strides for view in self.operands])
+
+    @property
+    def places(self) -> list[int]:
+        return [view.address for view in (*self.operands, *self.results)]
+
+
+class Check(NamedTuple):
+    """The call fails unless this info is all zero."""
+
+    place: int
+    function: str | None  # as torch names it in the error, if its `info` can describe that
+
+
+class Recipe:
+    def __init__(self, given: Sequence[View], is_conj: bool, is_lazy: bool) -> None:
+        """The first tensor's conjugate bit is the steps' affair. `is_lazy` says there are others."""
+        self.given, self.is_conj, self._is_lazy = given, is_conj, is_lazy
+        self.device = given[0].device
+        self.outputs: list[View] = []
+        self.workspaces: list[View] = []
+        self.steps: list[Step] = []
+        self.check: Check | None = None
+
+    def output(self, shape: Shape, dtype: DType, by_columns: bool = False) -> View:
+        """They are made in the order in which they are returned, and before any workspace."""
+        self.outputs.append(self._new(shape, dtype, by_columns))
+        return self.outputs[-1]
+
+    def workspace(self, shape: Shape, dtype: DType, by_columns: bool = False) -> View:
+        self.workspaces.append(self._new(shape, dtype, by_columns))
+        return self.workspaces[-1]
+
+    def add(
+        self, op: Op, operands: Sequence[View], results: Sequence[View], options: int = 0
+    ) -> None:
+        if any(0 not in view.shape for view in results):
+            self.steps.append(Step(op, operands, results, options))
+
+    @cached_property
+    def launches(self) -> Sequence[Launch] | None:
+        """One for each step, if the CPU's kernels can work straight on the tensors' memory."""
+        if self._is_lazy or not all(map(_is_direct, self.steps)):
+            return None
+        plan = selection.load("cpu", "kernel").plan
+        return [plan(_as_task(step)) for step in self.steps]
+
+    def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The tensor at each place."""
+        arrays = [*tensors, *[tensors[0].new_empty_strided(*x, dtype=t) for x, t in self._news]]
+        if self.launches is not None:
+            context = TORCH.context(self.device)
+            for step, launch in zip(self.steps, self.launches, strict=True):
+                launch([arrays[place].data_ptr() for place in step.places], context)
+            return arrays
+        arrays[0] = arrays[0].conj() if self.is_conj else arrays[0]
+        for step in self.steps:
+            _dispatch(step, arrays)
+        return arrays
+
+    @cached_property
+    def _news(self) -> list[tuple[tuple[Shape, Shape], torch.dtype]]:
+        views = *self.outputs, *self.workspaces
+        return [(in_elements(view), TORCH.library_dtype(view.dtype)) for view in views]
+
+    def _new(self, shape: Shape, dtype: DType, by_columns: bool) -> View:
+        if by_columns and len(shape) >= 2:
+            return self._new((*shape[:-2], shape[-1], shape[-2]), dtype, False).transposed()
+        place = len(self.given) + len(self.outputs) + len(self.workspaces)
+        strides = dense_strides(tuple([size or 1 for size in shape]), dtype.itemsize)
+        return View(place, shape, strides, dtype, self.device)
+
+
+def in_elements(view: View) -> tuple[Shape, Shape]:
+    """The shape and the strides, as torch takes them."""
+    return view.shape, tuple([stride // view.dtype.itemsize for stride in view.strides])
+
+
+def is_writable(matrices: View) -> bool:
+    """Whether a kernel can fill them."""
+    return matrices.is_dense or matrices.transposed().is_dense
+
+
+def _is_direct(step: Step) -> bool:
+    a = step.operands[0]
+    if a.device.kind != "cpu" or 0 in a.shape or selection.why_missing("cpu", "kernel"):
+        return False
+    n, largest = max(a.shape[-2:]), routes.largest_n(step.op, "cpu", "kernel", a.dtype)
+    is_wasteful = step.distinct != step.batch and math.prod(a.shape) * n > _MOST_REPEATED_WORK
+    return step.op is ENTRYWISE or ((largest is None or n <= largest) and not is_wasteful)
+
+
+def _as_task(step: Step) -> Task:
+    def as_matrices(view: View) -> View:
+        missing = len(step.batch) + 2 - len(view.shape)
+        strides = view.strides + (view.dtype.itemsize,) * missing
+        return View(0, view.shape + (1,) * missing, strides, view.dtype, view.device)
+
+    operands, results = (tuple(map(as_matrices, views)) for views in step[1:3])
+    return Task(step.op, operands, results, True, step.options)
+
+
+def _dispatch(step: Step, arrays: Sequence[Tensor]) -> None:
+    """On any route. Its results are row-major and of its own dtypes, so most are then copied."""
+
+    def tensor(view: View) -> Tensor:
+        return arrays[view.address].detach().as_strided(*in_elements(view))
+
+    cut = tuple(map(slice, step.distinct))
+    operands = [tensor(view)[cut].resolve_conj().resolve_neg() for view in step.operands]
+    out = [*map(tensor, step.results)]
+    if step.op is ENTRYWISE:
+        copy_into(out, operands)
+        return
+    dtype = operands[0].dtype
+    operands = [x.to(dtype) if TORCH.floating_dtype(x) else x for x in operands]
+    request = Request(step.op.name, options=step.options)
+    copy_into(out, dispatch.run(TORCH, step.op, operands, request))

@@ -1,0 +1,98 @@
+"""Counts the calls that the patch takes and leaves, in memory that the extension writes too.
+
+Under `python -m cuinv run` that memory is a file, so a process that is killed has still reported.
+"""
+
+import ctypes
+import mmap
+import os
+import struct
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+# A name, and the calls taken and left: first by the extension, which needs no GIL, then by Python.
+_ROW = struct.Struct("32s4Q")
+_BYTES, _SUFFIX = 64 * _ROW.size, ".tally"
+TAKEN, LEFT = 2, 3  # Python's, from the row's `first_cell`
+
+
+class Counts(NamedTuple):
+    taken: Counter[str]
+    left: Counter[str]
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._names: list[str] = []
+        self._memories: list[bytearray | mmap.mmap] = [bytearray(_BYTES)]  # the last is in use
+        self._cells = memoryview(self._memories[-1]).cast("Q")
+        self._drained: Counter[str] = Counter()
+        self._follower: Callable[[int], None] = lambda address: None
+
+    def first_cell(self, name: str) -> int:
+        if name not in self._names:
+            self._names.append(name)
+            self._label(name)
+        return (self._names.index(name) + 1) * _ROW.size // 8 - 4
+
+    def add(self, cell: int) -> None:
+        self._cells[cell] += 1
+
+    def drain(self) -> Counter[str]:
+        """The calls that were taken since the last time."""
+        before, self._drained = self._drained, self.counts().taken
+        return self._drained - before
+
+    def counts(self) -> Counts:
+        return _total([bytes(self._memories[-1])])
+
+    def share(self, follower: Callable[[int], None]) -> None:
+        """It is told the memory's address, now and whenever that changes."""
+        self._follower = follower
+        follower(ctypes.addressof(ctypes.c_char.from_buffer(self._memories[-1])))
+
+    def keep_in(self, folder: Path) -> None:
+        """From now on, this process and each that it forks count in a file of their own."""
+        self._move_to(folder)
+        os.register_at_fork(after_in_child=partial(self._move_to, folder))
+
+    def _move_to(self, folder: Path) -> None:
+        memory: bytearray | mmap.mmap = bytearray(_BYTES)
+        # The folder is gone if this process has outlived the script.
+        with suppress(OSError), open(tempfile.mkstemp(_SUFFIX, dir=folder)[0], "r+b", 0) as file:
+            file.write(memory)
+            memory = mmap.mmap(file.fileno(), _BYTES)
+        self._drained.subtract(self.counts().taken)
+        self._memories.append(memory)
+        self._cells = memoryview(memory).cast("Q")
+        for name in self._names:
+            self._label(name)
+        self.share(self._follower)
+
+    def _label(self, name: str) -> None:
+        offset = self._names.index(name) * _ROW.size
+        _ROW.pack_into(self._memories[-1], offset, name.encode(), 0, 0, 0, 0)
+
+
+def read(folder: Path) -> Counts:
+    """Of all the processes that have counted there."""
+    return _total(path.read_bytes() for path in folder.glob(f"*{_SUFFIX}"))
+
+
+def _total(memories: Iterable[bytes]) -> Counts:
+    taken, left = Counter[str](), Counter[str]()
+    for memory in memories:
+        for label, *cells in _ROW.iter_unpack(memory):
+            if any(cells):
+                name = label.rstrip(b"\0").decode()
+                taken[name] += cells[0] + cells[TAKEN]
+                left[name] += cells[1] + cells[LEFT]
+    return Counts(+taken, +left)
+
+
+TALLY = Tally()
