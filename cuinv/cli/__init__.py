@@ -1,4 +1,4 @@
-"""python -m cuinv info | check | bench"""
+"""python -m cuinv info | check | bench | run"""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cuinv.cli import bench, check, info, plot, sweep, workloads
+from cuinv.cli import bench, check, info, plot, run, sweep, workloads
 from cuinv.testing.table import FIRST
 
 
@@ -27,8 +27,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     race.add_argument("--op", choices=timed, metavar="NAME", help="the function of --full: inv")
     race.add_argument("--json", type=Path, metavar="FILE", help="save the figures of --full")
     race.add_argument("--plot", type=Path, metavar="FILE", help="draw them, as .png, .svg or .pdf")
-    options = parser.parse_args(argv)
+    about = "run a script under patch_torch, and count the calls that cuinv takes"
+    runner = commands.add_parser("run", help=about, usage="%(prog)s SCRIPT [ARGS ...]")
+    runner.add_argument("script", metavar="SCRIPT", help="all that follows it is the script's")
+    argv = sys.argv[1:] if argv is None else list(argv)
+    options = parser.parse_args(argv[:2] if argv[:1] == ["run"] else argv)
 
+    if options.command == "run":
+        if not Path(options.script).exists():
+            runner.error(f"{options.script} does not exist")
+        return run.script(argv[1:])
     if options.command == "info":
         info.report()
         return 0

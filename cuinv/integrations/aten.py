@@ -2,14 +2,14 @@
 
 Torch's derivative formulas read those outputs, and its compiler asserts those strides. Each
 function takes a Recipe and then ATen's arguments, with views for its tensors. It raises ShapeError
-or DTypeError for what torch refuses too.
+for what torch refuses too.
 """
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from cuinv.dtypes import int32
-from cuinv.errors import DTypeError, ShapeError
+from cuinv.errors import ShapeError
 from cuinv.integrations.recipes import Check, Recipe, is_writable
 from cuinv.ops.cholesky import CHOLESKY
 from cuinv.ops.declaration import OPS, Op
@@ -78,8 +78,8 @@ def _solve_ex(
 def _lu_solve(
     r: Recipe, lu: View, pivots: View, b: View, *, left: bool = True, adjoint: bool = False
 ) -> None:
-    if pivots.dtype is not int32 or pivots.shape != lu.shape[:-1]:
-        raise DTypeError("the pivots do not fit")
+    if pivots.shape != lu.shape[:-1]:
+        raise ShapeError("the pivots do not fit")
     x = r.output(_shape_of_solution(lu, b, left), b.dtype, left)
     info = _add_solve(r, LU_SOLVE, [lu, pivots], b, x, ADJOINT * adjoint, left)
     if lu.device.kind == "cpu":  # like torch, a GPU does not wait to check the pivots
@@ -139,7 +139,7 @@ def _add_solve(
     # One matrix against a batch of right-hand sides becomes one wide system, if the strides allow.
     for axis in reversed(range(len(batch))):
         wide_b, wide_x = _folded(b), _folded(x)
-        if batch[axis] > 1 and any(view.strides[axis] for view in factors):
+        if 0 in batch or (batch[axis] > 1 and any(view.strides[axis] for view in factors)):
             break
         if not (wide_b and wide_x and is_writable(wide_x)):
             break

@@ -27,14 +27,14 @@ def is_ours(name: str, tensors: Sequence[Tensor]) -> bool:
     """By the dtypes and the size of the matrices alone."""
     matrices = tensors[name == "cholesky_solve"]
     dtype = TORCH.floating_dtype(matrices)
-    if dtype is None or matrices.ndim < 2:
+    if dtype is None or matrices.ndim < 2 or any(x.device != matrices.device for x in tensors):
         return False
     rows, n = matrices.shape[-2:]
     if name != "linalg_lu_factor_ex" and rows != n:
         return False
     if name == "linalg_lu_solve":  # the factors of half-precision matrices may be single
         sides = TORCH.floating_dtype(tensors[2])
-        if sides is None or dtype not in (sides, sides.working):
+        if sides is None or dtype not in (sides, sides.working) or tensors[1].dtype != torch.int32:
             return False
         dtype = sides
     elif any(tensor.dtype != matrices.dtype for tensor in tensors):

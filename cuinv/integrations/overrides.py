@@ -13,7 +13,7 @@ from cuinv import dispatch
 from cuinv.bridges.torch import TORCH
 from cuinv.bridges.torch.differentiation import from_tuple
 from cuinv.bridges.torch.versions import support
-from cuinv.errors import DTypeError, ShapeError
+from cuinv.errors import ShapeError
 from cuinv.integrations import aten, limits, native
 from cuinv.integrations.derivatives import DERIVATIVES, widened
 from cuinv.integrations.recipes import Recipe
@@ -76,7 +76,7 @@ def _device_kernel(name: str, original: Any) -> Kernel:
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         try:
             recipe = _find_recipe(name, tensors, args[len(tensors) :], options)
-        except (DTypeError, ShapeError):
+        except ShapeError:
             pass
         else:
             is_native = native.learn(recipe)

@@ -11,9 +11,10 @@ from cuinv.backends import interrupts
 from cuinv.integrations.tally import TALLY
 
 _lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 class TorchPatch(AbstractContextManager["TorchPatch"]):

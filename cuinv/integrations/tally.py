@@ -59,7 +59,8 @@ class Tally:
     def keep_in(self, folder: Path) -> None:
         """From now on, this process and each that it forks count in a file of their own."""
         self._move_to(folder)
-        os.register_at_fork(after_in_child=partial(self._move_to, folder))
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=partial(self._move_to, folder))
 
     def _move_to(self, folder: Path) -> None:
         memory: bytearray | mmap.mmap = bytearray(_BYTES)
