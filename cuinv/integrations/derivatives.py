@@ -4,16 +4,22 @@ Torch's gradient of `det` is its value times the inverse, and so zero for every 
 finds singular. Its formulas would also lose range in half precision.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from cuinv.arrays import Arrays
 from cuinv.bridges.torch.bridge import CALCULUS, TORCH
 from cuinv.bridges.torch.differentiation import Differentiation
+from cuinv.bridges.torch.versions import support
 from cuinv.ops import det, slogdet
 from cuinv.ops.declaration import Derivative, Recorded, Request, Values
+
+
+_REQUEST = Request("backward")
 
 
 class _WithFactors(Derivative):
@@ -23,8 +29,7 @@ class _WithFactors(Derivative):
         self._own = own
 
     def save(self, arrays: Arrays, operands: Values, results: Values) -> Values:
-        """Just what torch saves, since a checkpoint may be recomputed after the patch ends."""
-        return operands[0], *results[-2:], results[0]
+        return _as_torch_saves(operands[0], results)
 
     def backward(self, call: Recorded, *gradients: Tensor | None) -> Values:
         return self._own.backward(self._as_own(call), *map(widened, gradients[:-2]))
@@ -43,7 +48,37 @@ class _WithFactors(Derivative):
 class _OfAten(Differentiation):
     def record(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.mark_non_differentiable(*output[-2:])
-        super().record(ctx, (*inputs, *Request("backward")), output)
+        super().record(ctx, (*inputs, *_REQUEST), output)
+
+
+@cache
+def for_plain_tensors(name: str) -> Callable[[Tensor], Any]:
+    """The op with a gradient alone, in single or double precision, in about half the time."""
+    op, (own, derivative) = getattr(torch, name), _OWN[name]
+
+    class Node(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, a: Tensor) -> Any:
+            results = tuple(op(a))
+            ctx.save_for_backward(*_as_torch_saves(a, results))
+            ctx.mark_non_differentiable(*results[-2:])
+            ctx.set_materialize_grads(False)
+            return results
+
+        @staticmethod
+        def backward(ctx: Any, *gradients: Any) -> Any:
+            if gradients[0] is None and gradients[-3] is None:
+                return None
+            a, _, _, first = ctx.saved_tensors
+            saved = derivative.save(TORCH, [a], [first])
+            return CALCULUS.backward(own, _REQUEST, (True,), len(saved), *saved, *gradients[:-2])
+
+    return support.eager_apply(Node, f"aten::{name} backward")
+
+
+def _as_torch_saves(a: Tensor, results: Values) -> Values:
+    """Just those, since a checkpoint may be recomputed after the patch ends."""
+    return a, *results[-2:], results[0]
 
 
 def widened(arg: Any) -> Any:
@@ -51,7 +86,8 @@ def widened(arg: Any) -> Any:
     return arg if dtype is None else TORCH.as_dtype(arg, dtype.working)
 
 
-DERIVATIVES = {
-    "_linalg_det": _OfAten(CALCULUS, _WithFactors(det.DERIVATIVE)),
-    "_linalg_slogdet": _OfAten(CALCULUS, _WithFactors(slogdet.DERIVATIVE)),
+_OWN = {
+    "_linalg_det": (det.DET.name, det.DERIVATIVE),
+    "_linalg_slogdet": (slogdet.SLOGDET.name, slogdet.DERIVATIVE),
 }
+DERIVATIVES = {name: _OfAten(CALCULUS, _WithFactors(own)) for name, (_, own) in _OWN.items()}

@@ -62,10 +62,8 @@ def in_front_of(library: torch.library.Library, kernels: Mapping[str, Kernels]) 
         atexit.unregister(unregister)
 
 
-def learn(recipe: Recipe | None) -> bool:
-    """Tells the Override that has passed on this call what to do with its like. False if none has."""
-    if not native or not native.Override.is_asking():
-        return False
+def learn(recipe: Recipe | None) -> None:
+    """Tells the Override that has passed on this call what to do with its like."""
     if recipe is None:
         native.Override.keep(None)
     # Other launches are long enough for threads, and only Python knows how many are allowed.
@@ -78,22 +76,19 @@ def learn(recipe: Recipe | None) -> bool:
             for plan, step in zip(plans, recipe.steps, strict=True)
         ]
         native.Override.keep(native.Recipe(len(recipe.given), outputs, workspaces, steps))
-    return True
 
 
 def _reception(kernels: Kernels) -> Callable[..., Any]:
     """The kernel at the spare key. It finds the Python kernel that the native one stands before."""
-    by_keys = {_keys_to_python(key): (key, kernel) for key, kernel in kernels.items()}
-    on_the_cpu = torch.DispatchKeySet(torch.DispatchKey.CPU)
+    by_keys = {_keys_to_python(key): kernel for key, kernel in kernels.items()}
 
     def receive(keys: Any, *args: Any, **options: Any) -> Any:
-        key, kernel = by_keys[keys.raw_repr()]
-        keys = support.keys_of_call(args[0]) if key == "Autograd" else on_the_cpu
-        return kernel(keys, *args, **options)
+        return by_keys[keys.raw_repr()](None, *args, **options)
 
     return receive
 
 
+@cache
 def _keys_to_python(key: str) -> int:
     mark = [*_GATES[key][0][:1]] if key in _GATES else [key]
     return support.key_bits([support.SPARE_KEY, *mark])

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,12 +16,13 @@ from cuinv.bridges.torch.differentiation import from_tuple
 from cuinv.bridges.torch.versions import support
 from cuinv.errors import ShapeError
 from cuinv.integrations import aten, limits, native
-from cuinv.integrations.derivatives import DERIVATIVES, widened
+from cuinv.integrations.derivatives import DERIVATIVES, for_plain_tensors, widened
 from cuinv.integrations.recipes import Recipe
 from cuinv.integrations.tally import LEFT, TAKEN, TALLY
 from cuinv.views import View
 
-Kernel = Callable[..., Any]  # it takes the dispatcher's keys, and then the op's arguments
+# It takes the dispatcher's keys, or None if a native kernel calls it, and then the op's arguments.
+Kernel = Callable[..., Any]
 
 _MOST_RECIPES = 1024
 _recipes: dict[object, Recipe | None] = {}
@@ -61,7 +63,7 @@ def _quietly() -> Iterator[None]:
 def _kernels(name: str) -> dict[str, Kernel]:
     op, kernels = getattr(torch.ops.aten, name).default, {}
     for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
-        kernels[key] = _device_kernel(name, torch.library.get_kernel(op, key))
+        kernels[key] = _device_kernel(name, _original(op, key))
         kernels[f"Autocast{key}"] = _in_single_precision(op, key.lower())
     # Under the aliases that torch uses, since its compiler remembers which key served an op.
     if name in DERIVATIVES:
@@ -69,7 +71,12 @@ def _kernels(name: str) -> dict[str, Kernel]:
     return kernels
 
 
-def _device_kernel(name: str, original: Any) -> Kernel:
+def _original(op: Any, device: str) -> Callable[..., Any]:
+    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, device))
+    return partial(torch.library.get_kernel(op, device).call_boxed, keys)
+
+
+def _device_kernel(name: str, original: Callable[..., Any]) -> Kernel:
     cell = TALLY.first_cell(name)
 
     def kernel(keys: Any, *args: Any, **options: Any) -> Any:
@@ -79,17 +86,18 @@ def _device_kernel(name: str, original: Any) -> Kernel:
         except ShapeError:
             pass
         else:
-            is_native = native.learn(recipe)
+            if is_native := keys is None:
+                native.learn(recipe)
             if not recipe or not (is_native or _is_half(tensors) or limits.repays_python(recipe)):
                 TALLY.add(cell + LEFT)
-                return original.call_boxed(keys, *args, **options)
+                return original(*args, **options)
             arrays = recipe.run(tensors)
             if _passes_check(recipe, arrays):
                 TALLY.add(cell + TAKEN)
                 return from_tuple(arrays[len(tensors) :][: len(recipe.outputs)])
         # Torch is about to refuse it too, in the words that its callers expect.
         TALLY.add(cell + LEFT)
-        return original.call_boxed(keys, *map(widened, args), **options)
+        return original(*map(widened, args), **options)
 
     return kernel
 
@@ -137,20 +145,23 @@ def _autograd_kernel(name: str, op: Any) -> Kernel:
 
     def kernel(keys: Any, a: Tensor) -> Any:
         is_wrapper = hasattr(a, "__tensor_flatten__")  # a DTensor, say, lacks cuinv's ops
-        if not TORCH.is_tracked(a) or is_wrapper or not limits.is_ours(name, [a]):
-            return original.call_boxed(keys, a)
-        return ours(keys, a)
+        is_tracked = keys is None or TORCH.is_tracked(a)  # a Gate has seen to that
+        is_ours = is_tracked and not is_wrapper and limits.is_ours(name, [a])
+        if is_ours and support.is_plain(a) and not _is_half([a]):
+            return for_plain_tensors(name)(a)
+        keys = support.keys_of_call(a) if keys is None else keys
+        return ours(keys, a) if is_ours else original.call_boxed(keys, a)
 
     return kernel
 
 
 def _logdet(op: Any) -> Kernel:
     """Torch's refuses half precision, and gives a singular complex matrix an angle of NaN."""
-    original = torch.library.get_kernel(op, "CPU")
+    original = _original(op, "CPU")
 
     def kernel(keys: Any, a: Tensor) -> Any:
         if not limits.is_ours("_linalg_slogdet", [a]):
-            return original.call_boxed(torch.DispatchKeySet(torch.DispatchKey.CPU), a)
+            return original(a)
         sign, size = torch.linalg.slogdet(a)
         if a.is_complex():
             return (widened(size) + 1j * widened(sign).angle()).to(sign.dtype)

@@ -73,11 +73,9 @@ class Override : public AtenKernel {
   // The memory must last for ever.
   static void count_in(std::uintptr_t tally) { tally_ = reinterpret_cast<std::uint64_t*>(tally); }
 
-  // Whether this thread has left a call to Python, and can keep an answer for its like.
-  static bool is_asking() { return unknown_; }
-
+  // For calls like the one that this thread has left to Python.
   static void keep(const Recipe* recipe) {
-    if (!unknown_) throw std::logic_error("no call is waiting for a recipe");
+    if (!unknown_) return;  // it has too many axes for a key
     Cookbook::instance().keep(*unknown_, recipe ? std::make_shared<Recipe>(*recipe) : nullptr);
   }
 

@@ -23,7 +23,6 @@ void cuinv_bind_patch(nb::module_& module) {
   nb::class_<Override, AtenKernel>(module, "Override")
       .def(nb::init<const Libtorch&, Counts, Exits, size_t>(), nb::keep_alive<1, 2>())
       .def_static("count_in", &Override::count_in)
-      .def_static("is_asking", &Override::is_asking)
       .def_static("keep", &Override::keep, nb::arg().none())
       .def_static("forget", [] { Cookbook::instance().clear(); });
 }
