@@ -15,7 +15,7 @@ from cuinv.ops.solve import SOLVE
 
 # Above these, torch can spread one matrix over threads or a whole GPU.
 _USUAL = dict.fromkeys(aten.OPERATIONS, 32) | {"linalg_inv_ex": 128}
-_LARGEST = {
+LARGEST = {
     "cpu": _USUAL,
     "cuda": _USUAL | {"linalg_solve_triangular": 16, "cholesky_solve": 16},
 }
@@ -47,7 +47,7 @@ def is_ours(name: str, tensors: Sequence[Tensor]) -> bool:
     largest = routes.largest_n(INV if name == "linalg_inv_ex" else SOLVE, kind, "kernel", dtype)
     if not largest or (rows != n and kind != "cpu"):
         return False
-    fits = max(rows, n) <= min(largest, _LARGEST[kind][name])
+    fits = max(rows, n) <= min(largest, LARGEST[kind][name])
     return fits and not selection.why_missing(kind, "kernel")
 
 

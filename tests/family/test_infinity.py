@@ -19,7 +19,7 @@ DIVIDING = [
 ]
 # The zeroth power reads no entry.
 READING = [case for case in CASES if case.options.get("n") != 0]
-UNPATCHED = "pinv", "cond", "lu", "lu_factor", "lu_factor_ex"
+UNPATCHED = "pinv", "cond", "lu"
 PATCHED = [case for case in READING if torchs_module(case) and case.name not in UNPATCHED]
 
 

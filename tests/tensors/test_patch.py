@@ -10,9 +10,14 @@ from torch.distributions import MultivariateNormal
 from torch.linalg import inv as imported_earlier
 
 import cuinv
-from support.tensors import noise_like, tensor
+from cuinv.integrations import limits
+from support.aten import CALLS, as_tuple, assert_same, every_call, operands, positive
+from support.tensors import tensor
 
-aten = torch.ops.aten
+
+@pytest.fixture(autouse=True)
+def small_batches_on_a_gpu_too(monkeypatch):
+    monkeypatch.setitem(limits.FEWEST, "cuda", 0)
 
 
 @pytest.fixture
@@ -21,81 +26,19 @@ def patch():
         yield handle
 
 
-def positive(a):
-    return a @ a.mH / 9 + torch.eye(a.shape[-1], device=a.device, dtype=a.dtype)
-
-
-def factors(a):
-    lu, pivots = torch.linalg.lu_factor(a.to(torch.promote_types(a.dtype, torch.float32)))
-    return lu.to(a.dtype), pivots
-
-
-# Each takes square matrices and a B with as many rows, and makes one call of the operation.
-CALLS = [
-    ("linalg_inv_ex", lambda a, b: aten.linalg_inv_ex(a)),
-    ("_linalg_solve_ex", lambda a, b: aten._linalg_solve_ex(a, b)),
-    ("_linalg_solve_ex", lambda a, b: aten._linalg_solve_ex(a, b[..., 0])),
-    ("_linalg_solve_ex", lambda a, b: aten._linalg_solve_ex(a, b[None].mT, left=False)),
-    ("linalg_lu_solve", lambda a, b: aten.linalg_lu_solve(*factors(a), b, adjoint=True)),
-    ("linalg_lu_solve", lambda a, b: aten.linalg_lu_solve(*factors(a), b.mT, left=False)),
-    ("_linalg_det", lambda a, b: aten._linalg_det(a / 3)),
-    ("_linalg_slogdet", lambda a, b: aten._linalg_slogdet(a / 3)),
-    ("linalg_cholesky_ex", lambda a, b: aten.linalg_cholesky_ex(positive(a))),
-    ("linalg_cholesky_ex", lambda a, b: aten.linalg_cholesky_ex(positive(a), upper=True)),
-    (
-        "linalg_solve_triangular",
-        lambda a, b: aten.linalg_solve_triangular(positive(a), b, upper=True),
-    ),
-    (
-        "linalg_solve_triangular",
-        lambda a, b: aten.linalg_solve_triangular(
-            positive(a).conj(), b.mT, upper=False, left=False, unitriangular=True
-        ),
-    ),
-    (
-        "linalg_solve_triangular",
-        lambda a, b: aten.linalg_solve_triangular(positive(a).mH, b, upper=True),
-    ),
-    ("cholesky_inverse", lambda a, b: aten.cholesky_inverse(positive(a).tril())),
-    ("cholesky_solve", lambda a, b: aten.cholesky_solve(b, positive(a).triu(), True)),
-]
-every_call = pytest.mark.parametrize(("name", "call"), CALLS)
-
-
-def operands(batch=(2,), n=3, dtype="float64", device="cpu"):
-    a = tensor(batch, n, dtype)
-    return a.to(device), noise_like(a.new_empty(*batch, n, 2)).to(device)
-
-
-def strides(x):
-    """Those that lead anywhere."""
-    return [step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1 and x.numel()]
-
-
-def as_tuple(results):
-    return results if isinstance(results, tuple) else (results,)
-
-
 @every_call
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize("layout", [lambda a: a, lambda a: a.mT], ids=["rows", "columns"])
 def test_every_output_has_torchs_values_and_strides(device, name, call, dtype, layout):
-    shapes = [
-        ((2,), 3),
-        ((), 3),
-        ((0,), 3),
-        ((2,), 0),
-        *[((2, 1), 1), ((), 16 if name in ("linalg_solve_triangular", "cholesky_solve") else 32)]
-        * (device == "cpu"),
-    ]
+    shapes = [((2,), 3), ((), 3), ((0,), 3), ((2,), 0)]
+    shapes += [((2, 1), 1), ((), 32), ((3, 11), 5)] * (device == "cpu")
     for batch, n in shapes:
         a, b = operands(batch, n, dtype, device)
-        expected = call(layout(a), b)
+        expected, repeats = call(layout(a), b), 2 if device == "cpu" else 1  # the second is native
         with cuinv.patch_torch() as patch:
-            found = call(layout(a), b)
-        assert patch.calls == {name: 1}
-        torch.testing.assert_close(found, expected)
-        assert list(map(strides, as_tuple(found))) == list(map(strides, as_tuple(expected)))
+            for _ in range(repeats):
+                assert_same(call(layout(a), b), expected)
+        assert patch.calls == {name: repeats}
 
 
 @every_call
@@ -168,6 +111,13 @@ SINGULAR = torch.stack([torch.eye(3), torch.tensor([[1.0, 2, 0], [2, 4, 0], [0, 
         lambda a: torch.linalg.cholesky(a),
         lambda a: torch.linalg.cholesky_ex(a, check_errors=True),
         lambda a: torch.cholesky_inverse(a),
+        lambda a: torch.cholesky_inverse(a[1]),
+        lambda a: torch.linalg.lu_factor(a),
+        lambda a: torch.linalg.lu_factor_ex(a, check_errors=True),
+        lambda a: torch.linalg.lu_factor(a, pivot=False),
+        lambda a: torch.linalg.lu_solve(a, torch.ones(3, dtype=torch.int32), a),
+        lambda a: torch.cholesky_inverse(torch.zeros(300, 300)),
+        lambda a: torch.linalg.inv_ex(torch.zeros(600, 600), check_errors=True),
         lambda a: a.long().inverse(),
         lambda a: a[..., :2].det(),
         lambda a: a[0, 0].inverse(),
@@ -181,12 +131,14 @@ SINGULAR = torch.stack([torch.eye(3), torch.tensor([[1.0, 2, 0], [2, 4, 0], [0, 
         lambda a: torch.linalg.solve_triangular(a, a[0, 0], upper=True),
     ],
 )
-def test_errors_are_torchs(call):
+def test_errors_are_torchs(call, capfd):
     with pytest.raises(RuntimeError) as expected:
         call(SINGULAR)
-    with cuinv.patch_torch(), pytest.raises(RuntimeError) as found:
-        call(SINGULAR)
-    assert (found.type, str(found.value)) == (expected.type, str(expected.value))
+    for _ in range(2):  # the second is native
+        with cuinv.patch_torch(), pytest.raises(RuntimeError) as found:
+            call(SINGULAR)
+        assert (found.type, str(found.value)) == (expected.type, str(expected.value))
+    assert capfd.readouterr() == ("", "")
 
 
 def test_it_reaches_methods_earlier_imports_backward_and_other_threads(patch):
@@ -215,8 +167,9 @@ def test_patches_nest_and_leave_no_trace(python):
         def state():
             names = "linalg_inv_ex", "_linalg_det", "cholesky_solve", "logdet"
             tables = [torch._C._dispatch_dump_table(f"aten::{name}") for name in names]
-            return tables, torch.compiler.config.cache_key_tag
+            return tables, torch.compiler.config.cache_key_tag, torch.is_warn_always_enabled()
         gc.disable()
+        torch.set_warn_always(True)
         before, a = state(), torch.eye(2)
         outer, inner = cuinv.patch_torch(), cuinv.patch_torch()
         a.inverse()
@@ -304,7 +257,8 @@ def test_what_it_does_not_cover(patch):
     half = torch.eye(2).half()
     with pytest.raises(RuntimeError, match="Low precision"):
         torch.vmap(torch.logdet)(half[None])
-    with pytest.raises(RuntimeError, match="Low precision"):
-        torch.compile(torch.linalg.inv, backend="aot_eager", fullgraph=True)(half)
+    for function in torch.linalg.inv, torch.det, torch.slogdet, torch.logdet:
+        with pytest.raises(RuntimeError, match="Low precision"):
+            torch.compile(function, backend="aot_eager", fullgraph=True)(half)
     assert torch.linalg.inv(2 * torch.eye(1), out=torch.empty(1, 1)) == 0.5
     assert not patch.calls

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import cuinv
+from cuinv.integrations import limits
 from support.tensors import noise_like, tensor
 
 EQUAL_ROWS = [[3.0, 1, 2], [1, 4, 1], [3, 1, 2]]
@@ -19,7 +20,8 @@ every_function = pytest.mark.parametrize("name", ["det", "slogdet", "logdet"])
 
 
 @pytest.fixture(autouse=True)
-def patch():
+def patch(monkeypatch):
+    monkeypatch.setitem(limits.FEWEST, "cuda", 0)
     with cuinv.patch_torch() as handle:
         yield handle
 
