@@ -53,7 +53,7 @@ def in_front_of(library: torch.library.Library, kernels: Mapping[str, Kernels]) 
     atexit.register(unregister := partial(_unregister, handles))
     try:
         for name, by_key in kernels.items():
-            reception = torch.compiler.disable(_reception(by_key))
+            reception = support.untraced(_reception(by_key))
             library.impl(name, reception, support.SPARE_KEY, with_keyset=True)
         register(handles)
         yield

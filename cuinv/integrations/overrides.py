@@ -40,7 +40,7 @@ def registered() -> Iterator[None]:
             for name, by_key in kernels.items():
                 for key, kernel in by_key.items():
                     # Where compiled code falls back to eager, Dynamo would compile what it calls.
-                    library.impl(name, torch.compiler.disable(kernel), key, with_keyset=True)
+                    library.impl(name, support.untraced(kernel), key, with_keyset=True)
             stack.enter_context(native.in_front_of(library, kernels))
         # A graph holds the derivatives that it was compiled with, and is kept on disk.
         stack.enter_context(support.compiler_caches_tagged("+cuinv.patch_torch"))

@@ -26,7 +26,7 @@ class TorchPatch(AbstractContextManager["TorchPatch"]):
     def __init__(self) -> None:
         self._calls: Counter[str] = Counter()
         try:
-            with interrupts.deferred():  # the first patch imports torch's compiler
+            with interrupts.deferred():  # the first patch may import torch
                 from cuinv.integrations import overrides
 
                 with _lock:

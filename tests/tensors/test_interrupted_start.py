@@ -95,12 +95,12 @@ def test_an_exception_while_the_ops_are_registered(python):
     assert_recovers(python, FIRST_CALL, [1, 2, 30, 80], registering, RAISE)
 
 
-def test_ctrl_c_while_the_patch_imports_torchs_compiler(python):
-    importing = "frame.f_code.co_name == '<module>' and '_dynamo' in frame.f_code.co_filename"
-    assert_recovers(python, PATCH, [80], importing, CTRL_C)
+def test_ctrl_c_while_the_patch_is_imported(python):
+    importing = "frame.f_code.co_name == '<module>' and 'cuinv' in frame.f_globals['__name__']"
+    assert_recovers(python, PATCH, [1, 6, 12], importing, CTRL_C)
 
 
 @pytest.mark.parametrize("strike", [CTRL_C, RAISE])
 def test_while_the_patch_is_registered(python, strike):
-    scenario = "import torch._dynamo, cuinv.torch" + PATCH
-    assert_recovers(python, scenario, [1, 9, 20], "frame.f_code.co_name == 'impl'", strike)
+    scenario = "import cuinv.torch" + PATCH
+    assert_recovers(python, scenario, [1, 9, 20, 30], "frame.f_code.co_name == 'impl'", strike)

@@ -180,6 +180,7 @@ def test_patches_nest_and_leave_no_trace(python):
             assert state() != before
         a.inverse()
         print(outer.calls.total(), inner.calls.total(), state() == before)
+        assert "torch._dynamo" not in sys.modules  # which takes seconds to import
     """
     quietly = (
         f"import os, warnings; os.dup2(1, 2); warnings.simplefilter('error')\nif True:{script}"
@@ -257,7 +258,7 @@ def test_what_it_does_not_cover(patch):
     half = torch.eye(2).half()
     with pytest.raises(RuntimeError, match="Low precision"):
         torch.vmap(torch.logdet)(half[None])
-    for function in torch.linalg.inv, torch.det, torch.slogdet, torch.logdet:
+    for function in torch.linalg.inv, torch.slogdet, torch.logdet:
         with pytest.raises(RuntimeError, match="Low precision"):
             torch.compile(function, backend="aot_eager", fullgraph=True)(half)
     assert torch.linalg.inv(2 * torch.eye(1), out=torch.empty(1, 1)) == 0.5

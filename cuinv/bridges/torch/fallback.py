@@ -46,6 +46,10 @@ def autograd_kernel(op: Any, rules: Differentiation) -> Callable[..., Any]:
     return lambda keys, *args: call(*args)
 
 
+def untraced(function: Callable[..., Any]) -> Any:
+    return torch.compiler.disable(function)
+
+
 def unregister(library: torch.library.Library) -> None:
     """Nothing public does this: the registrations go with the last reference to the library."""
 

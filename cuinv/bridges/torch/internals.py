@@ -19,6 +19,7 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.forward_ad import _current_level, _set_fwd_grad_enabled  # noqa: F401
@@ -110,6 +111,13 @@ def keys_of_call(tensor: Tensor) -> Any:
     """Those that the dispatcher would give an Autograd kernel of this one tensor."""
     keys = torch._C._dispatch_keys(tensor) | torch._C._dispatch_tls_local_include_set()
     return keys - torch._C._dispatch_tls_local_exclude_set() - _FALLING_THROUGH
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `torch.compiler.disable`, which takes seconds to import Dynamo and slows each call."""
+    skip = _FrameAction.SKIP
+    set_code_exec_strategy(function.__code__, _FrameExecStrategy(skip, skip))  # and its callees
+    return function
 
 
 def eager_apply(function: Any, name: str) -> Callable[..., Any]:
