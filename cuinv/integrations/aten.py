@@ -145,7 +145,7 @@ def _add_solve(
             break
         factors, b, x = [_without(view, axis) for view in factors], wide_b, wide_x
 
-    written = x if is_writable(x) else r.workspace(x.shape, x.dtype)
+    written = x if is_writable(x) or 0 in x.shape else r.workspace(x.shape, x.dtype)
     info = r.workspace(x.shape[:-2], int32)
     r.add(op, [*factors, b], [written, info], options)
     if written is not x:  # torch stores a batch of vectors by columns, as if it were one matrix
