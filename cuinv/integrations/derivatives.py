@@ -18,7 +18,6 @@ from cuinv.bridges.torch.versions import support
 from cuinv.ops import det, slogdet
 from cuinv.ops.declaration import Derivative, Recorded, Request, Values
 
-
 _REQUEST = Request("backward")
 
 

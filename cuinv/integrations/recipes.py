@@ -57,7 +57,7 @@ class Check(NamedTuple):
 
 class Recipe:
     def __init__(self, given: Sequence[View], is_conj: bool, is_lazy: bool) -> None:
-        """The first tensor's conjugate bit is the steps' affair. `is_lazy` says there are others."""
+        """The steps apply the first tensor's conjugate bit. `is_lazy` says another bit is set."""
         self.given, self.is_conj, self._is_lazy = given, is_conj, is_lazy
         self.device = given[0].device
         self.outputs: list[View] = []

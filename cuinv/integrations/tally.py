@@ -7,12 +7,12 @@ import ctypes
 import mmap
 import os
 import struct
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from tempfile import mkstemp
 from typing import NamedTuple
 
 # A name, and the calls taken and left: first by the extension, which needs no GIL, then by Python.
@@ -65,7 +65,7 @@ class Tally:
     def _move_to(self, folder: Path) -> None:
         memory: bytearray | mmap.mmap = bytearray(_BYTES)
         # The folder is gone if this process has outlived the script.
-        with suppress(OSError), open(tempfile.mkstemp(_SUFFIX, dir=folder)[0], "r+b", 0) as file:
+        with suppress(OSError), os.fdopen(mkstemp(_SUFFIX, dir=folder)[0], "r+b", 0) as file:
             file.write(memory)
             memory = mmap.mmap(file.fileno(), _BYTES)
         self._drained.subtract(self.counts().taken)

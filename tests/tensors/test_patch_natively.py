@@ -292,7 +292,9 @@ def test_forks_beside_a_busy_thread_and_an_exit_with_the_patch_on(python):
 @pytest.fixture
 def without_a_symbol(monkeypatch):
     entry = native._entry
-    monkeypatch.setattr(native, "_entry", lambda name, key: entry(name, key) + native._address("no"))
+    monkeypatch.setattr(
+        native, "_entry", lambda name, key: entry(name, key) + native._address("no")
+    )
 
 
 @every_call

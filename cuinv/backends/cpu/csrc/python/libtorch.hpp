@@ -1,5 +1,6 @@
 // Calls libtorch, with no build against it: its stable C ABI, and the few C++ functions for which
-// that has no counterpart. Their mangled names hold their parameters, so a changed one is not found.
+// that has no counterpart. Their mangled names hold their parameters, so a changed one is not
+// found.
 #pragma once
 
 #include <algorithm>
