@@ -254,6 +254,19 @@ def test_compiled_code_finds_the_strides_that_it_asserts(patch):
     torch.testing.assert_close(compiled, function(a, b))
 
 
+def test_half_precision_compiles_unless_torch_refuses_to_trace_it(patch):
+    refused = "linalg_inv_ex", "_linalg_slogdet"
+
+    def function(a, b):
+        return [as_tuple(call(a, b))[0] for name, call in CALLS if name not in refused]
+
+    a, b = (x.half() for x in operands())
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)(a, b)
+    torch.testing.assert_close(compiled, function(a, b))
+    with torch.autocast("cpu"):
+        assert torch.compile(torch.logdet, backend="aot_eager")(positive(a)).dtype == torch.float32
+
+
 def test_what_it_does_not_cover(patch):
     half = torch.eye(2).half()
     with pytest.raises(RuntimeError, match="Low precision"):
