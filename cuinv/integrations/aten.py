@@ -10,9 +10,11 @@ from itertools import zip_longest
 
 from cuinv.dtypes import int32
 from cuinv.errors import ShapeError
-from cuinv.integrations.recipes import Check, Recipe, is_writable
+from cuinv.integrations.recipes import Check, Recipe, has_cpu_kernel, is_writable
 from cuinv.ops.cholesky import CHOLESKY
-from cuinv.ops.declaration import OPS, Op
+from cuinv.ops.cholesky_inverse import CHOLESKY_INVERSE
+from cuinv.ops.cholesky_solve import CHOLESKY_SOLVE
+from cuinv.ops.declaration import Op
 from cuinv.ops.det import DET
 from cuinv.ops.entrywise import ENTRYWISE
 from cuinv.ops.inv import INV
@@ -34,7 +36,7 @@ def _cholesky_ex(r: Recipe, a: View, *, upper: bool = False, check_errors: bool 
 
 def _cholesky_inverse(r: Recipe, factor: View, upper: bool = False) -> None:
     x, info = r.output(factor.shape, factor.dtype, True), r.workspace(factor.shape[:-2], int32)
-    r.add(OPS["cholesky_inverse"], [factor], [x, info], UPPER * upper)
+    r.add(CHOLESKY_INVERSE, [factor], [x, info], UPPER * upper)
     r.check = Check(info.address, "cholesky_inverse")
 
 
@@ -97,7 +99,12 @@ def _solve_triangular(
 
 def _cholesky_solve(r: Recipe, b: View, factor: View, upper: bool = False) -> None:
     x = r.output(_shape_of_solution(factor, b, True), b.dtype, True)
-    _add_solve(r, OPS["cholesky_solve"], [factor], b, x, UPPER * upper, True)
+    if has_cpu_kernel(CHOLESKY_SOLVE, factor):
+        _add_solve(r, CHOLESKY_SOLVE, [factor], b, x, UPPER * upper, True)
+        return
+    between, as_lower = r.workspace(x.shape, x.dtype.working, True), (UPPER | ADJOINT) * upper
+    _add_solve(r, SOLVE_TRIANGULAR, [factor], b, between, as_lower, True)
+    _add_solve(r, SOLVE_TRIANGULAR, [factor], between, x, as_lower ^ ADJOINT, True)
 
 
 def _with_info(r: Recipe, op: Op, a: View, options: int, checked_as: str | None) -> None:

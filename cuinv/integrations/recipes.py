@@ -18,6 +18,7 @@ from cuinv.backends import routes, selection
 from cuinv.backends.tasks import Launch, Task
 from cuinv.bridges.torch import TORCH
 from cuinv.dtypes import DType
+from cuinv.integrations.derivatives import widened
 from cuinv.ops.declaration import Op, Request
 from cuinv.ops.entrywise import ENTRYWISE
 from cuinv.views import Shape, View, dense_strides, distinct_batch
@@ -124,13 +125,19 @@ def is_writable(matrices: View) -> bool:
     return matrices.is_dense or matrices.transposed().is_dense
 
 
+def has_cpu_kernel(op: Op, a: View) -> bool:
+    """For this first operand."""
+    if a.device.kind != "cpu" or selection.why_missing("cpu", "kernel"):
+        return False
+    largest = routes.largest_n(op, "cpu", "kernel", a.dtype)
+    return op is ENTRYWISE or largest is None or max(a.shape[-2:]) <= largest
+
+
 def _is_direct(step: Step) -> bool:
     a = step.operands[0]
-    if a.device.kind != "cpu" or 0 in a.shape or selection.why_missing("cpu", "kernel"):
-        return False
-    n, largest = max(a.shape[-2:]), routes.largest_n(step.op, "cpu", "kernel", a.dtype)
-    is_wasteful = step.distinct != step.batch and math.prod(a.shape) * n > _MOST_REPEATED_WORK
-    return step.op is ENTRYWISE or ((largest is None or n <= largest) and not is_wasteful)
+    is_large = math.prod(a.shape) * a.shape[-1] > _MOST_REPEATED_WORK
+    is_wasteful = is_large and step.distinct != step.batch
+    return has_cpu_kernel(step.op, a) and 0 not in a.shape and not is_wasteful
 
 
 def _as_task(step: Step) -> Task:
@@ -155,7 +162,7 @@ def _dispatch(step: Step, arrays: Sequence[Tensor]) -> None:
     if step.op is ENTRYWISE:
         copy_into(out, operands)
         return
-    dtype = operands[0].dtype
-    operands = [x.to(dtype) if TORCH.floating_dtype(x) else x for x in operands]
+    if len({step.operands[0].dtype, step.operands[-1].dtype, step.results[0].dtype}) > 1:
+        operands = [*map(widened, operands)]
     request = Request(step.op.name, options=step.options)
     copy_into(out, dispatch.run(TORCH, step.op, operands, request))
