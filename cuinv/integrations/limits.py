@@ -8,24 +8,47 @@ from torch import Tensor
 
 from cuinv.backends import routes, selection
 from cuinv.bridges.torch import TORCH
-from cuinv.integrations import aten
-from cuinv.integrations.recipes import Recipe
 from cuinv.ops.inv import INV
+from cuinv.ops.methods import MOST_IN_LANES
 from cuinv.ops.solve import SOLVE
 
-# Above these, torch can spread one matrix over threads or a whole GPU.
-_USUAL = dict.fromkeys(aten.OPERATIONS, 32) | {"linalg_inv_ex": 128}
+
+def _limits(cpu: int, cuda: int = 32) -> dict[str, int]:
+    return {"cpu": cpu, "cuda": cuda}
+
+
+# The CPU's were measured beside MKL on one core, in four dtypes, for batches of 1 to 64. The
+# determinants factor twice, since torch's formulas want the factors too. A substitution for one
+# column is bound by memory. Above 128, torch gains by sharing one matrix among threads.
 LARGEST = {
-    "cpu": _USUAL,
-    "cuda": _USUAL | {"linalg_solve_triangular": 16, "cholesky_solve": 16},
+    "linalg_inv_ex": _limits(128, 128),
+    "_linalg_solve_ex": _limits(64),
+    "linalg_lu_factor_ex": _limits(64),
+    "linalg_lu_solve": _limits(24),
+    "_linalg_det": _limits(32),
+    "_linalg_slogdet": _limits(32),
+    "linalg_cholesky_ex": _limits(128),
+    "linalg_solve_triangular": _limits(24, 16),
+    "cholesky_inverse": _limits(128),
+    "cholesky_solve": _limits(32, 16),
 }
-# The fewest matrices that repay a pass through Python.
+# In SIMD lanes, one matrix takes as long as a full group. That outweighs the fixed cost of torch's
+# call above these n, and each three further rows then need one more matrix to break even.
+_LARGEST_ALONE = dict.fromkeys(["linalg_lu_factor_ex", "linalg_cholesky_ex"], 10) | dict.fromkeys(
+    ["_linalg_solve_ex", "_linalg_det", "_linalg_slogdet", "cholesky_inverse"], 16
+)
+# The fewest matrices that repay a pass through Python. A GPU's is an estimate.
 FEWEST = {"cpu": 256, "cuda": 1024}
+
+
+def is_half(tensors: Sequence[Tensor]) -> bool:
+    """Given that they are ours. Torch cannot do half precision at any size."""
+    return TORCH.dtype(tensors[-1]).is_half
 
 
 def is_ours(name: str, tensors: Sequence[Tensor]) -> bool:
     """By the dtypes and the size of the matrices alone."""
-    matrices = tensors[name == "cholesky_solve"]
+    matrices = _matrices(name, tensors)
     dtype = TORCH.floating_dtype(matrices)
     if dtype is None or matrices.ndim < 2 or any(x.device != matrices.device for x in tensors):
         return False
@@ -36,22 +59,26 @@ def is_ours(name: str, tensors: Sequence[Tensor]) -> bool:
         sides = TORCH.floating_dtype(tensors[2])
         if sides is None or dtype not in (sides, sides.working) or tensors[1].dtype != torch.int32:
             return False
-        dtype = sides
     elif any(tensor.dtype != matrices.dtype for tensor in tensors):
         return False
-    if dtype.is_half:  # which torch cannot do at any size
-        return True
-    if isinstance(n, torch.SymInt):  # comparing it would restrict a dynamic size
+    if is_half(tensors) or isinstance(n, torch.SymInt):  # comparing would restrict a dynamic size
         return True
     kind = matrices.device.type
     largest = routes.largest_n(INV if name == "linalg_inv_ex" else SOLVE, kind, "kernel", dtype)
     if not largest or (rows != n and kind != "cpu"):
         return False
-    fits = max(rows, n) <= min(largest, LARGEST[kind][name])
+    fits = max(rows, n) <= min(largest, LARGEST[name][kind])
     return fits and not selection.why_missing(kind, "kernel")
 
 
-def repays_python(recipe: Recipe) -> bool:
-    """Torch's time for small matrices is mostly a cost for each, whatever their size."""
-    count = max(math.prod(view.shape[:-2]) for view in recipe.given)
-    return count >= FEWEST[recipe.device.kind]
+def has_enough(name: str, tensors: Sequence[Tensor], is_native: bool) -> bool:
+    """Whether the batch is large enough for cuinv to be faster, given that the call is ours."""
+    matrices = _matrices(name, tensors)
+    count, n = math.prod(matrices.shape[:-2]), max(matrices.shape[-2:])
+    if not is_native:
+        return count >= FEWEST[matrices.device.type]
+    return n > MOST_IN_LANES or n <= _LARGEST_ALONE.get(name, n) + 3 * count
+
+
+def _matrices(name: str, tensors: Sequence[Tensor]) -> Tensor:
+    return tensors[name == "cholesky_solve"]

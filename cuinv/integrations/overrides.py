@@ -79,53 +79,53 @@ def _original(op: Any, device: str) -> Callable[..., Any]:
 def _device_kernel(name: str, original: Callable[..., Any]) -> Kernel:
     cell = TALLY.first_cell(name)
 
+    def leave(*args: Any, **options: Any) -> Any:
+        TALLY.add(cell + LEFT)
+        return original(*args, **options)
+
     def kernel(keys: Any, *args: Any, **options: Any) -> Any:
-        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        tensors, is_native = [arg for arg in args if isinstance(arg, Tensor)], keys is None
         try:
-            recipe = _find_recipe(name, tensors, args[len(tensors) :], options)
+            recipe = _find_recipe(name, is_native, tensors, *args[len(tensors) :], **options)
         except ShapeError:
             pass
         else:
-            if is_native := keys is None:
+            if is_native:
                 native.learn(recipe)
-            if not recipe or not (is_native or _is_half(tensors) or limits.repays_python(recipe)):
-                TALLY.add(cell + LEFT)
-                return original(*args, **options)
+            if not recipe:
+                return leave(*args, **options)
             arrays = recipe.run(tensors)
             if _passes_check(recipe, arrays):
                 TALLY.add(cell + TAKEN)
                 return from_tuple(arrays[len(tensors) :][: len(recipe.outputs)])
         # Torch is about to refuse it too, in the words that its callers expect.
-        TALLY.add(cell + LEFT)
-        return original(*map(widened, args), **options)
+        return leave(*map(widened, args), **options)
 
     return kernel
 
 
 def _find_recipe(
-    name: str, tensors: Sequence[Tensor], flags: Sequence[bool], options: dict[str, bool]
+    name: str, is_native: bool, tensors: Sequence[Tensor], *flags: bool, **options: bool
 ) -> Recipe | None:
     """None if the call is torch's."""
     layouts = [(x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg()) for x in tensors]
-    key = name, *layouts, *flags, *options.items()
+    key = name, is_native, *layouts, *flags, *options.items()
     try:
         return _recipes[key]
     except KeyError:
         if len(_recipes) >= _MOST_RECIPES:
             _recipes.clear()
-    # Torch resolves these bits itself for most operations, and then better than Python could.
+    # The kernels cannot apply these bits, and torch does so faster than Python would.
     is_lazy = any(x.is_neg() for x in tensors) or any(x.is_conj() for x in tensors[1:])
     recipe = None
-    if limits.is_ours(name, tensors) and (_is_half(tensors) or not is_lazy):
+    if limits.is_ours(name, tensors) and (
+        limits.is_half(tensors) or (not is_lazy and limits.has_enough(name, tensors, is_native))
+    ):
         views = [View(place, *TORCH.describe(x)[1:]) for place, x in enumerate(tensors)]
         recipe = Recipe(views, tensors[0].is_conj(), is_lazy)
         aten.OPERATIONS[name](recipe, *views, *flags, **options)
     _recipes[key] = recipe
     return recipe
-
-
-def _is_half(tensors: Sequence[Tensor]) -> bool:
-    return TORCH.dtype(tensors[-1]).is_half
 
 
 def _passes_check(recipe: Recipe, arrays: Sequence[Tensor]) -> bool:
@@ -147,7 +147,7 @@ def _autograd_kernel(name: str, op: Any) -> Kernel:
         is_wrapper = hasattr(a, "__tensor_flatten__")  # a DTensor, say, lacks cuinv's ops
         is_tracked = keys is None or TORCH.is_tracked(a)  # a Gate has seen to that
         is_ours = is_tracked and not is_wrapper and limits.is_ours(name, [a])
-        if is_ours and support.is_plain(a) and not _is_half([a]):
+        if is_ours and support.is_plain(a) and not limits.is_half([a]):
             return for_plain_tensors(name)(a)
         keys = support.keys_of_call(a) if keys is None else keys
         return ours(keys, a) if is_ours else original.call_boxed(keys, a)

@@ -19,7 +19,8 @@ DIVIDING = [
 ]
 # The zeroth power reads no entry.
 READING = [case for case in CASES if case.options.get("n") != 0]
-UNPATCHED = "pinv", "cond", "lu"
+# Torch's lu_factor raises no LinAlgError, so its `_ex` form stands for it.
+UNPATCHED = "pinv", "cond", "lu", "lu_factor"
 PATCHED = [case for case in READING if torchs_module(case) and case.name not in UNPATCHED]
 
 
@@ -107,7 +108,7 @@ def test_every_patched_function(case, dtype):
         return [x.numpy(force=True) for x in results]
 
     with cuinv.patch_torch() as patch:
-        for n in 1, 3, 16:
+        for n in 1, 3, 16 if case.batched else 8:  # torch keeps a lone matrix above n = 19
             assert_never_finite(run, case, n, dtype)
     assert patch.calls or case.name == "matrix_power"
 

@@ -31,7 +31,7 @@ def patch():
 @pytest.mark.parametrize("layout", [lambda a: a, lambda a: a.mT], ids=["rows", "columns"])
 def test_every_output_has_torchs_values_and_strides(device, name, call, dtype, layout):
     shapes = [((2,), 3), ((), 3), ((0,), 3), ((2,), 0)]
-    shapes += [((2, 1), 1), ((), 32), ((3, 11), 5)] * (device == "cpu")
+    shapes += [((2, 1), 1), ((), 13), ((5,), 24), ((3, 11), 5)] * (device == "cpu")
     for batch, n in shapes:
         a, b = operands(batch, n, dtype, device)
         expected, repeats = call(layout(a), b), 2 if device == "cpu" else 1  # the second is native
@@ -70,7 +70,7 @@ def test_half_precision_forward_and_backward(device, name, call, autocast, n):
     with cuinv.patch_torch() as patch, cuinv.precision.policy(half="error"):
         found = run(torch.float16)
     assert found[0].dtype == (torch.float32 if autocast else torch.float16)
-    assert patch.calls[name] or (autocast and n > 32)
+    assert patch.calls[name] or (autocast and n > limits.LARGEST[name][device])
     for ours, exact in zip(found, expected, strict=True):
         assert (ours - exact).abs().max() < 0.01 * max(exact.abs().max(), 0.3)
 
@@ -150,15 +150,23 @@ def test_it_reaches_methods_earlier_imports_backward_and_other_threads(patch):
     assert patch.calls == {"linalg_inv_ex": 2, "_linalg_solve_ex": 1, "linalg_lu_solve": 1}
 
 
-def test_large_matrices_stay_with_torch_unless_cuinv_is_ahead(patch):
-    for n in 33, 129:
-        a = tensor((), n)
-        torch.testing.assert_close(
-            torch.linalg.solve(a, a.inverse() @ a @ a), torch.eye(n).double()
-        )
-    a = tensor((), 17)
-    torch.linalg.solve_triangular(a, a, upper=True), torch.cholesky_solve(a, a)
-    assert patch.calls == {"linalg_inv_ex": 1}
+@every_call
+def test_large_matrices_stay_with_torch(name, call):
+    largest = limits.LARGEST[name]["cpu"]
+    for n in largest, largest + 1:
+        a, b = operands((8,), n)
+        expected = as_tuple(call(a, b))[0]
+        with cuinv.patch_torch() as patch:
+            torch.testing.assert_close(as_tuple(call(a, b))[0], expected)
+        assert patch.calls == ({name: 1} if n == largest else {})
+
+
+def test_so_do_a_few_that_would_leave_most_lanes_idle(patch):
+    a = positive(tensor((8,), 32))
+    torch.linalg.cholesky(a[0]), a[:2].det()
+    assert not patch.calls
+    torch.linalg.cholesky(a), a[0].half().det()
+    assert patch.calls == {"linalg_cholesky_ex": 1, "_linalg_det": 1}
 
 
 def test_patches_nest_and_leave_no_trace(python):

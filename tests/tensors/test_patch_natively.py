@@ -59,7 +59,7 @@ def test_a_warm_call_runs_no_python_and_has_the_bits_of_the_first(patch, name, c
 
 @every_call
 def test_a_call_that_is_handed_back_runs_no_python_and_has_torchs_bits(monkeypatch, name, call):
-    monkeypatch.setitem(limits.LARGEST, "cpu", dict.fromkeys(limits.LARGEST["cpu"], 2))
+    monkeypatch.setitem(limits.LARGEST[name], "cpu", 2)
     a, b = operands(dtype="complex64")
     expected, before = call(a, b), TALLY.counts().left
     with cuinv.patch_torch() as patch:
@@ -132,7 +132,22 @@ def test_a_shared_matrix_is_factored_once_and_makes_one_wide_system(launches, is
     assert tasks == [("lu_factor", 1, 16), ("lu_solve", 1, 2000)]
 
 
-@pytest.mark.parametrize("shape", [(3, 5, 2), (3, 2, 5), (20, 9)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("upper", [False, True])
+def test_half_precision_beyond_the_kernels(patch, dtype, upper):
+    a = torch.eye(520, dtype=torch.float64) + noise_like(torch.empty(520, 520)).tril() / 100
+    given = [x.to(dtype) for x in (a.mT if upper else a, noise_like(a[:, :2]))]
+    for function in (
+        torch.linalg.solve,
+        lambda a, b: torch.cholesky_solve(b, a, upper),
+        lambda a, b: torch.cholesky_inverse(a, upper),
+        lambda a, b: torch.linalg.lu_factor(a).LU,
+    ):
+        assert_same(function(*given), function(*[x.double() for x in given]).to(dtype))
+    assert patch.calls.total() == 4
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 2), (3, 2, 5), (12, 9), (50, 9)])
 def test_rectangular_factors(shape):
     a = noise_like(torch.empty(shape, dtype=torch.float64))
     expected = aten.linalg_lu_factor_ex(a)
