@@ -18,7 +18,9 @@ class Training(Brief):
     device = "cpu"
 
     def setup(self, n: int, op: str, library: str) -> None:
-        self.call = _prepare(library, survey.Cell(op, True, survey.large_batch(n, self.device), n), self.device)
+        self.call = _prepare(
+            library, survey.Cell(op, True, survey.large_batch(n, self.device), n), self.device
+        )
 
     def time_forward_and_backward(self, *_: object) -> None:
         self.call()

@@ -55,8 +55,18 @@ def calls(a, b):
     yield (lambda a, b: run("solve_slogdet", a, b)), a, b
     yield (lambda a, b: cuinv.lu_solve(*cuinv.lu_factor_ex(a)[:2], b)), a, b
     yield (lambda a, b: cuinv.solve_triangular(a, b, upper=False)), a, b
-    if a.itemsize > 2 and a.shape[-1] <= 32:
-        yield (lambda a: run("cofactor", a)), a
+    yield (lambda a, b: cuinv.solve_triangular(a, b, upper=True)), a, b
+    yield (lambda a, b: cuinv.cholesky_solve(b, a)), a, b
+    yield (lambda a: run("spd_inv", a)), a
+    yield (lambda a: run("cholesky_inverse", a)), a
+    yield (lambda a: cuinv.cond(a, -np.inf)), a
+    yield cuinv.lu, b
+    yield (lambda b: cuinv.lu(b.mT, pivot=False)), b
+    if a.itemsize > 2:
+        yield (lambda a: run("det_backward", a, a[:, 0, 0])), a
+        yield (lambda a: run("slogdet_backward", a, a[:, 0, 0])), a
+        yield (lambda b: run("solve_backward", b, b)), b
+        yield (lambda a: run("cholesky_backward", a, a, np.zeros(len(a), np.int32))), a
         yield (lambda a, b: run("matmul", a, b)), a, b
         yield (lambda a: run("inv_backward", a, a, np.zeros(len(a), np.int32))), a
 

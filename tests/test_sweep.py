@@ -8,7 +8,7 @@ import pytest
 from cuinv.arrays import as_tuple
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
-from cuinv.cli import contenders, main, sweep, timing, workloads
+from cuinv.cli import contenders, main, survey, sweep, timing, workloads
 from cuinv.cli.contenders import Problem
 from cuinv.testing.table import FIRST
 from support.functions import torchs_module
@@ -23,6 +23,7 @@ def small(monkeypatch, tmp_path):
     monkeypatch.setattr(sweep, "_BUDGET", timing.Budget(0, 1))
     monkeypatch.setattr(sweep, "GPU_BUDGET", timing.Budget(0, 100))
     monkeypatch.setattr(contenders, "find_spec", lambda name: False)
+    monkeypatch.setattr(survey, "find_spec", lambda name: False)
 
 
 @pytest.fixture
@@ -43,6 +44,35 @@ def test_the_saved_report(no_gpu, tmp_path):
     )
     assert (first["chosen"], first["copy"]["timed"]) == ("kernel", 277)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def with_survey(no_gpu, monkeypatch):
+    monkeypatch.setattr(sweep, "SIZES", (3,))
+    settings = {
+        "find_spec": bool,
+        "SIZES": (3,),
+        "_ROUND_SECONDS": 1e-9,
+        "_LARGE_ELEMENTS": {"cpu": 0},
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(survey, name, value)
+
+
+def test_every_function_is_surveyed(with_survey, tmp_path):
+    assert main(["bench", "--full", "--json", "a.json", "--plot", "a.svg"]) == 0
+    rows = json.loads((tmp_path / "a.json").read_text())["survey"]
+    cells = [(row["gradient"], row["op"], row["batch"]) for row in rows]
+    assert cells == list(itertools.product((False, True), survey.FUNCTIONS, (1, 32, 40)))
+    assert all(row["torch"] > 0 < row["cuinv"] for row in rows)
+    assert "with the gradient" in (tmp_path / "a.svg").read_text()
+
+
+def test_a_wrong_answer_fails_the_survey(with_survey, monkeypatch, capsys):
+    monkeypatch.setattr(survey, "FUNCTIONS", ["det"])
+    monkeypatch.setattr("cuinv.det", lambda a: a.sum((1, 2)))
+    assert main(["bench", "--full", "--plot", "a.png"]) == 1
+    assert "WRONG float32" in capsys.readouterr().out
 
 
 @pytest.mark.gpu

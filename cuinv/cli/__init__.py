@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     race.add_argument("file", nargs="?", type=Path, metavar="FILE.npy", help=about)
     race.add_argument("--full", action="store_true", help="sweep sizes, batches, dtypes and routes")
     timed = [name for name, case in FIRST.items() if case.batched]
-    race.add_argument("--op", choices=timed, metavar="NAME", help="the function of --full: inv")
+    race.add_argument("--op", choices=timed, metavar="NAME", help="sweep only this function")
     race.add_argument("--json", type=Path, metavar="FILE", help="save the figures of --full")
     race.add_argument("--plot", type=Path, metavar="FILE", help="draw them, as .png, .svg or .pdf")
     about = "run a script under patch_torch, and count the calls that cuinv takes"
@@ -93,7 +93,7 @@ def _sweep(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
             except OSError as error:
                 parser.error(f"cannot write {path}: {error.strerror}")
             made.append(path)
-        return int(any(cell["wrong"] for cell in sweep.run(options.op or "inv", save)["cells"]))
+        return int(sweep.is_wrong(sweep.run(options.op, save)))
     finally:
         if options.plot and latest:
             plot.save(latest, options.plot)

@@ -24,7 +24,9 @@ def _draw_survey(report: dict[str, Any]) -> Any:
     leads = np.full((2, len(survey.BATCHES), len(ops), len(survey.SIZES)), np.nan)
     for row in report["survey"]:
         batch = survey.BATCHES.index(row["batch"] if row["batch"] in survey.BATCHES else None)
-        leads[int(row["gradient"]), batch, ops.index(row["op"]), survey.SIZES.index(row["n"])] = survey.lead(row)
+        leads[int(row["gradient"]), batch, ops.index(row["op"]), survey.SIZES.index(row["n"])] = (
+            survey.lead(row)
+        )
     figure = Figure(figsize=(12, 1.5 + 0.5 * len(ops)), layout="constrained")
     panels = figure.subplots(*leads.shape[:2], sharex=True, sharey=True, squeeze=False)
     for (gradient, batch), panel in np.ndenumerate(panels):
@@ -39,7 +41,9 @@ def _draw_survey(report: dict[str, Any]) -> Any:
         panel.set_yticks(range(len(ops)), ops)
     figure.supxlabel("n")
     device = "GPU" if report["device"] == "cuda" else "CPU"
-    figure.suptitle(f"torch's time over cuinv's, measured on the {device}. Blue is a lead, and red a loss")
+    figure.suptitle(
+        f"torch's time over cuinv's, measured on the {device}. Blue is a lead, and red a loss"
+    )
     return figure
 
 

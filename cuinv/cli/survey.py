@@ -129,5 +129,3 @@ def _measure(cell: Cell, device: str) -> Row:
         for name, call in calls.items():
             best[name] = min(best[name], timeit.timeit(call, number=count) / count)
     return cell._asdict() | best
-
-

@@ -48,7 +48,10 @@ def run(op: str | None = None, save: Callable[[Report], None] = lambda report: N
         for _, rows in itertools.groupby(survey.run(kind), itemgetter("op", "gradient")):
             report.setdefault("survey", []).extend(rows)
             save(report)
-        print(*[f"WRONG {row['wrong']}" for row in report.get("survey", ()) if "wrong" in row], sep="\n")
+        print(
+            *[f"WRONG {row['wrong']}" for row in report.get("survey", ()) if "wrong" in row],
+            sep="\n",
+        )
     return report
 
 
