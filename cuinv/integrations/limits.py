@@ -24,13 +24,13 @@ LARGEST = {
     "linalg_inv_ex": _limits(128, 128),
     "_linalg_solve_ex": _limits(64),
     "linalg_lu_factor_ex": _limits(64),
-    "linalg_lu_solve": _limits(24),
+    "linalg_lu_solve": _limits(32),
     "_linalg_det": _limits(32),
     "_linalg_slogdet": _limits(32),
     "linalg_cholesky_ex": _limits(128),
     "linalg_solve_triangular": _limits(24, 16),
     "cholesky_inverse": _limits(128),
-    "cholesky_solve": _limits(32, 16),
+    "cholesky_solve": _limits(64, 16),
 }
 # In SIMD lanes, one matrix takes as long as a full group. That outweighs the fixed cost of torch's
 # call above these n, and each three further rows then need one more matrix to break even.
