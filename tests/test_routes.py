@@ -48,7 +48,8 @@ def test_explain_answers_for_every_function_with_a_name_that_can_be_forced(libra
 
 def test_explain_knows_each_function_s_shapes():
     assert cuinv.explain(np.ones((8, 3)), "pinv").backend == "library"
-    assert cuinv.explain(np.ones((LIMIT + 1, 3)), "lu").backend == "lapack"
+    assert cuinv.explain(np.ones((LIMIT + 1, 3)), "lu").backend == "kernel"
+    assert cuinv.explain(np.ones((3 * LIMIT, LIMIT)), "lu").backend == "lapack"
     assert cuinv.explain(np.ones((LIMIT + 1, 1, LIMIT + 1)), "tensorinv").backend == "lapack"
     for name in "inv", "matrix_power", "tensorsolve":
         with pytest.raises(cuinv.ShapeError, match="square"):

@@ -43,7 +43,7 @@ def choose(
     obstacles: dict[str, str] = {}
     for method in [method for method in methods if method.when(work)] or methods:
         name = method.backend
-        if obstacle := method.refusal(work) or _too_large(method, work) or hindrance(name):
+        if obstacle := why_unfit(method, work) or hindrance(name):
             obstacles[name] = f"backend {name!r} {obstacle}"
             continue
         occasion = "forced by cuinv.backend" if forced else method.occasion
@@ -58,7 +58,9 @@ def largest_n(op: Op, kind: str, backend: str, dtype: DType) -> int | None:
     return next((method.largest(dtype) for method in methods if method.backend == backend), 0)
 
 
-def _too_large(method: Method, work: Work) -> str | None:
+def why_unfit(method: Method, work: Work) -> str | None:
+    if refusal := method.refusal(work):
+        return refusal
     limit = method.largest(work.dtype)
     if limit is not None and work.n > limit:
         return f"takes {work.dtype.name} up to n = {limit}, got {work.n}"

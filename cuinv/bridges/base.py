@@ -12,6 +12,7 @@ from cuinv.bridges import replays, shortcuts
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.ops.declaration import OPS, Op, Request, Values
+from cuinv.ops.methods import Work
 from cuinv.views import Device, Shape, may_overlap_itself
 from cuinv.wrappers import is_compiling
 
@@ -58,11 +59,15 @@ class Bridge(Arrays):
         """Whether a kernel of this op, which is only eager, can take the operands."""
         if backend not in (None, "kernel") or any(map(self.is_tracked, operands)):
             return False
-        a, kind = operands[0], self.device(operands[0]).kind
-        largest = routes.largest_n(op, kind, "kernel", self.dtype(a))
-        n = a.shape[-2] if next(iter(op.operands.values()))[1] == "r" else max(a.shape[-2:])
-        fits = 0 not in a.shape and n <= (largest or 0)
-        return fits and not selection.why_missing(kind, "kernel")
+        a, device = operands[0], self.device(operands[0])
+        if 0 in a.shape or not (methods := op.routes.get(device.kind)):
+            return False
+        sizes = op.sizes([a.shape])
+        n = max(size for letter, size in sizes.items() if letter != "r")
+        work = Work(device, self.dtype(a), tuple(a.shape[-2:]), n, batch=1)
+        return not (
+            routes.why_unfit(methods[-1], work) or selection.why_missing(device.kind, "kernel")
+        )
 
     def autocast_dtype(self, array: Any) -> DType | None:
         """None unless autocast is on for the array's device."""

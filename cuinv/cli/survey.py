@@ -106,8 +106,14 @@ def _in_torch(torch: Any, op: str) -> Callable[..., Any]:
         x, info = linalg.inv_ex(a)
         return x, info == 0, 1 / (linalg.matrix_norm(a, 1) * linalg.matrix_norm(x, 1))
 
+    def cond(a: Any, p: int) -> Any:
+        if not a.requires_grad:
+            return linalg.cond(a, p)
+        return linalg.matrix_norm(a, p) * linalg.matrix_norm(linalg.inv(a), p)  # its backward fails
+
     by_hand: dict[str, Callable[..., Any]] = {
         "safe_inv": safe_inv,
+        "cond": cond,
         "spd_inv": lambda a: torch.cholesky_inverse(linalg.cholesky(a)),
         "solve_slogdet": lambda a, b: (linalg.solve(a, b), *linalg.slogdet(a)),
     }

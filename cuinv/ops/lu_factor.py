@@ -3,7 +3,7 @@
 from cuinv.ops import vendors
 from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values, int32
 from cuinv.ops.failures import Failed, Failure, zero_pivot
-from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
+from cuinv.ops.methods import cpu_kernel_for_lu, cuda_kernel, lapack
 from cuinv.options import ADJOINT, UNIT_DIAGONAL, UNPIVOTED, UPPER
 
 
@@ -71,7 +71,7 @@ LU_FACTOR = Op(
     options=UNPIVOTED,
     failure=Failure(_diagnosis, "cuinv.lu_factor_ex, without check_errors"),
     routes={
-        "cpu": [*cpu_kernel(), lapack("getrf")],
+        "cpu": [*cpu_kernel_for_lu(), lapack("getrf")],
         "cuda": [cuda_kernel()._replace(refusal=vendors.unless_square), *vendors.by_lu()],
     },
     derivative=_Derivative(),

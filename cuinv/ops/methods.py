@@ -44,15 +44,25 @@ def only_if_forced(methods: Sequence[Method]) -> list[Method]:
     return [method._replace(when=lambda work: False) for method in methods]
 
 
-# Groups of larger matrices outgrow the cache. This is LargestFactoredInLanes in forms.hpp.
+# Groups of larger matrices outgrow the cache. core/forms.hpp has this limit too.
 MOST_IN_LANES = 32
 
 
 def cpu_kernel(largest: int = 512, in_lanes: int = MOST_IN_LANES) -> list[Method]:
     """Above the usual limit, LAPACK gains most from sharing one matrix among threads."""
     lanes = Method("kernel", f"a matrix per SIMD lane, for n <= {in_lanes}", up_to(largest))
-    columns = lanes._replace(summary=f"SIMD vectors within one matrix, for n <= {largest}")
+    columns = lanes._replace(summary="SIMD vectors within one matrix")
     return [lanes._replace(when=lambda work: work.n <= in_lanes), columns]
+
+
+def cpu_kernel_for_lu() -> list[Method]:
+    """A tall or wide matrix may have a longer side than a square one."""
+
+    def refusal(work: Work) -> str | None:
+        fits = min(work.shape) <= 512 and work.shape[0] * work.shape[1] <= 1 << 19
+        return None if fits else "takes up to n = 512, or 2^19 entries in a rectangle"
+
+    return [method._replace(refusal=refusal) for method in cpu_kernel(1 << 19)]
 
 
 def cuda_kernel(largest: int | None = 32) -> Method:

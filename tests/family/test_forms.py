@@ -131,9 +131,12 @@ FUSED = [
 ]
 
 
+FACTORS = [case for case in CASES if case.name in ("cholesky", "lu_factor_ex", "det", "slogdet")]
+
+
 @on_cpu_kernels
-@pytest.mark.parametrize("case", FUSED, ids=str)
-def test_fused_functions_at_every_form(site, case):
+@pytest.mark.parametrize("case", FUSED + FACTORS, ids=str)
+def test_a_lone_matrix_has_the_bits_that_it_has_in_a_batch(site, case):
     for n, dtype in SIZES:
         operands = case.operands((19,), n, dtype)
         whole = site.run(case, operands)

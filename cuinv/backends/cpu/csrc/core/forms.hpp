@@ -7,10 +7,16 @@
 
 namespace cuinv::CUINV_ISA {
 
-// The two forms round a factorisation differently, so only its size may choose between them.
-constexpr int LargestFactoredInLanes = 32;
+// Either form gives a kernel's result the same bits, so speed alone chooses.
+//
+// Groups of larger matrices outgrow the cache. A few would leave too many lanes idle.
+template <class Z>
+constexpr bool factors_in_lanes(Index rows, Index columns, Index count) {
+  const Index longest = maximum(rows, columns);
+  return longest <= 8 || (longest <= 32 && 3 * count > Z::Lanes);
+}
 
-// They give a product or a substitution the same bits. Lanes are quicker while a row would leave
+// For a product or a substitution, lanes are quicker while a row would leave
 // much of a vector empty, if there are the items to fill them.
 template <class Z>
 constexpr bool suits_lanes(Index rows, Index columns, Index count) {
@@ -31,9 +37,10 @@ INLINE auto with_form(int rows, int columns, bool in_lanes, auto f) {
   });
 }
 
-auto with_form_to_factor(const Matrices& a, auto f) {
-  const bool in_lanes = maximum(a.rows, a.columns) <= LargestFactoredInLanes;
-  return with_numbers(a, [&]<class Z>() { return with_form<Z>(a.rows, a.columns, in_lanes, f); });
+auto with_form_to_factor(const Matrices& a, Index count, auto f) {
+  return with_numbers(a, [&]<class Z>() {
+    return with_form<Z>(a.rows, a.columns, factors_in_lanes<Z>(a.rows, a.columns, count), f);
+  });
 }
 
 auto with_form_to_multiply(const Matrices& a, Index count, auto f) {

@@ -9,12 +9,15 @@ namespace cuinv::CUINV_ISA {
 template <class Z>
 struct Streamed {
   using Real = typename Z::Real;
-  static constexpr int Lines = 4, Step = Z::Lanes * Z::Parts;
+  static constexpr int Step = Z::Lanes * Z::Parts;
 
   const Real* dense;  // the first of `count` matrices, of which the other lanes repeat the last
   int n, count;
-  Z* room;  // for Lines lines
+  Z* room;  // for lines(n) lines
   int options = 0;
+
+  // As many as a tile has rows, while they fit the L1 cache.
+  static int lines(int n) { return n * Z::Parts <= 48 ? 8 : 4; }
 
   INLINE Streamed op(int more) const { return {dense, n, count, room, options ^ more}; }
 
@@ -48,12 +51,12 @@ struct Streamed {
 // Rows of op(A) gather the earlier unknowns, and its columns spread their own to the later.
 template <class Z>
 NOINLINE void substitute(Streamed<Z> a, int options, Lanes<Z, int, int>& all) {
-  constexpr int Lines = a.Lines, Step = a.Step;
+  constexpr int Step = a.Step;
   const bool upper = options & Upper, by_columns = a.options & Transposed;
-  const int n = a.n, sides = all.columns;
+  const int n = a.n, sides = all.columns, most = a.lines(n);
   const auto x = upper ? all.view().reversed(n) : all.view();
-  for (int first = 0; first < n; first += Lines) {
-    const int lines = smaller(Lines, n - first), last = first + lines;
+  for (int first = 0; first < n; first += most) {
+    const int lines = smaller(most, n - first), last = first + lines;
     // Counting as the unknowns are found, the lines hold entries [begin, end).
     const int begin = by_columns ? first : 0, end = by_columns ? n : last, length = end - begin;
     for (int i = first; i < last; i++) {

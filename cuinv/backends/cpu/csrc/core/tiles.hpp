@@ -88,6 +88,8 @@ INLINE void multiply(Tile kind, Rows<Z, InLanes> c, Entries<Z, InLanes> a, Rows<
     UNROLL_BY(1)
     for (int v = 0; v < vectors; v++)
       run_tile<Known<Size>, 1>(kind, c.from(0, v), a, b.from(0, v), depth);
+  } else if (vectors == 1) {
+    run_strips<1>(kind, c, a, b, rows, depth, 1);
   } else {
     run_strips<WidestTile<Z>>(kind, c, a, b, rows, depth, vectors);
   }

@@ -5,7 +5,8 @@ namespace cuinv::CUINV_ISA {
 
 KERNEL Index cholesky(const Job& job, Index first, Index last) {
   return with_form_to_factor(
-      job.operands[0], [&]<class Matrix, class Real = typename Matrix::Real>(auto n, auto) {
+      job.operands[0], last - first,
+      [&]<class Matrix, class Real = typename Matrix::Real>(auto n, auto) {
         const Input<Real> matrices{job.operands[0]};
         const bool by_columns = bool(job.options & Upper) != FactorsTranspose<Matrix>;
         Matrix a(n, n);

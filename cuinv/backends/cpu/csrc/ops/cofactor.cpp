@@ -65,24 +65,26 @@ class Cofactors {
 };
 
 Index find_cofactors(const Job& job, const Matrices& gradients, Index first, Index last) {
-  return with_form_to_factor(job.operands[0], [&]<class Matrix, class Size>(Size n, auto) {
-    using Z = typename Matrix::Z;
-    using Real = typename Z::Real;
-    const Input<Real> matrices{job.operands[0]};
-    std::conditional_t<Known<Size> != 0, CompletePivoting<Z, Size>, Cofactors<Matrix>> method(n);
-    const auto find = [&](Chunk, const Real* in, const Real* g, Real* out) INLINE_LAMBDA {
-      Matrix& c = method.run(in);
-      if (g) {
-        const Z factor =
-            Matrix::Group == 1 ? load_numbers<Z>(g, 1).broadcast_lane(0) : load_numbers<Z>(g);
-        c.fill([=, all = c.view()](int i, int v) { return factor * all(i, v).conjugate(); });
-      }
-      c.write(out);
-      return 0;
-    };
-    return for_each_group(first, last, Matrix::Group, find, matrices, Input<Real>{gradients},
-                          Output<Real>{job.results[0], matrices.length});
-  });
+  return with_form_to_factor(
+      job.operands[0], last - first, [&]<class Matrix, class Size>(Size n, auto) {
+        using Z = typename Matrix::Z;
+        using Real = typename Z::Real;
+        const Input<Real> matrices{job.operands[0]};
+        std::conditional_t<Known<Size> != 0, CompletePivoting<Z, Size>, Cofactors<Matrix>> method(
+            n);
+        const auto find = [&](Chunk, const Real* in, const Real* g, Real* out) INLINE_LAMBDA {
+          Matrix& c = method.run(in);
+          if (g) {
+            const Z factor =
+                Matrix::Group == 1 ? load_numbers<Z>(g, 1).broadcast_lane(0) : load_numbers<Z>(g);
+            c.fill([=, all = c.view()](int i, int v) { return factor * all(i, v).conjugate(); });
+          }
+          c.write(out);
+          return 0;
+        };
+        return for_each_group(first, last, Matrix::Group, find, matrices, Input<Real>{gradients},
+                              Output<Real>{job.results[0], matrices.length});
+      });
 }
 
 }  // namespace

@@ -6,7 +6,8 @@ namespace {
 
 Index find_determinants(const Job& job, Result logarithms, Index first, Index last) {
   return with_form_to_factor(
-      job.operands[0], [&]<class Matrix, class Real = typename Matrix::Real>(auto n, auto) {
+      job.operands[0], last - first,
+      [&]<class Matrix, class Real = typename Matrix::Real>(auto n, auto) {
         LU<Matrix> a(n);
         GuardedLU<Matrix> lu(n);
         const auto find = [&](Chunk, const Real* in, Real* values, Real* sizes) INLINE_LAMBDA {

@@ -10,9 +10,8 @@ KERNEL Index matmul(const Job& job, Index first, Index last) {
   return with_numbers(job.operands[0], [&]<class Z, class Real = typename Z::Real>() {
     // Rows much shorter than a vector would waste most of it.
     const int longer = maximum(rows, depth);
-    const bool in_lanes =
-        suits_lanes<Z>(longer, columns, last - first) ||
-        (longer <= LargestFactoredInLanes && 4 * columns <= Z::Lanes && last - first >= Z::Lanes);
+    const bool in_lanes = suits_lanes<Z>(longer, columns, last - first) ||
+                          (longer <= 32 && 4 * columns <= Z::Lanes && last - first >= Z::Lanes);
     return with_form<Z>(rows, depth, in_lanes, [&]<class Matrix>(auto m, auto k) {
       using Wide = typename Matrix::template Like<decltype(m), int>;
       Matrix a(m, k);

@@ -22,7 +22,8 @@ INLINE void store_permutations(LU<Matrix>& a, int* order, Real* to) {
 Index unpack_lu(const Job& job, Result permutations, const Result* factors, Index first,
                 Index last) {
   return with_form_to_factor(
-      job.operands[0], [&]<class Matrix, class Z = typename Matrix::Z>(auto m, auto n) {
+      job.operands[0], last - first,
+      [&]<class Matrix, class Z = typename Matrix::Z>(auto m, auto n) {
         using Real = typename Z::Real;
         LU<Matrix> a(m, n);
         Matrix lower(m, a.n), upper(a.n, n);

@@ -57,7 +57,7 @@ Index solve_streamed(const Systems& systems, Index first, Index last) {
   const int n = systems.matrices.rows;
   const Input<Real> b{systems.sides};
   Lanes<Z, int, int> x(n, systems.sides.columns);
-  SmallBuffer<Z> room(Streamed<Z>::Lines * n);
+  SmallBuffer<Z> room(Streamed<Z>::lines(n) * n);
   const auto solve = [&](Chunk group, const Real* in, Real* out, int* info) {
     const auto* const dense = reinterpret_cast<const Real*>(locate(systems.matrices, group.first));
     const Streamed<Z> a{dense, n, int(group.count), room, systems.op};
@@ -197,13 +197,13 @@ Index solve_systems(const Systems& systems, Index first, Index last) {
   const Index n = systems.matrices.rows, sides = systems.sides.columns, count = last - first;
   return with_numbers(systems.matrices, [&]<class Z>() {
     // Along a row, so few sides would leave a vector half empty, or worse.
-    const bool is_narrow = 2 * sides <= Z::Lanes && (n <= 64 ? 2 * count : count) >= Z::Lanes;
-    if (is_narrow && n > 12 && sides && !systems.is_lu() &&
+    const bool is_narrow = 2 * sides <= Z::Lanes && 2 * count >= Z::Lanes && n <= 96;
+    if (is_narrow && n > 16 && sides && !systems.is_lu() &&
         is_usable<typename Z::Real>(systems.matrices)) {
       return solve_streamed<Z>(systems, first, last);
     }
     const bool in_lanes = systems.kind == System::General || is_narrow
-                              ? n <= LargestFactoredInLanes
+                              ? factors_in_lanes<Z>(n, n, count)
                               : suits_lanes<Z>(n, sides, count);
     return with_form<Z>(n, n, in_lanes, [&]<class Matrix>(auto size, auto) {
       return Solver<Matrix>(systems, size).run(first, last);

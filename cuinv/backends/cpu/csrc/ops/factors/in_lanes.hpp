@@ -78,43 +78,4 @@ NOINLINE void factor_cholesky(Lanes<Z, Size, Size>& matrix) {
   });
 }
 
-// Replaces L, which has zeros above it, by (L L^H)^-1.
-template <class Z, class Size>
-NOINLINE void invert_cholesky(Lanes<Z, Size, Size>& matrix) {
-  const Size n = matrix.columns;
-  const auto a = entries_of(matrix);
-  // For each j < count, sets a(i, j) to finish(minus the sum of the terms from t = start(j) to
-  // end).
-  const auto in_row = [&]<bool Conjugates>(int i, int count, auto start, int end, auto factor,
-                                           auto finish) INLINE_LAMBDA {
-    int j = 0;
-    for_each_constant<Known<Size> ? 1 : 3>([&](auto halvings) INLINE_LAMBDA {
-      constexpr int Tile = Known<Size> ? 1 : 4 >> halvings;
-      for (; j + Tile <= count; j += Tile) {
-        Z sums[Tile] = {};
-        for (int t = start(j); t < end; t++) {
-          UNROLL
-          for (int c = 0; c < Tile; c++)
-            sums[c].template subtract_product<Conjugates>(factor(t), a(t, j + c));
-        }
-        UNROLL
-        for (int c = 0; c < Tile; c++) a(i, j + c) = finish(sums[c]);
-      }
-    });
-  };
-  for_each_step(n, [&](int i) INLINE_LAMBDA {  // L^-1
-    const Z reciprocal = a(i, i) = a(i, i).reciprocal();
-    in_row.template operator()<false>(
-        i, i, [](int j) { return j; }, i, [&](int t) { return a(i, t); },
-        [&](Z sum) { return sum * reciprocal; });
-  });
-  for_each_step(n, [&](int i) INLINE_LAMBDA {  // its adjoint times itself
-    in_row.template operator()<true>(
-        i, i + 1, [i](int) { return i; }, n, [&](int t) { return a(t, i); },
-        [](Z sum) { return Z{} - sum; });
-    a(i, i) = Z(a(i, i).part[0]);
-    for (int j = 0; j < i; j++) a(j, i) = a(i, j).conjugate();
-  });
-}
-
 }  // namespace cuinv::CUINV_ISA

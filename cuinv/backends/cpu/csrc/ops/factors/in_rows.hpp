@@ -6,6 +6,16 @@
 
 namespace cuinv::CUINV_ISA {
 
+// To this size products are rounded before they are subtracted, which gives the bits of
+// in_lanes.hpp. The whole matrix is then one panel.
+constexpr int LargestUnfused = 32;
+
+template <class Z>
+INLINE Z minus_product(Z x, Z a, Z b, bool is_unfused) {
+  if (is_unfused) return x - a * b;
+  return x.subtract_product(a, b), x;
+}
+
 // Halves the columns until they are a panel, which is factored in a transposed copy, so that
 // vectors run down its columns.
 template <class Z>
@@ -16,11 +26,15 @@ class RecursiveLU {
 
  public:
   RecursiveLU(RowMajor<Z>& a, Mask* pivot_rows, bool pivoted)
-      : a_(a), panel_(Panel, a.rows), pivot_rows_(pivot_rows), pivoted_(pivoted) {}
+      : a_(a),
+        is_unfused_(maximum(a.rows, a.columns) <= LargestUnfused),
+        panel_(is_unfused_ ? a.columns : Panel, a.rows),
+        pivot_rows_(pivot_rows),
+        pivoted_(pivoted) {}
 
   // Of columns [first, last), from row `first` down.
   NOINLINE void factor(int first, int last) {
-    if (last - first <= Panel) return factor_panel(first, last - first);
+    if (last - first <= panel_.rows) return factor_panel(first, last - first);
     const int middle = first + round_up((last - first) / 2, Panel),
               vectors = divide_up(last - middle, W);
     factor(first, middle);
@@ -38,6 +52,7 @@ class RecursiveLU {
     const int height = a_.rows - first, vectors = divide_up(height, W);
     const View corner = a_.view().from(first, first / W), columns = panel_.view();
     const auto entries = panel_.entries();
+    const bool is_unfused = is_unfused_;
     transpose_rows(corner, height, width, columns);
     for (int k = 0; k < smaller(width, height); k++) {
       const int p = pivoted_ ? largest_from(k, columns.from(k, 0), height) : k;
@@ -54,8 +69,7 @@ class RecursiveLU {
         const Z m = pivot.multiplier(columns(k, v));
         columns.set(k, v, below(m, columns(k, v)));
         for (int j = k + 1; j < width; j++) {
-          Z x = columns(j, v);
-          x.subtract_product(m, entries.stored(j, k));
+          const Z x = minus_product(columns(j, v), m, entries.stored(j, k), is_unfused);
           columns.set(j, v, below(x, columns(j, v)));
         }
       };
@@ -80,6 +94,7 @@ class RecursiveLU {
   }
 
   RowMajor<Z>& a_;
+  const bool is_unfused_;
   RowMajor<Z> panel_;
   Mask* const pivot_rows_;
   const bool pivoted_;
@@ -93,12 +108,14 @@ void factor_lu(RowMajor<Z>& a, auto& pivot_rows, bool pivoted) {
 // Of the transpose: it reads the upper triangle, and leaves L^T.
 template <class Z>
 NOINLINE void factor_cholesky(RowMajor<Z>& a) {
-  constexpr int W = Z::Lanes, Block = 4;
+  constexpr int W = Z::Lanes;
   const int n = a.rows, vectors = a.vectors;
+  const bool is_unfused = n <= LargestUnfused;
+  const int block = is_unfused ? n : 4;
   const auto u = a.view();
   const auto adjoint = a.entries().op(Transposed | Conjugated);
-  for (int first = 0; first < n; first += Block) {
-    const int last = smaller(first + Block, n), start = first / W;
+  for (int first = 0; first < n; first += block) {
+    const int last = smaller(first + block, n), start = first / W;
     multiply(Tile::Update, u.from(first, start), adjoint.from(first, 0), u.from(0, start),
              last - first, first, vectors - start);
     for (int k = first; k < last; k++) {
@@ -111,33 +128,11 @@ NOINLINE void factor_cholesky(RowMajor<Z>& a) {
       for (int v = k / W + 1; v < vectors; v++) u.set(k, v, u(k, v).times(scale));
       for (int i = k + 1; i < last; i++) {
         const Z m = adjoint(i, k);
-        for (int v = i / W; v < vectors; v++) {
-          Z x = u(i, v);
-          x.subtract_product(m, u(k, v));
-          u.set(i, v, x);
-        }
+        for (int v = i / W; v < vectors; v++)
+          u.set(i, v, minus_product(u(i, v), u(k, v), m, is_unfused));
       }
     }
   }
-}
-
-// Given the entries of L, sets x to (L L^H)^-1. They may be x's own.
-template <class Z>
-void invert_cholesky(Entries<Z, false> lower, RowMajor<Z>& x, RowMajor<Z>& room) {
-  constexpr int Block = 8;
-  invert_lower(lower, room);
-  const auto adjoint = room.entries().op(Transposed | Conjugated);
-  for (int i = 0, n = x.rows; i < n; i += Block) {
-    const int end = smaller(i + Block, n);
-    multiply(Tile::Product, x.view().from(i, 0), adjoint.from(i, i), room.view().from(i, 0),
-             end - i, n - i, divide_up(end, Z::Lanes));
-  }
-  room.take_transpose(x);
-  x.fill([below = x.view(), above = room.view()](int i, int v) {
-    const auto j = RowMajor<Z>::columns_of(v);
-    return select(j > i, above(i, v).conjugate(),
-                  select(j == i, Z(below(i, v).part[0]), below(i, v)));
-  });
 }
 
 }  // namespace cuinv::CUINV_ISA
