@@ -69,4 +69,10 @@ struct Source {
   }
 };
 
+// Of an operand that has one number for each item.
+template <class Stored>
+DEVICE Working<Stored> number_of(long long item, const char* data, const Layout& layout) {
+  return Source<Stored>{data + layout.matrix_offset(item), layout}(0, 0);
+}
+
 }  // namespace cuinv

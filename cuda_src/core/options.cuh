@@ -3,6 +3,13 @@
 namespace cuinv {
 
 // As in options.py.
-enum Option { Transposed = 1, Conjugated = 2, Upper = 4, UnitDiagonal = 8, Unpivoted = 16 };
+enum Option {
+  Transposed = 1,
+  Conjugated = 2,
+  Upper = 4,
+  UnitDiagonal = 8,
+  Unpivoted = 16,
+  Triangle = 256
+};
 
 }  // namespace cuinv

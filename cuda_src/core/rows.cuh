@@ -33,6 +33,9 @@ struct Teams {
   }
 
   static DEVICE int slot() { return lane_id() / Lanes; }
+  static DEVICE long long item_or_last(Share items) {
+    return items.first + min(slot(), items.count - 1);
+  }
   static DEVICE int rank() { return lane_id() % Lanes; }
   static DEVICE int row(int r) { return rank() * Rows + r; }
   static DEVICE bool exists(int r) { return Lanes * Rows == M || row(r) < M; }
@@ -113,6 +116,30 @@ struct RowsOf {
         from.template take<N>(Design::slot(), Design::row_or_last(r), a[r]);
       }
     }
+  }
+
+  // Reads one triangle, and mirrors it without conjugating.
+  template <class Tile>
+  DEVICE void take_symmetric(Tile from, bool upper) {
+    fill([&](int r, int j) {
+      const int i = Design::row_or_last(r);
+      const bool mirrors = (j > i) != upper;
+      return from.at(Design::slot(), mirrors ? j : i, mirrors ? i : j);
+    });
+  }
+
+  // Sets each a[r][j] to entry(r, j).
+  template <class Entry>
+  DEVICE void fill(Entry entry) {
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      UNROLL
+      for (int j = 0; j < N; j++) a[r][j] = entry(r, j);
+    }
+  }
+
+  DEVICE void conjugate_all() {
+    fill([&](int r, int j) { return conjugate(a[r][j]); });
   }
 
   // Row r goes to row place(r). The tile may share its memory with one that was being read.

@@ -81,10 +81,12 @@ DEVICE void adjugate(Matrix<T> a, int n, Step<T>* steps) {
 }
 
 // Team t of a warp holds its matrix t in shared memory.
-// The layouts are those of the transposes, whose adjugates are the cofactor matrices.
-template <class T, class /*Out*/, class Design>
-__global__ void cofactor(const Layout layout, long long batch, long long /*options*/,
-                         const char* input, T* output) {
+// The layouts are those of the transposes, whose adjugates are the cofactor matrices. Given a
+// determinant's gradient g, the result is the matrix's, g conj(C).
+template <class In, class Out, class Design, class T = Working<In>>
+__global__ void cofactor(const Layout layout, const Layout g_layout, long long batch,
+                         long long /*options*/, const char* input, const char* gradients,
+                         Out* output) {
   constexpr int N = Design::N, Lanes = Design::Lanes;
   // An odd pitch, and an odd multiple of Lanes rows for each matrix, give each lane its own bank.
   constexpr int Pitch = N | 1, Height = (Design::Rows | 1) * Lanes;
@@ -93,12 +95,18 @@ __global__ void cofactor(const Layout layout, long long batch, long long /*optio
   const auto [first, count] = Design::share_of_warp(batch);
   if (count <= 0) return;
   const auto matrix = [](int m) { return Matrix<T>{entries[warp_id()][m], Pitch}; };
-  gather<T, N, N>(input, layout, first, count,
-                  [&](int m, int i, int j, T x) { matrix(m)(i, j) = x; });
+  gather<In, N, N>(input, layout, first, count,
+                   [&](int m, int i, int j, In x) { matrix(m)(i, j) = Format<In>::widen(x); });
   __syncwarp();
   adjugate<Group<Lanes>>(matrix(Design::slot()), N, steps[warp_id()][Design::slot()]);
+  if (gradients) {
+    const T g = number_of<In>(Design::item_or_last({first, count}), gradients, g_layout);
+    const Matrix<T> c = matrix(Design::slot());
+    for_rectangle<Group<Lanes>>(0, N, 0, N,
+                                [&](int i, int j) { c(i, j) = g * conjugate(c(i, j)); });
+  }
   for (unsigned e = lane_id(); e < count * N * N; e += WarpSize) {
-    output[first * N * N + e] = matrix(e / (N * N))(e / N % N, e % N);
+    output[first * N * N + e] = Format<Out>::narrow(matrix(e / (N * N))(e / N % N, e % N));
   }
 }
 

@@ -37,9 +37,9 @@ DEVICE int invert_share(const Layout& layout, Share items, const char* input, Ou
        waiting &= waiting - 1) {
     __syncwarp();
     const unsigned speaker = __ffs(waiting) - 1, m = speaker / Design::Lanes;
-    const char* const matrix = input + layout.matrix_offset(items.first + m);
+    const auto entry = entries_of<In>(items.first + m, input, layout);
     Condition again = condition;
-    const int outcome = Retry(&shared.tile).run(matrix, layout, result + m * N * N, again);
+    const int outcome = Retry(&shared.tile).run(entry, result + m * N * N, again);
     if (lane_id() == speaker) {
       status = outcome;
       condition = again;

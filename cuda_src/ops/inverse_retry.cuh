@@ -13,6 +13,14 @@
 
 namespace cuinv {
 
+// One matrix of the input. A Source would be quicker, but takes more code.
+template <class In>
+DEVICE auto entries_of(long long item, const char* input, const Layout& layout) {
+  return [matrix = input + layout.matrix_offset(item), &layout](int i, int j) {
+    return Format<In>::widen(load_unaligned<In>(matrix + layout.element_offset(i, j)));
+  };
+}
+
 template <class In, class Out, int N>
 class EquilibratedRetry {
   using T = Working<In>;
@@ -23,12 +31,12 @@ class EquilibratedRetry {
 
   DEVICE explicit EquilibratedRetry(void* shared) : a_(static_cast<T*>(shared)) {}
 
-  // Writes the matrix's final result, and returns its info.
-  template <class Condition>
-  DEVICE int run(const char* matrix, const Layout& layout, Out* result, Condition& condition) {
+  // Reads each entry(i, j), writes the final result as if to a dense array, and returns its info.
+  template <class Entry, class Result, class Condition>
+  DEVICE int run(Entry entry, Result result, Condition& condition) {
     if constexpr (Condition::IsOn) condition.inverse_norm = not_a_number<RealOf<T>>();
     int info = 0;
-    if (read(matrix, layout, condition)) {
+    if (read(entry, condition)) {
       equilibrate();
       if constexpr (Condition::Equilibrates) measure(condition);
       info = eliminate();
@@ -48,12 +56,12 @@ class EquilibratedRetry {
   DEVICE T& at(int i, int j) const { return a_[i * N + j]; }
 
   // Returns whether the matrix is finite.
-  template <class Condition>
-  DEVICE bool read(const char* matrix, const Layout& layout, const Condition& condition) const {
+  template <class Entry, class Condition>
+  DEVICE bool read(Entry entry, const Condition& condition) const {
     bool finite = true;
     ROLLED
     for (int e = lane_; e < N * N; e += WarpSize) {
-      a_[e] = Format<In>::widen(load_unaligned<In>(matrix + layout.element_offset(e / N, e % N)));
+      a_[e] = entry(e / N, e % N);
       if constexpr (Condition::IsOn) a_[e] = condition.add_ridge(a_[e], e % (N + 1) == 0);
       finite &= fits<T>(a_[e]);
     }
@@ -117,8 +125,8 @@ class EquilibratedRetry {
   }
 
   // Undoes the scaling and both permutations. Returns whether the result is finite as stored.
-  template <class Condition>
-  DEVICE bool write(Out* result, Condition& condition) const {
+  template <class Result, class Condition>
+  DEVICE bool write(Result result, Condition& condition) const {
     const int column_exponent = shuffle(column_exponent_, step_);
     bool all_fit = true;
     Underflow<Out, Condition::Equilibrates> underflow;

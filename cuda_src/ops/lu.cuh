@@ -29,8 +29,8 @@ struct Positions {
 
 template <class T, class Design>
 struct LU : RowsOf<T, Design> {
-  static constexpr int N = Design::N, Rows = Design::Rows, Lanes = Design::Lanes;
-  static_assert(Design::M == N);
+  static constexpr int M = Design::M, N = Design::N, Steps = M < N ? M : N;
+  static constexpr int Rows = Design::Rows, Lanes = Design::Lanes;
   using Real = RealOf<T>;
   using RowsOf<T, Design>::a;
 
@@ -51,6 +51,7 @@ struct LU : RowsOf<T, Design> {
   // apart in size that their pivots are too.
   template <class Tile>
   DEVICE void factor_in_range(Tile from, bool is_wanted) {
+    static_assert(M == N);
     this->take(from);
     ROLLED
     while (true) {
@@ -70,7 +71,7 @@ struct LU : RowsOf<T, Design> {
   }
 
   DEVICE int first_zero_pivot() const {
-    return Design::first_row([&](int r) { return is_zero(pivots[r]); });
+    return Design::first_row([&](int r) { return Design::row(r) < Steps && is_zero(pivots[r]); });
   }
 
   DEVICE Product<T> determinant() const {
@@ -92,11 +93,11 @@ struct LU : RowsOf<T, Design> {
   // so its own column is always the First.
   template <int First>
   DEVICE void eliminate(bool pivoted) {
-    constexpr int End = Design::end_of_panel(First);
+    constexpr int End = Design::end_of_panel(First) < Steps ? Design::end_of_panel(First) : Steps;
     ROLLED
     for (int k = First; k < End; k++) {
       const unsigned choice = choose_pivot<First>(k, pivoted);
-      const int p = N - choice / Lanes;
+      const int p = M - choice / Lanes;
       position.exchange(k, p);
       const auto from_pivot_row = [&](int j) {
         T x = a[0][j];
@@ -112,7 +113,7 @@ struct LU : RowsOf<T, Design> {
         pivots[r] = select(Design::row(r) == k, pivot, pivots[r]);
         partners[r] = Design::row(r) == k ? p : partners[r];
         m[r] =
-            select(First < N - 1 && position(r) > k, multiplier(a[r][First], pivot), a[r][First]);
+            select(First < M - 1 && position(r) > k, multiplier(a[r][First], pivot), a[r][First]);
       }
       UNROLL
       for (int j = First + 1; j < N; j++) {
@@ -126,11 +127,11 @@ struct LU : RowsOf<T, Design> {
       UNROLL
       for (int r = 0; r < Rows; r++) a[r][End - 1] = m[r];
     }
-    if constexpr (End < N) eliminate<End>(pivoted);
+    if constexpr (End < Steps) eliminate<End>(pivoted);
   }
 
   // LAPACK's rule: the largest |re| + |im| wins, and then the first; NaN counts as infinity.
-  // Returns (N - its position) Lanes + its lane's rank.
+  // Returns (M - its position) Lanes + its lane's rank.
   template <int Column>
   DEVICE unsigned choose_pivot(int k, bool pivoted) const {
     Real sizes[Rows];
@@ -140,10 +141,10 @@ struct LU : RowsOf<T, Design> {
       sizes[r] = is_eligible ? fmin(sum_of_parts(a[r][Column]), Real{infinity()}) : -1;
     }
     const Real best = Design::largest([&](int r) { return sizes[r]; });
-    int first = N;
+    int first = M;
     UNROLL
     for (int r = 0; r < Rows; r++) first = sizes[r] == best ? min(first, position(r)) : first;
-    return group_max<Lanes>((N - first) * Lanes + Design::rank());
+    return group_max<Lanes>((M - first) * Lanes + Design::rank());
   }
 
   template <class Tile>

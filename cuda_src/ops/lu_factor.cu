@@ -8,7 +8,6 @@ template <class In, class Out, class Design>
 __global__ void __launch_bounds__(Design::Threads)
     lu_factor(const Layout layout, long long batch, long long options, const char* input,
               Out* output, int* pivots, int* info, int* any_failed) {
-  constexpr int N = Design::N;
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
   void* const memory = tile_memory<Design, TileOf<In, Design>, TileOf<Out, Design>>();
@@ -18,8 +17,8 @@ __global__ void __launch_bounds__(Design::Threads)
   lu.store(memory, output, items, lu.position);
   UNROLL
   for (int r = 0; r < Design::Rows; r++) {
-    if (Design::slot() < items.count && Design::exists(r)) {
-      pivots[(items.first + Design::slot()) * N + Design::row(r)] = lu.partners[r] + 1;
+    if (Design::slot() < items.count && Design::row(r) < lu.Steps) {
+      pivots[(items.first + Design::slot()) * lu.Steps + Design::row(r)] = lu.partners[r] + 1;
     }
   }
   report<Design>(items, lu.first_zero_pivot(), info, any_failed);

@@ -1,52 +1,17 @@
 // Products of small matrices.
-#include "core/layout.cuh"
-#include "core/warp.cuh"
+#include "ops/product.cuh"
 
 namespace cuinv {
 
-// A thread computes Height x Width entries of the dense output, and shares the operands with its
-// neighbours through the cache. Its columns are `across` apart, so that theirs lie in between.
-template <class T, int Height, int Width>
+template <class In, class Out, int Height, int Width>
 __global__ void matmul(const Layout a_layout, const Layout b_layout, long long batch,
                        long long /*options*/, long long rows, long long depth, long long columns,
-                       const char* lefts, const char* rights, T* output) {
-  const int m = rows, n = columns;
-  const unsigned across = ceil_div(n, Width), threads = ceil_div(m, Height) * across;
-  const unsigned long long item = static_cast<unsigned long long>(thread_in_grid()) / threads;
-  if (item >= batch) return;
-  const unsigned rank = thread_in_grid() - item * threads;
-  const int top = rank / across * Height, left = rank % across;
-  const char *a = lefts + a_layout.matrix_offset(item), *b = rights + b_layout.matrix_offset(item);
-
-  T sums[Height][Width] = {};
-  const auto accumulate = [&](auto load) {
-    for (int k = 0; k < depth; k++) {
-      T right[Width];
-      UNROLL
-      for (int j = 0; j < Width; j++) {
-        right[j] = load(b + b_layout.element_offset(k, min(left + j * across, n - 1)));
-      }
-      UNROLL
-      for (int i = 0; i < Height; i++) {
-        const T x = load(a + a_layout.element_offset(min(top + i, m - 1), k));
-        UNROLL
-        for (int j = 0; j < Width; j++) sums[i][j] = multiply_add(x, right[j], sums[i][j]);
-      }
-    }
+                       const char* lefts, const char* rights, Out* output) {
+  const auto put = [&](long long item, int i, int j, Working<In> x) {
+    output[(item * rows + i) * columns + j] = Format<Out>::narrow(x);
   };
-  if (a_layout.is_aligned<T>(a) && b_layout.is_aligned<T>(b)) {
-    accumulate([](const char* from) { return *reinterpret_cast<const T*>(from); });
-  } else {
-    accumulate([](const char* from) { return load_unaligned<T>(from); });
-  }
-  UNROLL
-  for (int i = 0; i < Height; i++) {
-    UNROLL
-    for (int j = 0; j < Width; j++) {
-      const int column = left + j * across;
-      if (top + i < m && column < n) output[(item * m + top + i) * n + column] = sums[i][j];
-    }
-  }
+  multiply<In, Height, Width, false>(a_layout, b_layout, batch, rows, depth, columns, lefts, rights,
+                                     put);
 }
 
 }  // namespace cuinv

@@ -1,4 +1,4 @@
-// Solves op(A) X = B, where a small A is general, already factored, or triangular.
+// Solves op(A) X = B, where a small A is general, triangular, or given by its factors.
 //
 // A team takes `width` columns of one item, so the columns of a very wide B go to many teams, each
 // of which prepares A for itself.
@@ -8,7 +8,7 @@
 
 namespace cuinv {
 
-enum class System { General, Factored, Triangular };
+enum class System { General, Factored, Triangular, Cholesky };
 
 // Sets each x[i] to the element at address(i).
 template <class In, class T, int N, class Address>
@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(Design::Threads)
           const char* pivots, const char* sides, Out* output, Out* signs, RealOf<Out>* logarithms,
           int* info, int* any_failed) {
   constexpr int N = Design::N, Rows = Design::Rows;
-  constexpr bool Both = Kind != System::Triangular;  // whether A holds both triangles, L and U
+  constexpr bool IsLU = Kind == System::General || Kind == System::Factored;
+  constexpr bool IsCholesky = Kind == System::Cholesky, HasBoth = IsLU || IsCholesky;  // triangles
   // For each row of L U, the row of A that it stands for, and that row's exponent.
   __shared__ struct {
     short row, exponent;
@@ -61,7 +62,7 @@ __global__ void __launch_bounds__(Design::Threads)
   if (turn.count <= 0) return;
   const Share items{turn.first / parts, turn.count};
   const bool is_wanted = Design::slot() < items.count, transposed = options & Transposed;
-  const long long item = items.first + min(Design::slot(), items.count - 1);
+  const long long item = Design::item_or_last(items);
   const long long first = turn.first % parts * width;
 
   void* const memory = tile_memory<Design, TileOf<In, Design>, TileOf<T, Design>>();
@@ -78,7 +79,7 @@ __global__ void __launch_bounds__(Design::Threads)
     lu.put(tile, lu.position);
     lu.take(tile, transposed);
   } else {
-    lu.take(from, transposed);
+    IsCholesky ? lu.take_symmetric(from, options & Upper) : lu.take(from, transposed);
     UNROLL
     for (int r = 0; r < Rows; r++) {
       lu.pivots[r] = from.at(Design::slot(), Design::row_or_last(r), Design::row_or_last(r));
@@ -95,10 +96,10 @@ __global__ void __launch_bounds__(Design::Threads)
   // Dividing by infinity would give a finite answer.
   const bool unit = options & UnitDiagonal;
   const bool can_divide = !Design::first_row([&](int r) { return !fits<T>(lu.pivots[r]); });
-  const bool answerable = (can_divide || unit) && !(Both && status != 0);
+  const bool answerable = (can_divide || unit) && !(IsLU && status != 0);
   const auto one_or_nan = answerable ? 1 : not_a_number<RealOf<T>>();
   UNROLL
-  for (int r = 0; Both && r < Rows; r++) {
+  for (int r = 0; IsLU && r < Rows; r++) {
     if (!Design::exists(r)) continue;
     origin(lu.position(r)).row = Design::row(r);
     origin(lu.position(r)).exponent = lu.exponents[r];
@@ -110,8 +111,9 @@ __global__ void __launch_bounds__(Design::Threads)
   const char* const b = sides + b_layout.matrix_offset(item);
   const auto solve_columns = [&](auto by) {
     constexpr int Length = decltype(by)::Length;
-    const auto conjugate_if_asked = [&](T z) {
-      return select(options & Conjugated, conjugate(z), z);
+    const auto conjugate_if = [](bool asked, T(&x)[Length]) {
+      UNROLL
+      for (int e = 0; e < Length; e++) x[e] = select(asked, conjugate(x[e]), x[e]);
     };
     const auto scale_rows = [&](T(&x)[Length]) {
       UNROLL
@@ -123,21 +125,23 @@ __global__ void __launch_bounds__(Design::Threads)
     for (long long j = first + by.first_column(); j < min(first + width, columns); j += by.Step) {
       T x[Length] = {};
       load_column<In>(x, b_layout.is_aligned<In>(b), [&](int e) {
-        const int i = Both && !transposed ? origin(by.row(e)).row : by.row(e);
+        const int i = IsLU && !transposed ? origin(by.row(e)).row : by.row(e);
         return b + j * b_layout.column_stride + i * b_layout.row_stride;
       });
       UNROLL
-      for (int e = 0; e < Length; e++) x[e] = times(conjugate_if_asked(x[e]), one_or_nan);
+      for (int e = 0; e < Length; e++) x[e] = times(x[e], one_or_nan);
+      // A solve with an adjoint is one with the transpose, between two conjugations.
+      conjugate_if(IsCholesky ? upper : options & Conjugated, x);
       if (lu.is_scaled && !transposed) scale_rows(x);
-      if (Both || !upper) by.template substitute<false>(x, Both ? !transposed : unit);
-      if (Both || upper) by.template substitute<true>(x, Both ? transposed : unit);
+      if (HasBoth || !upper) by.template substitute<false>(x, IsLU ? !transposed : unit);
+      conjugate_if(IsCholesky, x);
+      if (HasBoth || upper) by.template substitute<true>(x, IsLU ? transposed : unit);
       if (lu.is_scaled && transposed) scale_rows(x);
+      conjugate_if(IsCholesky ? !upper : options & Conjugated, x);
       UNROLL
       for (int e = 0; e < Length; e++) {
-        const long long i = item * N + (Both && transposed ? origin(by.row(e)).row : by.row(e));
-        if (is_wanted && by.exists(e)) {
-          output[i * columns + j] = Format<Out>::narrow(conjugate_if_asked(x[e]));
-        }
+        const long long i = item * N + (IsLU && transposed ? origin(by.row(e)).row : by.row(e));
+        if (is_wanted && by.exists(e)) output[i * columns + j] = Format<Out>::narrow(x[e]);
       }
     }
   };

@@ -72,7 +72,7 @@ LU_FACTOR = Op(
     failure=Failure(_diagnosis, "cuinv.lu_factor_ex, without check_errors"),
     routes={
         "cpu": [*cpu_kernel(), lapack("getrf")],
-        "cuda": [cuda_kernel()._replace(refusal=vendors.unless_square), *vendors.by_lu()],
+        "cuda": [cuda_kernel(), *vendors.by_lu()],
     },
     derivative=_Derivative(),
 )

@@ -68,9 +68,9 @@ def library(summary: str, compose: Callable[..., Sequence[Any]], in_parts: bool 
     return Method("library", summary, compose=compose, in_parts=in_parts)
 
 
-def fused(on_a_gpu: bool = False) -> dict[str, list[Method]]:
+def fused() -> dict[str, list[Method]]:
     """The routes of an op that is only eager. Its callers compose it where these do not serve."""
-    return {"cpu": cpu_kernel(), "cuda": [cuda_kernel()] * on_a_gpu}
+    return {"cpu": cpu_kernel(), "cuda": [cuda_kernel()]}
 
 
 def fused_or_composed(
@@ -78,9 +78,6 @@ def fused_or_composed(
 ) -> dict[str, list[Method]]:
     """Given the routes of its main step. Forcing one of them forces it within the composition."""
     return {
-        kind: [
-            m if m.backend == "kernel" and kind == "cpu" else m._replace(compose=compose)
-            for m in methods
-        ]
+        kind: [m if m.backend == "kernel" else m._replace(compose=compose) for m in methods]
         for kind, methods in routes.items()
     }

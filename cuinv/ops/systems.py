@@ -1,15 +1,33 @@
 """The derivative that all the solves share."""
 
-from cuinv.ops.declaration import OPS, Array, Derivative, Op, Output, Recorded, Values
-from cuinv.ops.methods import fused
+from typing import TYPE_CHECKING
+
+from cuinv.ops.declaration import OPS, Array, Derivative, Op, Output, Recorded, Request, Values
+from cuinv.ops.methods import cuda_kernel, fused, library
 from cuinv.options import ADJOINT, CONJUGATED, NEGATED, TRANSPOSED, TRIANGLE, UNIT_DIAGONAL, UPPER
+
+if TYPE_CHECKING:
+    from cuinv.ops.algebra import Algebra
+
+
+def _in_steps(m: "Algebra", request: Request, g: Array, x: Array) -> Values:
+    product, options = m.product(g, m.adjoint(x)), request.options
+    turned = product.mT if options & TRANSPOSED else product
+    return [m.entrywise(turned, options & ~TRANSPOSED | NEGATED)]
+
+
+# A thread sums over every right-hand side, so many of them are left to MATMUL's other routes.
+_ON_A_GPU = [
+    cuda_kernel()._replace(when=lambda work: work.shape[1] <= 32),
+    library("a product, and the array library's arithmetic", _in_steps),
+]
 
 SOLVE_BACKWARD = Op(  # -op(G X^H), or a triangle of it: M's gradient, given B's
     "solve_backward",
     {"G": "nr", "X": "nr"},
     [Output("gradient", "nn")],
     options=ADJOINT | TRIANGLE | UPPER | UNIT_DIAGONAL,
-    routes=fused(),
+    routes=fused() | {"cuda": _ON_A_GPU},
     derivative=None,
     can_be_forced=False,
     is_eager_only=True,

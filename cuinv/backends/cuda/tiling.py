@@ -35,7 +35,11 @@ class Teams(NamedTuple):
 
 def usual_teams(task: Task, lanes: int | None = None) -> Teams:
     """For the first operand."""
-    (m, n), size = task.operands[0].shape[-2:], task.operands[0].dtype.working.itemsize
+    m, n = task.operands[0].shape[-2:]
+    return teams_for(m, n, task.operands[0].dtype.working.itemsize, lanes)
+
+
+def teams_for(m: int, n: int, size: int, lanes: int | None = None) -> Teams:
     lanes = lanes or min(WARP, lanes_for(m * n * size, _LANE_BYTES))
     padded_bytes = (ceil_div(m, lanes) | 1) * lanes * (n | 1) * size  # at most
     return Teams(m, n, lanes, warps_for(lanes, padded_bytes))

@@ -1,4 +1,4 @@
-"""The inverse and its gradient.
+"""The inverse, its gradient, and the operations of which it is a step.
 
 The limits come from the model of the H100 in asv_benchmarks/model, not from measurements.
 """
@@ -45,6 +45,20 @@ def safe_inv(task: Task) -> Configuration:
 def inv_backward(task: Task) -> Configuration:
     teams = _for_products(task.operands[0].dtype.working.itemsize, task.n)
     return teams.configure(task, "ops/inverse_backward.cu", "inverse_backward")
+
+
+def cond(task: Task) -> Configuration:
+    return _for_a_step(task).configure(task, "ops/cond.cu", "cond")
+
+
+def slogdet_backward(task: Task) -> Configuration:
+    return _for_a_step(task).configure(task, "ops/slogdet_backward.cu", "slogdet_backward")
+
+
+def _for_a_step(task: Task) -> Teams:
+    """The inverse's own teams where it has them, so that the same matrices are singular."""
+    design = _design(task.operands[0].dtype.working.itemsize, task.n)
+    return design if isinstance(design, Teams) else Teams(task.n, task.n, WARP, 1)
 
 
 def _design(size: int, n: int) -> Teams | BlockPerMatrix:

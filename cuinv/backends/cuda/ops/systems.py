@@ -30,12 +30,18 @@ solve = partial(_solve, "General", (_PIVOTS, _SIGNS, _LOGARITHMS))
 solve_slogdet = partial(_solve, "General", (_PIVOTS,))
 lu_solve = partial(_solve, "Factored", (_SIGNS, _LOGARITHMS))
 solve_triangular = partial(_solve, "Triangular", (_PIVOTS, _SIGNS, _LOGARITHMS))
+cholesky_solve = partial(_solve, "Cholesky", (_PIVOTS, _SIGNS, _LOGARITHMS))
 
 
-def matmul(task: Task) -> Configuration:
+def matmul(task: Task, template: str = "matmul") -> Configuration:
     (rows, depth), columns = task.operands[0].shape[-2:], task.columns
     height, width = 4, 4 if columns > 12 else 1  # of a thread's entries
     blocks = ceil_div(task.batch * ceil_div(rows, height) * ceil_div(columns, width), THREADS)
-    name = instance("matmul", task.operands[0].dtype, height, width)
+    name = instance(template, task.operands[0].dtype, task.results[0].dtype, height, width)
     arguments = usual_arguments(task, rows, depth, columns)
-    return Configuration("ops/matmul.cu", name, blocks, THREADS, arguments)
+    return Configuration(f"ops/{template}.cu", name, blocks, THREADS, arguments)
+
+
+def solve_backward(task: Task) -> Configuration:
+    g, x = task.operands
+    return matmul(task._replace(operands=(g, x.transposed())), "solve_backward")
