@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import gpusim
+from cuinv import dispatch
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
 from cuinv.cli import check, main
@@ -67,8 +68,9 @@ def failures(monkeypatch, capsys):
         ("kernel", "core/numbers.cuh", "return 1 / x;", "return 1.00001f / x;", "float32 sizes"),
         ("kernel", "core/pivoting.cuh", "? k + 1 :", "? k :", "singular items"),
         ("kernel", "ops/lu.cuh", "!= k, -pivot,", "!= k, pivot,", "det"),
-        ("kernel", "ops/solve.cu", "N + (Both && transposed ?", "N + (false ?", "lu_solve"),
+        ("kernel", "ops/solve.cu", "N + (IsLU && transposed ?", "N + (false ?", "lu_solve"),
         ("kernel", "ops/cofactor.cu", "negate_if(odd)", "negate_if(false)", "cofactors"),
+        ("kernel", "ops/solve_backward.cu", "entry = -select", "entry = select", "gradients"),
         (
             "cusolver",
             "vendors/info.cu",
@@ -111,11 +113,16 @@ def test_flushing_to_zero_fails_it(failures, monkeypatch):
 @pytest.mark.gpu_torch
 @pytest.mark.parametrize("name", ["cupy side stream", "torch side stream", "cupy graph"])
 def test_the_wrong_stream_fails_it(failures, monkeypatch, name):
-    from cuinv.backends.cuda import launcher
+    from cuinv.backends.cuda import kernels
+
+    def plan(task, plan=kernels.plan):
+        launch = plan(task)
+        return lambda addresses, context: launch(addresses, context._replace(stream=0))
 
     with gpusim.configured(deferred=True):
         assert failures("cuda:0", "kernel", name) == []
-        monkeypatch.setattr(launcher, "_stream", lambda _: launcher._Stream(0))
+        monkeypatch.setattr(kernels, "plan", plan)
+        dispatch.forget_plans()
         assert failures("cuda:0", "kernel", name) == [name]
 
 

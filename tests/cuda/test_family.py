@@ -17,7 +17,7 @@ from support.sites import VENDORS, assert_close
 _NEVER_WAIT = r"\w+_ex|(s?log)?det|lu|\w+_solve|solve_triangular|safe_inv"
 NEVER_WAIT = [case for case in ONE_EACH if re.fullmatch(_NEVER_WAIT, case.name)]
 # Each vendor, with what it does itself. All leave substitution and products to cuBLAS.
-_BY_CUBLAS = "lu_solve", "solve_triangular", "matrix_power"
+_BY_CUBLAS = "lu_solve", "solve_triangular", "cholesky_solve", "cholesky_inverse", "matrix_power"
 ON_VENDORS = [
     pytest.param(f"cupy-{vendor}", case, id=f"{vendor}-{case}")
     for case in [*KERNELS, *[c for c in CASES if c.options.get("n") == 6]]
@@ -113,7 +113,6 @@ def test_cusolvers_64_bit_routines(vendor_site, monkeypatch, case):
     [
         ("cublas", lambda a: cuinv.cholesky(a), "'cublas' has no cholesky"),
         ("cublas", lambda a: cuinv.lu(a[:2]), "takes only square matrices"),
-        ("kernel", lambda a: cuinv.lu(a[:2]), "takes only square matrices"),
         ("magma", lambda a: cuinv.lu(a, pivot=False), "always pivots"),
     ],
 )

@@ -1,6 +1,5 @@
-"""What holds for cuinv's kernels however their work is shared out, and for their launcher."""
+"""What holds for cuinv's kernels however their work is shared out."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -92,17 +91,3 @@ def test_tiles_take_rectangles(cupy, monkeypatch, m, n, lanes, dtype):
         addresses = [x.data.ptr for x in (a, *outputs)]
         launcher.prepare(launch, GPU)(addresses, 0, Context(0, None, None))
         assert [x.get().tobytes() for x in outputs] == [x.tobytes() for x in expected]
-
-
-@pytest.mark.parametrize("case", KERNELS, ids=str)
-def test_a_warm_launch_takes_two_frames(cuda_kernel_site, case):
-    operands, files = case.operands((9,), 3, "float32"), []
-    cuda_kernel_site.run(case, operands)
-    sys.setprofile(
-        lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename)
-    )
-    try:
-        cuda_kernel_site.run(case, operands)
-    finally:
-        sys.setprofile(None)
-    assert sum("backends/cuda" in file for file in files) == 2

@@ -93,6 +93,22 @@ def cofactors(subject: Subject) -> Findings:
         yield verify("det's gradient", a, entry_error(leaf.grad.numpy(force=True), expected, n))
 
 
+def gradients(subject: Subject) -> Findings:
+    """Those that have kernels of their own, against torch's on the CPU. det's are the cofactors."""
+    torch = subject.require("torch")
+    for case in map(FIRST.__getitem__, ("solve", "cholesky", "slogdet")):
+        for n, operands in _samples(subject, case):
+            ours = [subject.tensor(a).requires_grad_() for a in operands]
+            theirs = [torch.tensor(widen(a), requires_grad=True) for a in operands]
+            for module, leaves in (cuinv, ours), (torch.linalg, theirs):
+                result = case.call(module, leaves)[-1]
+                change = gaussian(result.shape, operands[0].dtype.name, seed=2)
+                change = torch.tensor(change if result.is_complex() else change.real)
+                result.backward(change.to(result))
+            found, expected = (leaves[0].grad.numpy(force=True) for leaves in (ours, theirs))
+            yield verify(f"{case}'s gradient", operands[0], entry_error(found, expected, n))
+
+
 def odd_pinvs(subject: Subject) -> Findings:
     for n in () if subject.quick else (4, 40):  # CuPy has other methods above n = 32
         if subject.takes(a := well_conditioned((5,), n, "complex64"), "pinv"):
@@ -100,5 +116,7 @@ def odd_pinvs(subject: Subject) -> Findings:
                 yield _judge(subject, FIRST["pinv"], n, m)
 
 
-CHECKS = named(odd_systems, unsafe_inverses, singular_lu, indefinite_matrices, cofactors, odd_pinvs)
+CHECKS = named(
+    odd_systems, unsafe_inverses, singular_lu, indefinite_matrices, cofactors, gradients, odd_pinvs
+)
 CHECKS = {name: partial(function, name) for name in FIRST} | CHECKS
