@@ -31,7 +31,7 @@ SIZES = ("sm_75", "complex128", 32), ("sm_80", "float32", 5), ("sm_120", "comple
 INVERSES = ("bfloat16", 4), ("float16", 17), ("complex128", 21), ("bfloat16", 33), ("float64", 128)
 KERNELS = [(name, *size) for name in OTHERS for size in SIZES]
 FUSED = "spd_inv", "plu", "cond", "cholesky_backward"
-KERNELS += [(name, *SIZES[0]) for name in FUSED]
+KERNELS += [(name, "sm_75", "float64", 17) for name in FUSED]
 KERNELS += [("inv", to, *size) for to in ("sm_75", "sm_80", "sm_120") for size in INVERSES]
 
 
