@@ -106,6 +106,8 @@ def gradients(subject: Subject) -> Findings:
                 change = torch.tensor(change if result.is_complex() else change.real)
                 result.backward(change.to(result))
             found, expected = (leaves[0].grad.numpy(force=True) for leaves in (ours, theirs))
+            if case.hermitian:  # torch's is not, for complex input
+                expected = (expected + expected.conj().mT) / 2
             yield verify(f"{case}'s gradient", operands[0], entry_error(found, expected, n))
 
 
