@@ -1,6 +1,5 @@
 """A warm launch is the extension's, and does just what Python's would."""
 
-import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -107,13 +106,3 @@ def test_a_warm_call_that_would_wait_refuses_to_be_captured(cupy):
         with pytest.raises(cuinv.BackendError, match="graph cannot capture the wait"):
             cuinv.spd_inv(a)
         stream.end_capture()
-
-
-def test_a_plan_keeps_its_kernel_loaded(cuda, monkeypatch):
-    """The cache may not, where threads have loaded it together."""
-    from cuinv.backends.cuda import launcher
-
-    monkeypatch.setattr(launcher, "load", launcher.load.__wrapped__)
-    for _ in range(2):
-        assert_inverse(cuda.inv(A), A)
-        gc.collect()

@@ -3,7 +3,6 @@
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from cuinv.arrays import Context
 from cuinv.backends.cuda import jobs, launcher
 from cuinv.backends.cuda.configuration import Configuration
 from cuinv.backends.tasks import Launch, Task
@@ -17,13 +16,7 @@ def shorten(launch: Launch, task: Task, configuration: Configuration) -> Launch:
         return launch
     file, instance, blocks, threads, arguments, absent, _ = configuration
     ordinal = task.device.ordinal
-    kernel = launcher.load(file, instance, ordinal)
-    grid = ordinal, kernel.ptr, blocks, threads
-
-    # The handle dies with its kernel. If threads load one together, the cache keeps only the last.
-    def usual(addresses: list[int], context: Context, _kept: object = kernel) -> bool:
-        return launch(addresses, context)
-
+    grid = ordinal, launcher.load(file, instance, ordinal).ptr, blocks, threads
     fixed = [
         (x if isinstance(x, np.ndarray) else np.array(x, np.int64)).tobytes() for x in arguments
     ]
@@ -33,4 +26,4 @@ def shorten(launch: Launch, task: Task, configuration: Configuration) -> Launch:
         driver.launchKernel,
         runtime.streamSynchronize,
     )
-    return DeviceLaunch(usual, bindings, grid, fixed, absent, task.check, jobs.this_thread)
+    return DeviceLaunch(launch, bindings, grid, fixed, absent, task.check, jobs.this_thread)
