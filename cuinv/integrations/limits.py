@@ -9,7 +9,6 @@ from torch import Tensor
 from cuinv.backends import routes, selection
 from cuinv.bridges.torch import TORCH
 from cuinv.ops.inv import INV
-from cuinv.ops.methods import MOST_IN_LANES
 from cuinv.ops.solve import SOLVE
 
 
@@ -22,21 +21,16 @@ def _limits(cpu: int, cuda: int = 32) -> dict[str, int]:
 # column is bound by memory. Above 128, torch gains by sharing one matrix among threads.
 LARGEST = {
     "linalg_inv_ex": _limits(128, 128),
-    "_linalg_solve_ex": _limits(64),
-    "linalg_lu_factor_ex": _limits(64),
+    "_linalg_solve_ex": _limits(128),
+    "linalg_lu_factor_ex": _limits(128),
     "linalg_lu_solve": _limits(32),
     "_linalg_det": _limits(32),
     "_linalg_slogdet": _limits(32),
     "linalg_cholesky_ex": _limits(128),
-    "linalg_solve_triangular": _limits(24, 16),
+    "linalg_solve_triangular": _limits(64, 16),
     "cholesky_inverse": _limits(128),
     "cholesky_solve": _limits(64, 16),
 }
-# In SIMD lanes, one matrix takes as long as a full group. That outweighs the fixed cost of torch's
-# call above these n, and each three further rows then need one more matrix to break even.
-_LARGEST_ALONE = dict.fromkeys(["linalg_lu_factor_ex", "linalg_cholesky_ex"], 10) | dict.fromkeys(
-    ["_linalg_solve_ex", "_linalg_det", "_linalg_slogdet", "cholesky_inverse"], 16
-)
 # The fewest matrices that repay a pass through Python. A GPU's is an estimate.
 FEWEST = {"cpu": 256, "cuda": 1024}
 
@@ -71,13 +65,10 @@ def is_ours(name: str, tensors: Sequence[Tensor]) -> bool:
     return fits and not selection.why_missing(kind, "kernel")
 
 
-def has_enough(name: str, tensors: Sequence[Tensor], is_native: bool) -> bool:
-    """Whether the batch is large enough for cuinv to be faster, given that the call is ours."""
+def repays_python(name: str, tensors: Sequence[Tensor]) -> bool:
+    """Whether the batch is large enough for a patch that is not native to be faster."""
     matrices = _matrices(name, tensors)
-    count, n = math.prod(matrices.shape[:-2]), max(matrices.shape[-2:])
-    if not is_native:
-        return count >= FEWEST[matrices.device.type]
-    return n > MOST_IN_LANES or n <= _LARGEST_ALONE.get(name, n) + 3 * count
+    return math.prod(matrices.shape[:-2]) >= FEWEST[matrices.device.type]
 
 
 def _matrices(name: str, tensors: Sequence[Tensor]) -> Tensor:

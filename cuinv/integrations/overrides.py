@@ -119,7 +119,8 @@ def _find_recipe(
     is_lazy = any(x.is_neg() for x in tensors) or any(x.is_conj() for x in tensors[1:])
     recipe = None
     if limits.is_ours(name, tensors) and (
-        limits.is_half(tensors) or (not is_lazy and limits.has_enough(name, tensors, is_native))
+        limits.is_half(tensors)
+        or (not is_lazy and (is_native or limits.repays_python(name, tensors)))
     ):
         views = [View(place, *TORCH.describe(x)[1:]) for place, x in enumerate(tensors)]
         recipe = Recipe(views, tensors[0].is_conj(), is_lazy)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from cuinv.ops.declaration import Op, Output
-from cuinv.ops.methods import fused
+from cuinv.ops.methods import cpu_kernel_for_lu, fused
 
 PLU = Op(
     "plu",
     {"A": "mn"},
     [Output("P", "mm"), Output("L", "mk"), Output("U", "kn")],
-    routes=fused(),
+    routes=fused() | {"cpu": cpu_kernel_for_lu()},
     derivative=None,
     can_be_forced=False,
     is_eager_only=True,

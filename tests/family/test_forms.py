@@ -149,9 +149,10 @@ def test_a_lone_matrix_has_the_bits_that_it_has_in_a_batch(site, case):
 def test_asking_for_a_gradient_changes_no_bit(case):
     for n, dtype in SIZES:
         tensors = [*map(torch.from_numpy, case.operands((9,), n, dtype))]
+        tensors[0][0, -1, 0] = -0.0
         tracked = case.call(cuinv, [x.clone().requires_grad_() for x in tensors])
         for x, y in zip(case.call(cuinv, tensors), tracked, strict=True):
-            assert torch.equal(x, y)
+            assert_same_bits(x.numpy(), y.numpy(force=True))
 
 
 @pytest.mark.parametrize("case", FUSED, ids=str)

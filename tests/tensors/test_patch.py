@@ -31,7 +31,7 @@ def patch():
 @pytest.mark.parametrize("layout", [lambda a: a, lambda a: a.mT], ids=["rows", "columns"])
 def test_every_output_has_torchs_values_and_strides(device, name, call, dtype, layout):
     shapes = [((2,), 3), ((), 3), ((0,), 3), ((2,), 0)]
-    shapes += [((2, 1), 1), ((), 13), ((5,), 24), ((3, 11), 5)] * (device == "cpu")
+    shapes += [((2, 1), 1), ((), 13), ((), 32), ((5,), 24), ((3, 11), 5)] * (device == "cpu")
     for batch, n in shapes:
         a, b = operands(batch, n, dtype, device)
         expected, repeats = call(layout(a), b), 2 if device == "cpu" else 1  # the second is native

@@ -35,7 +35,7 @@ Index unpack_lu(const Job& job, Result permutations, const Result* factors, Inde
           const auto packed = a.view();
           lower.fill([=](int i, int v) {
             const auto j = Matrix::columns_of(v);
-            return select(j < i, packed(i, v), select(j == i, Z::one(), Z{}));
+            return select(j < i, packed(i, v), Z{}) + select(j == i, Z::one(), Z{});
           });
           lower.write(l);
           upper.fill(
