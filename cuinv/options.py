@@ -12,5 +12,6 @@ UNPIVOTED = 16
 HERMITIAN = 32
 # The safe inverse scales rows and columns by powers of two, and judges the scaled matrix.
 EQUILIBRATED = 64
-# Entry by entry: the sign changes; only a triangle is kept; and its diagonal is halved.
-NEGATED, TRIANGLE, HALF_DIAGONAL = 128, 256, 512
+# Entry by entry: the sign changes; only a triangle is kept; its diagonal is halved; and all are
+# doubled.
+NEGATED, TRIANGLE, HALF_DIAGONAL, DOUBLED = 128, 256, 512, 1024

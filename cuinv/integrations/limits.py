@@ -24,10 +24,10 @@ LARGEST = {
     "_linalg_solve_ex": _limits(128),
     "linalg_lu_factor_ex": _limits(128),
     "linalg_lu_solve": _limits(32),
-    "_linalg_det": _limits(32),
-    "_linalg_slogdet": _limits(32),
+    "_linalg_det": _limits(64),
+    "_linalg_slogdet": _limits(64),
     "linalg_cholesky_ex": _limits(128),
-    "linalg_solve_triangular": _limits(64, 16),
+    "linalg_solve_triangular": _limits(32, 16),
     "cholesky_inverse": _limits(128),
     "cholesky_solve": _limits(64, 16),
 }

@@ -94,10 +94,10 @@ class Algebra(ABC):
     def row_order(self, pivots: Array, rows: int) -> Array:
         """For A = P L U, entry i is the row of A that became row i."""
         steps, batch = pivots.shape[-1], pivots.shape[:-1]
-        unmoved = self.arrays.arange(rows, pivots)[steps:] + 1
-        pivots = self.xp.concatenate(
-            [pivots, self.xp.broadcast_to(unmoved, (*batch, rows - steps))], -1
-        )
+        if steps < rows:
+            unmoved = self.arrays.arange(rows, pivots)[steps:] + 1
+            unmoved = self.xp.broadcast_to(unmoved, (*batch, rows - steps))
+            pivots = self.xp.concatenate([pivots, unmoved], -1)
         return self.first(ROW_ORDER, pivots[..., None, :])
 
 

@@ -4,7 +4,7 @@ from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Request, Values
 from cuinv.ops.methods import fused_or_composed
 from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
-from cuinv.options import ADJOINT, HERMITIAN, TRIANGLE, UPPER
+from cuinv.options import ADJOINT, DOUBLED, HERMITIAN, NEGATED, TRIANGLE, UPPER
 
 
 class _Derivative(Derivative):
@@ -16,14 +16,14 @@ class _Derivative(Derivative):
     def backward(self, call: Recorded, g: Array, _: None) -> Values:
         m, (factor, x), request, _needs = call
         upper, xg = request.options, m.product(x, m.entrywise(g, HERMITIAN))
-        g = -2 * m.divide_right(xg, factor, _as_lower(upper) ^ ADJOINT)
-        return [m.entrywise(m.adjoint(g) if upper else g, TRIANGLE | upper)]
+        g = m.divide_right(xg, factor, _as_lower(upper) ^ ADJOINT)
+        return [m.entrywise(m.adjoint(g) if upper else g, NEGATED | DOUBLED | TRIANGLE | upper)]
 
     def tangent(self, call: Recorded, da: Array) -> Values:
         m, (factor, x), request, _ = call
         upper, da = request.options, m.entrywise(da, TRIANGLE | request.options)
         t = m.divide_right(m.product(x, m.adjoint(da) if upper else da), factor, _as_lower(upper))
-        return -2 * m.entrywise(t, HERMITIAN), None
+        return m.entrywise(t, NEGATED | DOUBLED | HERMITIAN), None
 
 
 def _as_lower(upper: int) -> int:

@@ -10,6 +10,7 @@ from cuinv.ops.declaration import Array, Op, Output
 from cuinv.ops.methods import MOST_IN_LANES, Method, up_to
 from cuinv.options import (
     CONJUGATED,
+    DOUBLED,
     HALF_DIAGONAL,
     HERMITIAN,
     NEGATED,
@@ -21,10 +22,13 @@ from cuinv.options import (
 if TYPE_CHECKING:
     from cuinv.ops.algebra import Algebra
 
+_OF_A_TRIANGLE = TRIANGLE | UPPER | UNIT_DIAGONAL | HALF_DIAGONAL
+
 
 def formula(m: "Algebra", a: Array, options: int) -> Array:
     a = m.conjugate(a) if options & CONJUGATED else a
     a = -a if options & NEGATED else a
+    a = 2 * a if options & DOUBLED else a
     if options & HERMITIAN:
         return (a + m.conjugate(a).mT) / 2
     if not options & TRIANGLE:
@@ -39,7 +43,7 @@ ENTRYWISE = Op(
     "entrywise",
     {"A": "mn"},
     [Output("result", "mn")],
-    options=CONJUGATED | NEGATED | HERMITIAN | TRIANGLE | UPPER | UNIT_DIAGONAL | HALF_DIAGONAL,
+    options=CONJUGATED | NEGATED | DOUBLED | HERMITIAN | _OF_A_TRIANGLE,
     routes={"cpu": [Method("kernel", "a matrix at a time", up_to(MOST_IN_LANES))]},
     derivative=None,
     can_be_forced=False,

@@ -19,8 +19,9 @@ class _Derivative(Derivative):
     def backward(self, call: Recorded, g: Array, *of_integers: None) -> Values:
         m, (packed, pivots, info), *_ = call
         xp, (rows, columns) = m.xp, packed.shape[-2:]
-        lu, rest = _split(m.unless_failed(packed, info, m.identity(packed)))
-        g, g_rest = _split(m.unless_failed(g, info))
+        if not call.request.check_errors:
+            packed, g = m.unless_failed(packed, info, m.identity(packed)), m.unless_failed(g, info)
+        (lu, rest), (g, g_rest) = _split(packed), _split(g)
         below, above = (
             m.product(m.adjoint(m.unit_lower(lu)), g),
             m.product(g, m.adjoint(xp.triu(lu))),
@@ -33,7 +34,8 @@ class _Derivative(Derivative):
             g_rest = m.divide_right(g_rest, lu, UPPER | ADJOINT)
         gf = xp.tril(below, -1) + xp.triu(above)
         g = m.divide_right(m.divide_left(lu, UNIT_DIAGONAL | ADJOINT, gf), lu, UPPER | ADJOINT)
-        g = xp.concatenate([g, g_rest], -1 if rows < columns else -2)
+        if rows != columns:
+            g = xp.concatenate([g, g_rest], -1 if rows < columns else -2)
         return [m.exchange_rows(g, pivots, back=True)]
 
     def tangent(self, call: Recorded, da: Array) -> Values:

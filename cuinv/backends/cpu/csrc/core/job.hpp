@@ -43,7 +43,8 @@ enum Option {
   Equilibrated = 64,
   Negated = 128,
   Triangle = 256,
-  HalfDiagonal = 512
+  HalfDiagonal = 512,
+  Doubled = 1024
 };
 
 // The caller owns the arrays, which have the lengths and order of the operation's declaration.

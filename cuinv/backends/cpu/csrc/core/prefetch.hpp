@@ -2,6 +2,7 @@
 // do not follow well. Addresses past the end are harmless.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "core/simd.hpp"
@@ -18,6 +19,14 @@ INLINE void prefetch_run(const Real* run, int length, int ahead = 0) {
     __builtin_prefetch(
         reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(run) + ahead + byte));
   }
+}
+
+// Only as far as the L2 cache.
+template <class Real>
+INLINE void prefetch_far(const Real* address, std::ptrdiff_t ahead) {
+  __builtin_prefetch(
+      reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(address) + ahead * sizeof(Real)), 0,
+      2);
 }
 
 // Asks for a later group, if they are small. A large one is asked for piece by piece.

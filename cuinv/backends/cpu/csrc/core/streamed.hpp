@@ -13,36 +13,31 @@ struct Streamed {
 
   const Real* dense;  // the first of `count` matrices, of which the other lanes repeat the last
   int n, count;
-  Z* room;  // for lines(n) lines
+  Z* room;      // for lines(n) lines
+  Z* diagonal;  // which a substitution leaves here
   int options = 0;
 
   // As many as a tile has rows, while they fit the L1 cache.
   static int lines(int n) { return n * Z::Parts <= 48 ? 8 : 4; }
 
-  INLINE Streamed op(int more) const { return {dense, n, count, room, options ^ more}; }
+  INLINE Streamed op(int more) const { return {dense, n, count, room, diagonal, options ^ more}; }
 
-  Entries<Z, true> diagonal() const {
-    for (int k = 0; k < n; k++) read(k, k, 1, room + k);
-    return {&lane_of(*room, 0, 0), Step, 0, 0};
-  }
-
-  // From a row as it is stored. Meanwhile it asks for the row that is `ahead` of that.
-  NOINLINE void read(Index row, Index column, int length, Z* to, Index ahead = 0) const {
+  // From a row as it is stored. Meanwhile it asks for the same part of the next group.
+  NOINLINE void read(Index row, Index column, int length, Z* to) const {
     constexpr int Piece = 64 / sizeof(Real) / Z::Parts;
-    const auto read_from = [&, distance = ahead * n * Z::Parts *
-                                          Index{sizeof(Real)}](auto runs) INLINE_LAMBDA {
+    const Index stride = Index{n} * n * Z::Parts;
+    const auto read_from = [&](auto runs) INLINE_LAMBDA {
       int e = 0;
       const auto piece = [&](int lane) { return runs(lane) + e * Z::Parts; };
       for (; e + Piece <= length; e += Piece) {
         UNROLL
-        for (int lane = 0; lane < Z::Lanes; lane++) prefetch_run(piece(lane), 1, distance);
+        for (int lane = 0; lane < Z::Lanes; lane++) prefetch_far(piece(lane), Z::Lanes * stride);
         runs_to_lanes<Piece * Z::Parts>(piece, vectors_of(to + e));
       }
       if (e == length) return;
       e = maximum(0, minimum(e, length - BlockWidth<Real>));
       runs_to_lanes<0>(piece, vectors_of(to + e), (length - e) * Z::Parts);
     };
-    const Index stride = Index{n} * n * Z::Parts;
     const Real* const from = dense + (row * n + column) * Z::Parts;
     count == Z::Lanes ? read_from(strided(from, stride)) : read_from(clamped(from, stride, count));
   }
@@ -60,12 +55,13 @@ NOINLINE void substitute(Streamed<Z> a, int options, Lanes<Z, int, int>& all) {
     // Counting as the unknowns are found, the lines hold entries [begin, end).
     const int begin = by_columns ? first : 0, end = by_columns ? n : last, length = end - begin;
     for (int i = first; i < last; i++) {
-      a.read(upper ? n - 1 - i : i, upper ? n - end : begin, length, a.room + (i - first) * length,
-             upper ? -2 : 2);
+      a.read(upper ? n - 1 - i : i, upper ? n - end : begin, length, a.room + (i - first) * length);
     }
     const Entries<Z, true> stored{&lane_of(a.room[upper ? length - 1 : 0], 0, 0), length * Step,
                                   upper ? -Step : Step, 0};
     const auto strip = stored.op(a.options);
+    for (int i = first; i < last; i++)
+      a.diagonal[upper ? n - 1 - i : i] = stored(i - first, i - begin);
     if (by_columns) {
       substitute(strip, options & UnitDiagonal, x.from(first, 0), lines, sides);
       multiply(Tile::Update, x.from(last, 0), strip.from(lines, 0), x.from(first, 0), n - last,

@@ -10,7 +10,7 @@ double weight(int options, Index i, Index j, bool is_imaginary) {
   if (options & Triangle && is_outside) return 0;
   const bool is_halved = options & Hermitian || (options & HalfDiagonal && i == j);
   const bool is_negated = bool(options & Negated) != (is_imaginary && options & Conjugated);
-  return (is_halved ? 0.5 : 1) * (is_negated ? -1 : 1);
+  return (is_halved ? 0.5 : 1) * (is_negated ? -1 : 1) * (options & Doubled ? 2 : 1);
 }
 
 template <class Real, int Parts>

@@ -57,14 +57,15 @@ Index solve_streamed(const Systems& systems, Index first, Index last) {
   const int n = systems.matrices.rows;
   const Input<Real> b{systems.sides};
   Lanes<Z, int, int> x(n, systems.sides.columns);
-  SmallBuffer<Z> room(Streamed<Z>::lines(n) * n);
+  SmallBuffer<Z> room(Streamed<Z>::lines(n) * n), diagonal(n);
+  const Entries<Z, true> pivots{&lane_of(diagonal[0], 0, 0), Streamed<Z>::Step, 0, 0};
   const auto solve = [&](Chunk group, const Real* in, Real* out, int* info) {
     const auto* const dense = reinterpret_cast<const Real*>(locate(systems.matrices, group.first));
-    const Streamed<Z> a{dense, n, int(group.count), room, systems.op};
+    const Streamed<Z> a{dense, n, int(group.count), room, diagonal, systems.op};
     x.read(in);
     systems.substitute_in(a, x);
     typename Z::Mask found{}, invalid{};
-    if (!(systems.job.options & UnitDiagonal)) judge_diagonal(a.diagonal(), n, found, invalid);
+    if (!(systems.job.options & UnitDiagonal)) judge_diagonal(pivots, n, found, invalid);
     invalidate(x, invalid);
     x.write(out);
     return store_info<Z::Lanes>(found, info, group.count);
