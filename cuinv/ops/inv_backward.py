@@ -39,8 +39,7 @@ INV_BACKWARD = Op(
     "inv_backward",
     {"X": "nn", "G": "nn", "info": ""},
     [Output("gradient", "nn", lambda types, widen: types[1])],
-    # Measured on one EPYC core: at n = 32 the kernel is 1.4 to 2.4 times as fast as torch's two
-    # products. Its lead shrinks as groups outgrow the cache.
+    # Above the CPU's limit, the library's product gains from its blocking and its threads.
     routes={
         "cpu": [*cpu_kernel(256), _TWO_PRODUCTS],
         "cuda": [cuda_kernel(), _TWO_PRODUCTS],

@@ -59,8 +59,9 @@ def cpu_kernel_for_lu() -> list[Method]:
     """A tall or wide matrix may have a longer side than a square one."""
 
     def refusal(work: Work) -> str | None:
-        fits = min(work.shape) <= 512 and work.shape[0] * work.shape[1] <= 1 << 19
-        return None if fits else "takes up to n = 512, or 2^19 entries in a rectangle"
+        if (shorter := min(work.shape)) > 512:
+            return f"takes a shorter side up to n = 512, got {shorter}"
+        return "takes up to 2^19 entries" if shorter * work.n > 1 << 19 else None
 
     return [method._replace(refusal=refusal) for method in cpu_kernel(1 << 19)]
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cuinv.ops.declaration import OPS, Array, Derivative, Op, Output, Recorded, Request, Values
-from cuinv.ops.methods import cuda_kernel, fused, library
+from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, library
 from cuinv.options import ADJOINT, CONJUGATED, NEGATED, TRANSPOSED, TRIANGLE, UNIT_DIAGONAL, UPPER
 
 if TYPE_CHECKING:
@@ -16,18 +16,18 @@ def _in_steps(m: "Algebra", request: Request, g: Array, x: Array) -> Values:
     return [m.entrywise(turned, options & ~TRANSPOSED | NEGATED)]
 
 
-# A thread sums over every right-hand side, so many of them are left to MATMUL's other routes.
-_ON_A_GPU = [
-    cuda_kernel()._replace(when=lambda work: work.shape[1] <= 32),
-    library("a product, and the array library's arithmetic", _in_steps),
-]
+def _routes(kernel: Method, most_sides: int) -> list[Method]:
+    """A kernel keeps one running sum over the right-hand sides. Too many would cost it digits."""
+    narrow = kernel._replace(when=lambda work: work.shape[1] <= most_sides)
+    return [narrow, library("a product, and the array library's arithmetic", _in_steps)]
+
 
 SOLVE_BACKWARD = Op(  # -op(G X^H), or a triangle of it: M's gradient, given B's
     "solve_backward",
     {"G": "nr", "X": "nr"},
     [Output("gradient", "nn")],
     options=ADJOINT | TRIANGLE | UPPER | UNIT_DIAGONAL,
-    routes=fused() | {"cuda": _ON_A_GPU},
+    routes={"cpu": _routes(cpu_kernel()[-1], 128), "cuda": _routes(cuda_kernel(), 32)},
     derivative=None,
     can_be_forced=False,
     is_eager_only=True,

@@ -204,3 +204,22 @@ def test_cofactors_of_singular_matrices_among_sound_ones(site, n, dtype):
     )
     assert (abs(found - expected).max((1, 2)) <= 10 * n * epsilon(dtype) * others.max(1)).all()
     assert_same_bits(found[::2], sound[::2])
+
+
+@on_cpu_kernels
+@pytest.mark.parametrize(("n", "count"), [(16, 1), (24, 19), (40, 1)])
+def test_cofactors_of_a_matrix_whose_pivots_grow(site, n, count):
+    a = np.eye(n) - np.tri(n, k=-1)
+    a[:, -1] = np.linspace(0.5, 1.5, n, dtype=np.float32)
+    leaf = torch.tensor(np.tile(a, (count, 1, 1)), dtype=torch.float32, requires_grad=True)
+    cuinv.det(leaf).sum().backward()
+    expected = np.linalg.det(a.T) * np.linalg.inv(a.T)
+    assert abs(leaf.grad.numpy() - expected).max() <= n * epsilon("float32") * abs(expected).max()
+
+
+def test_a_gradient_over_a_million_right_hand_sides_is_as_accurate_as_torchs_product():
+    a = torch.eye(2, requires_grad=True)
+    b = torch.rand(2, 1_000_000, generator=torch.Generator().manual_seed(0))
+    cuinv.solve(a, b).sum().backward()
+    exact, product = b.double().sum(1), torch.ones_like(b) @ b.mT
+    assert (a.grad + exact).abs().max() <= 2 * (product - exact).abs().max() + 1e-6 * exact.max()

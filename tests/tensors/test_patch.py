@@ -161,12 +161,10 @@ def test_large_matrices_stay_with_torch(name, call):
         assert patch.calls == ({name: 1} if n == largest else {})
 
 
-def test_so_do_a_few_that_would_leave_most_lanes_idle(patch):
+def test_the_batch_does_not_decide_who_takes_a_matrix(patch):
     a = positive(tensor((8,), 32))
-    torch.linalg.cholesky(a[0]), a[:2].det()
-    assert not patch.calls
-    torch.linalg.cholesky(a), a[0].half().det()
-    assert patch.calls == {"linalg_cholesky_ex": 1, "_linalg_det": 1}
+    assert torch.equal(torch.linalg.cholesky(a[0]), torch.linalg.cholesky(a)[0])
+    assert patch.calls == {"linalg_cholesky_ex": 2}
 
 
 def test_patches_nest_and_leave_no_trace(python):

@@ -15,6 +15,7 @@ from cuinv.bridges.torch.bridge import CALCULUS
 from cuinv.ops.entrywise import ENTRYWISE, formula
 from cuinv.options import (
     CONJUGATED,
+    DOUBLED,
     HALF_DIAGONAL,
     HERMITIAN,
     LOWER,
@@ -102,7 +103,7 @@ def test_the_entrywise_kernel_agrees_with_its_formula(dtype):
         for diagonal in (0, UNIT_DIAGONAL, HALF_DIAGONAL)
     ]
     for kept, sign in itertools.product(
-        [0, HERMITIAN, *triangles], [0, NEGATED, CONJUGATED, NEGATED | CONJUGATED]
+        [0, HERMITIAN, *triangles], [0, NEGATED, CONJUGATED, NEGATED | CONJUGATED, DOUBLED]
     ):
         found = CALCULUS.first(ENTRYWISE, a.mT, options=kept | sign)
         assert torch.equal(found, formula(CALCULUS, a.mT, kept | sign))

@@ -5,26 +5,30 @@
 namespace cuinv::CUINV_ISA {
 namespace {
 
-// det(A) A^-T is accurate however ill-conditioned A is, if both come from the same factors. It
-// is several times as quick as complete pivoting, which is left the matrices at the ends of the
-// range.
+// det(A) A^-T is accurate however ill-conditioned A is, if both come from the same stable factors.
+// It is several times as quick as complete pivoting, which takes the matrices that have none.
 template <class Matrix>
 class Cofactors {
   using Z = typename Matrix::Z;
   using Real = typename Z::Real;
   using Reals = typename Z::Reals;
+  using Mask = typename Z::Mask;
   static constexpr Real Moderate = sizeof(Real) == 4 ? 0x1p60 : 0x1p500;
 
  public:
   explicit Cofactors(int n) : n_(n), a_(n), lu_(n), c_(n, n) {}
 
   Matrix& run(const Real* in) {
-    if (n_ <= 4) return replace(typename Z::Mask{}, in), c_;  // as where these sizes are unrolled
+    if (n_ <= 4) return by_complete_pivoting(Mask{}, in);  // as where these sizes are unrolled
+    c_.read(in);
+    const Reals of_matrix = largest_entry(c_, false);
     const Product<Z> det = determinant(lu_, a_, lu_.factor(a_, in));
     const auto transpose = a_.entries().op(Transposed);
     invert_lower(transpose, c_);
     substitute(transpose, Upper | UnitDiagonal, c_);
-    typename Z::Mask is_sound = det.mantissa.equals(det.mantissa);
+    // Partial pivoting can let entries grow by 2^n, and the errors with them.
+    Mask is_sound =
+        det.mantissa.equals(det.mantissa) & (largest_entry(a_, true) <= of_matrix * Real(2 * n_));
     for (int k = n_ - 1; k >= 0; k--) {
       c_.exchange_rows(k, a_.pivot_rows[k], k);
       const auto size = (Reals)a_(k, k).magnitude();
@@ -34,16 +38,29 @@ class Cofactors {
     Reals poison{};
     c_.fill([&poison, det, inverse = c_.view()](int i, int v) {
       const Z entry = inverse(i, v) * det.mantissa;
-      poison = (Reals)((typename Z::Mask)poison | (typename Z::Mask)(entry - entry).magnitude());
+      poison = (Reals)((Mask)poison | (entry - entry).magnitude());
       return Product<Z>{entry, det.exponent}.value();
     });
     is_sound &= poison == 0;
-    if (any(~is_sound)) replace(is_sound, in);
-    return c_;
+    return any(~is_sound) ? by_complete_pivoting(is_sound, in) : c_;
   }
 
  private:
-  NOINLINE void replace(typename Z::Mask is_sound, const Real* in) {
+  Reals largest_entry(Matrix& a, bool only_upper) const {
+    const auto all = a.view();
+    Mask largest{};
+    for (int i = 0; i < n_; i++) {
+      for (int v = only_upper ? i / Matrix::Span : 0; v < a.vectors; v++) {
+        const auto j = Matrix::columns_of(v);
+        largest = maximum(largest,
+                          select(j < (only_upper ? i : 0) || j >= n_, Z{}, all(i, v)).magnitude());
+      }
+    }
+    return (Reals)(Matrix::Group == 1 ? maximum_of_lanes(largest) : largest);
+  }
+
+  // Replaces the results that are not sound.
+  NOINLINE Matrix& by_complete_pivoting(Mask is_sound, const Real* in) {
     CompletePivoting<Z, int> careful(n_);
     if constexpr (Matrix::Group > 1) {
       auto& found = careful.run(in);
@@ -56,6 +73,7 @@ class Cofactors {
       careful.run(group).write(group);
       c_.read(group);
     }
+    return c_;
   }
 
   const int n_;
@@ -73,6 +91,7 @@ Index find_cofactors(const Job& job, const Matrices& gradients, Index first, Ind
         std::conditional_t<Known<Size> != 0, CompletePivoting<Z, Size>, Cofactors<Matrix>> method(
             n);
         const auto find = [&](Chunk, const Real* in, const Real* g, Real* out) INLINE_LAMBDA {
+          if (Matrix::Group == 1 && job.checkpoint) job.checkpoint(job.checkpoint_argument);
           Matrix& c = method.run(in);
           if (g) {
             const Z factor =

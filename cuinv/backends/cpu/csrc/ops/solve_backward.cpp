@@ -8,9 +8,8 @@ KERNEL Index solve_backward(const Job& job, Index first, Index last) {
   const int options = job.options, size = job.operands[0].rows, depth = job.operands[0].columns;
   // The transpose is -conj(Q) P^T, so either way one factor or the other is conjugated.
   const bool swaps = options & Transposed, conjugates_left = swaps != bool(options & Conjugated);
-  const int below = options & Triangle && options & Upper ? options & UnitDiagonal ? -1 : 0 : size;
-  const int above =
-      options & Triangle && !(options & Upper) ? options & UnitDiagonal ? -1 : 0 : size;
+  // A triangle keeps the entries that are at least so far from the diagonal, on its own side.
+  const int side = options & Upper ? 1 : -1, least = options & UnitDiagonal ? 1 : 0;
   return with_numbers(job.operands[0], [&]<class Z, class Real = typename Z::Real>() {
     return with_form<Z>(
         size, size, suits_lanes<Z>(size, depth, last - first), [&]<class Matrix>(auto n, auto) {
@@ -31,8 +30,8 @@ KERNEL Index solve_backward(const Job& job, Index first, Index last) {
                      Tile::NegatedProduct);
             if (options & Triangle) {
               c.fill([=, all = c.view()](int i, int v) {
-                const auto offset = Matrix::columns_of(v) - i;
-                return select(offset > above || offset < -below, Z{}, all(i, v));
+                const auto distance = (Matrix::columns_of(v) - i) * side;
+                return select(distance < least, Z{}, all(i, v));
               });
             }
             c.write(out);
