@@ -3,7 +3,6 @@
 #pragma once
 
 #include "core/buffer.hpp"
-#include "core/prefetch.hpp"
 #include "core/safe_arithmetic.hpp"
 #include "core/transpose.hpp"
 #include "core/views.hpp"
@@ -39,8 +38,8 @@ class FewSides {
           lane_of(sums[i / W], p, i % W) = x.address(i, 0, p)[side];
       }
     }
-    // Any order of the blocks will do. This follows the memory, with some to overlap in latency.
-    const int together = by_rows_ ? 2 : blocks_;
+    // Any order of the blocks will do, so this follows the memory.
+    const int together = by_rows_ ? 1 : blocks_;
     for (int first = 0; first < blocks_; first += together) {
       const int last = smaller(first + together, blocks_);
       for (int j = 0; j < last; j++) {
@@ -88,26 +87,22 @@ class FewSides {
     solve_diagonal(j, columns);
   }
 
-  // This is one chain of divisions, during which later lines of A have the time to arrive.
   NOINLINE void solve_diagonal(int j, const Z* columns) {
     const auto a = a_;
     const auto x = x_;
-    const Index next = by_rows_ ? a.row : a.column, along = by_rows_ ? a.column : a.row;
+    Z diagonal = Z::one();  // a complex division needs preparing, which is done for a whole block
+    for (int k = 0; Z::IsComplex && !is_unit_ && k < smaller(W, n_ - j * W); k++) {
+      diagonal = select(lane_numbers<Real>() == k, columns[k], diagonal);
+    }
+    const Divisor<Z> pivots(diagonal);
     for (int side = 0; side < sides_; side++) {
       Z sum = sums_[side * blocks_ + j];
       for (int k = 0, i = j * W, end = smaller(n_, i + W); i < end; k++, i++) {
-        Z known = sum.permuted(typename Z::Mask{} + k);
-        if (!is_unit_) {
-          known = Z::IsComplex ? Divisor<Z>(a(i, i)).divide(known)
-                               : Z(broadcast(known.part[0][0] / *a.from(i, i).data));
-        }
+        Z known =
+            (Z::IsComplex && !is_unit_ ? pivots.divide(sum) : sum).permuted(typename Z::Mask{} + k);
+        if (!Z::IsComplex && !is_unit_) known = Z(broadcast(known.part[0][0] / *a.from(i, i).data));
         for (int p = 0; p < Z::Parts; p++) x.address(i, 0, p)[side] = known.part[p][0];
         sum.subtract_product(columns[k], known);
-        if (const int line = i + (by_rows_ ? 2 * W : W); side == 0 && line < n_ && !is_planar_) {
-          const Index from = by_rows_ ? 0 : line, to = by_rows_ ? line : n_ - 1;
-          prefetch_run(a.data + line * next + smaller(from * along, to * along),
-                       (to - from + 1) * Z::Parts);
-        }
       }
     }
   }
