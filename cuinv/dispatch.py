@@ -99,8 +99,7 @@ def forget_plans() -> None:
 def route(arrays: Arrays, op: Op, views: Sequence[View], request: Request) -> tuple[Method, Route]:
     """The first of the operands' views may be enough."""
     _, shape, _, dtype, device = views[0]
-    sizes = op.sizes([view.shape for view in views])
-    n = max(size for letter, size in sizes.items() if letter != "r")
+    n = op.longest_side([view.shape for view in views])
     batch = math.prod(distinct_batch(shape[:-2], [view.strides for view in views]))
     work = Work(device, dtype, shape[-2:], n, batch, request.options, arrays.namespace.__name__)
     return selection.route(request.function, op, work, request.backend)

@@ -62,8 +62,7 @@ class Bridge(Arrays):
         a, device = operands[0], self.device(operands[0])
         if 0 in a.shape or not (methods := op.routes.get(device.kind)):
             return False
-        sizes = op.sizes([a.shape])
-        n = max(size for letter, size in sizes.items() if letter != "r")
+        n = op.longest_side([a.shape])
         work = Work(device, self.dtype(a), tuple(a.shape[-2:]), n, batch=1)
         return not (
             routes.why_unfit(methods[-1], work) or selection.why_missing(device.kind, "kernel")

@@ -1,6 +1,6 @@
 """A = L L^H, or U^H U. info is the order of the first leading minor that is not positive."""
 
-from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values
+from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values, eager_only
 from cuinv.ops.failures import Failed, Failure, advice
 from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, fused, lapack
 from cuinv.options import ADJOINT, HALF_DIAGONAL, HERMITIAN, LOWER, TRIANGLE, UPPER
@@ -49,15 +49,12 @@ def _diagnosis(failed: Failed) -> str:
     return f"is not positive-definite: {cause}. {advice(failed, 'cuinv.cholesky_ex')}"
 
 
-CHOLESKY_BACKWARD = Op(  # all of `backward`, as one launch
+CHOLESKY_BACKWARD = eager_only(  # all of `backward`, as one launch
     "cholesky_backward",
     {"L": "nn", "G": "nn", "info": ""},
     [Output("gradient", "nn")],
     options=UPPER,
     routes=fused(),
-    derivative=None,
-    can_be_forced=False,
-    is_eager_only=True,
 )
 
 CHOLESKY = Op(

@@ -1,17 +1,14 @@
 """L L^H X = B, or U^H U X = B: two of SOLVE_TRIANGULAR in one launch, with the same bits."""
 
-from cuinv.ops.declaration import Op
+from cuinv.ops.declaration import eager_only
 from cuinv.ops.methods import fused
 from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
 from cuinv.options import UPPER
 
-CHOLESKY_SOLVE = Op(
+CHOLESKY_SOLVE = eager_only(
     "cholesky_solve",
     {"L": "nn", "B": "nr"},
     SOLVE_TRIANGULAR.outputs,
     options=UPPER,
     routes=fused(),
-    derivative=None,
-    can_be_forced=False,
-    is_eager_only=True,
 )

@@ -1,15 +1,12 @@
 """|A| |A^-1|: infinite if A has no finite inverse, and NaN if it holds NaN."""
 
-from cuinv.ops.declaration import Op, Output, real_by_policy
+from cuinv.ops.declaration import Output, eager_only, real_by_policy
 from cuinv.ops.methods import fused
 
-COND = Op(
+COND = eager_only(
     "cond",
     {"A": "nn"},
     [Output("condition", "", real_by_policy)],
     scalars=["the norm: 1, -1, inf, -inf, or 0 for Frobenius's"],
     routes=fused(),
-    derivative=None,
-    can_be_forced=False,
-    is_eager_only=True,
 )

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuinv import dtypes
@@ -122,6 +123,10 @@ class Op:
             sizes.update(zip(axes, shape[rank:], strict=True))
         return sizes
 
+    def longest_side(self, shapes: Sequence[Shape]) -> int:
+        """Of any of those matrices, right-hand sides apart."""
+        return max(size for letter, size in self.sizes(shapes).items() if letter != "r")
+
     def results(
         self, shapes: Sequence[Shape], types: Sequence[DType], widen: bool
     ) -> list[tuple[Shape, DType]]:
@@ -130,3 +135,7 @@ class Op:
             ((*batch, *[sizes[letter] for letter in output.axes]), output.dtype(types, widen))
             for output in self.outputs
         ]
+
+
+# Declares one that fuses some steps. Those steps serve where it is differentiated or forced.
+eager_only = partial(Op, derivative=None, can_be_forced=False, is_eager_only=True)

@@ -2,7 +2,7 @@
 
 from cuinv.ops import vendors
 from cuinv.ops.cofactor import COFACTOR
-from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values
+from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values, eager_only
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, fused, lapack
 
 
@@ -20,14 +20,11 @@ class _Derivative(Derivative):
         return [m.inner(m.first(COFACTOR, a), da)]
 
 
-DET_BACKWARD = Op(  # the last line of `backward`, as one launch
+DET_BACKWARD = eager_only(  # the last line of `backward`, as one launch
     "det_backward",
     {"A": "nn", "g": ""},
     [Output("gradient", "nn")],
     routes=fused(),
-    derivative=None,
-    can_be_forced=False,
-    is_eager_only=True,
 )
 
 DERIVATIVE = _Derivative()

@@ -6,7 +6,7 @@ a formula that is all launches is replayed as one call.
 
 from typing import TYPE_CHECKING
 
-from cuinv.ops.declaration import Array, Op, Output
+from cuinv.ops.declaration import Array, Output, eager_only
 from cuinv.ops.methods import MOST_IN_LANES, Method, up_to
 from cuinv.options import (
     CONJUGATED,
@@ -39,13 +39,10 @@ def formula(m: "Algebra", a: Array, options: int) -> Array:
     return triangle(a, step if options & UNIT_DIAGONAL else 0)
 
 
-ENTRYWISE = Op(
+ENTRYWISE = eager_only(
     "entrywise",
     {"A": "mn"},
     [Output("result", "mn")],
     options=CONJUGATED | NEGATED | DOUBLED | HERMITIAN | _OF_A_TRIANGLE,
     routes={"cpu": [Method("kernel", "a matrix at a time", up_to(MOST_IN_LANES))]},
-    derivative=None,
-    can_be_forced=False,
-    is_eager_only=True,
 )

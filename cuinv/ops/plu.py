@@ -2,17 +2,14 @@
 
 from dataclasses import replace
 
-from cuinv.ops.declaration import Op, Output
+from cuinv.ops.declaration import Output, eager_only
 from cuinv.ops.methods import cpu_kernel_for_lu, fused
 
-PLU = Op(
+PLU = eager_only(
     "plu",
     {"A": "mn"},
     [Output("P", "mm"), Output("L", "mk"), Output("U", "kn")],
     routes=fused() | {"cpu": cpu_kernel_for_lu()},
-    derivative=None,
-    can_be_forced=False,
-    is_eager_only=True,
 )
 
 LU_UNPIVOTED = replace(PLU, name="lu_unpivoted", outputs=PLU.outputs[1:])

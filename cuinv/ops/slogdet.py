@@ -1,6 +1,15 @@
 """The sign of a determinant, and the logarithm of its magnitude."""
 
-from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values, real_by_policy
+from cuinv.ops.declaration import (
+    Array,
+    Derivative,
+    Op,
+    Output,
+    Recorded,
+    Values,
+    eager_only,
+    real_by_policy,
+)
 from cuinv.ops.det import DET
 from cuinv.ops.inv import INV
 from cuinv.ops.methods import fused
@@ -32,14 +41,11 @@ class _Derivative(Derivative):
         return 1j * trace.imag * sign if is_complex else m.xp.zeros_like(sign), trace.real
 
 
-SLOGDET_BACKWARD = Op(  # the last lines of `backward`, as one launch
+SLOGDET_BACKWARD = eager_only(  # the last lines of `backward`, as one launch
     "slogdet_backward",
     {"A": "nn", "g": ""},
     [Output("gradient", "nn")],
     routes=fused(),
-    derivative=None,
-    can_be_forced=False,
-    is_eager_only=True,
 )
 
 DERIVATIVE = _Derivative()

@@ -2,7 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from cuinv.ops.declaration import OPS, Array, Derivative, Op, Output, Recorded, Request, Values
+from cuinv.ops.declaration import (
+    OPS,
+    Array,
+    Derivative,
+    Output,
+    Recorded,
+    Request,
+    Values,
+    eager_only,
+)
 from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, library
 from cuinv.options import ADJOINT, CONJUGATED, NEGATED, TRANSPOSED, TRIANGLE, UNIT_DIAGONAL, UPPER
 
@@ -22,15 +31,12 @@ def _routes(kernel: Method, most_sides: int) -> list[Method]:
     return [narrow, library("a product, and the array library's arithmetic", _in_steps)]
 
 
-SOLVE_BACKWARD = Op(  # -op(G X^H), or a triangle of it: M's gradient, given B's
+SOLVE_BACKWARD = eager_only(  # -op(G X^H), or a triangle of it: M's gradient, given B's
     "solve_backward",
     {"G": "nr", "X": "nr"},
     [Output("gradient", "nn")],
     options=ADJOINT | TRIANGLE | UPPER | UNIT_DIAGONAL,
     routes={"cpu": _routes(cpu_kernel()[-1], 128), "cuda": _routes(cuda_kernel(), 32)},
-    derivative=None,
-    can_be_forced=False,
-    is_eager_only=True,
 )
 
 
