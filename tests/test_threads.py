@@ -12,6 +12,7 @@ import torch
 
 import cuinv
 from cuinv.backends.cpu import blas_threads, lapack, simd, threads
+from cuinv.testing.table import FIRST
 from support.matrices import assert_inverse, assert_same_bits, gaussian, well_conditioned
 
 LARGE = gaussian((20_001, 8, 8))
@@ -95,6 +96,35 @@ def test_any_number_of_threads_gives_the_same_bits(shape):
             assert_same_bits(got, wanted)
         with pytest.raises(cuinv.LinAlgError, match="2 of "):
             cuinv.inv(a)
+
+
+@pytest.mark.parametrize(
+    "name", ["solve", "solve_slogdet", "lu_solve", "solve_triangular", "cholesky_solve"]
+)
+@pytest.mark.parametrize(("batch", "n", "dtype"), [(1, 40, "float16"), (3, 4, "complex128")])
+def test_threads_share_the_sides_of_a_wide_system(name, batch, n, dtype, monkeypatch):
+    shares, case = [], FIRST[name]
+
+    class Plan(simd.Plan):
+        def run(self, *given):
+            shares.append(given[-1])
+            return super().run(*given)
+
+    monkeypatch.setattr(simd, "Plan", Plan)
+    operands = case.operands((batch,), n, dtype, width=20_011)
+    cuinv.set_num_threads(1)
+    expected = case.call(cuinv, operands)
+    for count in 2, 8:
+        cuinv.set_num_threads(count)
+        for got, wanted in zip(case.call(cuinv, operands), expected, strict=True):
+            assert_same_bits(got, wanted)
+    assert shares == [1, 2, 8]
+
+
+def test_threads_that_share_a_singular_system_report_it_once():
+    a = np.stack([np.eye(8), np.zeros((8, 8))])
+    with pytest.raises(cuinv.LinAlgError, match="1 of 2 "):
+        cuinv.solve(a, np.ones((2, 8, 50_000)))
 
 
 def test_every_thread_flushes_subnormals_if_the_caller_does():
@@ -257,9 +287,9 @@ def test_tensors_use_torchs_threads_but_not_after_a_fork(python, imported):
             from cuinv.backends.cpu import simd
 
             class Spy(simd.Plan):
-                def run(self, addresses, scalars, threads, openmp):
+                def run(self, addresses, scalars, threads, openmp, shares):
                     print(bool(openmp), end=" ")
-                    return super().run(addresses, scalars, threads, openmp)
+                    return super().run(addresses, scalars, threads, openmp, shares)
 
             cuinv.set_num_threads(3)
             cuinv.dispatch.forget_plans()

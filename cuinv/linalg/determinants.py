@@ -1,6 +1,5 @@
 """Determinants. None raises on a value, or waits for a GPU on cuinv's kernels."""
 
-import math
 from typing import Generic, NamedTuple
 
 from cuinv.linalg.arguments import Array
@@ -83,4 +82,4 @@ def logdet(input: Array) -> Array:
         xp, (sign, size) = call.xp, call.run(SLOGDET, call.matrices())
         if call.dtype.is_complex:
             return call.finish(size + 1j * xp.angle(sign), None)
-        return call.finish(size + xp.where(sign < 0, math.nan, xp.zeros_like(size)), None)
+        return call.finish(size + xp.log(sign), None)

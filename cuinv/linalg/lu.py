@@ -10,6 +10,7 @@ from cuinv.linalg.call import Call
 from cuinv.linalg.public import MATRICES, VECTORS, public
 from cuinv.ops.lu_factor import LU_FACTOR
 from cuinv.ops.lu_solve import LU_SOLVE
+from cuinv.ops.lu_unpack import LU_UNPACK
 from cuinv.ops.plu import LU_UNPIVOTED, PLU
 
 
@@ -151,22 +152,17 @@ def lu(
                [0.25, 1.  ]])
     """
     with Call("lu", A=A) as call:
-        a, bridge = call.matrices(square=False), call.bridge
-        if call.flag("pivot", pivot) and call.fuses(PLU, a):
-            return call.finish_all(LuResult, call.run(PLU, a, last=True), out)
-        permutation = bridge.empty((0,), call.dtype, a)
-        if not pivot and call.fuses(LU_UNPIVOTED, a):
-            factors = call.run(LU_UNPIVOTED, a, last=True)
-            return call.finish_all(LuResult, (permutation, *factors), out)
-        packed, pivots, _ = call.run(LU_FACTOR, a, options=_options(call, pivot))
-        m, k = a.shape[-2], pivots.shape[-1]
-        lower, upper = packed[..., :k], packed[..., :k, :]
-        if 0 not in a.shape:  # NumPy makes a whole mask even for an empty batch
-            lower, upper = call.unit_lower(lower), call.xp.triu(upper)
-        if pivot:
-            ones = bridge.arange(m, a)[:, None] == call.row_order(pivots, m)[..., None, :]
-            permutation = bridge.cast(ones, call.dtype.working)
-        return call.finish_all(LuResult, (permutation, lower, upper), out)
+        a, flags = call.matrices(square=False), _options(call, pivot)
+        if call.fuses(fused := PLU if pivot else LU_UNPIVOTED, a):
+            factors = call.run(fused, a, last=True)
+        else:
+            packed, pivots, _ = call.run(LU_FACTOR, a, options=flags)
+            factors = call.run(LU_UNPACK, packed, pivots)
+        if not pivot:
+            factors = call.bridge.empty((0,), call.dtype, a), *factors[-2:]
+        elif 0 in a.shape[-1:]:  # no step has moved a row
+            factors = call.identity(factors[0]) + factors[0], *factors[1:]
+        return call.finish_all(LuResult, factors, out)
 
 
 def _options(call: Call, pivot: object) -> int:

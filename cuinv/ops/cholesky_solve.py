@@ -10,5 +10,6 @@ CHOLESKY_SOLVE = eager_only(
     {"L": "nn", "B": "nr"},
     SOLVE_TRIANGULAR.outputs,
     options=UPPER,
+    factorisations=0,
     routes=fused(),
 )

@@ -48,6 +48,7 @@ class Output(NamedTuple):
     axes: str
     dtype: Callable[[Sequence[DType], bool], DType] = by_policy  # of the operands', and `widen`
     neutral: int = 0  # its value if the matrices have no entries
+    is_constant: bool = False  # whether it has no derivative, although it is floating
 
 
 INFO = Output("info", "", int32)
@@ -102,6 +103,7 @@ class Op:
     options: int = 0  # the bits that it reads
     scalars: Sequence[str] = ()  # the numbers that it reads
     failure: "Failure | None" = None  # if it has one, its last output is INFO
+    factorisations: int = 1  # how many LUs cost as much as it does, right-hand sides apart
     can_be_forced: bool = True  # whether `cuinv.backend` reaches it
     flags_overflow: bool = False  # whether a result that half precision cannot hold is flagged
     is_eager_only: bool = False  # whether it only speeds up plain calls, and is in no graph

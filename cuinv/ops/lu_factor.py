@@ -1,9 +1,19 @@
 """P^T A = L U, packed as LAPACK packs it. info is the first zero pivot."""
 
 from cuinv.ops import vendors
-from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values, int32
+from cuinv.ops.declaration import (
+    INFO,
+    Array,
+    Derivative,
+    Op,
+    Output,
+    Recorded,
+    Values,
+    eager_only,
+    int32,
+)
 from cuinv.ops.failures import Failed, Failure, zero_pivot
-from cuinv.ops.methods import cpu_kernel_for_lu, cuda_kernel, lapack
+from cuinv.ops.methods import cpu_kernel, cpu_kernel_for_lu, cuda_kernel, lapack
 from cuinv.options import ADJOINT, UNIT_DIAGONAL, UNPIVOTED, UPPER
 
 
@@ -19,6 +29,8 @@ class _Derivative(Derivative):
     def backward(self, call: Recorded, g: Array, *of_integers: None) -> Values:
         m, (packed, pivots, info), *_ = call
         xp, (rows, columns) = m.xp, packed.shape[-2:]
+        if rows == columns and m.can_fuse(LU_BACKWARD, packed, g):
+            return [m.first(LU_BACKWARD, packed, pivots, g, info)]
         if not call.request.check_errors:
             packed, g = m.unless_failed(packed, info, m.identity(packed)), m.unless_failed(g, info)
         (lu, rest), (g, g_rest) = _split(packed), _split(g)
@@ -49,15 +61,17 @@ class _Derivative(Derivative):
             d_rest = m.divide_left(lu, UNIT_DIAGONAL, d_rest) - m.product(xp.tril(f, -1), rest)
         elif rows > columns:
             d_rest = m.divide_right(d_rest, lu, UPPER) - m.product(rest, xp.triu(f))
-        return xp.concatenate([d, d_rest], -1 if rows < columns else -2), None, None
+        if rows != columns:
+            d = xp.concatenate([d, d_rest], -1 if rows < columns else -2)
+        return d, None, None
 
 
 def _split(a: Array) -> tuple[Array, Array]:
-    """The leading square, and the rest."""
+    """The leading square, and the rest if there is any."""
     rows, columns = a.shape[-2:]
     if rows < columns:
         return a[..., :rows], a[..., rows:]
-    return a[..., :columns, :], a[..., columns:, :]
+    return (a[..., :columns, :], a[..., columns:, :]) if rows > columns else (a, None)
 
 
 def _diagnosis(failed: Failed) -> str:
@@ -65,6 +79,13 @@ def _diagnosis(failed: Failed) -> str:
         return f"has no such factors: pivot {failed.code} is exactly zero. Try pivot=True"
     return zero_pivot(failed, "cuinv.lu_factor_ex")
 
+
+LU_BACKWARD = eager_only(  # all of `backward` for a square matrix, as one launch
+    "lu_backward",
+    {"LU": "nn", "pivots": "n", "G": "nn", "info": ""},
+    [Output("gradient", "nn")],
+    routes={"cpu": cpu_kernel()},
+)
 
 LU_FACTOR = Op(
     "lu_factor",

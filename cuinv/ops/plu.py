@@ -8,7 +8,7 @@ from cuinv.ops.methods import cpu_kernel_for_lu, fused
 PLU = eager_only(
     "plu",
     {"A": "mn"},
-    [Output("P", "mm"), Output("L", "mk"), Output("U", "kn")],
+    [Output("P", "mm", is_constant=True), Output("L", "mk"), Output("U", "kn")],
     routes=fused() | {"cpu": cpu_kernel_for_lu()},
 )
 

@@ -22,6 +22,7 @@ SOLVE_TRIANGULAR = Op(
         lambda failed: f"is singular: diagonal entry {failed.code} is exactly zero",
         "cuinv.cholesky_solve",  # only cholesky_inverse checks it
     ),
+    factorisations=0,
     routes={
         "cpu": [*cpu_kernel(), lapack("trsm")],
         "cuda": [cuda_kernel(), *vendors.by_substitution()],

@@ -13,16 +13,18 @@ from cuinv.ops.declaration import (
     eager_only,
 )
 from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, library
-from cuinv.options import ADJOINT, CONJUGATED, NEGATED, TRANSPOSED, TRIANGLE, UNIT_DIAGONAL, UPPER
+from cuinv.options import ADJOINT, NEGATED, TRANSPOSED, TRIANGLE, UNIT_DIAGONAL, UPPER
 
 if TYPE_CHECKING:
     from cuinv.ops.algebra import Algebra
 
 
 def _in_steps(m: "Algebra", request: Request, g: Array, x: Array) -> Values:
-    product, options = m.product(g, m.adjoint(x)), request.options
-    turned = product.mT if options & TRANSPOSED else product
-    return [m.entrywise(turned, options & ~TRANSPOSED | NEGATED)]
+    return [_op(m, m.product(g, m.adjoint(x)), request.options | NEGATED)]
+
+
+def _op(m: "Algebra", a: Array, options: int) -> Array:
+    return m.entrywise(a.mT if options & TRANSPOSED else a, options & ~TRANSPOSED)
 
 
 def _routes(kernel: Method, most_sides: int) -> list[Method]:
@@ -57,19 +59,19 @@ class SystemDerivative(Derivative):
         m, (*factors, x), needs = call.algebra, self._unpack(call), call.needs
         gb, ga = self._solve(call, g, ADJOINT), None
         if needs[0]:
-            x, selection = self._mask(call, x), self.selection(call)
+            x, options = self._mask(call, x), call.request.options & ADJOINT | self.selection(call)
             if m.can_fuse(SOLVE_BACKWARD, gb, x):
-                options = call.request.options & ADJOINT | selection
                 gm = m.first(SOLVE_BACKWARD, gb, x, options=options)
             else:
-                gm = _op(call, m.product(gb, m.adjoint(x)), NEGATED | selection)
+                (gm,) = _in_steps(m, call.request._replace(options=options), gb, x)
             ga = self.from_matrix(call, gm)
         return ga, *[None] * (len(factors) - 1), gb
 
     def tangent(self, call: Recorded, da: Array, *others: Array) -> Values:
         x, residual = self._mask(call, self._unpack(call)[-1]), others[-1]
         if da is not None:
-            change = call.algebra.product(_op(call, self.to_matrix(call, da)), x)
+            m, op = call.algebra, call.request.options & ADJOINT
+            change = m.product(_op(m, self.to_matrix(call, da), op), x)
             residual = -change if residual is None else residual - change
         return self._solve(call, residual), None
 
@@ -98,8 +100,3 @@ class SystemDerivative(Derivative):
     def from_matrix(self, call: Recorded, gm: Array) -> Array:
         """The operand's gradient, given the selected part of M's."""
         return gm
-
-
-def _op(call: Recorded, a: Array, then: int = 0) -> Array:
-    options = call.request.options
-    return call.algebra.entrywise(a.mT if options & TRANSPOSED else a, options & CONJUGATED | then)

@@ -91,7 +91,7 @@ def test_a_substitution_divides_exactly(site, dtype):
 @pytest.mark.parametrize("name", ["solve_triangular", "cholesky_solve"])
 def test_an_infinite_diagonal_spoils_only_its_own_item(site, name):
     case = FIRST[name]
-    for n, count in (20, 21), (40, 21), (40, 2):
+    for n, count in (20, 21), (40, 21), (40, 2), (70, 21):
         operands = case.operands((count,), n, "float32", width=1)
         (sound,) = site.run(case, operands)
         operands[case.matrices][-1, n // 2, n // 2] = np.inf
@@ -171,7 +171,10 @@ def test_a_fused_function_allocates_only_its_results(case, n):
 @on_cpu_kernels
 @pytest.mark.parametrize(
     "case",
-    [*SOLVES, *[case for case in CASES if case.name in ("inv", "det", "slogdet", "cholesky")]],
+    [
+        *SOLVES,
+        *[case for case in CASES if case.name in ("inv", "det", "slogdet", "cholesky", "lu")],
+    ],
     ids=str,
 )
 def test_a_fused_backward_pass_is_its_formula(site, case):

@@ -21,7 +21,13 @@ class Plan:
     ) -> None: ...
     def __call__(self, addresses: list[int], context: Context, /) -> bool: ...
     def run(
-        self, addresses: list[int], scalars: Sequence[float], threads: int, openmp: int, /
+        self,
+        addresses: list[int],
+        scalars: Sequence[float],
+        threads: int,
+        openmp: int,
+        shares: int,
+        /,
     ) -> bool: ...
 
 class DeviceLaunch:

@@ -1,5 +1,7 @@
 """Calls the C++ kernels in csrc/."""
 
+import math
+
 from cuinv.arrays import Context
 from cuinv.backends.cpu import openmp, threads
 from cuinv.backends.cpu._kernels import Plan, instruction_sets
@@ -8,7 +10,7 @@ from cuinv.views import View
 
 instruction_set = instruction_sets()[0]
 
-# An item costs about itemsize * n^2 * (n + 16) units, and a core does some 40,000 in a microsecond.
+# Factoring costs about itemsize * n^2 * (n + 16) units. A core does some 40,000 in a microsecond.
 # A thread takes tens of microseconds to start, so each must get a few hundred of work.
 _WORK_PER_THREAD = 10_000_000
 _WORK_PER_SLICE = 8_000_000
@@ -17,6 +19,7 @@ _WORK_PER_LONE_SLICE = 1_000_000_000
 # Winning the GIL back from another thread can take milliseconds, so a brief call keeps it.
 _WORK_UNDER_THE_GIL = 200_000
 _MOST_LANES = 32
+_SIDES_PER_SHARE = 128
 
 
 def start() -> str:
@@ -24,25 +27,33 @@ def start() -> str:
 
 
 def plan(task: Task) -> Launch:
-    (rows, n), sides = task.operands[0].shape[-2:], task.columns if task.operands[1:] else 0
-    cost = task.operands[0].dtype.working.itemsize * max(rows, n) * (n + sides) * (n + 16)
+    op, (n, longer) = task.op, sorted(task.operands[0].shape[-2:])
+    sides, itemsize = (
+        task.columns if task.operands[1:] else 0,
+        task.operands[0].dtype.working.itemsize,
+    )
+    cost = itemsize * longer * max(1, op.factorisations * n + sides) * (n + 16)
     merged = map(View.merge_batch_axes, task.operands)
     operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in merged]
     results = [*map(_output, task.results)]
     slices = _slice(_WORK_PER_LONE_SLICE // cost), _slice(_WORK_PER_SLICE // cost)
     work = (batch := task.batch) * cost
     fixed = task.options, batch, slices, work < _WORK_UNDER_THE_GIL
-    native = Plan(instruction_set, task.op.name, operands, results, *fixed)
-    worthwhile = min(batch, work // _WORK_PER_THREAD)
+    native = Plan(instruction_set, op.name, operands, results, *fixed)
+    is_a_solve = op.is_square and op.outputs[0].axes == "nr"
+    # Each share of a system factors it anew, which must be the lesser part of its work.
+    most_shares = max(1, sides // max(_SIDES_PER_SHARE, op.factorisations * n)) if is_a_solve else 1
+    worthwhile = min(batch * most_shares, work // _WORK_PER_THREAD)
     if worthwhile < 2:
         return native
 
     def launch(addresses: list[int], context: Context) -> bool:
         count = threads.allowed(context.max_threads)
+        shares = min(most_shares, count // math.gcd(batch, count)) if batch < 4 * count else 1
         # Only the whole team: for a smaller one, the runtime would end threads and restart them.
         if context.openmp and openmp.is_safe and count == context.max_threads:
-            return native.run(addresses, context.scalars, count, context.openmp)
-        return native.run(addresses, context.scalars, min(count, worthwhile), 0)
+            return native.run(addresses, context.scalars, count, context.openmp, shares)
+        return native.run(addresses, context.scalars, min(count, worthwhile), 0, shares)
 
     return launch
 

@@ -14,8 +14,9 @@ from cuinv.ops.declaration import Derivative, Recorded, Request
 class Differentiation:
     """For an op whose arguments are its operands, and then the fields of a Request."""
 
-    def __init__(self, m: Calculus, derivative: Derivative) -> None:
-        self._m, self._derivative = m, derivative
+    def __init__(self, m: Calculus, derivative: Derivative, constant: Sequence[int] = ()) -> None:
+        """`constant` has the places of floating outputs that have no derivative."""
+        self._m, self._derivative, self._constant = m, derivative, constant
 
     def record(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         count = len(inputs) - len(Request._fields)
@@ -23,6 +24,8 @@ class Differentiation:
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
         ctx.set_materialize_grads(False)
+        if self._constant:
+            ctx.mark_non_differentiable(*[output[place] for place in self._constant])
         ctx.request, ctx.operand_count = Request(*inputs[count:]), count
 
     def pull_back(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:

@@ -34,6 +34,7 @@ class _Tape(NamedTuple):
     input_count: int
     entries: Sequence[_Entry]  # the last step first
     saved: Sequence[int]
+    constant: Sequence[int]  # among the outputs
 
 
 def attach(m: TensorCalculus, step: Step) -> Sequence[Tensor]:
@@ -87,7 +88,9 @@ def _record(
         targets = [_place(x, values) for x in outs]
         entries.append(_Entry(constants, sources, targets, slice(end - len(tensors), end)))
         end -= len(tensors)
-    tape = _Tape(m.backward, len(inputs), entries, [_place(x, values) for x in saved])
+    declared = [output for step in steps for output in step.op.outputs]
+    constant = [i for i, x in enumerate(outputs) if declared[_place(x, results)].is_constant]
+    tape = _Tape(m.backward, len(inputs), entries, [_place(x, values) for x in saved], constant)
     return tape, inputs, outputs
 
 
@@ -126,11 +129,13 @@ def _node(name: str) -> Callable[..., Sequence[Tensor]]:
             ctx.tape, outputs = args[-1]
             ctx.save_for_backward(*map((args[:-1] + outputs).__getitem__, ctx.tape.saved))
             ctx.set_materialize_grads(False)
+            if ctx.tape.constant:
+                ctx.mark_non_differentiable(*map(outputs.__getitem__, ctx.tape.constant))
             return outputs
 
         @staticmethod
         def backward(ctx: Any, *gradients: Any) -> Any:
-            (backward, count, entries, _), tensors = ctx.tape, ctx.saved_tensors
+            (backward, count, entries, _, _), tensors = ctx.tape, ctx.saved_tensors
             sums = [*[None] * count, *gradients, None]
             for constants, operands, results, saved in entries:
                 given = [*map(sums.__getitem__, results)]

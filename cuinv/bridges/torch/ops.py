@@ -23,7 +23,8 @@ def register(op: Op) -> None:
         overload = _define(op, checked)
         _implement(overload, op)
         if op.derivative:
-            rules = Differentiation(CALCULUS, op.derivative)
+            constant = [i for i, output in enumerate(op.outputs) if output.is_constant]
+            rules = Differentiation(CALCULUS, op.derivative, constant)
             overload = support.differentiate(_library, overload, rules)
         OVERLOADS[op.name, checked] = overload
 

@@ -23,9 +23,11 @@ class ColumnBlocks {
 
   // Reads each block of the item, lets f change it, and stores it as the result.
   INLINE void change(Index item, auto f) {
-    for (Index first = 0; first < sides_.columns; first += width_) {
+    const Index share = round_up(divide_up(sides_.columns, job_.shares), 2 * Z::Lanes),
+                end = smaller((job_.share + 1) * share, sides_.columns);
+    for (Index first = job_.share * share; first < end; first += width_) {
       if (first && job_.checkpoint) job_.checkpoint(job_.checkpoint_argument);
-      x_.narrow_to(smaller(width_, sides_.columns - first));
+      x_.narrow_to(smaller(width_, end - first));
       read(item, first);
       f(x_);
       write(item, first);

@@ -56,6 +56,9 @@ struct Job {
   // Unless null, a kernel whose one item can take long calls it now and then. It may throw.
   void (*checkpoint)(void* argument);
   void* checkpoint_argument;
+  // Threads may share a wide system. Each does a part of the right-hand sides, and the first
+  // stores the other results.
+  int share = 0, shares = 1;
 };
 
 // Does the items numbered [first, last) in row-major order. Returns how many failed.

@@ -2,6 +2,7 @@
 // compilers' vector extensions cannot express are here; the kernels know only Width.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
@@ -185,6 +186,15 @@ INLINE V multiply_subtract(V a, V b, V c) {
   }
 #else
   return multiply_add(-a, b, c);
+#endif
+}
+
+template <std::floating_point Real>
+INLINE Real multiply_subtract(Real a, Real b, Real c) {
+#if defined(__AVX2__) || defined(__aarch64__)
+  return sizeof(Real) == 4 ? __builtin_fmaf(-a, b, c) : __builtin_fma(-a, b, c);
+#else
+  return c - a * b;
 #endif
 }
 

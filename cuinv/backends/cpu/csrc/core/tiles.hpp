@@ -101,6 +101,21 @@ INLINE void multiply(Matrix& c, auto a, auto& b, Tile kind = Tile::Product) {
   multiply(kind, c.view(), a, b.view(), c.rows, b.rows, c.vectors);
 }
 
+// Sets the lower triangle of c to that of an upper triangle times a lower one.
+template <class Matrix>
+INLINE void multiply_triangles(Matrix& c, auto upper, Matrix& lower) {
+  if constexpr (Known<std::remove_const_t<decltype(c.rows)>>) {
+    multiply(c, upper, lower);
+  } else {
+    constexpr int Block = Matrix::Group == 1 ? 8 : 4;
+    for (int i = 0, n = c.rows; i < n; i += Block) {
+      const int end = smaller(i + Block, n);
+      multiply(Tile::Product, c.view().from(i, 0), upper.from(i, i), lower.view().from(i, 0),
+               end - i, n - i, divide_up(end, Matrix::Span));
+    }
+  }
+}
+
 // Replaces X by A^-1 X. The options Upper and UnitDiagonal describe A.
 template <class Z, bool InLanes>
 INLINE void substitute(Entries<Z, InLanes> a, int options, Rows<Z, InLanes> x, auto n,
@@ -112,12 +127,8 @@ INLINE void substitute(Entries<Z, InLanes> a, int options, Rows<Z, InLanes> x, a
 template <class Z, bool InLanes>
 INLINE void substitute(Entries<Z, InLanes> a, int options, auto& x) {
   if constexpr (!InLanes) {
-    if (const int n = x.rows; 2 * x.columns <= Z::Lanes && n >= 2 * Z::Lanes) {
-      const bool upper = options & Upper;
-      const auto rows = upper ? x.view().reversed(n) : x.view();
-      return FewSides<Z>(upper ? a.reversed(n) : a, options & UnitDiagonal, rows, n, x.columns)
-          .substitute();
-    }
+    if (2 * x.columns <= Z::Lanes && x.rows >= 2 * Z::Lanes)
+      return substitute_few(a, options, x.view(), x.rows, x.columns);
   }
   substitute(a, options, x.view(), x.rows, x.vectors);
 }

@@ -21,16 +21,7 @@ KERNEL Index cholesky_backward(const Job& job, Index first, Index last) {
           const auto adjoint = transpose.entries().op(Conjugated);
           g.read(gradient, upper);
           g.fill([=](int i, int v) { return select(Matrix::columns_of(v) > i, Z{}, gs(i, v)); });
-          if constexpr (Known<decltype(n)>) {
-            multiply(p, adjoint, g);
-          } else {
-            constexpr int Block = Matrix::Group == 1 ? 8 : 4;  // the rest is zero, or not wanted
-            for (int i = 0; i < n; i += Block) {
-              const int end = smaller(i + Block, n);
-              multiply(Tile::Product, ps.from(i, 0), adjoint.from(i, i), gs.from(i, 0), end - i,
-                       n - i, divide_up(end, Matrix::Span));
-            }
-          }
+          multiply_triangles(p, adjoint, g);
           p.fill([=](int i, int v) {
             const auto j = Matrix::columns_of(v);
             return select(j > i, Z{}, select(j == i, ps(i, v).times(half), ps(i, v)));

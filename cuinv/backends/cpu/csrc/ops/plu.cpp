@@ -19,8 +19,9 @@ INLINE void store_permutations(LU<Matrix>& a, int* order, Real* to) {
   }
 }
 
-Index unpack_lu(const Job& job, Result permutations, const Result* factors, Index first,
-                Index last) {
+// Given pivots, it takes the matrices for packed factors.
+Index unpack_lu(const Job& job, const Matrices& pivots, Result permutations, const Result* factors,
+                Index first, Index last) {
   return with_form_to_factor(
       job.operands[0], last - first,
       [&]<class Matrix, class Z = typename Matrix::Z>(auto m, auto n) {
@@ -28,9 +29,14 @@ Index unpack_lu(const Job& job, Result permutations, const Result* factors, Inde
         LU<Matrix> a(m, n);
         Matrix lower(m, a.n), upper(a.n, n);
         SmallBuffer<int> order(m);
-        const auto factor = [&](Chunk, const Real* in, Real* p, Real* l, Real* u) INLINE_LAMBDA {
+        const auto factor = [&](Chunk, const Real* in, const int* rows, Real* p, Real* l,
+                                Real* u) INLINE_LAMBDA {
           a.read(in);
-          factor_lu(a, a.pivot_rows, permutations.data);
+          if (rows) {
+            a.read_pivots(rows);
+          } else {
+            factor_lu(a, a.pivot_rows, permutations.data);
+          }
           if (permutations.data) store_permutations(a, order, p);
           const auto packed = a.view();
           lower.fill([=](int i, int v) {
@@ -45,7 +51,7 @@ Index unpack_lu(const Job& job, Result permutations, const Result* factors, Inde
         };
         const Index steps = a.n * Z::Parts;
         return for_each_group(
-            first, last, Matrix::Group, factor, Input<Real>{job.operands[0]},
+            first, last, Matrix::Group, factor, Input<Real>{job.operands[0]}, Input<int>{pivots},
             Output<Real>{permutations, permutations.data ? Index{m} * m * Z::Parts : 0},
             Output<Real>{factors[0], m * steps}, Output<Real>{factors[1], steps * n});
       });
@@ -54,11 +60,15 @@ Index unpack_lu(const Job& job, Result permutations, const Result* factors, Inde
 }  // namespace
 
 KERNEL Index plu(const Job& job, Index first, Index last) {
-  return unpack_lu(job, job.results[0], job.results + 1, first, last);
+  return unpack_lu(job, {}, job.results[0], job.results + 1, first, last);
 }
 
 KERNEL Index lu_unpivoted(const Job& job, Index first, Index last) {
-  return unpack_lu(job, {}, job.results, first, last);
+  return unpack_lu(job, {}, {}, job.results, first, last);
+}
+
+KERNEL Index lu_unpack(const Job& job, Index first, Index last) {
+  return unpack_lu(job, job.operands[1], job.results[0], job.results + 1, first, last);
 }
 
 }  // namespace cuinv::CUINV_ISA

@@ -75,6 +75,31 @@ Index solve_streamed(const Systems& systems, Index first, Index last) {
                         Output<int>{results[1], 1});
 }
 
+template <class Z, class Real = typename Z::Real>
+Index solve_one_side(const Systems& systems, Index first, Index last) {
+  const int n = systems.matrices.rows;
+  const Input<Real> b{systems.sides};
+  SmallBuffer<Z> room(divide_up(n, Z::Lanes));
+  const auto solve = [&](Chunk, const Real* matrix, const Real* in, Real* out, int* info) {
+    const Entries<Z, false> a{matrix, b.length, Z::Parts, 1};
+    const OneSide<Z> x{out, n, room};
+    std::memcpy(out, in, b.length * sizeof(Real));
+    systems.substitute_in(a.op(systems.op), x);
+    // A zero on the diagonal leaves an unknown that is not finite, and so may an infinity, or zero.
+    typename Z::Mask found{}, invalid{}, is_odd{};
+    for (int i = 0; i < n; i += Z::Lanes) {
+      const auto size = (typename Z::Reals)room[i / Z::Lanes].magnitude();
+      is_odd |= (lane_numbers<Real>() < n - i) & ~((size > 0) & (size < Real(__builtin_inf())));
+    }
+    if (any(is_odd) && !(systems.job.options & UnitDiagonal)) judge_diagonal(a, n, found, invalid);
+    fill_nan_where<1>(invalid, out, b.length);
+    return store_info<1>(found, info, 1);
+  };
+  const Result* const results = systems.job.results;
+  return for_each_group(first, last, 1, solve, Input<Real>{systems.matrices}, b,
+                        Output<Real>{results[0], b.length}, Output<int>{results[1], 1});
+}
+
 template <class Matrix>
 class Solver {
   using Z = typename Matrix::Z;
@@ -94,7 +119,7 @@ class Solver {
     const Matrices none{};
     const Size n = a_.n;
     const bool in_lanes = Group > 1 && systems_.sides.columns <= MostSidesInLanes,
-               with_slogdet = systems_.with_slogdet;
+               reports = job.share == 0, with_slogdet = reports && systems_.with_slogdet;
     const Input<Real> b{in_lanes ? systems_.sides : none};
     Lanes<Z, Size, int> x(n, b.matrices.columns);
     ColumnBlocks<Z> blocks(job, in_lanes ? none : systems_.sides);
@@ -117,7 +142,7 @@ class Solver {
         solve(entries, x, [](Mask own) { return own; });
         x.write(out);
       }
-      return store_info<Group>(info_, info, group.count);
+      return reports ? store_info<Group>(info_, info, group.count) : 0;
     };
     const auto wanted = [&](bool is, int place) { return is ? job.results[place] : Result{}; };
     return for_each_group(first, last, Group, solve_group, Input<Real>{systems_.matrices},
@@ -125,7 +150,7 @@ class Solver {
                           Output<Real>{wanted(b.length, 0), b.length},
                           Output<Real>{wanted(with_slogdet, 1), with_slogdet * Z::Parts},
                           Output<Real>{wanted(with_slogdet, 2), with_slogdet},
-                          Output<int>{job.results[with_slogdet ? 3 : 1], 1});
+                          Output<int>{wanted(reports, with_slogdet ? 3 : 1), reports});
   }
 
  private:
@@ -140,25 +165,12 @@ class Solver {
     const auto entries = a_.borrow(matrices);
     info_ = invalid_ = Mask{};
     if (!(systems_.job.options & UnitDiagonal)) judge_diagonal(entries, a_.n, info_, invalid_);
-    if (pivots) invalid_ |= (info_ = read_pivots(pivots)) != 0;
+    if (pivots) invalid_ |= (info_ = a_.read_pivots(pivots)) != 0;
     return entries;
   }
 
   NOINLINE void store_slogdet(Real* signs, Real* logarithms) {
     store_determinants<Group>(determinant(lu_, a_, not_finite_), signs, logarithms);
-  }
-
-  // Returns the first that is out of range, counting from 1.
-  NOINLINE Mask read_pivots(const int* pivots) {
-    Mask info{};
-    for (int k = a_.n - 1; k >= 0; k--) {
-      Mask row = Mask{} + pivots[k];
-      for (int lane = 1; lane < Group; lane++) row[lane] = pivots[lane * a_.n + k];
-      const Mask valid = (row >= 1) & (row <= int{a_.n});
-      a_.pivot_rows[k] = (valid & row) + valid;
-      info = valid ? info : Mask{} + k + 1;
-    }
-    return info;
   }
 
   NOINLINE void solve_blocks(ColumnBlocks<Z>& blocks, Entries<Z, false> a, Index first, int lane) {
@@ -199,6 +211,10 @@ Index solve_systems(const Systems& systems, Index first, Index last) {
   return with_numbers(systems.matrices, [&]<class Z>() {
     // Along a row, so few sides would leave a vector half empty, or worse.
     const bool is_narrow = 2 * sides <= Z::Lanes && 2 * count >= Z::Lanes && n <= 96;
+    // From this size on, one matrix alone hides the latency of its divisions as well as lanes do.
+    constexpr Index Large = Z::IsComplex ? 80 : 64;
+    if (sides == 1 && !systems.is_lu() && n > 16 && (!is_narrow || n >= Large))
+      return solve_one_side<Z>(systems, first, last);
     if (is_narrow && n > 16 && sides && !systems.is_lu() &&
         is_usable<typename Z::Real>(systems.matrices)) {
       return solve_streamed<Z>(systems, first, last);

@@ -33,14 +33,8 @@ NOINLINE void invert_in_place(Lanes<Z, Size, Size>& matrix) {
 // Given the entries of L, which may be x's own, sets x to (L L^H)^-1.
 template <class Matrix, class Z = typename Matrix::Z>
 NOINLINE void invert_by_tiles(auto lower, Matrix& x, Matrix& room) {
-  constexpr int Block = Matrix::Group == 1 ? 8 : 4;
   invert_lower(lower, room);
-  const auto adjoint = room.entries().op(Transposed | Conjugated);
-  for (int i = 0, n = x.rows; i < n; i += Block) {
-    const int end = smaller(i + Block, n);
-    multiply(Tile::Product, x.view().from(i, 0), adjoint.from(i, i), room.view().from(i, 0),
-             end - i, n - i, divide_up(end, Matrix::Span));
-  }
+  multiply_triangles(x, room.entries().op(Transposed | Conjugated), room);
   if constexpr (Matrix::Group == 1) {
     room.take_transpose(x);
     x.fill([below = x.view(), above = room.view()](int i, int v) {

@@ -21,9 +21,8 @@ NB_MODULE(_kernels, module) {
                     const std::vector<Plan::Output>&, int, Index, Plan::Slices, bool>())
       .def("run",
            [](const Plan& plan, const Addresses& addresses, const Scalars& scalars, int threads,
-              std::uintptr_t openmp) {
-             return plan.run(addresses, scalars.data(), threads, openmp);
-           })
+              std::uintptr_t openmp,
+              int shares) { return plan.run(addresses, scalars.data(), threads, openmp, shares); })
       .def("__call__", [](const Plan& plan, const Addresses& addresses, nb::handle context) {
         return plan.run(addresses, nb::cast<Scalars>(context.attr("scalars")).data());
       });

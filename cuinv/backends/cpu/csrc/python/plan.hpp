@@ -97,18 +97,18 @@ class Plan {
 
   // Takes the addresses of the operands, then of the results. Returns whether any item failed.
   bool run(std::span<const std::uintptr_t> addresses, const double* scalars, int threads = 1,
-           std::uintptr_t openmp = 0) const {
-    return launch(addresses, scalars, keeps_gil_, threads, openmp);
+           std::uintptr_t openmp = 0, int shares = 1) const {
+    return launch(addresses, scalars, keeps_gil_, threads, openmp, shares);
   }
 
   // For a caller that need not hold the GIL. Ctrl-C waits for the end.
   bool run_on_this_thread(std::span<const std::uintptr_t> addresses) const {
-    return launch(addresses, nullptr, true, 1, 0);
+    return launch(addresses, nullptr, true, 1, 0, 1);
   }
 
  private:
   bool launch(std::span<const std::uintptr_t> addresses, const double* scalars, bool ignores_gil,
-              int threads, std::uintptr_t openmp) const {
+              int threads, std::uintptr_t openmp, int shares) const {
     if (addresses.size() != operands_.size() + results_.size()) {
       throw std::invalid_argument("expected an address for each array");
     }
@@ -129,11 +129,15 @@ class Plan {
     try {
       return gil.without([&] {
         const auto [alone, shared] = slices_;
-        return parallel_sum(count_, threads == 1 ? alone : shared, threads,
-                            reinterpret_cast<OpenMP*>(openmp), [&](Index first, Index last) {
-                              interruption.check();
-                              return kernel_(job, first, last);
-                            });
+        const Index slice = shares > 1 ? 1 : threads == 1 ? alone : shared;
+        const auto work = [&](Index first, Index last) {
+          interruption.check();
+          Job own = job;
+          own.share = first % shares, own.shares = shares;
+          return kernel_(own, first / shares, first / shares + last - first);
+        };
+        return parallel_sum(count_ * shares, slice, threads, reinterpret_cast<OpenMP*>(openmp),
+                            work);
       });
     } catch (Interrupted) {
       throw nb::python_error();

@@ -17,6 +17,20 @@ struct LU : Matrix {
   INLINE explicit LU(Size n) : LU(n, n) {}
   INLINE LU(Size rows, Size columns)
       : Matrix(rows, columns), n(rows < columns ? rows : columns), pivot_rows(n) {}
+
+  // Takes a group's, in LAPACK's form. Returns the first that is out of range, counting from 1.
+  NOINLINE typename Matrix::Mask read_pivots(const int* pivots) {
+    using Mask = typename Matrix::Mask;
+    Mask info{};
+    for (int k = n - 1; k >= 0; k--) {
+      Mask row = Mask{} + pivots[k];
+      for (int lane = 1; lane < Matrix::Group; lane++) row[lane] = pivots[lane * n + k];
+      const Mask valid = (row >= 1) & (row <= int{this->rows});
+      pivot_rows[k] = (valid & row) + valid;
+      info = valid ? info : Mask{} + k + 1;
+    }
+    return info;
+  }
 };
 
 // Counting from 1, the first of n diagonal entries that is `bad`; or 0.
