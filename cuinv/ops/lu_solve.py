@@ -3,7 +3,7 @@
 from cuinv.ops import vendors
 from cuinv.ops.declaration import INFO, Array, Op, Output, Recorded, eager_only
 from cuinv.ops.failures import Failed, Failure
-from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
+from cuinv.ops.methods import cpu_kernel, cpu_kernel_to_substitute, cuda_kernel, lapack
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT
 
@@ -44,7 +44,7 @@ LU_SOLVE = Op(
     failure=Failure(_diagnosis, "cuinv.lu_solve"),
     factorisations=0,
     routes={
-        "cpu": [*cpu_kernel(), lapack("getrs")],
+        "cpu": [*cpu_kernel_to_substitute(), lapack("getrs")],
         "cuda": [cuda_kernel(), *vendors.by_substitution()],
     },
     derivative=_Derivative("lu_solve"),

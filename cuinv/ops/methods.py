@@ -55,6 +55,11 @@ def cpu_kernel(largest: int = 512, in_lanes: int = MOST_IN_LANES) -> list[Method
     return [lanes._replace(when=lambda work: work.n <= in_lanes), columns]
 
 
+def cpu_kernel_to_substitute() -> list[Method]:
+    """Threads share the right-hand sides, and LAPACK's route must first read the whole matrix."""
+    return cpu_kernel(4096)
+
+
 def cpu_kernel_for_lu() -> list[Method]:
     """A tall or wide matrix may have a longer side than a square one."""
 

@@ -3,7 +3,7 @@
 from cuinv.ops import vendors
 from cuinv.ops.declaration import INFO, Op, Output, Recorded
 from cuinv.ops.failures import Failure
-from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
+from cuinv.ops.methods import cpu_kernel_to_substitute, cuda_kernel, lapack
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT, TRIANGLE, UNIT_DIAGONAL, UPPER
 
@@ -24,7 +24,7 @@ SOLVE_TRIANGULAR = Op(
     ),
     factorisations=0,
     routes={
-        "cpu": [*cpu_kernel(), lapack("trsm")],
+        "cpu": [*cpu_kernel_to_substitute(), lapack("trsm")],
         "cuda": [cuda_kernel(), *vendors.by_substitution()],
     },
     derivative=_Derivative("solve_triangular"),

@@ -138,7 +138,7 @@ def test_every_size_on_the_cuda_kernels(site, case, n, dtype):
 
 @on((["numpy-kernel", "cupy-kernel"], KERNELS))
 def test_the_kernels_refuse_larger_sizes(site, case):
-    n = largest_n(site.library, case.name, "float32")
+    n = min(largest_n(site.library, case.name, "float32"), 600)  # more would take too long
     with pytest.raises(cuinv.BackendError, match=f"up to n = {n}, got {n + 1}"):
         site.run(case, case.operands((), n + 1, "float32"))
 

@@ -23,10 +23,12 @@ struct Output {
 };
 
 // It takes a pointer to the kernel's step, so that every size and form shares one copy of this.
+// The step takes no Chunk, whose copy on the stack would make each group wait for the one before.
 template <class... Arrays>
 NOINLINE Index run_groups(Index first, Index last, int group,
-                          Index (*step)(void*, Chunk, typename Arrays::Pointer...), void* closure,
-                          const Arrays&... arrays) {
+                          Index (*step)(void*, Index first, Index count,
+                                        typename Arrays::Pointer...),
+                          void* closure, const Arrays&... arrays) {
   const Index bytes = ((arrays.length * sizeof(*typename Arrays::Pointer{})) + ...);
   const Index capacity = chunk_capacity<std::byte>(bytes / 2 + 1, last - first, group);
   Index sum = 0;
@@ -34,7 +36,7 @@ NOINLINE Index run_groups(Index first, Index last, int group,
     for_each_chunk(first, last, capacity, group, [&](Chunk chunk) {
       [&](auto*... memory) {
         for (Index item = 0; item < chunk.padded; item += group) {
-          sum += step(closure, {chunk.first + item, smaller(group, chunk.count - item), group},
+          sum += step(closure, chunk.first + item, smaller(group, chunk.count - item),
                       memory + item * arrays.length...);
         }
       }(staged.place(chunk)...);
@@ -48,8 +50,9 @@ NOINLINE Index run_groups(Index first, Index last, int group,
 // Input and Output.
 template <class F, class... Arrays>
 INLINE Index for_each_group(Index first, Index last, int group, F f, const Arrays&... arrays) {
-  const auto step = [](void* closure, Chunk chunk, typename Arrays::Pointer... memory) -> Index {
-    return (*static_cast<F*>(closure))(chunk, memory...);
+  const auto step = [](void* closure, Index item, Index count,
+                       typename Arrays::Pointer... memory) -> Index {
+    return (*static_cast<F*>(closure))(Chunk{item, count, count}, memory...);
   };
   return run_groups<Arrays...>(first, last, group, step, &f, arrays...);
 }

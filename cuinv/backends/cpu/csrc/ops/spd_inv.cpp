@@ -30,6 +30,44 @@ NOINLINE void invert_in_place(Lanes<Z, Size, Size>& matrix) {
   });
 }
 
+// Inverts by way of L D L^H, since roots and divisions are most of the work at the least sizes.
+// Returns the first pivot that is not positive, counting from 1, and marks those with no answer.
+template <class Z, int N>
+INLINE auto invert_without_roots(Lanes<Z, Constant<N>, Constant<N>>& matrix, auto& invalid) {
+  Z a[N][N], inverse[N][N];  // the lower triangles of A and of L^-1
+  typename Z::Reals reciprocals[N], poison{};
+  typename Z::Mask found{};
+  for_each_constant<N * N>([&](int e) INLINE_LAMBDA { a[e / N][e % N] = matrix[e]; });
+  for_each_constant<N>([&](int k) INLINE_LAMBDA {
+    const Z pivot(a[k][k].part[0]);
+    pivot.poison(poison);
+    found = (found == 0) & ~(pivot.part[0] > 0) ? k + 1 : found;
+    reciprocals[k] = 1 / pivot.part[0];
+    inverse[k][k] = Z::one();
+    UNROLL
+    for (int i = k + 1; i < N; i++) {
+      const Z multiplier = a[i][k].times(reciprocals[k]);
+      UNROLL
+      for (int j = k + 1; j <= i; j++) a[i][j].template subtract_product<true>(a[j][k], multiplier);
+      UNROLL
+      for (int j = 0; j < k; j++) inverse[i][j].subtract_product(multiplier, inverse[k][j]);
+      inverse[i][k] = -multiplier;
+    }
+  });
+  for_each_constant<N * N>([&](int e) INLINE_LAMBDA {
+    const int i = e / N, j = e % N;
+    if (j > i) return;
+    Z sum = inverse[i][j].times(reciprocals[i]);
+    UNROLL
+    for (int t = i + 1; t < N; t++)
+      sum.add_product(inverse[t][i].conjugate(), inverse[t][j].times(reciprocals[t]));
+    matrix(i, j) = sum;
+    matrix(j, i) = j < i ? sum.conjugate() : Z(sum.part[0]);
+  });
+  invalid = (found != 0) | (poison != poison);
+  return found;
+}
+
 // Given the entries of L, which may be x's own, sets x to (L L^H)^-1.
 template <class Matrix, class Z = typename Matrix::Z>
 NOINLINE void invert_by_tiles(auto lower, Matrix& x, Matrix& room) {
@@ -62,7 +100,20 @@ Index invert_positive(const Job& job, bool is_factored, Index first, Index last)
     constexpr int Group = Matrix::Group;
     const Input<Real> matrices{given};
     Matrix a(n, n), room(n, n);
+    const auto finish = [&](Chunk group, auto found, auto invalid, Real* out, int* info)
+                            INLINE_LAMBDA {
+                              a.write(out);
+                              fill_nan_where<Group>(invalid, out, matrices.length);
+                              return store_info<Group>(found, info, group.count);
+                            };
     const auto invert = [&](Chunk group, const Real* in, Real* out, int* info) INLINE_LAMBDA {
+      if constexpr (Known<Size>) {
+        if (typename Matrix::Mask invalid; !is_factored) {
+          a.read(in);
+          const auto found = invert_without_roots(a, invalid);
+          return finish(group, found, invalid, out, info);
+        }
+      }
       const bool in_place = Group > 1 && n <= LargestInvertedInPlace;
       auto lower = a.entries().op(FactorsTranspose<Matrix> ? Transposed : 0);
       if (!is_factored) {
@@ -83,9 +134,7 @@ Index invert_positive(const Job& job, bool is_factored, Index first, Index last)
       if constexpr (!Known<Size>) {
         if (!in_place) invert_by_tiles(lower, a, room);
       }
-      a.write(out);
-      fill_nan_where<Group>(invalid, out, matrices.length);
-      return store_info<Group>(found, info, group.count);
+      return finish(group, found, invalid, out, info);
     };
     return for_each_group(first, last, Group, invert, matrices,
                           Output<Real>{job.results[0], matrices.length},

@@ -20,30 +20,33 @@ class CompletePivoting {
   NOINLINE Lanes<Z, Size, Size>& run(const typename Z::Real* in) {
     a_.read(in);
     Mask odd{};
-    for (int k = 0; k < n_; k++) {
+    for_each_step(n_, [&](int k) INLINE_LAMBDA {
       bring_largest_to(k);
       odd ^= (rows_[k] != k) ^ (columns_[k] != k);
       eliminate(k);
-    }
+    });
     // The last weight is about the largest. Were it to overflow, it would turn zeros into NaN.
     Mask excess{};
-    for (int k = n_ - 1; k >= 0; k--) {
+    for_each_step(n_, [&](int step) INLINE_LAMBDA {
+      const int k = n_ - 1 - step;
       Product<Z> others;
       others.negate_where(odd);
-      for (int i = 0; i < n_; i++) others.multiply(i == k ? Z::one() : a_(i, i), i);
+      for_each_step(n_,
+                    [&](int i) INLINE_LAMBDA { others.multiply(i == k ? Z::one() : a_(i, i), i); });
       if (k == n_ - 1) excess = maximum(excess, others.exponent - (Product<Z>::Bias - 16));
       others.exponent -= excess;
       weights_[k] = others.value();
-    }
-    for (int k = 0; k < n_; k++) add_outer_product(k);
+    });
+    for_each_step(n_, [&](int k) INLINE_LAMBDA { add_outer_product(k); });
     for (int e = 0; any(excess != 0) && e < n_ * n_; e++) {
       a_[e] = select(excess != 0, Product<Z>{a_[e], excess}.value(), a_[e]);
     }
     a_.transpose();
-    for (int k = n_ - 2; k >= 0; k--) {
+    for_each_step(n_, [&](int step) INLINE_LAMBDA {
+      const int k = n_ - 1 - step;
       a_.exchange_rows(k, rows_[k], k);
       a_.exchange_columns(k, columns_[k], k);
-    }
+    });
     return a_;
   }
 
