@@ -11,10 +11,12 @@ from cuinv.errors import BackendError, DTypeError, LinAlgError, ShapeError
 from cuinv.integrations.patching import patch_if_asked as _patch_if_asked
 from cuinv.integrations.patching import patch_torch
 from cuinv.linalg.cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve, spd_inv
-from cuinv.linalg.conditioning import cond, pinv
+from cuinv.linalg.conditioning import cond, matrix_rank, pinv
+from cuinv.linalg.decompositions import eigh, eigvalsh, householder_product, qr, svd, svdvals
 from cuinv.linalg.determinants import det, logdet, slogdet
 from cuinv.linalg.explanation import explain
 from cuinv.linalg.inverses import inv, inv_ex, inverse, tensorinv
+from cuinv.linalg.least_squares import lstsq
 from cuinv.linalg.lu import lu, lu_factor, lu_factor_ex, lu_solve
 from cuinv.linalg.powers import matrix_power
 from cuinv.linalg.safe import safe_inv
@@ -35,20 +37,26 @@ __all__ = [
     "cholesky_solve",
     "cond",
     "det",
+    "eigh",
+    "eigvalsh",
     "explain",
     "get_num_threads",
+    "householder_product",
     "inv",
     "inv_ex",
     "inverse",
     "logdet",
+    "lstsq",
     "lu",
     "lu_factor",
     "lu_factor_ex",
     "lu_solve",
     "matrix_power",
+    "matrix_rank",
     "patch_torch",
     "pinv",
     "precision",
+    "qr",
     "safe_inv",
     "set_num_threads",
     "slogdet",
@@ -57,6 +65,8 @@ __all__ = [
     "solve_slogdet",
     "solve_triangular",
     "spd_inv",
+    "svd",
+    "svdvals",
     "tensorinv",
     "tensorsolve",
 ]

@@ -53,13 +53,14 @@ complex32 = DType("complex32", 4, "float16", is_complex=True)
 complex64 = DType("complex64", 8, "float32", is_complex=True)
 complex128 = DType("complex128", 16, "float64", is_complex=True)
 int32 = DType("int32", 4, "int32")
+int64 = DType("int64", 8, "int64")
 boolean = DType("bool", 1, "bool")
 
 FLOATING = {
     dtype.name: dtype
     for dtype in (float16, bfloat16, float32, float64, complex32, complex64, complex128)
 }
-BY_NAME = FLOATING | {"int32": int32, "bool": boolean}
+BY_NAME = FLOATING | {"int32": int32, "int64": int64, "bool": boolean}
 
 
 def promote(types: Sequence[DType]) -> DType:

@@ -1,11 +1,9 @@
 """The "library" route: the caller's own library computes an operation, under cuinv's rules."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from cuinv.arrays import copy_into
 from cuinv.dtypes import DType
@@ -30,31 +28,18 @@ def run(
     arrays, routine, a = m.arrays, partial(method.compose, m, request), operands[0]
     *batch, rows, columns = a.shape
     with arrays.library_scope(a):
-        if not (method.in_parts and batch):
-            found = zip(routine(*operands), outputs, strict=True)
-            return [arrays.row_major(arrays.as_dtype(x, dtype)) for x, (_, dtype) in found]
-
         step = max(1, _WORK_PER_PART // ((rows * columns + 32) * (min(rows, columns) + 16)))
         step = _MOST_ON_A_GPU if arrays.device(a).kind == "cuda" else step
+        if not method.in_parts or math.prod(batch) <= step:
+            found = zip(routine(*operands), outputs, strict=True)
+            return [
+                arrays.row_major(arrays.as_dtype(m.xp.asarray(x), dtype)) for x, (_, dtype) in found
+            ]
+
         results = [arrays.empty(shape, dtype, a) for shape, dtype in outputs]
         count, rank = math.prod(batch), len(batch)
         flat = [[x.reshape(count, *x.shape[rank:]) for x in xs] for xs in (results, operands)]
         for first in range(0, count, step):
-            _fill(routine, *_cut(flat, slice(first, first + step)))
+            targets, parts = ([x[first : first + step] for x in xs] for xs in flat)
+            copy_into(targets, routine(*parts))
         return results
-
-
-def _fill(routine: Callable[..., Any], results: list[Any], operands: list[Any]) -> None:
-    """For a batch, CuPy's method may fail to converge. For a lone matrix it has a surer one."""
-    try:
-        copy_into(results, routine(*operands))
-    except np.linalg.LinAlgError:
-        if (middle := len(results[0]) // 2) == 0:
-            copy_into(results, routine(*[x[0] for x in operands]))
-            return
-        for half in slice(middle), slice(middle, None):
-            _fill(routine, *_cut([results, operands], half))
-
-
-def _cut(groups: list[list[Any]], part: slice) -> list[list[Any]]:
-    return [[x[part] for x in group] for group in groups]

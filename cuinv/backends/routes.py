@@ -29,6 +29,8 @@ def choose(
 ) -> tuple[Method, Route]:
     """`hindrance` says why a backend cannot serve on this machine, and may load it."""
     kind, forced = work.device.kind, forced if op.can_be_forced else None
+    if op.is_lenient:
+        forced = None if forced in (None, "kernel") else LIBRARY
     if kind not in BACKENDS:
         raise BackendError(f"nothing runs on a {kind} device")
     if forced not in (None, LIBRARY, *BACKENDS[kind]):

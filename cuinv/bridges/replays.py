@@ -50,14 +50,17 @@ def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "
     """`uses_all` says that an array which no launch takes has been read for its value."""
     values, places, given = trace.values, trace.places, len(trace.values)
     launches = [_launch(bridge, step, trace) for step in trace.steps]
-    if None in launches or len(values) > native.Replay.capacity:
+    if None in launches or len(values) + len(trace.returned) > native.Replay.capacity:
         return None
     launched = {place for launch in launches for place in launch[1]}
     if uses_all and not launched >= set(places.values()):
         return None
     outputs = [x for step in trace.steps for x in step.results]
     written = [place for place in range(given) if any(x is values[place] for x in outputs)]
-    arrays = [array for array in trace.returned if array is not None]
+    arrays = [x for x in trace.returned if x is not None and 0 not in x.shape]
+    empties = [x for x in trace.returned if x is not None and 0 in x.shape]  # no launch fills them
+    if empties and (written or any(map(bridge.is_tracked, values[:given]))):
+        return None
     kept = {places.get(bridge.address(array), -1): array for array in arrays}
     if len(kept) < len(arrays) or not all(
         place in written or (place >= given and _is_reshaped(bridge, array, values[place]))
@@ -66,7 +69,10 @@ def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "
         return None
 
     finish = trace.pack
-    returned = [None if x is None else places[bridge.address(x)] for x in trace.returned]
+    kept |= dict(enumerate(empties, len(values)))
+    values += empties
+    found = {id(array): place for place, array in kept.items()}
+    returned = [None if x is None else found[id(x)] for x in trace.returned]
     if any(map(bridge.is_tracked, values[:given])):
         is_ambiguous = len(places) < len(values)  # as to which argument a gradient is for
         if is_ambiguous or written or not (attachment := bridge.replay_autograd(trace)):

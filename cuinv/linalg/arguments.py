@@ -54,6 +54,14 @@ def axes(label: str, values: object, rank: int) -> tuple[int, ...]:
     return found
 
 
+def choice(label: str, value: object, allowed: tuple[str | None, ...]) -> object:
+    if not (value is None or isinstance(value, str)) or value not in allowed:
+        raise ArgumentError(
+            f"{label} must be one of {', '.join(map(repr, allowed))}, got {value!r}"
+        )
+    return value
+
+
 def flag(label: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise DTypeError(f"{label} must be a bool, got {value!r}")

@@ -1,8 +1,8 @@
-"""Condition numbers and pseudo-inverses. Their SVD or `eigh` is that of the operand's library."""
+"""Condition numbers, ranks and pseudo-inverses."""
 
 import math
 import numbers
-from typing import Any, NamedTuple
+from typing import Any
 
 from cuinv import options
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
@@ -10,27 +10,22 @@ from cuinv.linalg import arguments, out_rules
 from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
 from cuinv.linalg.public import MATRICES, NUMBERS, public
+from cuinv.ops import spectral
 from cuinv.ops.cond import COND
 from cuinv.ops.inv import INV
-from cuinv.ops.pinv import PINV
-from cuinv.ops.svdvals import SVDVALS
+from cuinv.ops.pinv import PINV, PINV_BY_NUMBERS
+from cuinv.ops.svdvals import MATRIX_RANK, SPECTRAL_COND, SVDVALS, count_above
 
 _OF_ANY_SHAPE: tuple[object, ...] = None, 2, -2
 _BY_SINGULAR_VALUES = *_OF_ANY_SHAPE, "nuc"
 _NORMS = *_BY_SINGULAR_VALUES, 1, -1, math.inf, -math.inf, "fro"
 _MATRIX = -2, -1
+_Named = tuple[str, object]  # an argument, with its name for errors
 _LARGEST_SINGLE = 2.0**128 - 2.0**104
 
 
-class _Range(NamedTuple):
-    """The largest entries that are safe. Scaling down any further would lose small ones."""
-
-    of_a_scale: float
-    of_sums: float
-    of_squares: float
-
-
-_RANGES = {False: _Range(2.0**124, 2.0**100, 2.0**40), True: _Range(2.0**1020, 2.0**996, 2.0**450)}
+# These leave room for a norm's sums. Scaling down any further would lose small entries.
+_CEILINGS = {False: 2.0**100, True: 2.0**996}
 
 
 @public(SVDVALS, input=MATRICES)
@@ -39,8 +34,7 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
 
     Args:
         input: Matrices of shape `(*, m, n)`. They must be square unless `p` is None, 2 or -2.
-        p: The norm: None (the same as 2), 2, -2 or `"nuc"`, which take the singular values from the
-            library of `input`; or 1, -1, inf, -inf or `"fro"`.
+        p: The norm: None (the same as 2), 2, -2, 1, -1, inf, -inf, `"fro"` or `"nuc"`.
 
     Returns:
         An array of shape `(*)`, in the real dtype of `input`. As in NumPy, a matrix that is found
@@ -58,9 +52,9 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
         raise ArgumentError(f"cuinv.cond: p must be None, ±1, ±2, ±inf, 'fro' or 'nuc', got {p!r}")
     with Call("cond", input=input) as call:
         a, by_svd = call.matrices(square=p not in _OF_ANY_SHAPE), p in _BY_SINGULAR_VALUES
-        if not by_svd and call.fuses(COND, a):
-            norm = 0.0 if isinstance(p, str | None) else float(p)
-            (result,) = call.run(COND, a, scalars=(norm,), last=True)
+        if call.fuses(fused := SPECTRAL_COND if by_svd else COND, a):
+            norm = 2.0 if p is None else 0.0 if isinstance(p, str) else float(p)
+            (result,) = call.run(fused, a, scalars=(norm,), last=True)
             return call.finish(result, out, out_rules.LENIENT)
         a, xp = call.widened(a), call.xp
         if 0 in a.shape:
@@ -68,7 +62,7 @@ def cond(input: Array, p: float | str | None = None, *, out: Array | None = None
 
         finite = _each(xp, xp.isfinite(a))
         sound = call.bridge.row_major(xp.where(finite, a, call.identity(a)))  # for the sums' order
-        sound = sound * _scale(call, sound, _ceiling(call, a, by_svd))
+        sound = sound * spectral.scale_of(call, sound, _CEILINGS[call.dtype.is_double])
         method = _by_singular_values if by_svd else _by_inverse
         result, found = method(call, sound, p)
         result = xp.where(found & finite[..., 0, 0], result, math.inf)
@@ -96,25 +90,10 @@ def _by_inverse(call: Call, a: Any, p: object) -> tuple[Any, Any]:
 def _norm(call: Call, a: Any, p: Any) -> Any:
     xp = call.xp
     if p == "fro":
-        a = a * (scale := _scale(call, a))
+        a = a * (scale := spectral.scale_of(call, a, 1))
         return xp.sqrt(xp.sum((a * call.bridge.conjugate(a)).real, axis=_MATRIX)) / scale[..., 0, 0]
     sums = xp.sum(abs(a), axis=-2 if abs(p) == 1 else -1)
     return xp.amax(sums, axis=-1) if p > 0 else xp.amin(sums, axis=-1)
-
-
-def _ceiling(call: Call, a: Any, by_svd: bool) -> float:
-    """LAPACK's SVD scales for itself. A GPU's is not known to, and it squares the entries."""
-    safe = _RANGES[call.dtype.is_double]
-    return safe.of_squares if by_svd and call.bridge.device(a).kind == "cuda" else safe.of_sums
-
-
-def _scale(call: Call, a: Any, ceiling: float = 1) -> Any:
-    """For each matrix, a power of two that brings its largest entry between 1 and the ceiling."""
-    xp, limit = call.xp, _RANGES[call.dtype.is_double].of_a_scale
-    largest = xp.amax(abs(call.bridge.detach(a) / 2), axis=_MATRIX, keepdims=True)
-    largest = xp.clip(largest, 1 / limit, limit)
-    wanted = xp.clip(largest, 1, ceiling)
-    return xp.frexp(largest)[0] / largest / (xp.frexp(wanted)[0] / wanted)
 
 
 def _each(xp: Any, mask: Any) -> Any:
@@ -132,7 +111,7 @@ def pinv(
     rtol: float | Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """The Moore-Penrose pseudo-inverse of each matrix, from the SVD of its own library.
+    """The Moore-Penrose pseudo-inverse of each matrix.
 
     Singular values up to `max(atol, rtol * the largest)` count as zero. Each tolerance is a number,
     or a real array that broadcasts to the batch. Derivatives are those at constant rank.
@@ -140,7 +119,7 @@ def pinv(
     Args:
         input: Matrices of shape `(*, m, n)`.
         rcond: An older name for `rtol`.
-        hermitian: Whether to read only the lower triangle, and use `eigh` instead.
+        hermitian: Whether to read only the lower triangle.
         atol: By default 0.
         rtol: By default 0 where `atol` is positive, and otherwise `max(m, n)` times the epsilon of
             the working precision. Half input has far more noise than that, so give it your own.
@@ -161,31 +140,100 @@ def pinv(
     if rcond is not None and not (atol is None and rtol is None):
         raise DTypeError("cuinv.pinv: rcond must not be given together with atol or rtol")
     with Call("pinv", input=input) as call:
-        flags = options.HERMITIAN * call.flag("hermitian", hermitian)
-        a, xp = call.widened(call.matrices(square=bool(flags))), call.xp
-        absolute = _tolerance(call, "atol", 0.0 if atol is None else atol, a)
-        if rtol is None and rcond is None:
-            relative = xp.where(
-                absolute > 0, 0, _tolerance(call, "rtol", max(a.shape[-2:]) * call.dtype.epsilon, a)
-            )
+        relative = ("rtol", rtol) if rcond is None else ("rcond", rcond)
+        a, flags = _read(call, hermitian)
+        if scalars := _as_numbers(call, a, ("atol", atol), relative):
+            (x,) = call.run(PINV_BY_NUMBERS, a, options=flags, scalars=scalars, last=True)
         else:
-            relative = _tolerance(call, *(("rtol", rtol) if rcond is None else ("rcond", rcond)), a)
-        a = call.hermitian_from_lower(a) if flags else a
-        if 0 in a.shape:
-            return call.finish(call.bridge.copy(a.mT), out)
-        scale = _scale(call, a, _ceiling(call, a, by_svd=True))
-        (x,) = call.run(PINV, a * scale, absolute * scale[..., 0, 0], relative, options=flags)
-        return call.finish(x * scale, out)
+            tolerances = _as_arrays(call, a, ("atol", atol), relative)
+            (x,) = call.run(PINV, a, *tolerances, options=flags, last=True)
+        return call.finish(x, out)
+
+
+@public(MATRIX_RANK, input=MATRICES, tol=NUMBERS, atol=NUMBERS, rtol=NUMBERS)
+def matrix_rank(
+    input: Array,
+    tol: float | Array | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | Array | None = None,
+    rtol: float | Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """How many singular values of each matrix are above `max(atol, rtol * the largest)`.
+
+    Args:
+        input: Matrices of shape `(*, m, n)`.
+        tol: An older name for `atol`, which makes `rtol` 0.
+        hermitian, atol, rtol: As for `pinv`.
+
+    Returns:
+        An int64 array of shape `(*)`. A matrix that is not finite gives -1, as does a NaN tolerance.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.matrix_rank(np.array([[[1.0, 2.0], [2.0, 4.0]], [[1.0, 0.0], [0.0, 1.0]]]))
+        array([1, 2])
+    """
+    if tol is not None and not (atol is None and rtol is None):
+        raise DTypeError("cuinv.matrix_rank: tol must not be given together with atol or rtol")
+    with Call("matrix_rank", input=input) as call:
+        given = (("atol", atol), ("rtol", rtol)) if tol is None else (("tol", tol), ("rtol", 0.0))
+        a, flags = _read(call, hermitian)
+        a = call.bridge.detach(a) if call.bridge.is_tracked(a) else a
+        if (scalars := _as_numbers(call, a, *given)) or 0 in a.shape:
+            (rank,) = call.run(MATRIX_RANK, a, options=flags, scalars=scalars or (0.0, 0.0))
+            return call.finish(rank, out, out_rules.LENIENT)
+        a = call.hermitian_from_lower(call.widened(a)) if flags else call.widened(a)
+        (absolute, relative), scale = _as_arrays(call, a, *given), spectral.scale_of(call, a)
+        (values,) = call.run(SVDVALS, a * scale)
+        _, rank = count_above(
+            call, values, absolute[..., None] * scale[..., 0], relative[..., None]
+        )
+        return call.finish(rank, out, out_rules.LENIENT)
+
+
+def _read(call: Call, hermitian: object) -> tuple[Any, int]:
+    """The matrices, and the options. A gradient must reach only the triangle that is read."""
+    flags = options.HERMITIAN * call.flag("hermitian", hermitian)
+    a = call.matrices(square=bool(flags))
+    return call.hermitian_from_lower(a) if flags and call.bridge.is_tracked(a) else a, flags
+
+
+def _as_numbers(call: Call, a: Any, atol: _Named, rtol: _Named) -> tuple[float, ...]:
+    """The two tolerances, or nothing if either is an array."""
+    if not all(value is None or isinstance(value, numbers.Real) for _, value in (atol, rtol)):
+        return ()
+    absolute = 0.0 if atol[1] is None else _number(call, *atol)
+    default = 0.0 if absolute > 0 else _default_rtol(call, a)
+    return absolute, default if rtol[1] is None else _number(call, *rtol)
+
+
+def _as_arrays(call: Call, a: Any, atol: _Named, rtol: _Named) -> tuple[Any, Any]:
+    absolute = _tolerance(call, atol[0], 0.0 if atol[1] is None else atol[1], a)
+    if rtol[1] is not None:
+        return absolute, _tolerance(call, *rtol, a)
+    default = _tolerance(call, "rtol", _default_rtol(call, a), a)
+    return absolute, call.xp.where(absolute > 0, 0, default)
+
+
+def _default_rtol(call: Call, a: Any) -> float:
+    return int(max(a.shape[-2:])) * call.dtype.epsilon
+
+
+def _number(call: Call, name: str, value: object) -> float:
+    number = arguments.real(call.label(name), value)
+    is_too_large = not call.dtype.is_double and abs(number) > _LARGEST_SINGLE
+    return number * math.inf if is_too_large else number  # torch would refuse to round it
 
 
 def _tolerance(call: Call, name: str, value: object, a: Any) -> Any:
     """With the batch shape of `a`."""
     batch, real = tuple(a.shape[:-2]), call.dtype.working.real_part
     if isinstance(value, numbers.Real):
-        number = arguments.real(call.label(name), value)
-        if not real.is_double and abs(number) > _LARGEST_SINGLE:  # torch would refuse to round it
-            number *= math.inf
-        return call.xp.full_like(call.bridge.empty(batch, real, a), number)
+        return call.xp.full_like(call.bridge.empty(batch, real, a), _number(call, name, value))
     bridge, array = call.bridge, call.accept(name, value)
     if bridge.dtype(array).is_complex:
         raise DTypeError(f"{call.label(name)} must be real, got {array.dtype}")

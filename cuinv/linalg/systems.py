@@ -17,11 +17,14 @@ def holds_vectors(a: Any, b: Any) -> bool:
     return bool(b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape == a.shape[:-1]))
 
 
-def check_sides(call: Call, names: tuple[str, str], a: Any, b: Any, left: bool) -> None:
-    arguments.require_square(call.label(names[0]), a)
+def check_sides(
+    call: Call, names: tuple[str, str], a: Any, b: Any, left: bool, square: bool = True
+) -> None:
+    if square:
+        arguments.require_square(call.label(names[0]), a)
     arguments.require_matrices(call.label(names[1]), b)
     shapes = f"got shapes {tuple(a.shape)} and {tuple(b.shape)}"
-    if b.shape[-2 if left else -1] != a.shape[-1]:
+    if b.shape[-2 if left else -1] != a.shape[-2]:
         lines = "rows" if left else "columns"
         raise ShapeError(f"{call.label(' and '.join(names))} must have as many {lines}, {shapes}")
     for one, other in zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]), strict=False):
@@ -41,6 +44,7 @@ def solve(
     left: bool = True,
     check: bool = False,
     last: bool = True,
+    scalars: tuple[float, ...] = (),
 ) -> Sequence[Any]:
     """X, in any layout, then the other outputs, which have a number for each of `factors[0]`."""
     if not left:  # X op(A) = B is op(A)^T X^T = B^T
@@ -50,7 +54,7 @@ def solve(
     def run(factors: Sequence[Any], b: Any) -> Sequence[Any]:
         shape = (*factors[0].shape[:-2], *b.shape[-2:])
         b = b if b.shape == shape else call.xp.broadcast_to(b, shape)
-        return call.run(op, *factors, b, options=options, check=check, last=last)
+        return call.run(op, *factors, b, options=options, check=check, last=last, scalars=scalars)
 
     own = tuple(factors[0].shape[:-2])
     distinct = _distinct_batch(call, factors)
@@ -79,7 +83,7 @@ def _solve_folded(
     kept = [1 if axis in shared else of_b[axis] for axis in range(rank - len(own), rank)]
     sides = call.xp.moveaxis(b.reshape(*of_b, n, k), shared, places)
     x, *rest = run(factors, sides.reshape(*kept, n, math.prod(sizes) * k))
-    x = x.reshape(*[size for size in own if size != 1], n, *sizes, k)
+    x = x.reshape(*[size for size in own if size != 1], x.shape[-2], *sizes, k)
     return call.xp.moveaxis(x, places, shared), *rest
 
 

@@ -57,6 +57,9 @@ class Algebra(ABC):
         """Whether this op, which is only eager, can stand for its steps on that backend."""
         return False
 
+    def join(self, parts: Values, axis: int) -> Array:
+        return self.xp.concatenate(parts, axis)
+
     def inner(self, a: Array, b: Array) -> Array:
         return (a * b).sum((-2, -1))
 

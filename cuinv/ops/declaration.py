@@ -43,6 +43,10 @@ def int32(types: Sequence[DType], widen: bool) -> DType:
     return dtypes.int32
 
 
+def int64(types: Sequence[DType], widen: bool) -> DType:
+    return dtypes.int64
+
+
 class Output(NamedTuple):
     name: str
     axes: str
@@ -105,6 +109,7 @@ class Op:
     failure: "Failure | None" = None  # if it has one, its last output is INFO
     factorisations: int = 1  # how many LUs cost as much as it does, right-hand sides apart
     can_be_forced: bool = True  # whether `cuinv.backend` reaches it
+    is_lenient: bool = False  # whether forcing any backend but "kernel" means its library route
     flags_overflow: bool = False  # whether a result that half precision cannot hold is flagged
     is_eager_only: bool = False  # whether it only speeds up plain calls, and is in no graph
 

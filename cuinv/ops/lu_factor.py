@@ -47,7 +47,7 @@ class _Derivative(Derivative):
         gf = xp.tril(below, -1) + xp.triu(above)
         g = m.divide_right(m.divide_left(lu, UNIT_DIAGONAL | ADJOINT, gf), lu, UPPER | ADJOINT)
         if rows != columns:
-            g = xp.concatenate([g, g_rest], -1 if rows < columns else -2)
+            g = m.join([g, g_rest], -1 if rows < columns else -2)
         return [m.exchange_rows(g, pivots, back=True)]
 
     def tangent(self, call: Recorded, da: Array) -> Values:
@@ -62,7 +62,7 @@ class _Derivative(Derivative):
         elif rows > columns:
             d_rest = m.divide_right(d_rest, lu, UPPER) - m.product(rest, xp.triu(f))
         if rows != columns:
-            d = xp.concatenate([d, d_rest], -1 if rows < columns else -2)
+            d = m.join([d, d_rest], -1 if rows < columns else -2)
         return d, None, None
 
 

@@ -22,7 +22,7 @@ class _Derivative(Derivative):
             return [below + above]
         square = below[..., :k, :] + above[..., :k]
         rest, axis = (below[..., k:, :], -2) if rows > columns else (above[..., k:], -1)
-        return [m.xp.concatenate([square, rest], axis)]
+        return [m.join([square, rest], axis)]
 
     def tangent(self, call: Recorded, d: Array, _: None) -> Values:
         return None, *_triangles(call.algebra, d)

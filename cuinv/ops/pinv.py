@@ -1,10 +1,16 @@
-"""The pseudo-inverse, with two tolerances for each matrix. It takes no half precision."""
+"""The pseudo-inverse. Singular values up to max(atol, rtol * the largest) count as zero.
+
+With HERMITIAN only the lower triangle is read, but the derivative is that for the whole matrix.
+"""
 
 import math
+from dataclasses import replace
+from functools import partial
 
+from cuinv.ops import spectral, spectral_routes
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
-from cuinv.ops.methods import library
+from cuinv.ops.svdvals import count_above
 from cuinv.options import HERMITIAN
 
 
@@ -40,32 +46,35 @@ def _as_tall(call: Recorded, *matrices: Array) -> Values:
     return [call.algebra.adjoint(a) if rows < columns else a for a in matrices]
 
 
-def _by_library(m: Algebra, request: Request, a: Array, atol: Array, rtol: Array) -> Values:
+def truncated_svd(m: Algebra, a: Array, atol: Array, rtol: Array) -> Values:
+    """By the array library: V S^+ and U^H for A times its scale; the rank; and that scale."""
     xp = m.xp
-    finite = xp.all(xp.isfinite(a), axis=(-2, -1), keepdims=True)
-    a = xp.where(finite, a, 0)
-    if request.options & HERMITIAN:
-        values, left = xp.linalg.eigh(a)
-        right = m.adjoint(left)
-    else:
-        left, values, right = xp.linalg.svd(a, full_matrices=False)
-    sizes = abs(values)
-    cutoff = xp.maximum(atol[..., None], rtol[..., None] * xp.amax(sizes, axis=-1, keepdims=True))
-    reciprocals = xp.where((sizes > cutoff) & (sizes > 0), 1 / values, 0)
-    reciprocals = xp.where(finite[..., 0] & ~xp.isnan(cutoff), reciprocals, math.nan)
-    # With torch's own product, CUDA tensors need no CuPy here.
-    product = xp.matmul if xp.__name__ == "torch" else m.product
-    return [product(m.adjoint(right) * reciprocals[..., None, :], m.adjoint(left))]
+    (u, s, vh), scale = spectral.guarded(m, partial(xp.linalg.svd, full_matrices=False), a)
+    counts, rank = count_above(m, s, atol * scale[..., 0], rtol)
+    reciprocals = xp.where(rank[..., None] < 0, math.nan, xp.where(counts, 1 / s, 0))
+    return m.adjoint(vh) * reciprocals[..., None, :], m.adjoint(u), rank, scale
 
 
-_SVD = library("the array library's SVD, or its eigh", _by_library, in_parts=True)
+def _by_library(m: Algebra, request: Request, a: Array, *tolerances: Array) -> Values:
+    a = m.arrays.as_dtype(a, m.arrays.dtype(a).working)
+    a = m.hermitian_from_lower(a) if request.options & HERMITIAN else a
+    scaled_v, uh, _, scale = truncated_svd(
+        m, a, *request.scalars, *[x[..., None] for x in tolerances]
+    )
+    return [scaled_v @ uh * scale]
 
-PINV = Op(
+
+PINV = Op(  # each matrix has its own tolerances, in the real part of working precision
     "pinv",
     {"A": "mn", "atol": "", "rtol": ""},
     [Output("inverse", "nm")],
     options=HERMITIAN,
-    routes={"cpu": [_SVD], "cuda": [_SVD]},
+    routes=spectral_routes.routes("SVD", _by_library),
     derivative=_Derivative(),
-    can_be_forced=False,
+    factorisations=5,
+    is_lenient=True,
+)
+
+PINV_BY_NUMBERS = replace(
+    PINV, name="pinv_by_numbers", operands={"A": "mn"}, scalars=["atol", "rtol"]
 )

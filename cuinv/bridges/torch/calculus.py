@@ -35,6 +35,9 @@ class TensorCalculus(Calculus):
         """One matrix, which broadcasts."""
         return torch.eye(like.shape[-2], like.shape[-1], dtype=like.dtype, device=like.device)
 
+    def join(self, parts: Values, axis: int) -> Tensor:
+        return torch.cat([*parts], axis)  # batched gradients lack its other name
+
     def sign(self, a: Tensor) -> Tensor:
         return a.sgn()
 

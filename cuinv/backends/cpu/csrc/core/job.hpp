@@ -10,7 +10,7 @@ namespace cuinv {
 using Index = std::ptrdiff_t;
 
 // How each real number is stored. A complex number is two of them, the real part first.
-enum class Format { float16, bfloat16, float32, float64, int32, boolean };
+enum class Format { float16, bfloat16, float32, float64, int32, int64, boolean };
 
 // A batch in any layout. Strides are in bytes, and nothing need be aligned. A vector is a matrix of
 // one column, and a number a vector of one row.

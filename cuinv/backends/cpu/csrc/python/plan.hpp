@@ -66,6 +66,7 @@ inline Format find_format(std::string_view name) {
   if (name == "float16") return Format::float16;
   if (name == "bfloat16") return Format::bfloat16;
   if (name == "int32") return Format::int32;
+  if (name == "int64") return Format::int64;
   if (name == "bool") return Format::boolean;
   throw std::invalid_argument("unknown number format");
 }

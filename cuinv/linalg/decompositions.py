@@ -1,0 +1,217 @@
+"""Eigenvalues of Hermitian matrices, singular values, and QR."""
+
+from typing import Any, Generic, Literal, NamedTuple
+
+from cuinv import options
+from cuinv.errors import ShapeError
+from cuinv.linalg import arguments
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.linalg.public import MATRICES, VECTORS, public
+from cuinv.ops.eigh import EIGH, EIGVALSH
+from cuinv.ops.householder_product import HOUSEHOLDER_PRODUCT
+from cuinv.ops.qr import QR, QR_COMPLETE, QR_TRIANGLE
+from cuinv.ops.svd import SVD, SVD_FULL
+from cuinv.ops.svdvals import SVDVALS
+
+_SVD_DRIVERS = None, "gesvd", "gesvdj", "gesvda"
+
+
+class EighResult(NamedTuple, Generic[Array]):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+class SvdResult(NamedTuple, Generic[Array]):
+    U: Array
+    S: Array
+    Vh: Array
+
+
+class QrResult(NamedTuple, Generic[Array]):
+    Q: Array
+    R: Array
+
+
+@public(EIGH, input=MATRICES)
+def eigh(
+    input: Array, UPLO: str = "L", *, out: tuple[Array, Array] | None = None
+) -> EighResult[Array]:
+    """The eigenvalues and eigenvectors of each Hermitian, or real symmetric, matrix.
+
+    Args:
+        input: Matrices of shape `(*, n, n)`.
+        UPLO: Which triangle is read: `"L"` for the lower, or `"U"`. The diagonal is taken as real.
+
+    Returns:
+        The named tuple `(eigenvalues, eigenvectors)`. The values are real and ascending. The
+        vectors are orthonormal columns, and the largest entry of each is real and positive. A
+        matrix that is not finite gives NaN. The gradient through the vectors of a repeated value is
+        NaN.
+
+    Raises:
+        ShapeError, DTypeError, ValueError: An argument does not fit.
+
+    Example:
+        >>> w, v = cuinv.eigh(np.array([[2.0, 1.0], [1.0, 2.0]]))
+        >>> w.round(6), v.round(3).tolist()
+        (array([1., 3.]), [[0.707, 0.707], [-0.707, 0.707]])
+    """
+    call = Call("eigh", input=input)
+    return call.only_all(EIGH, EighResult, out, options=_triangle(call, UPLO))
+
+
+@public(EIGVALSH, input=MATRICES)
+def eigvalsh(input: Array, UPLO: str = "L", *, out: Array | None = None) -> Array:
+    """The eigenvalues of `eigh`, without the work of finding its vectors.
+
+    Example:
+        >>> cuinv.eigvalsh(np.array([[2.0, 1.0], [1.0, 2.0]])).round(6)
+        array([1., 3.])
+    """
+    call = Call("eigvalsh", input=input)
+    return call.only(EIGVALSH, out, options=_triangle(call, UPLO))
+
+
+def _triangle(call: Call, letter: object) -> int:
+    chosen = arguments.choice(call.label("UPLO"), letter, ("L", "U", "l", "u"))
+    return options.UPPER if chosen in ("U", "u") else options.LOWER
+
+
+@public(SVD, A=MATRICES)
+def svd(
+    A: Array,
+    full_matrices: bool = True,
+    *,
+    driver: str | None = None,
+    out: tuple[Array, Array, Array] | None = None,
+) -> SvdResult[Array]:
+    """Factor each matrix as `U @ diag(S) @ Vh`: its singular value decomposition.
+
+    Args:
+        A: Matrices of shape `(*, m, n)`.
+        full_matrices: Whether `U` and `Vh` are square. If not, they have only the first k = min(m,
+            n) vectors, which is far less work for a matrix that is much longer than it is wide.
+        driver: Any of torch's names, on any device. It changes nothing.
+
+    Returns:
+        The named tuple `(U, S, Vh)`. `S` is real and descending, of shape `(*, k)`. The columns of
+        `U` and the rows of `Vh` are orthonormal, and the largest entry of each row of `Vh` is real
+        and positive. A matrix that is not finite gives NaN. The gradient through the vectors of a
+        repeated value is NaN.
+
+    Raises:
+        ShapeError, DTypeError, ValueError: An argument does not fit.
+
+    Example:
+        >>> u, s, vh = cuinv.svd(np.array([[0.0, -3.0], [2.0, 0.0]]))
+        >>> s, (u * s @ vh).round(6) + 0
+        (array([3., 2.]), array([[ 0., -3.],
+               [ 2.,  0.]]))
+    """
+    with Call("svd", A=A) as call:
+        arguments.choice(call.label("driver"), driver, _SVD_DRIVERS)
+        a = call.matrices(square=False)
+        if not call.flag("full_matrices", full_matrices) or a.shape[-2] == a.shape[-1]:
+            return call.only_all(SVD, SvdResult, out)
+        if 0 not in a.shape[-2:]:
+            return call.only_all(SVD_FULL, SvdResult, out)
+        u, s, vh = call.run(SVD_FULL, a)
+        return call.finish_all(SvdResult, (_as_identity(call, u), s, _as_identity(call, vh)), out)
+
+
+@public(SVDVALS, A=MATRICES)
+def svdvals(A: Array, *, driver: str | None = None, out: Array | None = None) -> Array:
+    """The singular values of `svd`, without the work of finding its vectors.
+
+    Example:
+        >>> cuinv.svdvals(np.array([[0.0, -3.0], [2.0, 0.0]]))
+        array([3., 2.])
+    """
+    call = Call("svdvals", A=A)
+    arguments.choice(call.label("driver"), driver, _SVD_DRIVERS)
+    return call.only(SVDVALS, out)
+
+
+@public(QR, A=MATRICES)
+def qr(
+    A: Array,
+    mode: Literal["reduced", "complete", "r"] = "reduced",
+    *,
+    out: tuple[Array, Array] | None = None,
+) -> QrResult[Array]:
+    """Factor each matrix as `Q @ R`, where `Q` has orthonormal columns and `R` is upper triangular.
+
+    Args:
+        A: Matrices of shape `(*, m, n)`.
+        mode: With k = min(m, n), `"reduced"` gives the shapes `(*, m, k)` and `(*, k, n)`.
+            `"complete"` gives `(*, m, m)` and `(*, m, n)`. `"r"` gives the reduced `R`, and an
+            empty `Q`.
+
+    Returns:
+        The named tuple `(Q, R)`, with LAPACK's signs: the diagonal of `R` is real, and may be
+        negative. A matrix that is not finite gives NaN. Derivatives need the first k columns of `A`
+        to be independent.
+
+    Raises:
+        ShapeError, DTypeError, ValueError: An argument does not fit.
+
+    Example:
+        >>> cuinv.qr(np.array([[3.0, 1.0], [4.0, 3.0]])).R.round(6)
+        array([[-5., -3.],
+               [ 0.,  1.]])
+    """
+    with Call("qr", A=A) as call:
+        arguments.choice(call.label("mode"), mode, ("reduced", "complete", "r"))
+        a = call.matrices(square=False)
+        if mode == "r":
+            factors = call.bridge.empty((0,), call.dtype, a), *call.run(QR_TRIANGLE, a, last=True)
+            return call.finish_all(QrResult, factors, out)
+        if mode == "reduced" or a.shape[-2] <= a.shape[-1]:
+            return call.only_all(QR, QrResult, out)
+        if a.shape[-1]:
+            return call.only_all(QR_COMPLETE, QrResult, out)
+        q, r = call.run(QR_COMPLETE, a)
+        return call.finish_all(QrResult, (_as_identity(call, q), r), out)
+
+
+@public(HOUSEHOLDER_PRODUCT, input=MATRICES, tau=VECTORS)
+def householder_product(input: Array, tau: Array, *, out: Array | None = None) -> Array:
+    """The first n columns of a product of Householder reflections, such as the `Q` of
+    `torch.geqrf`.
+
+    Reflection i is `I - tau[i] * outer(v, conj(v))`, where `v` is column i of `input`, with zeros
+    in place of its entries above the diagonal, and a one on the diagonal.
+
+    Args:
+        input: Matrices of shape `(*, m, n)`, where m >= n.
+        tau: Of shape `(*, k)`, where k <= n.
+
+    Returns:
+        Matrices of shape `(*, m, n)`. One that is not finite where it is read gives NaN.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.householder_product(np.array([[9.0], [1.0]]), np.array([1.0]))
+        array([[ 0.],
+               [-1.]])
+    """
+    with Call("householder_product", input=input, tau=tau) as call:
+        a, factors = call.matrices(square=False), call.operands[1]
+        shapes = f"got shapes {tuple(a.shape)} and {tuple(factors.shape)}"
+        if factors.ndim != a.ndim - 1 or factors.shape[:-1] != a.shape[:-2]:
+            raise ShapeError(f"{call.label('tau')} must have a vector for each matrix, {shapes}")
+        if not factors.shape[-1] <= a.shape[-1] <= a.shape[-2]:
+            raise ShapeError(
+                f"{call.label('input')} must have no more columns than rows, and no fewer than tau "
+                f"has entries, {shapes}"
+            )
+        if not factors.shape[-1]:
+            return call.finish(_as_identity(call, call.xp.triu(a, a.shape[-1])), out)
+        return call.finish(call.run(HOUSEHOLDER_PRODUCT, a, factors, last=True)[0], out)
+
+
+def _as_identity(call: Call, zeros: Any) -> Any:
+    return zeros + call.identity(zeros)

@@ -1,0 +1,60 @@
+"""X = A^+ B: the shortest solution of least squares, and the rank that it takes A to have.
+
+Singular values up to rcond times the largest count as zero. A column of B that is not finite gives
+a column of NaN.
+"""
+
+from cuinv.ops import spectral, spectral_routes
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values, int64
+from cuinv.ops.pinv import PINV_BY_NUMBERS, truncated_svd
+
+
+class _Derivative(Derivative):
+    """With P = A^+, dX = P (dB - dA X + P^H dA^H (B - A X)) + (I - P A) dA^H P^H X."""
+
+    def save(self, _: object, operands: Values, results: Values) -> Values:
+        return *operands, results[0]
+
+    def backward(self, call: Recorded, g: Array, _: None) -> Values:
+        m, (a, b, x), _request, needs = call
+        p, product = _pseudo_inverse(call), m.product
+        gb = product(ph := m.adjoint(p), g)
+        if not needs[0]:
+            return None, gb
+        ga = product(b - product(a, x), m.adjoint(product(p, gb))) - product(gb, m.adjoint(x))
+        return ga + product(product(ph, x), m.adjoint(g - product(p, product(a, g)))), gb
+
+    def tangent(self, call: Recorded, da: Array, db: Array) -> Values:
+        m, (a, b, x), *_ = call
+        p, product = _pseudo_inverse(call), m.product
+        if da is None:
+            return product(p, db), None
+        ph, dah = m.adjoint(p), m.adjoint(da)
+        free = product(dah, product(ph, x))
+        sides = product(ph, product(dah, b - product(a, x))) - product(da, x) - product(a, free)
+        return product(p, sides if db is None else sides + db) + free, None
+
+
+def _pseudo_inverse(call: Recorded) -> Array:
+    m, (a, *_), request, _needs = call
+    return m.apply(PINV_BY_NUMBERS, [a], request._replace(scalars=(0.0, *request.scalars)))[0]
+
+
+def _by_library(m: Algebra, request: Request, a: Array, b: Array) -> Values:
+    scaled_v, uh, rank, scale = truncated_svd(m, a, 0.0, *request.scalars)
+    b = m.arrays.as_dtype(b, m.arrays.dtype(uh))
+    own = spectral.scale_of(m, b.mT[..., None])[..., 0].mT if b.shape[-1] else scale
+    return scaled_v @ (uh @ (b * own)) * scale * (1 / own), rank
+
+
+LSTSQ = Op(
+    "lstsq",
+    {"A": "mn", "B": "mr"},
+    [Output("solution", "nr"), Output("rank", "", int64)],
+    scalars=["rcond"],
+    routes=spectral_routes.routes("SVD", _by_library),
+    derivative=_Derivative(),
+    factorisations=3,
+    is_lenient=True,
+)

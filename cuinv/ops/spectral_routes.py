@@ -1,0 +1,36 @@
+"""The shapes of matrices that the decompositions' kernels take, and the routes that follow."""
+
+from collections.abc import Callable
+
+from cuinv.ops.declaration import Values
+from cuinv.ops.methods import Method, Work, cuda_kernel, library, up_to
+
+Routes = dict[str, list[Method]]
+
+
+def _within(method: Method, shorter: int, longer: int) -> Method:
+    def refusal(work: Work) -> str | None:
+        least, most = sorted(work.shape)
+        if least <= shorter and most <= longer:
+            return None
+        return f"takes up to {longer} x {shorter}, either way round, got {most} x {least}"
+
+    return method._replace(largest=up_to(None), refusal=refusal)
+
+
+def kernels(largest_on_a_cpu: int = 128) -> Routes:
+    # A longer column's sums would lose digits beside LAPACK's.
+    on_cpu = Method("kernel", "a matrix per SIMD lane, or vectors within one matrix")
+    return {
+        "cpu": [_within(on_cpu, largest_on_a_cpu, 4096)],
+        "cuda": [_within(cuda_kernel(), 32, 32)],
+    }
+
+
+def backward_kernels() -> Routes:
+    return kernels()
+
+
+def routes(summary: str, compose: Callable[..., Values], largest_on_a_cpu: int = 128) -> Routes:
+    by_library = library(f"the array library's {summary}", compose, in_parts=True)
+    return {kind: [*own, by_library] for kind, own in kernels(largest_on_a_cpu).items()}
