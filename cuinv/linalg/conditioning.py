@@ -168,7 +168,8 @@ def matrix_rank(
         hermitian, atol, rtol: As for `pinv`.
 
     Returns:
-        An int64 array of shape `(*)`. A matrix that is not finite gives -1, as does a NaN tolerance.
+        An int64 array of shape `(*)`. A matrix that is not finite gives -1, as does NaN as a
+        tolerance.
 
     Raises:
         ShapeError, DTypeError: An argument does not fit.

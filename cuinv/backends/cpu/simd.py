@@ -36,7 +36,8 @@ def plan(task: Task) -> Launch:
     merged = map(View.merge_batch_axes, task.operands)
     operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in merged]
     results = [*map(_output, task.results)]
-    slices = _slice(_WORK_PER_LONE_SLICE // cost), _slice(_WORK_PER_SLICE // cost)
+    shared = _WORK_PER_SLICE * max(1, op.factorisations)  # a costly operation must fill lanes too
+    slices = _slice(_WORK_PER_LONE_SLICE // cost), _slice(shared // cost)
     work = (batch := task.batch) * cost
     fixed = task.options, batch, slices, work < _WORK_UNDER_THE_GIL
     native = Plan(instruction_set, op.name, operands, results, *fixed)

@@ -22,6 +22,11 @@ struct Output {
   Writer<T> open(Index capacity) const { return {result, length, capacity}; }
 };
 
+template <class T>
+INLINE Output<T> result_if(bool is_wanted, const Job& job, int place, Index length) {
+  return is_wanted ? Output<T>{job.results[place], length} : Output<T>{{}, 0};
+}
+
 // It takes a pointer to the kernel's step, so that every size and form shares one copy of this.
 // The step takes no Chunk, whose copy on the stack would make each group wait for the one before.
 template <class... Arrays>

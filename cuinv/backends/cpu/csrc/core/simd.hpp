@@ -189,13 +189,23 @@ INLINE V multiply_subtract(V a, V b, V c) {
 #endif
 }
 
+// The same two for scalars.
+template <std::floating_point Real>
+INLINE Real multiply_add(Real a, Real b, Real c) {
+#if defined(__AVX2__) || defined(__aarch64__)
+  if constexpr (sizeof(Real) == 4) {
+    return __builtin_fmaf(a, b, c);
+  } else {
+    return __builtin_fma(a, b, c);
+  }
+#else
+  return a * b + c;
+#endif
+}
+
 template <std::floating_point Real>
 INLINE Real multiply_subtract(Real a, Real b, Real c) {
-#if defined(__AVX2__) || defined(__aarch64__)
-  return sizeof(Real) == 4 ? __builtin_fmaf(-a, b, c) : __builtin_fma(-a, b, c);
-#else
-  return c - a * b;
-#endif
+  return multiply_add(-a, b, c);
 }
 
 INLINE float square_root(float x) { return __builtin_sqrtf(x); }
@@ -220,6 +230,9 @@ INLINE V square_root(V v) {
   return v;
 #endif
 }
+
+INLINE bool any(bool holds) { return holds; }
+INLINE bool any(int holds) { return holds; }
 
 template <class Mask>
 INLINE bool any(Mask mask) {

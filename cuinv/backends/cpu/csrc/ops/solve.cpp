@@ -144,13 +144,12 @@ class Solver {
       }
       return reports ? store_info<Group>(info_, info, group.count) : 0;
     };
-    const auto wanted = [&](bool is, int place) { return is ? job.results[place] : Result{}; };
     return for_each_group(first, last, Group, solve_group, Input<Real>{systems_.matrices},
                           Input<int>{systems_.kind == System::Factored ? job.operands[1] : none}, b,
-                          Output<Real>{wanted(b.length, 0), b.length},
-                          Output<Real>{wanted(with_slogdet, 1), with_slogdet * Z::Parts},
-                          Output<Real>{wanted(with_slogdet, 2), with_slogdet},
-                          Output<int>{wanted(reports, with_slogdet ? 3 : 1), reports});
+                          result_if<Real>(b.length, job, 0, b.length),
+                          result_if<Real>(with_slogdet, job, 1, Z::Parts),
+                          result_if<Real>(with_slogdet, job, 2, 1),
+                          result_if<int>(reports, job, with_slogdet ? 3 : 1, 1));
   }
 
  private:

@@ -1,0 +1,205 @@
+// Least squares and the pseudo-inverse, from A = Q R, or from that of the transpose if A is wide.
+#include "ops/spectral/square_svd.hpp"
+
+namespace cuinv::CUINV_ISA {
+namespace {
+
+// Where R surely has full rank, it is substituted with. That is quicker than its SVD, and keeps the
+// digits of columns that differ in scale.
+template <class Z, bool InLanes>
+class PseudoInverse {
+  using Matrix = Form<Z, InLanes>;
+  using Real = typename Z::Real;
+  using Reals = typename Z::Reals;
+  using Mask = typename Z::Mask;
+
+ public:
+  Tall<Matrix> a;
+  const int m = a.rows, k = a.columns;
+  Reflections<Z, InLanes> q;
+  Mask exponent, invalid, rank;
+
+  // It will solve for up to `width` columns at a time.
+  NOINLINE PseudoInverse(const Job& job, int width)
+      : a(job.operands[0], job.options),
+        q(k, m, 0, maximum(k, width)),
+        r_(k, k),
+        u_(k, k),
+        w_(k, k),
+        between_(k, width),
+        by_svd_(k, width),
+        sums_(1, k),
+        svd_(k, true) {}
+
+  NOINLINE void factor(const Real* dense, Reals atol, Reals rtol) {
+    const auto scaling = a.read_scaled(dense);
+    cutoff_ = {Scale<Z>(exponent = scaling.exponent)(atol), rtol};
+    invalid = scaling.not_finite | cutoff_.is_nan();
+    q.triangularize(a, r_);
+    // The Frobenius norms of R and its inverse bound its singular values.
+    const Reals target = Product<Z>::power_of_two(Mask{} + Scale<Z>::Target);
+    invert_lower(r_.entries().op(Transposed), u_);
+    is_full_ = 2 * cutoff_.given(frobenius(r_, 1 + Reals{})) * frobenius(u_, target) < target;
+    rank = Mask{} + k;
+    if (!any(~is_full_)) return;
+    u_.fill([all = r_.view()](int i, int v) { return all(i, v); });
+    invalid |= svd_.factor(u_) & ~is_full_;
+    svd_.take_vectors(u_, w_);
+    rank = is_full_ ? rank : cutoff_.rank(svd_.values());
+  }
+
+  // Replaces the first rows of X by their product with R^+, or with its adjoint.
+  NOINLINE void solve(Matrix& matrix, bool is_adjoint) {
+    const auto x = matrix.view(), between = between_.view(), by_svd = by_svd_.view();
+    const int vectors = matrix.vectors;
+    const auto for_each = [=, this](auto f) INLINE_LAMBDA {
+      for (int i = 0; i < k; i++) {
+        for (int v = 0; v < vectors; v++) f(i, v);
+      }
+    };
+    if (any(~is_full_)) {  // R^+ = conj(W) S^+ U^H
+      const auto u = u_.entries(), v = w_.entries().op(Conjugated);
+      multiply(Tile::Product, between, (is_adjoint ? v : u).op(Transposed | Conjugated), x, k, k,
+               vectors);
+      for_each([&](int i, int v) {
+        between.set(i, v,
+                    select(rank > i, between(i, v).times(1 / svd_.values()(0, i).part[0]), Z{}));
+      });
+      multiply(Tile::Product, by_svd, is_adjoint ? u : v, between, k, k, vectors);
+    }
+    if (any(is_full_))
+      substitute(r_.entries().op(is_adjoint ? Transposed | Conjugated : 0), is_adjoint ? 0 : Upper,
+                 x, k, vectors);
+    if (any(~is_full_))
+      for_each([&](int i, int v) { x.set(i, v, select(is_full_, x(i, v), by_svd(i, v))); });
+  }
+
+ private:
+  NOINLINE Reals frobenius(Matrix& matrix, Reals scale) {
+    const auto x = matrix.view();
+    for (int v = 0; v < matrix.vectors; v++) {
+      Reals sum{};
+      for (int i = 0; i < k; i++) sum += squared_size(x(i, v).times(scale));
+      sums_.view().set(0, v, Numbers<Real, 1>(sum));
+    }
+    Reals sum{};
+    for (int j = 0; j < k; j++) sum += sums_(0, j).part[0];
+    return square_root(sum);
+  }
+
+  Matrix r_, u_, w_, between_, by_svd_;
+  RealForm<Z, InLanes> sums_;
+  SquareSvd<Z, InLanes> svd_;
+  Cutoff<Z> cutoff_;
+  Mask is_full_;
+};
+
+// Each column has a scale of its own, so that its bits do not depend on the others.
+template <class Z, bool InLanes, class Matrix = Form<Z, InLanes>>
+NOINLINE void solve_columns(PseudoInverse<Z, InLanes>& p, Matrix& given, Matrix& found,
+                            typename Z::Mask* largest) {
+  const bool is_wide = p.a.is_transposed;  // then conj(X) = Q R^+H conj(B)
+  const auto b = given.view();
+  for (int v = 0; v < given.vectors; v++) {
+    typename Z::Mask own{};
+    for (int i = 0; i < given.rows; i++) own = maximum(own, largest_part(b(i, v)));
+    const Scale<Z> scale(Scale<Z>::exponent_for(largest[v] = own));
+    for (int i = 0; i < given.rows; i++)
+      b.set(i, v, scale(is_wide ? b(i, v).conjugate() : b(i, v)));
+  }
+  if (is_wide) {
+    p.solve(given, true);
+    found.fill([=, k = p.k](int i, int v) { return i < k ? b(i, v) : Z{}; });
+    p.q.multiply(found, found.columns);
+  } else {
+    for (int c = 0; c < p.k; c++) p.q.reflect(c, true, given, 0, given.columns);
+    p.solve(given, false);
+  }
+  const auto x = found.view();
+  for (int v = 0; v < found.vectors; v++) {
+    const Scaling<Z> own(largest[v]);
+    const Scale<Z> scale(p.exponent - own.exponent);
+    for (int i = 0; i < found.rows; i++) {
+      const Z z = scale(is_wide ? x(i, v).conjugate() : b(i, v)) + Z{};
+      x.set(i, v, select(p.invalid | own.not_finite, Z::not_a_number(), z));
+    }
+  }
+}
+
+Index invert_pseudo(const Job& job, bool has_arrays, Index first, Index last) {
+  const Matrices &given = job.operands[0], none{};
+  return with_form_to_decompose(
+      given, given.rows, given.columns, last - first, [&]<class Z, bool InLanes>() {
+        using Real = typename Z::Real;
+        PseudoInverse<Z, InLanes> p(job, maximum(given.rows, given.columns));
+        Form<Z, InLanes>&q = p.a, x(p.k, p.m);
+        const auto tolerance = [&](const Real* own, int place) {
+          return !own      ? broadcast<Real>(job.scalars[place])
+                 : InLanes ? load<Real>(own)
+                           : broadcast(*own);
+        };
+        const auto run = [&](Chunk, const Real* in, const Real* atol, const Real* rtol, Real* out) {
+          p.factor(in, tolerance(atol, 0), tolerance(rtol, 1));
+          p.q.expand(q);
+          take_transpose(x, q);
+          const auto target = Product<Z>::power_of_two(typename Z::Mask{} + Scale<Z>::Target);
+          x.fill([=, all = x.view()](int i, int v) { return all(i, v).conjugate().times(target); });
+          p.solve(x, false);
+          if (p.a.is_transposed) take_transpose(q, x);
+          write_unscaled(p.a.is_transposed ? q : x, out, p.exponent - Scale<Z>::Target, p.invalid);
+          return 0;
+        };
+        return for_each_group(first, last, x.Group, run, Input<Real>{given},
+                              Input<Real>{has_arrays ? job.operands[1] : none},
+                              Input<Real>{has_arrays ? job.operands[2] : none},
+                              Output<Real>{job.results[0], length_of(x)});
+      });
+}
+
+}  // namespace
+
+KERNEL Index pinv(const Job& job, Index first, Index last) {
+  return invert_pseudo(job, true, first, last);
+}
+
+KERNEL Index pinv_by_numbers(const Job& job, Index first, Index last) {
+  return invert_pseudo(job, false, first, last);
+}
+
+KERNEL Index lstsq(const Job& job, Index first, Index last) {
+  const int m = job.operands[0].rows, n = job.operands[0].columns;
+  const Index sides = job.operands[1].columns, count = sides > 32 ? 0 : last - first;
+  const Index columns = maximum(smaller(m, n), smaller(sides, 33));
+  return with_form_to_decompose(
+      job.operands[0], maximum(m, n), columns, count, [&]<class Z, bool InLanes>() {
+        using Real = typename Z::Real;
+        // Many sides go through the cache a block at a time.
+        const int width =
+            InLanes ? sides : smaller(sides, round_up(divide_up(4096, m + n), 4 * Z::Lanes));
+        PseudoInverse<Z, InLanes> p(job, width);
+        Form<Z, InLanes> b(m, width), x(n, width);
+        SmallBuffer<typename Z::Mask> largest(b.vectors);
+        const auto run = [&](Chunk, const Real* a, const Real* in, Real* out, std::int64_t* ranks) {
+          p.factor(a, typename Z::Reals{}, broadcast<Real>(job.scalars[0]));
+          store_ranks<Form<Z, InLanes>::Group>(p.rank, p.invalid, ranks);
+          for (Index side = 0; side < sides; side += width) {
+            if constexpr (InLanes) {
+              b.read(in), solve_columns(p, b, x, largest), x.write(out);
+            } else {
+              if (side && job.checkpoint) job.checkpoint(job.checkpoint_argument);
+              b.narrow_to(smaller(width, sides - side)), x.narrow_to(b.columns);
+              b.read(in + side * Z::Parts, false, sides * Z::Parts);
+              solve_columns(p, b, x, largest);
+              x.write(out + side * Z::Parts, false, sides * Z::Parts);
+            }
+          }
+          return 0;
+        };
+        return for_each_group(first, last, b.Group, run, Input<Real>{job.operands[0]},
+                              Input<Real>{job.operands[1]},
+                              result_if<Real>(sides, job, 0, n * sides * Z::Parts),
+                              Output<std::int64_t>{job.results[1], 1});
+      });
+}
+
+}  // namespace cuinv::CUINV_ISA

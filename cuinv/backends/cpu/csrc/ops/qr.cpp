@@ -1,0 +1,68 @@
+// A = Q R, and Q from reflections that are given.
+#include "ops/spectral/reflections.hpp"
+
+namespace cuinv::CUINV_ISA {
+namespace {
+
+// R has so many rows, and Q, if it is wanted, so many columns.
+Index factor_qr(const Job& job, int depth, bool with_q, Index first, Index last) {
+  const int m = job.operands[0].rows, n = job.operands[0].columns, width = maximum(n, depth);
+  return with_form_to_decompose(
+      job.operands[0], m, width, last - first, [&]<class Z, bool InLanes>() {
+        using Real = typename Z::Real;
+        Form<Z, InLanes> a(m, n), q(with_q * m, depth), r(depth, n);
+        Reflections<Z, InLanes> h(smaller(m, n), m, 0, width);
+        const auto run = [&](Chunk, const Real* in, Real* to_q, Real* to_r) {
+          a.read(in);
+          const auto scaling = normalize(a);
+          h.triangularize(a, r);
+          write_unscaled(r, to_r, -scaling.exponent, scaling.not_finite);
+          if (with_q) h.expand(q), write_valid(q, to_q, scaling.not_finite);
+          return 0;
+        };
+        return for_each_group(first, last, a.Group, run, Input<Real>{job.operands[0]},
+                              result_if<Real>(with_q, job, 0, length_of(q)),
+                              Output<Real>{job.results[with_q], length_of(r)});
+      });
+}
+
+}  // namespace
+
+KERNEL Index qr(const Job& job, Index first, Index last) {
+  return factor_qr(job, smaller(job.operands[0].rows, job.operands[0].columns), true, first, last);
+}
+
+KERNEL Index qr_complete(const Job& job, Index first, Index last) {
+  return factor_qr(job, job.operands[0].rows, true, first, last);
+}
+
+KERNEL Index qr_triangle(const Job& job, Index first, Index last) {
+  return factor_qr(job, smaller(job.operands[0].rows, job.operands[0].columns), false, first, last);
+}
+
+KERNEL Index householder_product(const Job& job, Index first, Index last) {
+  const int m = job.operands[0].rows, n = job.operands[0].columns, count = job.operands[1].rows;
+  return with_form_to_decompose(job.operands[0], m, n, last - first, [&]<class Z, bool InLanes>() {
+    using Real = typename Z::Real;
+    Form<Z, InLanes> a(m, n), taus(1, count);
+    Reflections<Z, InLanes> h(count, m, 0, n);
+    const auto run = [&](Chunk, const Real* vectors, const Real* factors, Real* out) {
+      a.read(vectors), taus.read(factors);
+      typename Z::Reals poison{};
+      for (int c = 0; c < count; c++) {
+        typename Z::Reals own{};
+        (h.taus[c] = taus(0, c)).poison(own);
+        for (int i = c + 1; i < m; i++)
+          put(h.vectors.view(), c, i, Z(a(i, c))), a(i, c).poison(own);
+        poison += own;
+      }
+      h.expand(a);
+      write_valid(a, out, poison != poison);
+      return 0;
+    };
+    return for_each_group(first, last, a.Group, run, Input<Real>{job.operands[0]},
+                          Input<Real>{job.operands[1]}, Output<Real>{job.results[0], length_of(a)});
+  });
+}
+
+}  // namespace cuinv::CUINV_ISA

@@ -1,0 +1,190 @@
+// The matrices of a decomposition, in either form, and the steps that touch each entry once.
+//
+// Every step takes its terms in the same order in both forms, so both give the same bits.
+#pragma once
+
+#include "core/forms.hpp"
+#include "core/tiles.hpp"
+#include "ops/factors/factors.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+template <class Z, bool InLanes>
+using Form = std::conditional_t<InLanes, Lanes<Z, int, int>, RowMajor<Z>>;
+
+template <class Z, bool InLanes>
+using RealForm = Form<Numbers<typename Z::Real, 1>, InLanes>;
+
+// Returns f.operator()<Z, InLanes>(). An item's largest matrix has so many rows and columns.
+auto with_form_to_decompose(const Matrices& a, Index rows, Index columns, Index count, auto f) {
+  return with_numbers(a, [&]<class Z>() {
+    const bool fits_cache = rows * columns * sizeof(Z) <= 288 << 10;
+    const bool fills_lanes = rows * columns <= 16 || 3 * count > Z::Lanes;
+    return fits_cache && fills_lanes ? f.template operator()<Z, true>()
+                                     : f.template operator()<Z, false>();
+  });
+}
+
+// Sets an entry to a number that is the same in every lane, unless there is a matrix in each.
+template <class Z, bool InLanes>
+INLINE void put(Rows<Z, InLanes> a, int i, int j, Z z) {
+  if constexpr (InLanes) {
+    a.set(i, j, z);
+  } else {
+    for (int p = 0; p < Z::Parts; p++) a.address(i, 0, p)[j] = z.part[p][0];
+  }
+}
+
+template <class Z>
+INLINE auto squared_size(Z z) {
+  const auto re = z.part[0], im = z.part[Z::Parts - 1];
+  return Z::IsComplex ? multiply_add(re, re, im * im) : re * re;
+}
+
+// As an integer, like `magnitude`, which may overflow.
+template <class Z, class R = Numbers<typename Z::Real, 1>>
+INLINE auto largest_part(Z z) {
+  return maximum(R(z.part[0]).magnitude(), R(z.part[Z::Parts - 1]).magnitude());
+}
+
+// A power of two, as two factors, since it may be out of range.
+template <class Z>
+class Scale {
+  using P = Product<Z>;
+  using Mask = typename Z::Mask;
+
+ public:
+  // Where the largest entry is brought. Sums of squares stay in range, and so do the squares of
+  // entries far smaller.
+  static constexpr int Target = sizeof(typename Z::Real) == 4 ? 48 : 480;
+
+  static INLINE Mask exponent_for(Mask largest) {
+    return Target + P::Bias - P::shift_right(largest, P::FractionBits);
+  }
+
+  INLINE explicit Scale(Mask exponent) {
+    const Mask half = P::shift_right(exponent + 2 * P::Bias, 1) - P::Bias;
+    first_ = P::power_of_two(half), second_ = P::power_of_two(exponent - half);
+  }
+
+  INLINE Z operator()(Z z) const { return z.times(first_).times(second_); }
+  INLINE auto operator()(typename Z::Reals x) const { return x * first_ * second_; }
+
+ private:
+  typename Z::Reals first_, second_;
+};
+
+// What `normalize` found and did.
+template <class Z>
+struct Scaling {
+  typename Z::Mask exponent, not_finite, has_nan;
+
+  INLINE explicit Scaling(typename Z::Mask largest)
+      : exponent(Scale<Z>::exponent_for(largest)),
+        not_finite(~((typename Z::Reals)largest < typename Z::Real(__builtin_inf()))),
+        has_nan((typename Z::Reals)largest != (typename Z::Reals)largest) {}
+};
+
+// Scales each matrix. One that is not finite becomes zero.
+template <class Matrix, class Z = typename Matrix::Z>
+NOINLINE Scaling<Z> normalize(Matrix& a) {
+  const auto all = a.view();
+  typename Z::Mask largest{};
+  for (int i = 0; i < a.rows; i++) {
+    for (int v = 0; v < a.vectors; v++) largest = maximum(largest, largest_part(all(i, v)));
+  }
+  const Scaling<Z> found(Matrix::Group == 1 ? maximum_of_lanes(largest) : largest);
+  const Scale<Z> scale(found.exponent);
+  a.fill([&](int i, int v) { return scale(all(i, v)).zero_where(found.not_finite); });
+  return found;
+}
+
+template <class Matrix>
+NOINLINE void take_transpose(Matrix& to, Matrix& from, bool conjugated = false) {
+  to.take_transpose(from);
+  if (Matrix::Z::IsComplex && conjugated)
+    to.fill([all = to.view()](int i, int v) { return all(i, v).conjugate(); });
+}
+
+// From one triangle, and the real part of the diagonal.
+template <class Matrix, class Z = typename Matrix::Z>
+NOINLINE void make_hermitian(Matrix& a, bool from_upper, Matrix& room) {
+  room.take_transpose(a);
+  a.fill([=, n = a.columns, own = a.view(), mirror = room.view()](int i, int v) {
+    const auto j = Matrix::columns_of(v);
+    const Z other = select(from_upper ? j < i : j > i, mirror(i, v).conjugate(), own(i, v));
+    return select(j < n, select(j == i, Z(own(i, v).part[0]), other), Z{});
+  });
+}
+
+// Reads a group so that it has no fewer rows than columns: a wide matrix becomes its transpose.
+template <class Matrix>
+struct Tall : Matrix {
+  const bool is_transposed, is_hermitian;
+  Matrix room;
+
+  NOINLINE Tall(const Matrices& given, int options)
+      : Matrix(maximum(given.rows, given.columns), smaller(given.rows, given.columns)),
+        is_transposed(given.rows < given.columns),
+        is_hermitian(options & Hermitian),
+        room(is_transposed || is_hermitian ? given.rows : 0, given.columns) {}
+
+  NOINLINE auto read_scaled(const typename Matrix::Real* dense) {
+    (is_transposed ? room : *this).read(dense);
+    if (is_transposed) cuinv::CUINV_ISA::take_transpose<Matrix>(*this, room);
+    if (is_hermitian) make_hermitian<Matrix>(*this, false, room);
+    return normalize<Matrix>(*this);
+  }
+};
+
+template <class Matrix>
+INLINE Index length_of(const Matrix& a) {
+  return Index{a.rows} * a.columns * Matrix::Z::Parts;
+}
+
+// Writes a group to dense memory, with NaN throughout those that are invalid.
+template <class Matrix, class Z = typename Matrix::Z>
+NOINLINE void write_valid(Matrix& a, typename Z::Real* to, typename Z::Mask invalid) {
+  a.write(to);
+  fill_nan_where<Matrix::Group>(invalid, to, length_of(a));
+}
+
+// The same, once it is multiplied by 2^exponent.
+template <class Matrix, class Z = typename Matrix::Z>
+NOINLINE void write_unscaled(Matrix& a, typename Z::Real* to, typename Z::Mask exponent,
+                             typename Z::Mask invalid) {
+  a.fill([scale = Scale<Z>(exponent), all = a.view()](int i, int v) {
+    return scale(all(i, v)) + Z{};
+  });
+  write_valid(a, to, invalid);
+}
+
+// Turns each column so that its largest entry is real and positive, and each of `others` the
+// opposite way. Of entries that are equal but for rounding, the first counts.
+template <class Matrix, class Z = typename Matrix::Z>
+NOINLINE void apply_sign_rule(Matrix& vectors, Matrix* others) {
+  using Real = typename Z::Real;
+  constexpr Real Nearly = 1 - 32 * std::numeric_limits<Real>::epsilon();
+  const auto x = vectors.view();
+  for (int v = 0, rows = vectors.rows; v < vectors.vectors; v++) {
+    typename Z::Reals largest{};
+    for (int i = 0; i < rows; i++) largest = maximum(largest, squared_size(x(i, v)));
+    Z chosen = Z::one();
+    typename Z::Mask row{};
+    for (int i = rows - 1; i >= 0; i--) {
+      const auto is_large = squared_size(x(i, v)) > largest * Nearly;
+      chosen = select(is_large, x(i, v), chosen), row = is_large ? i : row;
+    }
+    const Z phase = Z::IsComplex ? chosen.times(1 / square_root(squared_size(chosen)))
+                                 : select(chosen.part[0] < 0, -Z::one(), Z::one());
+    for (int i = 0; i < rows; i++) {
+      const Z turned = x(i, v) * phase.conjugate() + Z{};  // with no negative zero
+      x.set(i, v, select(row == i, Z(turned.part[0]), turned));
+    }
+    if (!others || v >= others->vectors) continue;
+    const auto y = others->view();
+    for (int i = 0; i < others->rows; i++) y.set(i, v, y(i, v) * phase + Z{});
+  }
+}
+
+}  // namespace cuinv::CUINV_ISA

@@ -1,0 +1,101 @@
+// A = U S W^T for a square matrix that has been scaled, by way of a bidiagonal one.
+#pragma once
+
+#include "ops/spectral/bidiagonal.hpp"
+#include "ops/spectral/reflections.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+template <class Z, bool InLanes>
+class SquareSvd {
+  using Matrix = Form<Z, InLanes>;
+  using Core = Bidiagonal<typename Z::Real, InLanes>;
+
+ public:
+  NOINLINE SquareSvd(int n, bool with_vectors)
+      : n_(n),
+        core_(n),
+        down_(n, n, 0, n),
+        across_(n - 1, n, 1, n),
+        left_(with_vectors * n, n),
+        right_(with_vectors * n, n),
+        room_(with_vectors * !InLanes * n, n) {}
+
+  // Destroys A. Returns the lanes that did not converge.
+  NOINLINE typename Z::Mask factor(Matrix& a) {
+    for (int c = 0; c < n_; c++) {
+      core_.d[c] = Core::narrow(down_.make(c, a.entries()));
+      if (c + 1 == n_) break;
+      down_.reflect(c, true, a, c + 1, n_);
+      core_.e[c] = Core::narrow(across_.make(c, a.entries().op(Transposed)));
+      if (Z::IsComplex || c + 2 < n_) reflect_rows(c, a);
+    }
+    return left_.rows ? core_.diagonalize(&left_, &right_) : core_.diagonalize(nullptr, nullptr);
+  }
+
+  auto& values() { return core_.values; }
+
+  // A larger U gets the identity's entries besides.
+  NOINLINE void take_vectors(Matrix& u, Matrix& w) {
+    Core::expand(u, left_, room_), down_.multiply(u, n_);
+    Core::expand(w, right_, room_), across_.multiply(w, n_);
+  }
+
+ private:
+  // Replaces the rows below c by their products with conj(H).
+  NOINLINE void reflect_rows(int c, Matrix& a) {
+    const auto entries = a.entries(), own = across_.vectors.entries().from(c, 0);
+    const auto x = a.view(), row = across_.vectors.view().from(c, 0);
+    const Z tau = across_.taus[c].conjugate();
+    for_each_few_rows(
+        c + 1, n_, [&, n = n_, vectors = a.vectors](int i, auto height) INLINE_LAMBDA {
+          Z sums[height.value];
+          UNROLL
+          for (int r = 0; r < height.value; r++) sums[r] = -entries.stored(i + r, c + 1);
+          for (int j = c + 2; j < n; j++) {
+            const Z entry = own.stored(0, j);
+            UNROLL
+            for (int r = 0; r < height.value; r++)
+              sums[r].template subtract_product<true>(entry, entries.stored(i + r, j));
+          }
+          UNROLL
+          for (int r = 0; r < height.value; r++) sums[r] = sums[r] * tau;
+          for (int v = (c + 1) / Matrix::Span; v < vectors; v++) {
+            const Z entry = row(0, v);
+            UNROLL
+            for (int r = 0; r < height.value; r++) add_product(x, i + r, v, sums[r], entry);
+          }
+        });
+  }
+
+  const int n_;
+  Core core_;
+  Reflections<Z, InLanes> down_, across_;
+  RealForm<Z, InLanes> left_, right_, room_;
+};
+
+// Singular values up to max(atol, rtol * the largest) count as zero.
+template <class Z>
+struct Cutoff {
+  using Reals = typename Z::Reals;
+  Reals atol, rtol;  // for the scaled matrix
+
+  INLINE typename Z::Mask is_nan() const { return (atol != atol) | (rtol != rtol); }
+  INLINE Reals given(Reals largest) const {
+    return maximum(rtol * largest, maximum(atol, Reals{}));
+  }
+
+  INLINE typename Z::Mask rank(auto& values) const {
+    const Reals cutoff = given(values(0, 0).part[0]);
+    typename Z::Mask found{};
+    for (int i = 0; i < values.columns; i++) found -= values(0, i).part[0] > cutoff;
+    return found;
+  }
+};
+
+template <int Group>
+INLINE void store_ranks(auto ranks, auto invalid, std::int64_t* to) {
+  for (int lane = 0; lane < Group; lane++) to[lane] = invalid[lane] ? -1 : ranks[lane];
+}
+
+}  // namespace cuinv::CUINV_ISA

@@ -1,0 +1,106 @@
+// The eigenvalues of a real symmetric tridiagonal matrix, by implicit QL sweeps.
+#pragma once
+
+#include "ops/spectral/rotations.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+template <class Real, bool InLanes>
+class Tridiagonal : public Iteration<Real, InLanes> {
+  using Base = Iteration<Real, InLanes>;
+  using Base::Epsilon, Base::Floor, Base::number;
+  using typename Base::Matrix, typename Base::R, typename Base::Rotation, typename Base::T;
+
+ public:
+  using Base::Base;
+
+  // Unless z is null, its rows become the vectors. Returns the lanes that did not converge.
+  NOINLINE typename R::Mask diagonalize(Matrix* z) {
+    put_small_end_first(z);
+    T failed{};
+    for (int first = 0; first + 1 < this->n; first++) {
+      T floor = Floor - T{};
+      for (int sweeps = 0;; sweeps++) {
+        if (sweeps == Base::Patience) floor = maximum(floor, norm_ * (Epsilon / 2));
+        const Block block = find_block(first, floor);
+        if (block.last == first) break;
+        if (sweeps == Base::MostSweeps) {
+          failed += block.own_last - number(first);
+          break;
+        }
+        sweep(first, block, z);
+      }
+    }
+    this->sort(false, z, nullptr);
+    return Base::widen(failed) != 0;
+  }
+
+ private:
+  struct Block {
+    int last;            // of any lane
+    T own_last, corner;  // and its entry on the diagonal
+  };
+
+  // The values are found from the top. Were the large ones first, their shifts would swamp the
+  // rest.
+  INLINE void put_small_end_first(Matrix* z) {
+    const int n = this->n;
+    T *const d = this->d, *const e = this->e;
+    e[n - 1] = T{};
+    norm_ = this->norm();
+    const auto flips = absolute(d[0]) > absolute(d[n - 1]);
+    const auto exchange = [=](T& a, T& b) {
+      const T own = a;
+      a = flips ? b : a, b = flips ? own : b;
+    };
+    for (int i = 0; 2 * i + 1 < n; i++) exchange(d[i], d[n - 1 - i]), exchange(e[i], e[n - 2 - i]);
+    if (!z) return;
+    const R flipped(Base::widen(flips ? number(1) : number(0))), kept = R::one() - flipped;
+    z->fill([=](int i, int v) {
+      const auto j = Matrix::columns_of(v);
+      return select(j == i, kept, R{}) + select(j == n - 1 - i, flipped, R{});
+    });
+  }
+
+  // An entry is negligible beside its neighbours on the diagonal, so small blocks keep their
+  // digits.
+  INLINE Block find_block(int first, T floor) {
+    T *const d = this->d, *const e = this->e;
+    Block block{first, number(first), d[first]};
+    for (int i = first, end = this->n - 1; i < end; i++) {
+      const T size = maximum(absolute(e[i]), floor);
+      const T bound = absolute(d[i] * d[i + 1]) * (Epsilon * Epsilon / 4) + floor * floor;
+      const auto is_reached = block.own_last == number(i);
+      const auto goes_on = is_reached & (size * size > bound);
+      e[i] = is_reached ^ goes_on ? 0 : e[i];
+      if (!any(goes_on)) break;
+      block = {i + 1, goes_on ? number(i + 1) : block.own_last, goes_on ? d[i + 1] : block.corner};
+    }
+    return block;
+  }
+
+  INLINE void sweep(int first, const Block& block, Matrix* z) {
+    T *const d = this->d, *const e = this->e;
+    T g = block.corner - d[first] + Base::drop((d[first + 1] - d[first]) / 2, e[first]);
+    T f = e[block.last - 1], b = f, p{};
+    for (int i = block.last - 1; i >= first; i--) {
+      const auto is_active = number(i) < block.own_last;
+      const Rotation rotation(g, f, is_active);
+      const auto [c, s, length] = rotation;
+      e[i + 1] = number(i + 1) < block.own_last ? length : e[i + 1];
+      const T below = d[i + 1] - p, r = multiply_add(d[i] - below, s, c * (b + b));
+      p = s * r;
+      d[i + 1] = below + p;
+      g = is_active ? multiply_add(c, r, -b) : g;
+      const T next = e[i > first ? i - 1 : i];
+      f = is_active ? s * next : next, b = c * next;
+      rotation.apply(z, i + 1, i);
+    }
+    d[first] -= p;
+    e[first] = number(first) < block.own_last ? g : e[first];
+  }
+
+  T norm_;
+};
+
+}  // namespace cuinv::CUINV_ISA
