@@ -38,7 +38,7 @@ def skew(m: Algebra, a: Array) -> Array:
 
 def turn(m: Algebra, vectors: Array, change: Array) -> Array:
     """For complex columns, the multiple of each that keeps the sign rule, beside that change."""
-    chosen, _ = spectral.phases(m, m.arrays.detach(vectors))
+    chosen, _ = spectral.phases(m, vectors)
     at_chosen = [m.xp.where(chosen, x, 0).sum(-2, keepdims=True) for x in (change, vectors)]
     return -1j * at_chosen[0].imag / at_chosen[1].real
 
@@ -50,10 +50,15 @@ def with_turn(m: Algebra, vectors: Array, g: Array, others: Array = None) -> Arr
     """
     if not m.arrays.dtype(vectors).is_complex:
         return g
-    chosen, _ = spectral.phases(m, m.arrays.detach(vectors))
+    chosen, _ = spectral.phases(m, vectors)
     inner = (m.conjugate(vectors) * g).sum(-2, keepdims=True)
     angle = (inner if others is None else inner + others).imag
     return g - m.xp.where(chosen, 1j * angle / m.xp.where(chosen, vectors.real, 1), 0)
+
+
+def held_if_unused(m: Algebra, vectors: Array, g: Array) -> Array:
+    """Those whose gradient is zero become constants, since their own derivatives may be NaN."""
+    return m.xp.where(is_used(m, g), vectors, m.arrays.detach(vectors))
 
 
 def through_complement(m: Algebra, basis: Array, rest: Array, g_rest: Array) -> Array:
@@ -61,8 +66,7 @@ def through_complement(m: Algebra, basis: Array, rest: Array, g_rest: Array) -> 
 
     Only their span is determined. So it is NaN if the loss changes as they turn within it.
     """
-    xp, used = m.xp, m.xp.any(is_used(m, g_rest), axis=-1, keepdims=True)
-    rest = xp.where(used, rest, 0)
+    xp, rest = m.xp, held_if_unused(m, rest, g_rest)
     turning = xp.amax(
         abs(skew(m, m.product(m.adjoint(rest), g_rest))), axis=(-2, -1), keepdims=True
     )

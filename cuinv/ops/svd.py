@@ -35,7 +35,10 @@ class _Derivative(Derivative):
         if m.arrays.dtype(u).is_complex and k:
             inner = (m.conjugate(_leading(u, k)) * _leading(gu, k)).sum(-2, keepdims=True)
             inner = m.join([inner, xp.zeros_like(vh.mT[..., :1, k:])], -1)
-            gvh = m.adjoint(subspaces.with_turn(m, m.adjoint(vh), m.adjoint(gvh), inner))
+            v, gv = m.adjoint(vh), m.adjoint(gvh)
+            if v.shape[-1] > k:
+                v = m.join([v[..., :k], subspaces.held_if_unused(m, v[..., k:], gv[..., k:])], -1)
+            gvh = m.adjoint(subspaces.with_turn(m, v, gv, inner))
         if u.shape[-2] >= vh.shape[-1]:
             return [_backward(m, request, u, s, vh, gu, gs, gvh)]
         return [_backward(m, request, vh.mT, s, u.mT, gvh.mT, gs, gu.mT).mT]

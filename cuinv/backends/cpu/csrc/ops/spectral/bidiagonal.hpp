@@ -71,7 +71,7 @@ class Bidiagonal : public Iteration<Real, InLanes> {
     for (int i = last - 1; i >= 0; i--) {
       const T size = absolute(e[i]), own = absolute(d[i]);
       const auto is_reached = b.own_first == number(i + 1);
-      const auto goes_on = is_reached & (size > (own + absolute(d[i + 1])) * (Epsilon / 2) + floor);
+      const auto goes_on = is_reached & (size > minimum(own, absolute(d[i + 1])) * Epsilon + floor);
       e[i] = is_reached ^ goes_on ? 0 : e[i];
       if (!any(goes_on)) break;
       b = {i,

@@ -1,0 +1,259 @@
+"""The rules of the decompositions on the CPU. tests/cuda has the same for its kernels."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+
+import cuinv
+from cuinv.arrays import as_tuple
+from support.hard_matrices import LARGEST_RATIO, adjoint, all_families, one_norm
+from support.matrices import SINGLE_AND_DOUBLE, assert_same_bits, epsilon, gaussian
+from support.sites import CPU_KERNELS
+
+on_kernels = pytest.mark.parametrize("site", CPU_KERNELS, indirect=True)
+on_every_route = pytest.mark.parametrize(
+    "site", [*CPU_KERNELS, "numpy-lapack", "cpu-lapack"], indirect=True
+)
+every_dtype = pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+SIZES = 1, 2, 3, 4, 7, 18, 35
+SHAPES = *[(n, n) for n in SIZES], (2, 1), (1, 3), (5, 3), (4, 6), (65, 7), (3, 60), (37, 20)
+
+FUNCTIONS = {
+    "eigh": lambda la, a: la.eigh(a),
+    "eigvalsh": lambda la, a: la.eigvalsh(a),
+    "svd": lambda la, a: la.svd(a),
+    "thin svd": lambda la, a: la.svd(a, False),
+    "svdvals": lambda la, a: la.svdvals(a),
+    "qr": lambda la, a: la.qr(a),
+    "complete qr": lambda la, a: la.qr(a, "complete"),
+    "triangle": lambda la, a: la.qr(a, "r")[1],
+    "pinv": lambda la, a: la.pinv(a),
+    "lstsq": lambda la, a: la.lstsq(a, np.ones_like(a[..., :2]))[::2],
+    "matrix_rank": lambda la, a: la.matrix_rank(a),
+}
+every_function = pytest.mark.parametrize("name", FUNCTIONS)
+
+
+def hard(shape, dtype, hermitian=False):
+    """The matrices; the same in double precision, with entries near 1; and that scale."""
+    _, a = all_families(np.random.default_rng(0), *shape, dtype, hermitian)
+    scale = 2.0 ** -np.frexp(abs(a).max((1, 2), keepdims=True).astype(float))[1]
+    return a, a.astype(complex) * scale, scale
+
+
+def assert_within_rounding(errors, a, sizes=1):
+    unit = max(a.shape[1:]) * epsilon(a.dtype) / 2
+    assert (errors <= LARGEST_RATIO * unit * sizes).all()
+
+
+def assert_orthonormal(q, a):
+    q = q.astype(complex)
+    assert_within_rounding(one_norm(adjoint(q) @ q - np.eye(q.shape[-1])), a)
+
+
+def assert_sign_rule(columns):
+    is_positive = (columns.imag == 0) & (columns.real > 0)
+    largest = abs(columns).max(-2) * (1 - 20 * epsilon(columns.dtype))
+    assert (np.where(is_positive, columns.real, 0).max(-2) >= largest).all()
+
+
+@on_every_route
+@every_dtype
+def test_eigh_passes_lapacks_tests(site, dtype):
+    for n in SIZES:
+        a, wide, scale = hard((n, n), dtype, hermitian=True)
+        (w, v), size = site.eigh(a), one_norm(wide)
+        assert_within_rounding(one_norm(v * (w[:, None] * scale) @ adjoint(v) - wide), a, size)
+        for values in w, site.eigvalsh(a):
+            assert (np.diff(values) >= 0).all()
+            assert_within_rounding(
+                abs(values * scale[:, 0] - np.linalg.eigvalsh(wide)).max(1), a, size
+            )
+        assert_orthonormal(v, a)
+        assert_sign_rule(v)
+
+
+@on_every_route
+@every_dtype
+def test_svd_passes_lapacks_tests(site, dtype):
+    for shape in SHAPES:
+        (a, wide, scale), k = hard(shape, dtype), min(shape)
+        for u, s, vh in site.svd(a), site.svd(a, False):
+            product = u[..., :k] * (s[:, None] * scale) @ vh[:, :k]
+            assert_within_rounding(one_norm(product - wide), a, one_norm(wide))
+            assert_orthonormal(u, a)
+            assert_orthonormal(vh.mT, a)
+            assert_sign_rule(vh.mT)
+        for values in s, site.svdvals(a):
+            assert (np.diff(values, append=0) <= 0).all()
+            errors = abs(values * scale[:, 0] - np.linalg.svdvals(wide)).max(1)
+            assert_within_rounding(errors, a, one_norm(wide))
+
+
+@on_every_route
+@every_dtype
+def test_qr_passes_lapacks_tests(site, dtype):
+    for shape in *SHAPES, (1000, 9):
+        a, wide, scale = hard(shape, dtype)
+        for mode in ["reduced"] + ["complete"] * (shape[0] < 100):
+            q, r = site.qr(a, mode)
+            assert_within_rounding(one_norm(q @ (r * scale) - wide), a, one_norm(wide))
+            assert_orthonormal(q, a)
+            assert not np.tril(r, -1).any()
+            assert not r.diagonal(0, 1, 2).imag.any()
+
+
+@on_kernels
+@every_dtype
+def test_qr_and_its_reflections_are_lapacks(site, dtype):
+    for shape in (4, 4), (9, 3), (40, 20):
+        for a in gaussian(shape, dtype), np.eye(*shape, dtype=dtype), -np.eye(*shape, dtype=dtype):
+            (packed, tau), r = scipy.linalg.qr(a, mode="raw")
+            q, atol = scipy.linalg.qr(a, mode="economic")[0], 100 * epsilon(dtype)
+            for found, expected in zip(site.qr(a), (q, r), strict=True):
+                np.testing.assert_allclose(found, expected, atol=atol)
+            np.testing.assert_allclose(site.householder_product(packed, tau), q, atol=atol)
+
+
+@on_every_route
+@every_dtype
+def test_least_squares_at_every_rank(site, dtype):
+    for m, n in (3, 3), (6, 4), (4, 6), (40, 19), (18, 30):
+        ranks = np.arange(19) % (min(m, n) + 1)
+        u, _, vh = np.linalg.svd(
+            gaussian((19, m, n), dtype).astype(np.result_type(dtype, float)), False
+        )
+        a = u * (np.arange(min(m, n)) < ranks[:, None, None]) * np.linspace(1, 3, min(m, n)) @ vh
+        expected, b = np.linalg.pinv(a, 1e-10), gaussian((19, m, 2), dtype)
+        a, rcond, atol = a.astype(dtype), 100 * epsilon(dtype), 200 * epsilon(dtype)
+        x, _, found, _ = site.lstsq(a, b, rcond)
+        np.testing.assert_allclose(x, expected @ b, atol=atol)
+        np.testing.assert_array_equal(found, ranks, strict=True)
+        for tolerance in rcond, np.full(19, rcond, a.real.dtype):
+            np.testing.assert_allclose(site.pinv(a, tolerance), expected, atol=atol)
+            np.testing.assert_array_equal(site.matrix_rank(a, tolerance), ranks, strict=True)
+
+
+@on_kernels
+@every_function
+def test_a_matrix_has_the_same_bits_alone(site, name):
+    for shape, dtype in zip(SHAPES, SINGLE_AND_DOUBLE * 4, strict=False):
+        if shape[0] == shape[1] or "eig" not in name:
+            a, *_ = hard(shape, dtype)
+            whole = as_tuple(FUNCTIONS[name](site, a))
+            for i in range(len(a)):
+                alone = as_tuple(FUNCTIONS[name](site, a[i : i + 1].mT.copy().mT))
+                for x, y in zip(alone, whole, strict=True):
+                    assert_same_bits(x, y[i : i + 1])
+
+
+@on_kernels
+@pytest.mark.parametrize("shape", [(7, 3), (5, 9), (40, 20)])
+def test_a_shared_matrix_gives_each_system_its_own_bits(site, shape):
+    a, b = gaussian((2, 1, *shape), "complex64"), gaussian((2, 900, shape[0], 1), "complex64")
+    a[1, 0, :, 0] = a[1, 0, :, 1]
+    a[1, 0, 0] = a[1, 0, 1]
+    b[:, 5] *= 1e30
+    b[:, 7, 0] = np.nan
+    x, _, rank, _ = site.lstsq(a, b)
+    assert rank.tolist() == [[min(shape)], [min(shape) - 1]]
+    assert_same_bits(x, site.lstsq(np.repeat(a, 900, 1), b)[0])
+    assert np.isnan(x).all((2, 3)).nonzero()[1].tolist() == [7, 7]
+
+
+@on_every_route
+@every_function
+@pytest.mark.parametrize("value", [np.nan, np.inf, complex(0, -np.inf)])
+def test_a_matrix_that_is_not_finite_spoils_only_itself(site, name, value):
+    for n, count in (3, 19), (9, 19), (20, 3):
+        shape = count, n + 2 * ("eig" not in name), n
+        a = gaussian(shape, "complex64" if isinstance(value, complex) else "float64")
+        sound = as_tuple(FUNCTIONS[name](site, a))
+        a[1, -1, 0] = value
+        for found, expected in zip(as_tuple(FUNCTIONS[name](site, a)), sound, strict=True):
+            assert (found[1] == -1 if found.dtype == np.int64 else np.isnan(found[1])).all()
+            np.testing.assert_allclose(np.delete(found, 1, 0), np.delete(expected, 1, 0), atol=1e-5)
+
+
+@on_kernels
+def test_small_values_keep_their_digits_beside_large_ones(site):
+    """LAPACK's do on these, although it promises only the digits of the largest."""
+    blocks = np.float32(scipy.linalg.block_diag(1e20, [[2, 1], [1, 2]]))
+    np.testing.assert_allclose(site.eigvalsh(blocks), [1, 3, 1e20], rtol=1e-6)
+    np.testing.assert_allclose(site.svdvals(blocks), [1e20, 3, 1], rtol=1e-6)
+    np.testing.assert_allclose(site.eigvalsh(np.float32([[1e16, 1e8], [1e8, 2]]))[0], 1, rtol=1e-5)
+    np.testing.assert_allclose(site.cond(np.float32([[1, 1], [0, 1e-10]])), 2e10, rtol=1e-6)
+    np.testing.assert_allclose(
+        site.qr(np.float32([[1, 1], [1e-25, 2e-25]]))[1][1, 1], 1e-25, rtol=1e-6
+    )
+    for n in 5, 12:
+        graded = (np.eye(n) + np.eye(n, k=1)) * np.geomspace(1, 1e-12, n)[:, None]
+        for a in graded, graded[::-1, ::-1].T:
+            np.testing.assert_allclose(
+                site.svdvals(np.float32(a)), np.linalg.svdvals(graded), rtol=1e-4
+            )
+    units = np.geomspace(1, 1e-15, 4)
+    a = np.float32(gaussian((9, 4)) * units)
+    np.testing.assert_allclose(
+        site.lstsq(a, np.float32(a @ (1 / units)), driver="gels")[0], 1 / units, rtol=1e-5
+    )
+
+
+@pytest.mark.parametrize("library", [np, torch])
+@pytest.mark.parametrize("ever_converges", [True, False])
+def test_a_library_that_does_not_converge(monkeypatch, library, ever_converges):
+    def eigh(a, own=library.linalg.eigh):
+        if (a[..., 0, 0] == 1.75).any() and not (ever_converges and a.dtype == library.float64):
+            raise library.linalg.LinAlgError("no convergence")
+        return own(a)
+
+    a = np.tile(np.float32([[1.5, 0], [0, 2]]), (2, 3, 1, 1))
+    a[1, 1, 0, 0] = 1.75
+    monkeypatch.setattr(library.linalg, "eigh", eigh)
+    with cuinv.backend("library"):
+        w, v = map(np.asarray, cuinv.eigh(library.asarray(a)))
+    values, vectors = a.diagonal(0, 2, 3).copy(), np.ones_like(a) * np.eye(2, dtype=a.dtype)
+    if not ever_converges:
+        values[1, 1] = vectors[1, 1] = np.nan
+    np.testing.assert_array_equal(w, values, strict=True)
+    np.testing.assert_array_equal(v, vectors, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(2, 0, 3), (2, 3, 0), (0, 3, 2), (0, 0)])
+@pytest.mark.parametrize(
+    "name", [name for name in FUNCTIONS if "eig" not in name and name != "lstsq"]
+)
+def test_empty_matrices_give_what_torch_gives(name, shape):
+    found, expected = (FUNCTIONS[name](la, torch.zeros(shape)) for la in (cuinv, torch.linalg))
+    torch.testing.assert_close(as_tuple(found), as_tuple(expected))
+
+
+@pytest.mark.parametrize("driver", [None, "gels", "gelsy", "gelsd", "gelss"])
+@pytest.mark.parametrize(
+    "shapes", [((2, 5, 3), (2, 5, 2)), ((1, 5, 3), (4, 5, 2)), ((5, 3), (5,)), ((2, 3, 5), (2, 3))]
+)
+def test_each_driver_returns_what_torchs_does(driver, shapes):
+    a, b = (
+        torch.from_numpy(gaussian(shape, "complex128", seed)) for seed, shape in enumerate(shapes)
+    )
+    for _ in range(3):  # the third call may be a replay
+        torch.testing.assert_close(
+            tuple(cuinv.lstsq(a, b, driver=driver)), tuple(torch.linalg.lstsq(a, b, driver=driver))
+        )
+    if driver == "gelsd":
+        assert cuinv.lstsq(a * 0, b, driver=driver).residuals.shape == (0,)
+
+
+@pytest.mark.parametrize("name", ["svdvals", "pinv", "lstsq", "svd", "eigh"])
+def test_a_kernel_allocates_only_its_results(name):
+    a = gaussian((20_000, 3, 3))
+    tracemalloc.start()
+    try:
+        size = sum(x.nbytes for x in as_tuple(FUNCTIONS[name](cuinv, a)))
+        given = a[..., :2].nbytes * (name == "lstsq")
+        assert size <= tracemalloc.get_traced_memory()[1] - given < 1.1 * size + 30_000
+    finally:
+        tracemalloc.stop()
