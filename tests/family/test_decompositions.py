@@ -257,3 +257,15 @@ def test_a_kernel_allocates_only_its_results(name):
         assert size <= tracemalloc.get_traced_memory()[1] - given < 1.1 * size + 30_000
     finally:
         tracemalloc.stop()
+
+
+@on_kernels
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [2, 4, 6])
+def test_entries_of_every_size_do_not_delay_convergence(site, dtype, n):
+    """Each needless sweep would add its rounding."""
+    rng, reach = np.random.default_rng(0), np.finfo(dtype).maxexp - 30
+    sizes = 2.0 ** np.concatenate([rng.integers(-r, r, (3000, n, n)) for r in (8, reach)])
+    a = np.triu(sizes).astype(dtype)
+    assert_orthonormal(site.svd(a)[0], a)
+    assert_orthonormal(site.eigh(a, "U")[1], a)

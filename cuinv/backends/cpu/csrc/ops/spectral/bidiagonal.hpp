@@ -11,6 +11,7 @@ class Bidiagonal : public Iteration<Real, InLanes> {
   using Base = Iteration<Real, InLanes>;
   using Base::Epsilon, Base::Floor, Base::number;
   using typename Base::Matrix, typename Base::R, typename Base::Rotation, typename Base::T;
+  static constexpr int Patience = std::numeric_limits<Real>::digits;  // unshifted sweeps are slow
 
  public:
   using Base::Base;
@@ -27,18 +28,19 @@ class Bidiagonal : public Iteration<Real, InLanes> {
     const T norm = this->norm();
     T failed{};
     for (int last = n - 1; last > 0; last--) {
-      T floor = Floor - T{};
-      Real least_ratio = Real{1} / (64 * n);
+      T floor = Floor - T{}, least_ratio = Real{1} / (64 * n) - T{};
       for (int sweeps = 0;; sweeps++) {
-        if (sweeps == Base::Patience)
-          floor = maximum(floor, norm * (Epsilon / 2)), least_ratio = Epsilon;
+        if (sweeps == Patience)
+          floor = maximum(floor, norm * (Epsilon / 2)), least_ratio = Epsilon - T{};
         const Block block = find_block(last, floor);
         if (block.first == last) break;
-        if (sweeps == Base::MostSweeps) {
+        if (sweeps == Patience + Base::LastSweeps) {
           failed += number(last) - block.own_first;
           break;
         }
         const auto can_shift = block.least > block.greatest * least_ratio;
+        // The two kinds of sweep may order the values oppositely, so they must not alternate.
+        least_ratio = can_shift ? Epsilon : least_ratio;
         const T shifted = can_shift ? block.own_first : number(last);
         const T unshifted = can_shift ? number(last) : block.own_first;
         if (any(shifted < number(last))) sweep(block, shifted, last, left, right);
@@ -87,12 +89,13 @@ class Bidiagonal : public Iteration<Real, InLanes> {
   INLINE void sweep(const Block& block, T own_first, int last, Matrix* left, Matrix* right) {
     T *const d = this->d, *const e = this->e;
     // The shift is of B^T B, and takes fourth powers. Its differences are exact in a cluster.
-    const T scale = own_first < number(last) ? 1 / block.greatest : 0;
+    const T scale =
+        own_first < number(last) ? Base::narrow(R(Base::widen(block.greatest)).normalizer()) : 0;
     const T x = d[last - 1] * scale, y = d[last] * scale, z = e[last - 1] * scale;
     const T above = last > 1 ? e[last - 2] * scale : T{}, top = block.d * scale;
     const T h = ((x - y) * (x + y) + (above - z) * (above + z)) / 2;
-    T f = ((top - y) * (top + y) - z * z + Base::drop(h, x * z)) * block.greatest;
-    T g = top * block.e;
+    T f = (top - y) * (top + y) - z * z + Base::drop(h, x * z);
+    T g = top * (block.e * scale);
     for (int i = block.first; i < last; i++) {
       const auto is_active = number(i) >= own_first;
       const Rotation across(f, g, is_active);

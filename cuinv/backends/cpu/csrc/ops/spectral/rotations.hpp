@@ -56,8 +56,9 @@ class Iteration {
   static constexpr Real Epsilon = std::numeric_limits<Real>::epsilon();
   // Beside a scaled matrix, anything smaller counts as zero. Its square is a normal number.
   static constexpr Real Floor = sizeof(Real) == 4 ? 0x1p-48 : 0x1p-480;
-  // For so many sweeps, small values are sought to their own precision, and then to the norm's.
-  static constexpr int Patience = std::numeric_limits<Real>::digits, MostSweeps = Patience + 40;
+  // After some sweeps for one value, an iteration settles for the norm's precision. It gives up
+  // after so many more.
+  static constexpr int LastSweeps = 40;
 
   // Takes (f, g) to (r, 0), or does nothing unless it is wanted.
   struct Rotation {

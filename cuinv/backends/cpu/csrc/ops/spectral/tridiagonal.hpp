@@ -10,6 +10,7 @@ class Tridiagonal : public Iteration<Real, InLanes> {
   using Base = Iteration<Real, InLanes>;
   using Base::Epsilon, Base::Floor, Base::number;
   using typename Base::Matrix, typename Base::R, typename Base::Rotation, typename Base::T;
+  static constexpr int Patience = 10;  // sweeps, of which three are usual
 
  public:
   using Base::Base;
@@ -21,10 +22,10 @@ class Tridiagonal : public Iteration<Real, InLanes> {
     for (int first = 0; first + 1 < this->n; first++) {
       T floor = Floor - T{};
       for (int sweeps = 0;; sweeps++) {
-        if (sweeps == Base::Patience) floor = maximum(floor, norm_ * (Epsilon / 2));
+        if (sweeps == Patience) floor = maximum(floor, norm_ * (Epsilon / 2));
         const Block block = find_block(first, floor);
         if (block.last == first) break;
-        if (sweeps == Base::MostSweeps) {
+        if (sweeps == Patience + Base::LastSweeps) {
           failed += block.own_last - number(first);
           break;
         }
