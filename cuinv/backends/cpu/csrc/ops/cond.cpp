@@ -2,7 +2,6 @@
 // and NaN if A holds NaN.
 #include <math.h>
 
-#include "core/forms.hpp"
 #include "ops/inv/as_a_step.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -85,42 +84,39 @@ NOINLINE Real condition_of_extreme(Norm norm, const Real* a, int n) {
 
 KERNEL Index cond(const Job& job, Index first, Index last) {
   const Norm norm(job.scalars[0]);
-  const int size = job.operands[0].rows;
-  return with_numbers(job.operands[0], [&]<class Z, class Real = typename Z::Real>() {
-    // The two forms sum in different orders, so only the size may choose.
-    return with_form<Z>(
-        size, size, suits_lanes<Z>(size, size, Z::Lanes), [&]<class Matrix>(auto n, auto) {
-          constexpr int Group = Matrix::Group;
-          // Within this of 1, no square has overflowed, and none that underflowed matters.
-          constexpr Real Moderate = sizeof(Real) == 4 ? 0x1p45 : 0x1p450;
-          const Index length = n * n * Z::Parts,
-                      capacity = round_up(inverted_together<Real>(length, last - first), Group);
-          Reader<Real> matrices(job.operands[0], capacity);
-          Writer<Real> results(job.results[0], 1, capacity);
-          SmallBuffer<Real> inverses(capacity * length);
-          SmallBuffer<int> info(capacity);
-          Matrix room(n, n);
-          for_each_chunk(first, last, capacity, Group, [&](Chunk chunk) {
-            const Real* const a = matrices.place(chunk);
-            Real* const out = results.place(chunk);
-            invert_dense<Z, Real>(n, a, inverses, info, chunk.padded);
-            for (Index item = 0; item < chunk.padded; item += Group) {
-              const auto own = norm.of(room, a + item * length),
-                         other = norm.of(room, inverses + item * length);
-              store_first(out + item, own * other, Group);
-              const auto is_sound = (own < Moderate) & (other < Moderate) & (own > 1 / Moderate) &
-                                    (other > 1 / Moderate);
-              for (int lane = 0; any(~is_sound) && lane < smaller(Group, chunk.count - item);
-                   lane++) {
-                if (!is_sound[lane])
-                  out[item + lane] = condition_of_extreme<Z>(norm, a + (item + lane) * length, n);
-              }
+  return with_form_to_invert(
+      job.operands[0], last - first,
+      [&]<class Matrix, class Z = typename Matrix::Z>(auto n, Index capacity) {
+        using Real = typename Z::Real;
+        constexpr int Group = Matrix::Group;
+        // Within this of 1, no square has overflowed, and none that underflowed matters.
+        constexpr Real Moderate = sizeof(Real) == 4 ? 0x1p45 : 0x1p450;
+        const Index length = n * n * Z::Parts;
+        Reader<Real> matrices(job.operands[0], capacity);
+        Writer<Real> results(job.results[0], 1, capacity);
+        SmallBuffer<Real> inverses(capacity * length);
+        SmallBuffer<int> info(capacity);
+        Matrix room(n, n);
+        for_each_chunk(first, last, capacity, Group, [&](Chunk chunk) {
+          const Real* const a = matrices.place(chunk);
+          Real* const out = results.place(chunk);
+          invert_dense<Z, Real>(n, a, inverses, info, chunk.padded);
+          for (Index item = 0; item < chunk.padded; item += Group) {
+            const auto own = norm.of(room, a + item * length),
+                       other = norm.of(room, inverses + item * length);
+            store_first(out + item, own * other, Group);
+            const auto is_sound = (own < Moderate) & (other < Moderate) & (own > 1 / Moderate) &
+                                  (other > 1 / Moderate);
+            for (int lane = 0; any(~is_sound) && lane < smaller(Group, chunk.count - item);
+                 lane++) {
+              if (!is_sound[lane])
+                out[item + lane] = condition_of_extreme<Z>(norm, a + (item + lane) * length, n);
             }
-            results.commit(chunk);
-          });
-          return 0;
+          }
+          results.commit(chunk);
         });
-  });
+        return 0;
+      });
 }
 
 }  // namespace cuinv::CUINV_ISA

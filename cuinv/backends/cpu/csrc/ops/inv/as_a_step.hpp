@@ -1,17 +1,23 @@
 // Lets a kernel invert dense matrices as one of its steps, while they are in the cache.
 #pragma once
 
-#include "core/staging.hpp"
+#include "core/forms.hpp"
 
 namespace cuinv::CUINV_ISA {
 
 Kernel inv;
 
-// The inverse's kernel has a start-up, which so many matrices of `length` reals repay.
-template <class Real>
-constexpr Index inverted_together(Index length, Index needed) {
-  return round_up(smaller(divide_up(32 << 10, length * sizeof(Real)), needed),
-                  length > 512 ? 2 : Width<Real>);
+// Returns f.operator()<Matrix>(n, capacity). The inverse's kernel has a start-up, which a chunk of
+// that capacity repays. The two forms may sum in different orders, so only the size chooses.
+auto with_form_to_invert(const Matrices& a, Index count, auto f) {
+  constexpr Index FillsTheLanes = Width<float>;
+  return with_form_to_multiply(a, FillsTheLanes, [&]<class Matrix>(auto n, auto) {
+    using Real = typename Matrix::Z::Real;
+    const Index length = n * n * Matrix::Z::Parts;
+    const Index together = round_up(smaller(divide_up(32 << 10, length * sizeof(Real)), count),
+                                    length > 512 ? 2 : Width<Real>);
+    return f.template operator()<Matrix>(n, round_up(together, Matrix::Group));
+  });
 }
 
 template <class Z, class Real>
