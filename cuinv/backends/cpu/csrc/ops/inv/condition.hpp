@@ -69,17 +69,10 @@ struct Norms {
     for (Index i = 0; i < capacity; i++) of_matrices[i] = of_inverses[i] = 1;
   }
 
-  // These two are for N x N matrices in lanes, from `item` on.
+  // Of N x N matrices in lanes.
   template <int N>
-  INLINE void add_ridge_and_measure(Z* a, Index item) {
-    UNROLL_BY(4)
-    for (int k = 0; k < N; k++) a[k * (N + 1)].part[0] += ridge;
-    store(of_matrices + item, in_lanes<N>(a));
-  }
-
-  template <int N>
-  INLINE void measure_inverses(const Z* x, Index item) {
-    store(of_inverses + item, in_lanes<N>(x));
+  INLINE auto in_lanes(const Z* a) const {
+    return largest_column_sum<Z>(N, N, scale, [=](int i, int j) { return a[i * N + j]; });
   }
 
   // Of one dense matrix.
@@ -99,11 +92,6 @@ struct Norms {
 
  private:
   static Real scale_for(int n) { return n > 1 ? scale_for((n + 1) / 2) / 2 : 0.5; }
-
-  template <int N>
-  INLINE auto in_lanes(const Z* a) const {
-    return largest_column_sum<Z>(N, N, scale, [=](int i, int j) { return a[i * N + j]; });
-  }
 };
 
 }  // namespace cuinv::CUINV_ISA

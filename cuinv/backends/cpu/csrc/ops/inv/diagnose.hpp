@@ -3,9 +3,8 @@
 
 #include <math.h>
 
-#include <climits>
-
 #include "core/staging.hpp"
+#include "ops/inv/equilibration.hpp"
 #include "ops/inv/inverters.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -18,10 +17,9 @@ Status equilibrated_retry(const Real* in, Real* out, int n) {
   const auto for_each_real = [n](auto f) {
     for (int e = 0; e < n * n * Parts; e++) f(e, e / Parts / n, e / Parts % n);
   };
-  constexpr int None = INT_MIN / 4;  // below any exponent, and safe to add
   Buffer<int> exponents(2 * n);
   int *rows = exponents, *columns = exponents + n;
-  for (int i = 0; i < 2 * n; i++) exponents[i] = None;
+  for (int i = 0; i < 2 * n; i++) exponents[i] = NoExponent;
   for_each_real([&](int e, int i, int) {
     if (in[e] != 0) rows[i] = maximum(rows[i], ilogb(double{in[e]}));
   });

@@ -22,13 +22,16 @@ struct LaneGroup {
   template <int N>
   INLINE void read(Z* a) const {
     runs_to_lanes<N * N * Z::Parts>(strided(in, N * N * Z::Parts), vectors_of(a));
-    if (norms) norms->template add_ridge_and_measure<N>(a, item);
+    if (!norms) return;
+    UNROLL_BY(4)
+    for (int k = 0; k < N; k++) a[k * (N + 1)].part[0] += norms->ridge;
+    store(norms->of_matrices + item, norms->template in_lanes<N>(a));
   }
 
   // The order of x's rows and columns does not matter.
   template <int N>
   INLINE void measure(const Z* x) const {
-    if (norms) norms->template measure_inverses<N>(x, item);
+    if (norms) store(norms->of_inverses + item, norms->template in_lanes<N>(x));
   }
 
   template <int N>
