@@ -1,4 +1,4 @@
-// Releases the GIL, and takes it back in a way that is safe while the interpreter exits.
+// Takes the GIL back in a way that is safe while the interpreter exits.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -23,32 +23,5 @@ auto never_unwinding(auto f) {
   pthread_cleanup_pop(0);
   return result;
 }
-
-// No destructor takes the GIL back: unwinding in a destructor aborts the process.
-class Gil {
- public:
-  void release() { state_ = PyEval_SaveThread(); }
-
-  void acquire() {
-    never_unwinding([&] { return PyEval_RestoreThread(state_), true; });
-  }
-
-  // Returns f(), which runs without the GIL.
-  auto without(auto f) {
-    release();
-    decltype(f()) result;
-    try {
-      result = f();
-    } catch (...) {
-      acquire();
-      throw;
-    }
-    acquire();
-    return result;
-  }
-
- private:
-  PyThreadState* state_ = nullptr;
-};
 
 }  // namespace cuinv

@@ -1,4 +1,4 @@
-// Lets Ctrl-C end a job that has released the GIL.
+// Runs a job without the GIL, and lets Ctrl-C end it.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -11,30 +11,49 @@
 
 namespace cuinv {
 
-// Python's exception is pending on the thread that made the call.
-struct Interrupted {};
-
 class Interruption {
   using Clock = std::chrono::steady_clock;
   // Winning the GIL back can take 5 ms.
   static constexpr std::chrono::milliseconds Interval{100};
 
  public:
-  explicit Interruption(Gil& gil) : gil_(gil) {}
+  // Returns f(). No destructor takes the GIL back: unwinding in a destructor aborts the process.
+  auto without_gil(auto f) {
+    release();
+    decltype(f()) result;
+    try {
+      result = f();
+    } catch (Interrupted) {
+      acquire();
+      throw nanobind::python_error();
+    } catch (...) {
+      acquire();
+      throw;
+    }
+    acquire();
+    return result;
+  }
 
   // Any of the job's threads may call this. Only the caller's can run Python's signal handlers.
   void check() {
     if (!has_come_ && std::this_thread::get_id() == caller_ && Clock::now() > due_) {
-      gil_.acquire();
+      acquire();
       has_come_ = PyErr_CheckSignals() != 0;
-      gil_.release();
+      release();
       due_ = Clock::now() + Interval;
     }
     if (has_come_) throw Interrupted{};
   }
 
  private:
-  Gil& gil_;
+  struct Interrupted {};  // Python's exception is pending on the thread that made the call
+
+  void release() { state_ = PyEval_SaveThread(); }
+  void acquire() {
+    never_unwinding([&] { return PyEval_RestoreThread(state_), true; });
+  }
+
+  PyThreadState* state_ = nullptr;
   const std::thread::id caller_ = std::this_thread::get_id();
   Clock::time_point due_ = Clock::now() + Interval;
   std::atomic<bool> has_come_ = false;

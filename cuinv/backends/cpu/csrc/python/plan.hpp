@@ -14,7 +14,6 @@
 
 #include "core/job.hpp"
 #include "core/threads.hpp"
-#include "python/gil.hpp"
 #include "python/interruption.hpp"
 
 namespace nb = nanobind;
@@ -122,26 +121,20 @@ class Plan {
 
     if (ignores_gil) return kernel_(job, 0, count_);
 
-    Gil gil;
-    Interruption interruption(gil);
+    Interruption interruption;
     job.checkpoint = [](void* argument) { static_cast<Interruption*>(argument)->check(); };
     job.checkpoint_argument = &interruption;
-    try {
-      return gil.without([&] {
-        const auto [alone, shared] = slices_;
-        const Index slice = shares > 1 ? 1 : threads == 1 ? alone : shared;
-        const auto work = [&](Index first, Index last) {
-          interruption.check();
-          Job own = job;
-          own.share = first % shares, own.shares = shares;
-          return kernel_(own, first / shares, first / shares + last - first);
-        };
-        return parallel_sum(count_ * shares, slice, threads, reinterpret_cast<OpenMP*>(openmp),
-                            work);
-      });
-    } catch (Interrupted) {
-      throw nb::python_error();
-    }
+    return interruption.without_gil([&] {
+      const auto [alone, shared] = slices_;
+      const Index slice = shares > 1 ? 1 : threads == 1 ? alone : shared;
+      const auto work = [&](Index first, Index last) {
+        interruption.check();
+        Job own = job;
+        own.share = first % shares, own.shares = shares;
+        return kernel_(own, first / shares, first / shares + last - first);
+      };
+      return parallel_sum(count_ * shares, slice, threads, reinterpret_cast<OpenMP*>(openmp), work);
+    });
   }
 
   static Matrices describe(const Operand& operand) {
