@@ -5,9 +5,10 @@
 
 #include <bit>
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <string_view>
-
-namespace nb = nanobind;
+#include <unordered_map>
 
 namespace cuinv {
 
@@ -71,5 +72,11 @@ class Key {
   std::int64_t words_[Capacity];
   size_t length_ = 0;
 };
+
+struct KeyHash : std::hash<std::string_view> {
+  using is_transparent = void;  // so that a search does not copy the key's bytes
+};
+template <class Value>
+using KeyTable = std::unordered_map<std::string, Value, KeyHash, std::equal_to<>>;
 
 }  // namespace cuinv

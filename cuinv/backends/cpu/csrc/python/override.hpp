@@ -7,8 +7,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
-#include <unordered_map>
 #include <utility>
 
 #include "python/aten_kernel.hpp"
@@ -46,9 +44,6 @@ class Cookbook {
   }
 
  private:
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
   static constexpr size_t MostEntries = 4096;
 
   Cookbook() {
@@ -61,7 +56,7 @@ class Cookbook {
   }
 
   std::mutex mutex_;
-  std::unordered_map<std::string, Entry, Hash, std::equal_to<>> table_;
+  KeyTable<Entry> table_;
 };
 
 class Override : public AtenKernel {

@@ -15,6 +15,12 @@
 
 namespace cuinv {
 
+nb::list as_list(const auto& items) {
+  nb::list list;
+  for (const auto& item : items) list.append(item);
+  return list;
+}
+
 // The arrays of one call: its arguments, then what it allocates. A place is an index among them.
 struct Values {
   static constexpr size_t Capacity = 32;
@@ -24,11 +30,7 @@ struct Values {
     addresses[count++] = address;
   }
 
-  nb::list list() const {
-    nb::list all;
-    for (size_t i = 0; i < count; i++) all.append(arrays[i]);
-    return all;
-  }
+  nb::list list() const { return as_list(std::span(arrays, count)); }
 
   nb::object arrays[Capacity];
   std::uintptr_t addresses[Capacity];
@@ -74,7 +76,7 @@ class Replay {
     const nb::object context = needs_context_ ? call(context_) : nb::object();
     if (context.is_none()) return context;
     if (!guard_.is_none() &&
-        !is_true(call(guard_, values.list(), as_list({values.addresses, values.count})))) {
+        !is_true(call(guard_, values.list(), as_list(std::span(values.addresses, values.count))))) {
       return nb::none();
     }
     const std::unique_ptr<std::byte[]> scratch(scratch_bytes_ ? new std::byte[scratch_bytes_]
@@ -108,12 +110,6 @@ class Replay {
 
  private:
   static size_t aligned(size_t bytes) { return (bytes + 15) / 16 * 16; }
-
-  static nb::list as_list(std::span<const std::uintptr_t> addresses) {
-    nb::list list;
-    for (const std::uintptr_t address : addresses) list.append(address);
-    return list;
-  }
 
   const std::vector<Allocation> allocations_;
   const std::vector<Step> steps_;

@@ -5,9 +5,7 @@
 #include <nanobind/nanobind.h>
 
 #include <algorithm>
-#include <functional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "python/replay.hpp"
@@ -30,7 +28,7 @@ class Shortcuts {
   // Its `value` is part of every key.
   void add_setting(nb::object setting) { settings_.push_back(std::move(setting)); }
 
-  void clear() { Table().swap(table_); }
+  void clear() { KeyTable<nb::object>().swap(table_); }
 
   // The result of function(*args, **options), or None. The function must live for ever.
   nb::object operator()(nb::handle function, const nb::tuple& args, const nb::dict& options) {
@@ -55,10 +53,6 @@ class Shortcuts {
   }
 
  private:
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
-  using Table = std::unordered_map<std::string, nb::object, Hash, std::equal_to<>>;
   static constexpr size_t MostEntries = 4096;
 
   struct Known {
@@ -119,7 +113,7 @@ class Shortcuts {
   const nb::object record_, value_ = interned("value");
   std::vector<Known> readers_;
   std::vector<nb::object> settings_;
-  Table table_;
+  KeyTable<nb::object> table_;
 };
 
 }  // namespace cuinv
