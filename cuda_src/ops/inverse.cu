@@ -1,8 +1,6 @@
 // The batched inverse. Each warp works alone: it loads Design::Count matrices into shared memory,
 // inverts them in registers, and stores them through shared memory again.
-#include "ops/inverse_retry.cuh"
-#include "ops/inverse_subwarp.cuh"
-#include "ops/inverse_thread.cuh"
+#include "ops/inverse_step.cuh"
 
 namespace cuinv {
 
@@ -23,12 +21,7 @@ DEVICE int invert_share(const Layout& layout, Share items, const char* input, Ou
   Out* const result = output + items.first * N * N;
   const InTile from = load_tile<In, Design>(&shared.tile, input, layout, items);
   const OutTile to(&shared.tile, result);
-  Status status;
-  if constexpr (Design::Lanes == 1) {
-    status = invert_by_thread<Design>(from, to, condition);
-  } else {
-    status = invert_by_subwarp<Design>(from, to, shared.steps, condition);
-  }
+  Status status = invert_in_registers<Design>(from, to, shared.steps, condition);
   __syncwarp();
   to.copy_out(result, items.count);
 

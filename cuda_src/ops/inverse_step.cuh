@@ -7,6 +7,16 @@
 
 namespace cuinv {
 
+// The first try, by whichever method suits the design.
+template <class Design, class From, class To, class Steps, class Condition>
+DEVICE Status invert_in_registers(From from, To to, Steps& steps, Condition& condition) {
+  if constexpr (Design::Lanes == 1) {
+    return invert_by_thread<Design>(from, to, condition);
+  } else {
+    return invert_by_subwarp<Design>(from, to, steps, condition);
+  }
+}
+
 // One matrix of a tile, indexed as if it were dense.
 template <class T, class Design>
 struct MatrixInTile {
@@ -29,12 +39,7 @@ DEVICE int invert_tile(TileOf<In, Design> from, TileOf<T, Design> to, Share item
 
   auto& shared = shared_by_warp[warp_id()];
   NoCondition none;
-  Status status;
-  if constexpr (Design::Lanes == 1) {
-    status = invert_by_thread<Design>(from, to, none);
-  } else {
-    status = invert_by_subwarp<Design>(from, to, shared.steps, none);
-  }
+  Status status = invert_in_registers<Design>(from, to, shared.steps, none);
   __syncwarp();
 
   const bool retries = speaks_for_one_of<Design>(items) && status == OutOfRange;
