@@ -15,17 +15,7 @@ _LEAST_COLUMNS = 256
 
 
 def solve(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
-    return _solve_general(task, factors.factor_in_range(a), b)
-
-
-def solve_slogdet(task: Task, a: Array, b: Array) -> tuple[Array, ...]:
-    found = factors.factor_in_range(a)
-    x, info = _solve_general(task, found, b)
-    return x, *determinants.sign_and_logarithm(found), info
-
-
-def _solve_general(task: Task, found: factors.Factors, b: Array) -> tuple[Array, Array]:
-    lu, pivots, scaling, finite = found
+    lu, pivots, scaling, finite = found = factors.factor_in_range(a)
     transposed = task.options & options.TRANSPOSED
     if scaling.any() and not transposed:
         b = arrays.scale(b, scaling[..., None])
@@ -33,7 +23,11 @@ def _solve_general(task: Task, found: factors.Factors, b: Array) -> tuple[Array,
     if scaling.any() and transposed:
         x = arrays.scale(x, scaling[..., None])
     arrays.fill_nan(x, ~finite | (info != 0))
-    return x, info
+    sign_and_logarithm = determinants.sign_and_logarithm(found) if task.results[1:-1] else ()
+    return x, *sign_and_logarithm, info
+
+
+solve_slogdet = solve
 
 
 def lu_solve(task: Task, lu: Array, pivots: Array, b: Array) -> tuple[Array, ...]:
