@@ -6,7 +6,7 @@ dicts too. It casts only real and complex ones, and never `out=`.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from cuinv.dtypes import DType
 from cuinv.errors import DTypeError
 from cuinv.precision import casts
 from cuinv.precision.wrapping import Invocation, parameter_names, wrap
-
-P = ParamSpec("P")
-R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
+from cuinv.settings import P, R
+from cuinv.wrappers import F
 
 
 def float_function(f: Callable[P, R]) -> Callable[P, R]:

@@ -2,15 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 from cuinv.bridges.base import type_name
 from cuinv.dtypes import DType
 from cuinv.precision import casts, trees
+from cuinv.settings import P, R
 from cuinv.wrappers import is_ufunc, name_of, stand_in
 
-P = ParamSpec("P")
-R = TypeVar("R")
 _Key = int | str | None  # a position or a keyword
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,8 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from cuinv.bridges.base import Cache
 from cuinv.bridges.torch.versions import support
 from cuinv.dtypes import DType
-
-R = TypeVar("R")
+from cuinv.settings import R
 
 _AUTOCAST_DEVICES = "cpu", "cuda", "mps", "xpu"
 

@@ -1,13 +1,8 @@
 """Chooses torch's private API if this release has all that we use, and else the public one."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
+try:
     from cuinv.bridges.torch import internals as support
-else:
-    try:
-        from cuinv.bridges.torch import internals as support
-    except (AttributeError, ImportError):
-        from cuinv.bridges.torch import fallback as support
+except (AttributeError, ImportError):
+    from cuinv.bridges.torch import fallback as support  # type: ignore[no-redef]
 
 __all__ = ["support"]
