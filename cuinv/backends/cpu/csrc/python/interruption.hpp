@@ -7,7 +7,7 @@
 #include <chrono>
 #include <thread>
 
-#include "python/gil.hpp"
+#include "python/calls.hpp"
 
 namespace cuinv {
 
@@ -25,7 +25,7 @@ class Interruption {
       result = f();
     } catch (Interrupted) {
       acquire();
-      throw nanobind::python_error();
+      throw nb::python_error();
     } catch (...) {
       acquire();
       throw;

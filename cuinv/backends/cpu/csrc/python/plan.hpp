@@ -16,8 +16,6 @@
 #include "core/threads.hpp"
 #include "python/interruption.hpp"
 
-namespace nb = nanobind;
-
 namespace cuinv {
 
 struct InstructionSet {
