@@ -17,7 +17,7 @@ class _Derivative(Derivative):
         m, (lower, upper) = call.algebra, call.saved
         below = m.xp.zeros_like(lower) if g_lower is None else m.entrywise(g_lower, _BELOW)
         above = m.xp.zeros_like(upper) if g_upper is None else m.entrywise(g_upper, _ABOVE)
-        rows, k, columns = *lower.shape[-2:], upper.shape[-1]
+        (rows, k), columns = lower.shape[-2:], upper.shape[-1]
         if rows == columns:
             return [below + above]
         square = below[..., :k, :] + above[..., :k]
