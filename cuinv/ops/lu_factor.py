@@ -84,7 +84,7 @@ LU_BACKWARD = eager_only(  # all of `backward` for a square matrix, as one launc
     "lu_backward",
     {"LU": "nn", "pivots": "n", "G": "nn", "info": ""},
     [Output("gradient", "nn")],
-    routes={"cpu": cpu_kernel()},
+    routes={"cpu": cpu_kernel(), "cuda": [cuda_kernel()]},
 )
 
 LU_FACTOR = Op(

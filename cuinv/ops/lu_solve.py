@@ -33,7 +33,7 @@ LU_PRODUCT_BACKWARD = eager_only(  # all of `from_matrix`, as one launch
     "lu_product_backward",
     {"LU": "nn", "pivots": "n", "G": "nn"},
     [Output("gradient", "nn")],
-    routes={"cpu": cpu_kernel()},
+    routes={"cpu": cpu_kernel(), "cuda": [cuda_kernel()]},
 )
 
 LU_SOLVE = Op(
