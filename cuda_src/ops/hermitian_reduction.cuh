@@ -53,13 +53,26 @@ struct HermitianReduction {
  private:
   // The last of a complex matrix only makes a link real.
   static constexpr int Reflections = N - (IsComplex<T> ? 1 : 2);
-  static constexpr int Steps = Lanes == 1 ? N : 1, Columns = Lanes == 1 ? N : 4;  // to unroll
+  static constexpr int Steps = Lanes == 1 ? N : 1;  // to unroll
 
   static DEVICE Real sum_of_team(Real x) {
     return combine_lanes<Lanes - 1>(x, [](Real a, Real b) { return a + b; });
   }
 
-  // Calls f(r, j) for each of a lane's rows, and each j > k.
+  // Calls f(j) for each j > k.
+  template <class F>
+  static DEVICE void loop_after(int k, F f) {
+    if constexpr (Lanes == 1) {
+      UNROLL
+      for (int j = 1; j < N; j++) {
+        if (j > k) f(j);
+      }
+    } else {
+      _Pragma("unroll 4") for (int j = k + 1; j < N; j++) f(j);
+    }
+  }
+
+  // Calls f(r, j) for each of a lane's vectors, and each j > k, which may index registers.
   template <class F>
   static DEVICE void for_each_after(int k, F f) {
     UNROLL
@@ -100,12 +113,12 @@ struct HermitianReduction {
   // From both sides, which subtracts v w^H + w v^H from the rows and columns after k.
   DEVICE void reflect(int k, T factor) {
     T v[Own::Rows] = {}, own_w[Own::Rows] = {};
-    _Pragma("unroll Columns") for (int j = k + 1; j < N; j++) {
+    loop_after(k, [&](int j) {
       UNROLL
       for (int r = 0; r < Own::Rows; r++) {
         own_w[r] = multiply_add(a(Own::row_or_last(r), j), a(j, k), own_w[r]);
       }
-    }
+    });
     Real form = 0;  // v^H A v
     Own::for_each_row([&](int r, int i) {
       if (i <= k) return;
@@ -117,12 +130,12 @@ struct HermitianReduction {
       w(i) = own_w[r] = multiply_add(factor, own_w[r], times(v[r], correction));
     });
     Own::sync();
-    _Pragma("unroll Columns") for (int j = k + 1; j < N; j++) {
+    loop_after(k, [&](int j) {
       const T right_v = -conjugate(a(j, k)), right_w = -conjugate(w(j));
       Own::for_each_row([&](int r, int i) {
         if (i > k) a(i, j) = multiply_add(v[r], right_w, multiply_add(own_w[r], right_v, a(i, j)));
       });
-    }
+    });
     Own::sync();
   }
 };
