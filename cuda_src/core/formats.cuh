@@ -18,6 +18,7 @@ using float64 = double;
 using complex32 = Complex<float16>;
 using complex64 = Complex<float32>;
 using complex128 = Complex<float64>;
+using int64 = long long;
 
 // Working is the type to compute in; overflow() is the least magnitude that narrows to infinity.
 template <class Stored>

@@ -9,6 +9,7 @@ enum Option {
   Upper = 4,
   UnitDiagonal = 8,
   Unpivoted = 16,
+  Hermitian = 32,
   Triangle = 256
 };
 

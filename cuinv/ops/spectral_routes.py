@@ -18,17 +18,25 @@ def _within(method: Method, shorter: int, longer: int) -> Method:
     return method._replace(largest=up_to(None), refusal=refusal)
 
 
+def _refusal_on_a_gpu(work: Work) -> str | None:
+    """A block holds the matrix in its registers, so the narrower it is the longer it may be."""
+    least = min(work.shape)
+    shorter, column_kib = (9, 16) if least <= 9 else (16, 8) if least <= 16 else (32, 4)
+    longer = (column_kib << 10) // work.dtype.working.itemsize
+    return _within(cuda_kernel(), shorter, longer).refusal(work)
+
+
 def kernels(largest_on_a_cpu: int = 128) -> Routes:
     # A longer column's sums would lose digits beside LAPACK's.
     on_cpu = Method("kernel", "a matrix per SIMD lane, or vectors within one matrix")
     return {
         "cpu": [_within(on_cpu, largest_on_a_cpu, 4096)],
-        "cuda": [_within(cuda_kernel(), 32, 32)],
+        "cuda": [cuda_kernel(None)._replace(refusal=_refusal_on_a_gpu)],
     }
 
 
 def backward_kernels() -> Routes:
-    return kernels()
+    return kernels() | {"cuda": [_within(cuda_kernel(), 32, 32)]}
 
 
 def routes(summary: str, compose: Callable[..., Values], largest_on_a_cpu: int = 128) -> Routes:

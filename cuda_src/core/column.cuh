@@ -1,0 +1,147 @@
+// A vector that runs down a Grid. Each lane across has a vector of its own.
+#pragma once
+
+#include "core/grid.cuh"
+#include "core/layout.cuh"
+
+namespace cuinv {
+
+template <class T>
+DEVICE RealOf<T> add_square(T x, RealOf<T> sum = 0) {
+  map_parts(x, [&](auto part) { return sum = fma(part, part, sum); });
+  return sum;
+}
+
+// The registers past its end hold zeros. None is indexed at run time.
+template <class T, class Grid, int Length>
+struct Column {
+  using Real = RealOf<T>;
+  static constexpr int Rows = ceil_div(Length, Grid::Down);
+
+  T x[Rows];
+
+  static DEVICE bool exists(int r) {
+    return (r + 1) * Grid::Down <= Length || Grid::row(r) < Length;
+  }
+
+  template <class Entry>
+  static DEVICE Column of(Entry entry) {
+    return Column{}.map([&](int i, T) { return entry(i); });
+  }
+
+  static DEVICE Column unit(int j, Real size = 1) {
+    return of([=](int i) { return T{i == j ? size : 0}; });
+  }
+
+  // Column j of a matrix; or of the Hermitian one that has its lower triangle.
+  template <class In>
+  static DEVICE Column load(Source<In> from, long long j, bool is_hermitian = false) {
+    const auto address = [&](int r) {
+      const long long i = exists(r) ? Grid::row(r) : Length - 1;
+      const bool mirrors = is_hermitian && i < j;
+      return from.data + (mirrors ? j : i) * from.layout.row_stride +
+             (mirrors ? i : j) * from.layout.column_stride;
+    };
+    Column found{};
+    if (from.layout.template is_aligned<In>(from.data)) {
+      UNROLL
+      for (int r = 0; r < Rows; r++) {
+        found.x[r] = Format<In>::widen(*reinterpret_cast<const In*>(address(r)));
+      }
+    } else {
+      ROLLED
+      for (int last = 0; last < Rows; last++) {
+        UNROLL
+        for (int r = 1; r < Rows; r++) found.x[r - 1] = found.x[r];
+        found.x[Rows - 1] = Format<In>::widen(load_unaligned<In>(address(last)));
+      }
+    }
+    return found.map([=](int i, T x) {
+      return !is_hermitian || i > j ? x : i < j ? conjugate(x) : T{real_part(x)};
+    });
+  }
+
+  // Calls f(i, entry) for the entries that this lane holds.
+  template <class F>
+  DEVICE void each(F f) const {
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      if (exists(r)) f(Grid::row(r), x[r]);
+    }
+  }
+
+  template <class F>
+  DEVICE Column map(F f) const {
+    Column result;
+    UNROLL
+    for (int r = 0; r < Rows; r++) result.x[r] = exists(r) ? f(Grid::row(r), x[r]) : T{};
+    return result;
+  }
+
+  // Cut short, or followed by zeros.
+  template <int Other>
+  DEVICE auto resized() const {
+    Column<T, Grid, Other> result{};
+    UNROLL
+    for (int r = 0; r < Rows && r < result.Rows; r++) result.x[r] = result.exists(r) ? x[r] : T{};
+    return result;
+  }
+
+  DEVICE Column scaled(Real scale) const {
+    return map([=](int, T x) { return times(x, scale); });
+  }
+
+  DEVICE Column conjugated() const {
+    return map([](int, T x) { return conjugate(x); });
+  }
+
+  DEVICE Column or_nan(bool is_valid) const {
+    return map([=](int, T x) { return select(is_valid, x, not_a_number<T>()); });
+  }
+
+  // That of another lane across.
+  DEVICE Column from_across(int source) const {
+    Column result;
+    UNROLL
+    for (int r = 0; r < Rows; r++) result.x[r] = Grid::from_across(source, x[r]);
+    return result;
+  }
+
+  DEVICE void add(const Column& other, T multiple) {
+    UNROLL
+    for (int r = 0; r < Rows; r++) x[r] = multiply_add(other.x[r], multiple, x[r]);
+  }
+
+  // The rest combine the lanes down.
+
+  DEVICE T entry(int wanted) const {
+    T found = -T{};  // adding -0 keeps even the sign of a zero
+    each([&](int i, T x) { found = select(i == wanted, x, found); });
+    return Grid::sum_down(found);
+  }
+
+  // This vector is conjugated.
+  DEVICE T dot(const Column& other) const {
+    T sum{};
+    UNROLL
+    for (int r = 0; r < Rows; r++) sum = multiply_add(conjugate(x[r]), other.x[r], sum);
+    return Grid::sum_down(sum);
+  }
+
+  DEVICE Real sum_of_squares() const {
+    Real sum = 0;
+    each([&](int, T x) { sum = add_square(x, sum); });
+    return Grid::sum_down(sum);
+  }
+
+  // Of all real and imaginary parts. NaN wins.
+  DEVICE Real largest() const {
+    Real found = 0;
+    each([&](int, T x) {
+      map_parts(x, [&](Real part) { return found = larger(found, fabs(part)); });
+    });
+    return Grid::largest_down(found);
+  }
+};
+
+}  // namespace cuinv

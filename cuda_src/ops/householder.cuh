@@ -1,0 +1,138 @@
+// Householder's QR of an M x N matrix that a Grid holds, where M >= N.
+#pragma once
+
+#include "core/column.cuh"
+
+namespace cuinv {
+
+// Entries are scaled up to 2^Ceiling. That leaves the most room below, and sums of squares fit.
+template <class Real>
+constexpr int Ceiling = sizeof(Real) == 4 ? 50 : 498;
+
+// A normal power of two that brings `largest` close to 2^exponent.
+template <class Real>
+DEVICE Real scale_for(Real largest, int exponent = Ceiling<Real>) {
+  constexpr int Most = sizeof(Real) == 4 ? 126 : 1022;
+  return power_of_two(Real{}, min(exponent - exponent_of_normal(largest), Most));
+}
+
+// I - tau v v^H, whose adjoint takes a column's entries from k on to (beta, 0, ...), as in larfg.
+template <class T, class Grid, int M>
+struct Reflector {
+  using Real = RealOf<T>;
+
+  Column<T, Grid, M> v;
+  T tau;
+  Real beta;
+
+  DEVICE Reflector(const Column<T, Grid, M>& column, int k) {
+    v = column.map([=](int i, T x) { return select(i > k, x, T{}); });
+    const T head = column.entry(k);
+    const Real below = v.largest(), scale = inverse_power_of_two(fmax(below, largest_part(head)));
+    const T alpha = times(head, scale);
+    v = v.scaled(scale);
+    const Real size = copysign(sqrt(add_square(alpha, v.sum_of_squares())), real_part(alpha));
+    const T pivot = alpha + T{size};
+    const bool is_identity = below == 0 && is_zero(head + T{-real_part(head)});
+    const T inverse = select(is_identity, T{}, reciprocal(pivot));
+    v = v.map([=](int i, T x) { return select(i == k, T{1}, x * inverse); });
+    tau = select(is_identity, T{}, map_parts(pivot, [=](Real part) { return part / size; }));
+    beta = is_identity ? real_part(head) : -size / scale;
+  }
+};
+
+template <class T, class Grid, int M, int N>
+struct Householder {
+  using Real = RealOf<T>;
+  using Vector = Column<T, Grid, M>;
+  static constexpr int Across = Grid::Across, Columns = ceil_div(N, Across);
+
+  Vector a[Columns];  // the matrix, and then the reflectors' vectors
+  T tau[Columns];
+  Real scales[Columns];
+
+  // Scales each column for itself, which changes nothing in Q. Returns the largest part, or NaN.
+  template <class In>
+  DEVICE Real load(Source<In> from, bool is_hermitian = false) {
+    UNROLL
+    for (int c = 0; c < Columns; c++) {
+      a[c] = Vector::load(from, min(Grid::column(c), N - 1), M == N && is_hermitian);
+    }
+    Real largest = 0;
+    UNROLL
+    for (int c = 0; c < Columns; c++) {
+      const Real own = a[c].largest();
+      scales[c] = scale_for(own);
+      a[c] = a[c].scaled(scales[c]);
+      largest = larger(largest, own);
+    }
+    return Grid::largest_across(largest);
+  }
+
+  // Calls take(c, column) with each of the lane's columns of R, which keep their scales.
+  template <class Take>
+  DEVICE void factor(Take take) {
+    UNROLL
+    for (int c = 0; c < Columns; c++) {
+      tau[c] = {};
+      ROLLED
+      for (int owner = 0; owner < owners(c); owner++) eliminate(c, owner);
+      take(c, a[c].map([=](int i, T x) { return select(i <= Grid::column(c), x, T{}); }));
+      keep_reflector(c);
+    }
+  }
+
+  // Puts in the one on the diagonal, and the zeros above.
+  DEVICE void keep_reflector(int c) {
+    const int j = Grid::column(c);
+    a[c] = a[c].map([=](int i, T x) { return select(i > j, x, T{Real(i == j)}); });
+  }
+
+  // Q x, where x is zero from row `end` on.
+  DEVICE Vector multiply(Vector x, int end = N) const {
+    UNROLL
+    for (int c = Columns - 1; c >= 0; c--) {
+      ROLLED
+      for (int owner = min(owners(c), end - c * Across) - 1; owner >= 0; owner--) {
+        reflect(x, c, owner, tau[c]);
+      }
+    }
+    return x;
+  }
+
+  DEVICE Vector multiply_by_adjoint(Vector x) const {
+    UNROLL
+    for (int c = 0; c < Columns; c++) {
+      ROLLED
+      for (int owner = 0; owner < owners(c); owner++) reflect(x, c, owner, conjugate(tau[c]));
+    }
+    return x;
+  }
+
+ private:
+  // How many lanes across have a column c. The others hold junk there.
+  static DEVICE int owners(int c) { return min(Across, N - c * Across); }
+
+  DEVICE void eliminate(int c, int owner) {
+    const int k = c * Across + owner;
+    const Reflector<T, Grid, M> h(a[c].from_across(owner), k);
+    UNROLL
+    for (int later = c + (Across == 1); later < Columns; later++) {
+      const T multiple = -conjugate(h.tau) * h.v.dot(a[later]);
+      if (later > c || Grid::across() > owner) a[later].add(h.v, multiple);
+    }
+    if (Grid::across() != owner) return;
+    tau[c] = h.tau;
+    UNROLL
+    for (int r = 0; r < Vector::Rows; r++) {
+      if (Grid::row(r) >= k) a[c].x[r] = select(Grid::row(r) > k, h.v.x[r], T{h.beta});
+    }
+  }
+
+  DEVICE void reflect(Vector& x, int c, int owner, T factor) const {
+    const Vector v = a[c].from_across(owner);
+    x.add(v, -Grid::from_across(owner, factor) * v.dot(x));
+  }
+};
+
+}  // namespace cuinv

@@ -1,0 +1,101 @@
+// The rank of a matrix Q W, and products with W's pseudo-inverse.
+//
+// Most triangles prove to have full rank, and are divided by. Only the others need an SVD.
+#pragma once
+
+#include "ops/reduced_matrix.cuh"
+
+namespace cuinv {
+
+// Singular values up to the larger of `absolute` and `relative` times the largest count as zero.
+struct Tolerances {
+  double absolute, relative;
+};
+
+// Without `HasVectors`, it gives only the rank.
+template <class In, class Grid, int M, int K, bool HasVectors = true>
+struct PseudoInverse : ReducedMatrix<In, Grid, M, K, HasVectors, true> {
+  using Matrix = ReducedMatrix<In, Grid, M, K, HasVectors, true>;
+  using T = Working<In>;
+  using Real = RealOf<T>;
+  using Svd = typename Matrix::Svd;
+  using Vector = Column<T, Grid, K>;
+
+  int rank = K;  // or -1
+
+  DEVICE PseudoInverse(long long item, const char* data, const Layout& layout,
+                       Tolerances tolerances, bool is_hermitian = false)
+      : Matrix(item, data, layout, is_hermitian) {
+    const Real absolute = Real(tolerances.absolute) * this->scale, relative = tolerances.relative;
+    const auto cutoff = [=](Real most) { return fmax(fmax(absolute, relative * most), Real{0}); };
+    const bool is_valid = this->is_finite() && absolute == absolute && relative == relative;
+
+    // Frobenius's norms of W and of its inverse bound the largest and the least singular value.
+    const Real bound = cutoff(sqrt(sum_of_squares([](int j) { return Svd::left(j); })));
+    const Real risk = sum_of_squares([=](int j) { return divide<true>(Vector::unit(j, bound)); });
+    needs_svd_ = is_valid && !(4 * risk < 1);
+    if (Grid::any_team(needs_svd_)) {
+      Grid::sync();
+      Svd::solve(needs_svd_);
+    }
+    if (needs_svd_) {
+      const Real least = cutoff(Svd::value(0));
+      while (rank > 0 && Svd::value(rank - 1) <= least) rank--;
+    }
+    if (!is_valid || (needs_svd_ && !(Svd::value(0) >= 0))) rank = -1;
+  }
+
+  // W^+ b, or its adjoint times b.
+  template <bool Adjoint>
+  DEVICE Vector multiply(const Vector& b) const {
+    Vector x{};
+    if (Grid::any_team(needs_svd_)) {
+      ROLLED
+      for (int k = 0; k < K; k++) {
+        const Vector u = Svd::left(Svd::place(k)), v = Svd::right(Svd::place(k));
+        const T along = (Adjoint ? v : u).dot(b);
+        if (k < rank) x.add(Adjoint ? u : v, times(along, 1 / Svd::value(k)));
+      }
+    }
+    if (Grid::any_team(!needs_svd_)) {
+      const Vector quotient = divide<Adjoint>(b);
+      if (!needs_svd_) x = quotient;
+    }
+    return x;
+  }
+
+ private:
+  bool needs_svd_;
+
+  // Of the matrix whose columns these are.
+  template <class F>
+  static DEVICE Real sum_of_squares(F column) {
+    Real sum = 0;
+    ROLLED
+    for (int first = 0; first < K; first += Grid::Across) {
+      const int j = first + Grid::across();
+      const Real own = column(min(j, K - 1)).sum_of_squares();
+      if (j < K) sum += own;
+    }
+    return Grid::sum_across(sum);
+  }
+
+  // Substitutes in W, or in its adjoint. Its diagonal is real.
+  template <bool Adjoint>
+  static DEVICE Vector divide(Vector x) {
+    ROLLED
+    for (int step = 0; step < K; step++) {
+      const int k = Adjoint ? step : K - 1 - step;
+      const Real pivot = real_part(Svd::w(k, k));
+      const T found = map_parts(x.entry(k), [=](Real part) { return part / pivot; });
+      x = x.map([=](int i, T rest) {
+        const T entry = Adjoint ? conjugate(Svd::w(k, i)) : Svd::w(i, k);
+        const bool is_later = Adjoint ? i > k : i < k;
+        return select(i == k, found, select(is_later, multiply_add(entry, -found, rest), rest));
+      });
+    }
+    return x;
+  }
+};
+
+}  // namespace cuinv

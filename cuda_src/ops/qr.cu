@@ -1,0 +1,79 @@
+// A = Q R, and Q alone from its reflectors.
+#include "core/sink.cuh"
+#include "ops/householder.cuh"
+
+namespace cuinv {
+
+// The first Width columns of Q.
+template <int Width, class Out, class T, class Grid, int M, int K>
+DEVICE void store_basis(const Householder<T, Grid, M, K>& q, bool is_valid, Out* output,
+                        long long batch) {
+  const Sink<Out, Grid, M, Width> sink(output, batch);
+  ROLLED
+  for (int first = 0; first < Width; first += Grid::Across) {
+    const int j = first + Grid::across();
+    sink.put(j, q.multiply(Column<T, Grid, M>::unit(j), first + Grid::Across).or_nan(is_valid));
+  }
+  sink.finish();
+}
+
+// A is M x N, and R has Height rows. Of a wide A, only the leading square is held.
+template <class In, class Out, class Grid, int M, int N, int Height, bool HasBasis>
+__global__ void __launch_bounds__(Grid::Threads)
+    qr(const Layout layout, long long batch, long long /*options*/, const char* input, Out* bases,
+       Out* triangles) {
+  using T = Working<In>;
+  using Vector = Column<T, Grid, M>;
+  constexpr int K = M < N ? M : N;
+  const Source<In> from{input + layout.matrix_offset(Grid::item(batch)), layout};
+  const auto for_further_columns = [&](auto f) {
+    ROLLED
+    for (int first = K; first < N; first += Grid::Across) {
+      f(first + Grid::across(), Vector::load(from, min(first + Grid::across(), N - 1)));
+    }
+  };
+
+  Householder<T, Grid, M, K> q;
+  auto largest = q.load(from);
+  for_further_columns([&](int, Vector x) { largest = larger(largest, x.largest()); });
+  const bool is_valid = Grid::largest_across(largest) < infinity();
+
+  const Sink<Out, Grid, Height, N> r(triangles, batch);
+  const auto put = [&](int j, Vector x, RealOf<T> scale) {
+    r.put(j, x.template resized<Height>().scaled(1 / scale).or_nan(is_valid));
+  };
+  q.factor([&](int c, Vector x) {
+    if (Grid::column(c) < K) put(Grid::column(c), x, q.scales[c]);
+  });
+  for_further_columns([&](int j, Vector x) {
+    const auto scale = scale_for(x.largest());
+    put(j, q.multiply_by_adjoint(x.scaled(scale)), scale);
+  });
+  r.finish();
+  if constexpr (HasBasis) store_basis<Height>(q, is_valid, bases, batch);
+}
+
+// The first N columns of the product of K reflectors.
+template <class In, class Out, class Grid, int M, int N, int K>
+__global__ void __launch_bounds__(Grid::Threads)
+    householder_product(const Layout layout, const Layout tau_layout, long long batch,
+                        long long /*options*/, const char* input, const char* factors,
+                        Out* output) {
+  using T = Working<In>;
+  const long long item = Grid::item(batch);
+  const Source<In> from{input + layout.matrix_offset(item), layout};
+  const Source<In> tau{factors + tau_layout.matrix_offset(item), tau_layout};
+  Householder<T, Grid, M, K> q;
+  RealOf<T> largest = 0;
+  UNROLL
+  for (int c = 0; c < q.Columns; c++) {
+    const int j = min(Grid::column(c), K - 1);
+    q.a[c] = Column<T, Grid, M>::load(from, j);
+    q.keep_reflector(c);
+    q.tau[c] = tau(j, 0);
+    largest = larger(larger(largest, q.a[c].largest()), sum_of_parts(times(q.tau[c], 0)));
+  }
+  store_basis<N>(q, Grid::largest_across(largest) < infinity(), output, batch);
+}
+
+}  // namespace cuinv

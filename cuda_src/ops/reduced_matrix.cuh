@@ -1,0 +1,42 @@
+// The first step of all that needs singular values: an M x K matrix, where M >= K, is scaled and
+// brought to Q W, where W is square. A wide matrix arrives transposed.
+#pragma once
+
+#include "ops/householder.cuh"
+#include "ops/jacobi_svd.cuh"
+
+namespace cuinv {
+
+// W is triangular if `IsFactored`. Otherwise it is the whole matrix, and there is no Q.
+template <class In, class Grid, int M, int K, bool HasVectors, bool IsFactored = (M > K)>
+struct ReducedMatrix {
+  using T = Working<In>;
+  using Real = RealOf<T>;
+  using Svd = JacobiSvd<T, Grid, K, HasVectors>;
+
+  Householder<T, Grid, M, K> q;
+  Real largest;  // of the matrix's real and imaginary parts; NaN wins
+  Real scale;
+
+  DEVICE ReducedMatrix(long long item, const char* data, const Layout& layout,
+                       bool is_hermitian = false) {
+    largest = q.load(Source<In>{data + layout.matrix_offset(item), layout}, is_hermitian);
+    scale = scale_for(largest);
+    const auto keep = [&](int c, const Column<T, Grid, M>& column) {
+      if (Grid::column(c) >= K) return;
+      const auto top = column.template resized<K>().scaled(scale / q.scales[c]);
+      top.each([=](int i, T x) { Svd::w(i, Grid::column(c)) = x; });
+    };
+    if constexpr (IsFactored) {
+      q.factor(keep);
+    } else {
+      UNROLL
+      for (int c = 0; c < q.Columns; c++) keep(c, q.a[c]);
+    }
+    Grid::sync();
+  }
+
+  DEVICE bool is_finite() const { return largest < infinity(); }
+};
+
+}  // namespace cuinv
