@@ -57,7 +57,7 @@ struct Column {
       }
     }
     return found.map([=](int i, T x) {
-      return !is_hermitian || i > j ? x : i < j ? conjugate(x) : T{real_part(x)};
+      return select(!is_hermitian || i > j, x, select(i < j, conjugate(x), T{real_part(x)}));
     });
   }
 
@@ -72,9 +72,11 @@ struct Column {
 
   template <class F>
   DEVICE Column map(F f) const {
-    Column result;
+    Column result{};
     UNROLL
-    for (int r = 0; r < Rows; r++) result.x[r] = exists(r) ? f(Grid::row(r), x[r]) : T{};
+    for (int r = 0; r < Rows; r++) {
+      if (exists(r)) result.x[r] = f(Grid::row(r), x[r]);
+    }
     return result;
   }
 
@@ -83,7 +85,8 @@ struct Column {
   DEVICE auto resized() const {
     Column<T, Grid, Other> result{};
     UNROLL
-    for (int r = 0; r < Rows && r < result.Rows; r++) result.x[r] = result.exists(r) ? x[r] : T{};
+    for (int r = 0; r < Rows && r < result.Rows; r++)
+      result.x[r] = select(result.exists(r), x[r], T{});
     return result;
   }
 

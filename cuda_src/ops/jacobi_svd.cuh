@@ -17,17 +17,16 @@ class JacobiSvd {
   // The lanes that share a pair of columns, and the pairs that are rotated at once.
   static constexpr int Split = Crew >= 4 * Pairs && K > 2 ? 4 : Crew >= 2 * Pairs && K > 1 ? 2 : 1;
   static constexpr int Seats = Crew / Split;
-  // Neighbouring columns and teams start in different banks.
-  static constexpr int Pitch = (ceil_div(K, Split) | 1) * Split;
-  static constexpr int Elements = (HasVectors ? 2 : 1) * K * Pitch | 1;
+  // Neighbouring columns start in different banks, and the teams' matrices are interleaved.
+  static constexpr int Pitch = Crew == 1 ? K : (ceil_div(K, Split) | 1) * Split;
   // A column whose squared norm is less is too small beside the largest to be rotated with it.
   static constexpr Real Floor = sizeof(Real) == 4 ? 0x1p-80 : 0x1p-900;
 
  public:
   // The matrix, and then U. Its columns are in no order.
   static DEVICE T& w(int i, int j) {
-    __shared__ T memory[Grid::Count][Elements];
-    return memory[Grid::slot()][j * Pitch + i];
+    __shared__ T memory[(HasVectors ? 2 : 1) * K * Pitch][Grid::Count];
+    return memory[j * Pitch + i][Grid::slot()];
   }
   static DEVICE T& v(int i, int j) { return w(i, K + j); }
 
@@ -38,8 +37,8 @@ class JacobiSvd {
 
   // Which column has the kth largest singular value, and that value.
   static DEVICE unsigned char& place(int k) {
-    __shared__ unsigned char memory[Grid::Count][K];
-    return memory[Grid::slot()][k];
+    __shared__ unsigned char memory[K][Grid::Count];
+    return memory[k][Grid::slot()];
   }
   static DEVICE Real value(int k) { return norm(place(k)); }
 
@@ -90,8 +89,8 @@ class JacobiSvd {
 
  private:
   static DEVICE Real& norm(int j) {
-    __shared__ Real memory[Grid::Count][K | 1];
-    return memory[Grid::slot()][j];
+    __shared__ Real memory[K][Grid::Count];
+    return memory[j][Grid::slot()];
   }
 
   template <class F>
@@ -109,19 +108,17 @@ class JacobiSvd {
     }
   }
 
-  // Every two columns meet once, as in a round-robin tournament. Returns whether any that this lane
-  // saw were further from orthogonal than rounding explains.
+  // Columns p and q meet in round (p + q) % K. Returns whether any that this lane saw were further
+  // from orthogonal than rounding explains.
   static DEVICE bool sweep_once(bool is_active, unsigned& rotated) {
-    constexpr int Rounds = (K - 1) | 1;
     bool is_unsettled = false;
     ROLLED
-    for (int round = 0; round < Rounds; round++) {
+    for (int round = 0; round < K; round++) {
       ROLLED
       for (int first = 0; first < Pairs; first += Seats) {
-        const int pair = first + Grid::rank() / Split, step = pair + K % 2;
-        const int p = round + step - (round + step < Rounds ? 0 : Rounds);
-        const int q = step == 0 ? K - 1 : round - step + (round < step ? Rounds : 0);
-        is_unsettled |= meet(p, q, is_active && pair < Pairs, rotated);
+        const int pair = first + Grid::rank() / Split, up = round / 2 + 1 + pair;
+        const int p = up < K ? up : up - K, q = up > round ? round - up + K : round - up;
+        is_unsettled |= meet(p, q, is_active && pair < Pairs && p != q, rotated);
       }
       if (Crew > 1) __syncwarp();
     }

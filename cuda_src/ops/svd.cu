@@ -50,7 +50,8 @@ __global__ void __launch_bounds__(Grid::Threads)
     const int j = first + Grid::across(), place = Svd::place(min(j, K - 1));
     auto left = Svd::left(place).template resized<M>();
     auto right = Svd::right(place);
-    if constexpr (M > K) left = a.q.multiply(Width > K && j >= K ? left.unit(j) : left);
+    if (Width > K && j >= K) left = left.unit(j);
+    if constexpr (M > K) left = a.q.multiply(left);
     if constexpr (IsWide) {
       apply_sign_rule(left, right);
     } else if (first < K) {

@@ -26,7 +26,8 @@ RTOL = 3e-3
 
 
 @pytest.fixture
-def cuda(cuda_kernel_site):
+def cuda(cuda_kernel_site, monkeypatch):
+    monkeypatch.delattr("cuinv.library_route.run")  # or a refused shape would pass unnoticed
     return cuda_kernel_site
 
 
@@ -102,10 +103,16 @@ def test_columns_are_independent(cuda, m, n, dtype):
 @pytest.mark.parametrize(("m", "n", "dtype"), [(3, 3, "float32"), (300, 5, "float64")])
 @pytest.mark.parametrize("rcond", [0, 1e-24])
 def test_badly_scaled_columns_keep_their_digits(cuda, m, n, dtype, rcond):
-    plain, b = gaussian((9, m, n), dtype) + 4 * np.eye(m, n, dtype=dtype), gaussian((9, m, 1), dtype)
+    plain, b = (
+        gaussian((9, m, n), dtype) + 4 * np.eye(m, n, dtype=dtype),
+        gaussian((9, m, 1), dtype),
+    )
     scales = (2.0 ** np.resize([0, 30, -30], (n, 1))).astype(dtype)
     a, inverse, eps = plain * scales.T, np.linalg.pinv(widen(plain)), np.finfo(dtype).eps
-    for found, expected in [(cuda.lstsq(a, b, rcond)[0], inverse @ b), (cuda.pinv(a, rcond), inverse)]:
+    for found, expected in [
+        (cuda.lstsq(a, b, rcond)[0], inverse @ b),
+        (cuda.pinv(a, rcond), inverse),
+    ]:
         assert relative(found * scales - expected, expected).max() < 100 * eps
 
     a[..., 0] = 0  # so that it takes an SVD

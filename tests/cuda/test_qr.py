@@ -23,7 +23,8 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
-def cuda(cuda_kernel_site):
+def cuda(cuda_kernel_site, monkeypatch):
+    monkeypatch.delattr("cuinv.library_route.run")  # or a refused shape would pass unnoticed
     return cuda_kernel_site
 
 

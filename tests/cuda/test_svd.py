@@ -24,7 +24,8 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
-def cuda(cuda_kernel_site):
+def cuda(cuda_kernel_site, monkeypatch):
+    monkeypatch.delattr("cuinv.library_route.run")  # or a refused shape would pass unnoticed
     return cuda_kernel_site
 
 
@@ -130,9 +131,9 @@ def test_one_launch(cuda, function):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"),
-    [((33, 33), "float32"), ((4097, 9), "float32"), ((10, 513), "complex128")],
+    ("m", "n", "dtype"), [(4096, 9, "float16"), (1024, 16, "complex64"), (256, 32, "complex128")]
 )
-def test_what_a_block_cannot_hold_is_refused(cuda, shape, dtype):
-    with pytest.raises(cuinv.BackendError, match="takes up to"):
-        cuda.svdvals(np.ones(shape, dtype))
+def test_what_a_block_cannot_hold_goes_to_the_library(cupy, m, n, dtype):
+    shapes = (m, n), (n, m), (m + 1, n), (n + 1, m)
+    routes = [cuinv.explain(cupy.empty(shape, dtype), "svd").backend for shape in shapes]
+    assert routes == ["kernel", "kernel", "library", "library"]
