@@ -56,6 +56,7 @@ struct Column {
         found.x[Rows - 1] = Format<In>::widen(load_unaligned<In>(address(last)));
       }
     }
+    // With nested conditional expressions instead, NVRTC kept the diagonal's imaginary part.
     return found.map([=](int i, T x) {
       return select(!is_hermitian || i > j, x, select(i < j, conjugate(x), T{real_part(x)}));
     });
