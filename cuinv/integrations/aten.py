@@ -66,14 +66,14 @@ def _solve_ex(
     is_vector = len(b.shape) == 1 or b.shape == a.shape[:-1]
     if is_vector and not left:
         raise ShapeError("vectors need left=True")
-    b = _as_columns(b) if is_vector else b
+    b = as_columns(b) if is_vector else b
     shape = _shape_of_solution(a, b, left)
     x = r.output(shape[:-1] if is_vector else shape, b.dtype, left)
     lu, pivots = _new_factors(r, a)
     info = r.output(a.shape[:-2], int32)
     r.add(LU_FACTOR, [a], [lu, pivots, info])
     factors = [_repeating_as(a, view) for view in (lu, pivots)]
-    _add_solve(r, LU_SOLVE, factors, b, _as_columns(x) if is_vector else x, 0, left)
+    _add_solve(r, LU_SOLVE, factors, b, as_columns(x) if is_vector else x, 0, left)
     r.check = Check(info.address, "torch.linalg.solve_ex") if check_errors else None
 
 
@@ -92,7 +92,7 @@ def _solve_triangular(
     r: Recipe, a: View, b: View, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> None:
     shape = _shape_of_solution(a, b, left)
-    is_adjoint = r.is_conj and _broadcast(a, shape[:-2], 2).transposed().is_dense
+    is_adjoint = r.is_conj and broadcast(a, shape[:-2], 2).transposed().is_dense
     options = UPPER * upper | UNIT_DIAGONAL * unitriangular | CONJUGATED * r.is_conj
     _add_solve(r, SOLVE_TRIANGULAR, [a], b, r.output(shape, b.dtype, not is_adjoint), options, left)
 
@@ -140,8 +140,8 @@ def _add_solve(
     if not left:  # X op(A) = B is op(A)^T X^T = B^T
         b, x, options = b.transposed(), x.transposed(), options ^ TRANSPOSED
     batch, own_rank = x.shape[:-2], len(factors[0].shape) - 2
-    factors = [_broadcast(view, batch, len(view.shape) - own_rank) for view in factors]
-    b = _broadcast(b, batch, 2)
+    factors = [broadcast(view, batch, len(view.shape) - own_rank) for view in factors]
+    b = broadcast(b, batch, 2)
 
     # One matrix against a batch of right-hand sides becomes one wide system, if the strides allow.
     for axis in reversed(range(len(batch))):
@@ -156,17 +156,17 @@ def _add_solve(
     info = r.workspace(x.shape[:-2], int32)
     r.add(op, [*factors, b], [written, info], options)
     if written is not x:  # torch stores a batch of vectors by columns, as if it were one matrix
-        rows = [_as_columns(_without(view, len(x.shape) - 1).transposed()) for view in (written, x)]
+        rows = [as_columns(_without(view, len(x.shape) - 1).transposed()) for view in (written, x)]
         r.add(ENTRYWISE, rows[:1], rows[1:])
     return info
 
 
-def _as_columns(vectors: View) -> View:
+def as_columns(vectors: View) -> View:
     shape, strides = (*vectors.shape, 1), (*vectors.strides, vectors.dtype.itemsize)
     return View(vectors.address, shape, strides, *vectors[3:])
 
 
-def _broadcast(view: View, batch: Shape, item_rank: int) -> View:
+def broadcast(view: View, batch: Shape, item_rank: int) -> View:
     rank = len(view.shape) - item_rank
     if view.shape[:rank] == batch:
         return view

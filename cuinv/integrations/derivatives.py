@@ -15,6 +15,7 @@ from cuinv.arrays import Arrays
 from cuinv.bridges.torch.bridge import CALCULUS, TORCH
 from cuinv.bridges.torch.differentiation import Differentiation
 from cuinv.bridges.torch.versions import support
+from cuinv.dtypes import DType
 from cuinv.ops import det, slogdet
 from cuinv.ops.declaration import Derivative, Recorded, Request, Values
 
@@ -36,8 +37,7 @@ class _WithFactors(Derivative):
     def tangent(self, call: Recorded, da: Tensor) -> Values:
         dtype = TORCH.dtype(call.saved[0])
         found = self._own.tangent(self._as_own(call), widened(da))
-        rounded = [TORCH.as_dtype(x, dtype if x.is_complex() else dtype.real_part) for x in found]
-        return *rounded, None, None
+        return *[rounded(x, dtype) for x in found], None, None
 
     def _as_own(self, call: Recorded) -> Recorded:
         m, (a, *_, first), *_ = call
@@ -83,6 +83,13 @@ def _as_torch_saves(a: Tensor, results: Values) -> Values:
 def widened(arg: Any) -> Any:
     dtype = TORCH.floating_dtype(arg) if isinstance(arg, Tensor) else None
     return arg if dtype is None else TORCH.as_dtype(arg, dtype.working)
+
+
+def rounded(result: Tensor, dtype: DType) -> Any:
+    """To that dtype, or to its real part if the result is real."""
+    if result.is_complex():
+        return TORCH.as_dtype(result, dtype)
+    return TORCH.as_dtype(result, dtype.real_part) if result.is_floating_point() else result
 
 
 _OWN = {

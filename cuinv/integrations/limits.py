@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cuinv.backends import routes, selection
 from cuinv.bridges.torch import TORCH
+from cuinv.integrations import decompositions
 from cuinv.ops.inv import INV
 from cuinv.ops.solve import SOLVE
 
@@ -30,7 +31,14 @@ LARGEST = {
     "linalg_solve_triangular": _limits(32, 16),
     "cholesky_inverse": _limits(128),
     "cholesky_solve": _limits(64, 16),
+    # These limit the shorter side.
+    "_linalg_eigh": _limits(32),
+    "_linalg_svd": _limits(32),
+    "linalg_qr": _limits(32),
+    "linalg_householder_product": _limits(32),
+    "linalg_lstsq": _limits(32),
 }
+_OF_ANY_SHAPE = {"linalg_lu_factor_ex", *decompositions.OPERATIONS} - {"_linalg_eigh"}
 # The fewest matrices that repay a pass through Python. A GPU's is an estimate.
 FEWEST = {"cpu": 256, "cuda": 1024}
 
@@ -47,7 +55,7 @@ def is_ours(name: str, tensors: Sequence[Tensor]) -> bool:
     if dtype is None or matrices.ndim < 2 or any(x.device != matrices.device for x in tensors):
         return False
     rows, n = matrices.shape[-2:]
-    if name != "linalg_lu_factor_ex" and rows != n:
+    if name not in _OF_ANY_SHAPE and rows != n:
         return False
     if name == "linalg_lu_solve":  # the factors of half-precision matrices may be single
         sides = TORCH.floating_dtype(tensors[2])
@@ -58,6 +66,8 @@ def is_ours(name: str, tensors: Sequence[Tensor]) -> bool:
     if is_half(tensors) or isinstance(n, torch.SymInt):  # comparing would restrict a dynamic size
         return True
     kind = matrices.device.type
+    if name in decompositions.OPERATIONS:  # their recipes decline what no kernel takes
+        return min(rows, n) <= LARGEST[name][kind]
     largest = routes.largest_n(INV if name == "linalg_inv_ex" else SOLVE, kind, "kernel", dtype)
     if not largest or (rows != n and kind != "cpu"):
         return False

@@ -2,15 +2,15 @@
 
 On the CPU an Override repeats the recipes that Python has made, or calls torch's own kernel. At
 the other dispatch keys a Gate passes on the calls that do not concern the patch. Either reaches
-Python through the dispatcher, at a spare key. Without the extension, or on a torch that lacks one
-of the symbols, the Python kernels serve alone.
+Python through the dispatcher, at a spare key. Without the extension, or for an operation whose
+symbols this torch lacks, the Python kernels serve alone.
 """
 
 import atexit
 import ctypes
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -21,30 +21,41 @@ from cuinv.bridges.replays import native
 from cuinv.bridges.torch.versions import support
 from cuinv.integrations.recipes import Recipe, in_elements
 from cuinv.integrations.tally import TALLY
+from cuinv.views import View
 
 Kernels = Mapping[str, Callable[..., Any]]  # by dispatch key
 
 _HALF = [dtype.name for dtype in dtypes.FLOATING.values() if dtype.is_half]
 _COMPLEX = [dtype.name for dtype in dtypes.FLOATING.values() if dtype.is_complex]
 _AUTOGRAD = "AutogradFunctionality", "AutogradOther", "AutogradNestedTensor"
-# For each gate: the keys that a call skips, the dtypes that concern Python, and whether derivatives
-# do. The first of those keys, or else this one, tells Python which gate a call came from.
+# For each gate: the keys that a call skips; the dtypes that concern Python, unless all do; and
+# whether they do only with a derivative. The first of those keys, or else this one, tells Python
+# which gate a call came from.
 _GATES = {
     "AutocastCPU": (["AutocastCPU"], _HALF, False),
     "AutocastCUDA": (["AutocastCUDA"], _HALF, False),
     "Autograd": (_AUTOGRAD, [], True),
-    "CompositeImplicitAutograd": ([], _HALF + _COMPLEX, False),
+    "CompositeImplicitAutograd": ([], _HALF, True),
+}
+_GATE_OF_LOGDET: tuple[list[str], list[str], bool] = [], _HALF + _COMPLEX, False
+
+# The extension's letter for each type in a schema.
+_KINDS = {"Tensor": "T", "bool": "b", "str": "s", "Optional[str]": "S", "Optional[float]": "D"}
+_INFINITIES = {
+    "float16": 0x7C00,
+    "bfloat16": 0x7F80,
+    "float32": 0x7F8 << 20,
+    "float64": 0x7FF << 52,
 }
 
 
 @contextmanager
 def in_front_of(library: torch.library.Library, kernels: Mapping[str, Kernels]) -> Iterator[None]:
     """The library holds those kernels, by operation."""
-    try:
-        entries = {(name, key): _entry(name, key) for name in kernels for key in kernels[name]}
-        register = partial(_register, support.libtorch(), entries)
-    except (AttributeError, OSError):
-        entries = {}
+    entries: dict[tuple[str, str], int] = {}
+    for name, by_key in kernels.items():
+        with suppress(AttributeError, OSError, ValueError):
+            entries |= {(name, key): _entry(name, key) for key in by_key}
     if not entries:
         yield
         return
@@ -55,7 +66,7 @@ def in_front_of(library: torch.library.Library, kernels: Mapping[str, Kernels]) 
         for name, by_key in kernels.items():
             reception = support.untraced(_reception(by_key))
             library.impl(name, reception, support.SPARE_KEY, with_keyset=True)
-        register(handles)
+        _register(support.libtorch(), entries, handles)
         yield
     finally:
         unregister()
@@ -66,16 +77,32 @@ def learn(recipe: Recipe | None) -> None:
     """Tells the Override that has passed on this call what to do with its like."""
     if recipe is None:
         native.Override.keep(None)
+    elif recipe.finish:
+        return
     # Other launches are long enough for threads, and only Python knows how many are allowed.
     elif (plans := recipe.launches) is not None and all(type(x) is native.Plan for x in plans):
         outputs = [(*in_elements(view), _code(view.dtype.name)) for view in recipe.outputs]
         workspaces = [math.prod(view.shape) * view.dtype.itemsize for view in recipe.workspaces]
         checked = recipe.check and recipe.check.place
         steps = [
-            (plan, step.places, checked in step.places)
+            (plan, step.places, step.scalars, checked in step.places)
             for plan, step in zip(plans, recipe.steps, strict=True)
         ]
-        native.Override.keep(native.Recipe(len(recipe.given), outputs, workspaces, steps))
+        watch, copy = recipe.watched and _watch(recipe.watched), recipe.copy and _copy(*recipe.copy)
+        native.Override.keep(
+            native.Recipe(len(recipe.given), outputs, workspaces, steps, watch, copy)
+        )
+
+
+def _watch(numbers: View) -> tuple[int, int, int, int, int]:
+    place, (count,), (stride,), dtype, _ = numbers
+    return place, count, stride, dtype.itemsize, _INFINITIES[dtype.name]
+
+
+def _copy(source: View, target: View) -> tuple[int, int, int, int, int]:
+    """Both are matrices that lie by columns."""
+    count = math.prod(source.shape) // source.shape[-2]
+    return source.address, target.address, count, source.strides[-1], target.strides[-1]
 
 
 def _reception(kernels: Kernels) -> Callable[..., Any]:
@@ -99,8 +126,9 @@ def _entry(name: str, key: str) -> int:
     """The address of the native kernel, or 0 if the key has none."""
     if key not in ("CPU", *_GATES):
         return 0
-    tensors, flags, _ = counts = support.count_arguments(getattr(torch.ops.aten, name).default)
-    symbol = partial(_aten_function, tensors, flags)
+    types, results = support.schema_types(getattr(torch.ops.aten, name).default)
+    kinds = "".join(_KINDS[kind] for kind in types)
+    signature, symbol = (kinds, results), partial(_aten_function, kinds)
     to_python = symbol("_ops", name, "redispatch"), _keys_to_python(key)
     if key == "CPU":
         try:
@@ -108,20 +136,30 @@ def _entry(name: str, key: str) -> int:
         except AttributeError:
             own = symbol("compositeexplicitautograd", name)
         cell = TALLY.first_cell(name)
-        return native.Override(_libtorch(), counts, (own, *to_python), cell).make_entry()
-    skipped, concerning, derivatives = _GATES[key]
+        return native.Override(_libtorch(), signature, (own, *to_python), cell).make_entry()
+    skipped, concerning, derivatives = _GATE_OF_LOGDET if name == "logdet" else _GATES[key]
     onward = symbol("_ops", name, "call") if skipped else symbol(key.lower(), name)
     test = support.key_bits(skipped), [*map(_code, concerning)], derivatives
-    return native.Gate(_libtorch(), counts, (onward, *to_python), *test).make_entry()
+    return native.Gate(_libtorch(), signature, (onward, *to_python), *test).make_entry()
 
 
-def _aten_function(tensors: int, flags: int, *path: str) -> int:
-    """The address of at::path(const Tensor&..., bool...), by its name in the Itanium C++ ABI."""
+def _aten_function(kinds: str, *path: str) -> int:
+    """The address of at::path with such parameters, by its name in the Itanium C++ ABI."""
     keys = "N3c1014DispatchKeySetE" * (path[-1] == "redispatch")
-    # A type that recurs is named by its number among all the names and types so far.
-    again = f"S{len(path) + 1 + 2 * bool(keys)}_"
+    # A type or a template that recurs is named by its number among all the names and types so far.
+    tensor, text = len(path) + 1 + 2 * bool(keys), "St17basic_string_viewIcSt11char_traitsIcEE"
+    optional = f"S{tensor + 1}_" if "D" in kinds else "St8optional"
+    types = {
+        "T": f"S{tensor}_",
+        "b": "b",
+        "s": text,
+        "D": "St8optionalIdE",
+        "S": f"{optional}I{text}E",
+    }
     scopes = "".join(f"{len(part)}{part}" for part in path)
-    return _address(f"_ZN2at{scopes}E{keys}RKNS_6TensorE{again * (tensors - 1)}{'b' * flags}")
+    return _address(
+        f"_ZN2at{scopes}E{keys}RKNS_6TensorE{''.join(map(types.__getitem__, kinds[1:]))}"
+    )
 
 
 def _address(symbol: str) -> int:

@@ -11,18 +11,22 @@ import torch
 from torch import Tensor
 
 from cuinv import dispatch
+from cuinv.arrays import as_tuple
 from cuinv.bridges.torch import TORCH
 from cuinv.bridges.torch.differentiation import from_tuple
 from cuinv.bridges.torch.versions import support
 from cuinv.errors import ShapeError
-from cuinv.integrations import aten, limits, native
-from cuinv.integrations.derivatives import DERIVATIVES, for_plain_tensors, widened
-from cuinv.integrations.recipes import Recipe
+from cuinv.integrations import aten, decompositions, limits, native
+from cuinv.integrations.derivatives import DERIVATIVES, for_plain_tensors, rounded, widened
+from cuinv.integrations.recipes import DeclinedError, Recipe
 from cuinv.integrations.tally import LEFT, TAKEN, TALLY
 from cuinv.views import View
 
 # It takes the dispatcher's keys, or None if a native kernel calls it, and then the op's arguments.
 Kernel = Callable[..., Any]
+
+_OPERATIONS = aten.OPERATIONS | decompositions.OPERATIONS
+_BY_SPECTRUM = "linalg_eigh", "linalg_eigvalsh", "linalg_svd", "linalg_svdvals"
 
 _MOST_RECIPES = 1024
 _recipes: dict[object, Recipe | None] = {}
@@ -34,8 +38,10 @@ def registered() -> Iterator[None]:
     with ExitStack() as stack:
         library = torch.library.Library("aten", "IMPL")
         stack.callback(support.unregister, library)
-        kernels = {name: _kernels(name) for name in aten.OPERATIONS}
+        kernels = {name: _kernels(name) for name in _OPERATIONS}
         kernels["logdet"] = {"CompositeImplicitAutograd": _logdet(torch.ops.aten.logdet.default)}
+        for name in _BY_SPECTRUM:
+            kernels[name] = {"CompositeImplicitAutograd": _differentiated_in_single(name)}
         with _quietly():
             for name, by_key in kernels.items():
                 for key, kernel in by_key.items():
@@ -64,7 +70,7 @@ def _kernels(name: str) -> dict[str, Kernel]:
     op, kernels = getattr(torch.ops.aten, name).default, {}
     for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
         kernels[key] = _device_kernel(name, _original(op, key))
-        kernels[f"Autocast{key}"] = _in_single_precision(op, key.lower())
+        kernels[f"Autocast{key}"] = _autocast_kernel(op, key.lower())
     # Under the aliases that torch uses, since its compiler remembers which key served an op.
     if name in DERIVATIVES:
         kernels["Autograd"] = _autograd_kernel(name, op)
@@ -83,29 +89,31 @@ def _device_kernel(name: str, original: Callable[..., Any]) -> Kernel:
         TALLY.add(cell + LEFT)
         return original(*args, **options)
 
+    def leave_in_single(*args: Any, **options: Any) -> Any:
+        """Torch raises in the words that its callers expect, or else answers."""
+        return _in_single(leave, *args, **options)
+
     def kernel(keys: Any, *args: Any, **options: Any) -> Any:
         tensors, is_native = [arg for arg in args if isinstance(arg, Tensor)], keys is None
         try:
             recipe = _find_recipe(name, is_native, tensors, *args[len(tensors) :], **options)
-        except ShapeError:
-            pass
-        else:
-            if is_native:
-                native.learn(recipe)
-            if not recipe:
-                return leave(*args, **options)
-            arrays = recipe.run(tensors)
-            if _passes_check(recipe, arrays):
-                TALLY.add(cell + TAKEN)
-                return from_tuple(arrays[len(tensors) :][: len(recipe.outputs)])
-        # Torch is about to refuse it too, in the words that its callers expect.
-        return leave(*map(widened, args), **options)
+        except (ShapeError, DeclinedError):
+            return leave_in_single(*args, **options)
+        if is_native:
+            native.learn(recipe)
+        if not recipe:
+            return leave(*args, **options)
+        arrays = recipe.run(tensors)
+        if not _passes_check(recipe, arrays) or (results := recipe.results(arrays)) is None:
+            return leave_in_single(*args, **options)
+        TALLY.add(cell + TAKEN)
+        return from_tuple(results)
 
     return kernel
 
 
 def _find_recipe(
-    name: str, is_native: bool, tensors: Sequence[Tensor], *flags: bool, **options: bool
+    name: str, is_native: bool, tensors: Sequence[Tensor], *flags: object, **options: object
 ) -> Recipe | None:
     """None if the call is torch's."""
     layouts = [(x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg()) for x in tensors]
@@ -118,13 +126,19 @@ def _find_recipe(
     # The kernels cannot apply these bits, and torch does so faster than Python would.
     is_lazy = any(x.is_neg() for x in tensors) or any(x.is_conj() for x in tensors[1:])
     recipe = None
-    if limits.is_ours(name, tensors) and (
-        limits.is_half(tensors)
-        or (not is_lazy and (is_native or limits.repays_python(name, tensors)))
-    ):
-        views = [View(place, *TORCH.describe(x)[1:]) for place, x in enumerate(tensors)]
-        recipe = Recipe(views, tensors[0].is_conj(), is_lazy)
-        aten.OPERATIONS[name](recipe, *views, *flags, **options)
+    if limits.is_ours(name, tensors):
+        is_half, repays = limits.is_half(tensors), limits.repays_python(name, tensors)
+        if is_half or (not is_lazy and (is_native or repays)):
+            views = [View(place, *TORCH.describe(x)[1:]) for place, x in enumerate(tensors)]
+            recipe = Recipe(views, tensors[0].is_conj(), is_lazy)
+            try:
+                _OPERATIONS[name](recipe, *views, *flags, **options)
+            except DeclinedError:
+                if is_half:
+                    raise
+                recipe = None
+        if recipe and recipe.finish and not (is_half or repays):
+            recipe = None
     _recipes[key] = recipe
     return recipe
 
@@ -171,8 +185,29 @@ def _logdet(op: Any) -> Kernel:
     return kernel
 
 
-def _in_single_precision(op: Any, device: str) -> Kernel:
-    """The autocast rule. Its casts come before autograd, so the formulas see one dtype."""
+def _differentiated_in_single(name: str) -> Kernel:
+    """Torch's formulas divide by the gaps between values, which half precision would round away."""
+    original = _original(getattr(torch.ops.aten, name).default, "CPU")
+
+    def kernel(keys: Any, a: Tensor, *args: Any, **options: Any) -> Any:
+        is_cast = a.is_cuda and torch.is_autocast_enabled("cuda")  # the op beneath will widen it
+        function = original if is_cast else partial(_in_single, original)
+        return function(a, *args, **options)
+
+    return kernel
+
+
+def _in_single(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Half precision is widened, and the results are rounded back to it."""
+    dtype = TORCH.floating_dtype(args[0])
+    results = function(*map(widened, args), **options)
+    if dtype is None or not dtype.is_half:
+        return results
+    return from_tuple([rounded(x, dtype) for x in as_tuple(results)])
+
+
+def _autocast_kernel(op: Any, device: str) -> Kernel:
+    """Its casts come before autograd, so the formulas see one dtype."""
 
     def rule(keys: Any, *args: Any, **options: Any) -> Any:
         with torch.autocast(device, enabled=False):

@@ -58,12 +58,12 @@ class TorchPatch(AbstractContextManager["TorchPatch"]):
 
 
 def patch_torch() -> TorchPatch:
-    """Make torch's own inverses, solves, determinants and factors run on cuinv, in every thread.
+    """Make torch's own inverses, solves, determinants and decompositions run on cuinv.
 
-    This replaces ATen's kernels, so it reaches `A.inverse()`, names imported earlier, other
-    people's libraries and backward passes. They then accept half precision too. Results keep
-    torch's strides, and errors are torch's. Torch keeps the calls that cuinv would not speed up.
-    Do not patch or undo while another thread is inside one of those functions.
+    This replaces ATen's kernels in every thread, so it reaches `A.inverse()`, names imported
+    earlier, other people's libraries and backward passes. They then accept half precision too.
+    Results keep torch's strides, and errors are torch's. Torch keeps the calls that cuinv would
+    not speed up. Do not patch or undo while another thread is inside those functions.
 
     Returns:
         A handle, which is a context manager, has `undo()`, and counts what cuinv ran in `calls`.

@@ -5,7 +5,7 @@ tensors, then the outputs, and then the workspaces.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,11 +21,16 @@ from cuinv.dtypes import DType
 from cuinv.integrations.derivatives import widened
 from cuinv.ops.declaration import Op, Request
 from cuinv.ops.entrywise import ENTRYWISE
+from cuinv.ops.methods import Work
 from cuinv.views import Shape, View, dense_strides, distinct_batch
 
 # With more than this much items * n^3, the copies of a matrix take longer to factor than Python
 # takes to factor one and repeat its results.
 _MOST_REPEATED_WORK = 1 << 22
+
+
+class DeclinedError(Exception):
+    """Calls like this one are torch's, to answer or to refuse."""
 
 
 class Step(NamedTuple):
@@ -35,6 +40,7 @@ class Step(NamedTuple):
     operands: Sequence[View]
     results: Sequence[View]
     options: int
+    scalars: tuple[float, ...]
 
     @property
     def batch(self) -> Shape:
@@ -65,6 +71,10 @@ class Recipe:
         self.workspaces: list[View] = []
         self.steps: list[Step] = []
         self.check: Check | None = None
+        self.watched: View | None = None  # evenly spaced real numbers
+        self.copy: tuple[View, View] | None = None  # into an output with gaps between its columns
+        # Makes the results from the arguments' tensors and the outputs, or gives None for torch to.
+        self.finish: Callable[..., Sequence[Tensor] | None] | None = None
 
     def output(self, shape: Shape, dtype: DType, by_columns: bool = False) -> View:
         """They are made in the order in which they are returned, and before any workspace."""
@@ -76,10 +86,23 @@ class Recipe:
         return self.workspaces[-1]
 
     def add(
-        self, op: Op, operands: Sequence[View], results: Sequence[View], options: int = 0
+        self,
+        op: Op,
+        operands: Sequence[View],
+        results: Sequence[View],
+        options: int = 0,
+        scalars: tuple[float, ...] = (),
     ) -> None:
         if any(0 not in view.shape for view in results):
-            self.steps.append(Step(op, operands, results, options))
+            self.steps.append(Step(op, operands, results, options, scalars))
+
+    def watch(self, result: View, item_rank: int) -> None:
+        """The call is torch's if the first entry of any item is NaN. The result must have no gaps."""
+        count, length = (
+            math.prod(x) for x in (result.shape[:-item_rank], result.shape[-item_rank:])
+        )
+        strides = (length * result.dtype.itemsize,)
+        self.watched = View(result.address, (count,), strides, result.dtype.real_part, self.device)
 
     @cached_property
     def launches(self) -> Sequence[Launch] | None:
@@ -95,12 +118,26 @@ class Recipe:
         if self.launches is not None:
             context = TORCH.context(self.device)
             for step, launch in zip(self.steps, self.launches, strict=True):
-                launch([arrays[place].data_ptr() for place in step.places], context)
-            return arrays
-        arrays[0] = arrays[0].conj() if self.is_conj else arrays[0]
-        for step in self.steps:
-            _dispatch(step, arrays)
+                own = context._replace(scalars=step.scalars) if step.scalars else context
+                launch([arrays[place].data_ptr() for place in step.places], own)
+        else:
+            arrays[0] = arrays[0].conj() if self.is_conj else arrays[0]
+            for step in self.steps:
+                _dispatch(step, arrays)
+        if self.copy:
+            source, target = (arrays[view.address] for view in self.copy)
+            target.copy_(source.reshape(target.shape))
         return arrays
+
+    def results(self, arrays: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        """Given what `run` returned. None if the values make the call torch's."""
+        if view := self.watched:
+            array = arrays[view.address]
+            numbers = array.real if array.is_complex() else array
+            if math.isnan(numbers.as_strided(*in_elements(view)).max()):
+                return None
+        tensors = arrays[: len(self.given) + len(self.outputs)]
+        return self.finish(*tensors) if self.finish else tensors[len(self.given) :]
 
     @cached_property
     def _news(self) -> list[tuple[tuple[Shape, Shape], torch.dtype]]:
@@ -131,6 +168,15 @@ def has_cpu_kernel(op: Op, a: View) -> bool:
         return False
     largest = routes.largest_n(op, "cpu", "kernel", a.dtype)
     return op is ENTRYWISE or largest is None or max(a.shape[-2:]) <= largest
+
+
+def has_kernel(op: Op, a: View) -> bool:
+    """Whether that is the route of a decomposition, for this first operand."""
+    kind, shape = a.device.kind, a.shape[-2:]
+    if selection.why_missing(kind, "kernel"):
+        return False
+    work = Work(a.device, a.dtype, shape, max(shape), math.prod(a.shape[:-2]), library="torch")
+    return selection.route(op.name, op, work, None)[0].backend == "kernel"
 
 
 def _is_direct(step: Step) -> bool:
@@ -164,5 +210,5 @@ def _dispatch(step: Step, arrays: Sequence[Tensor]) -> None:
         return
     if len({step.operands[0].dtype, step.operands[-1].dtype, step.results[0].dtype}) > 1:
         operands = [*map(widened, operands)]
-    request = Request(step.op.name, options=step.options)
+    request = Request(step.op.name, options=step.options, scalars=step.scalars)
     copy_into(out, dispatch.run(TORCH, step.op, operands, request))

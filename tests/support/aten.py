@@ -1,11 +1,17 @@
 """Calls of the ATen operations that patch_torch replaces."""
 
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
 import pytest
 import torch
 
+import cuinv
 from support.tensors import noise_like, tensor
 
 aten = torch.ops.aten
+PACKAGE = str(Path(cuinv.__file__).parent)
 
 
 def positive(a):
@@ -65,6 +71,21 @@ def strides(x):
 
 def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
+
+
+@contextmanager
+def frames_of_cuinv():
+    seen = []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.startswith(PACKAGE):
+            seen.append(frame.f_code.co_name)
+
+    sys.setprofile(note)
+    try:
+        yield seen
+    finally:
+        sys.setprofile(None)
 
 
 def assert_same(found, expected, **tolerances):

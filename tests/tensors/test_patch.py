@@ -172,6 +172,7 @@ def test_patches_nest_and_leave_no_trace(python):
         import contextlib, gc, io, sys, torch, cuinv
         def state():
             names = "linalg_inv_ex", "_linalg_det", "cholesky_solve", "logdet"
+            names += "_linalg_eigh", "linalg_svd", "linalg_qr", "linalg_lstsq"
             tables = [torch._C._dispatch_dump_table(f"aten::{name}") for name in names]
             return tables, torch.compiler.config.cache_key_tag, torch.is_warn_always_enabled()
         gc.disable()

@@ -2,11 +2,9 @@
 
 import gc
 import os
-import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -17,31 +15,24 @@ import cuinv
 from cuinv.backends.cpu import threads
 from cuinv.integrations import limits, native
 from cuinv.integrations.tally import TALLY
-from support.aten import CALLS, as_tuple, assert_same, aten, every_call, factors, operands, positive
+from support.aten import (
+    CALLS,
+    as_tuple,
+    assert_same,
+    aten,
+    every_call,
+    factors,
+    frames_of_cuinv,
+    operands,
+    positive,
+)
 from support.tensors import noise_like, tensor
-
-PACKAGE = str(Path(cuinv.__file__).parent)
 
 
 @pytest.fixture
 def patch():
     with cuinv.patch_torch() as handle:
         yield handle
-
-
-@contextmanager
-def frames_of_cuinv():
-    seen = []
-
-    def note(frame, event, _):
-        if event == "call" and frame.f_code.co_filename.startswith(PACKAGE):
-            seen.append(frame.f_code.co_name)
-
-    sys.setprofile(note)
-    try:
-        yield seen
-    finally:
-        sys.setprofile(None)
 
 
 @every_call

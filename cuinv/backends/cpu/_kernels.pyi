@@ -98,7 +98,9 @@ class Recipe:
         given: int,
         outputs: Sequence[tuple[Sequence[int], Sequence[int], int]],
         workspaces: Sequence[int],
-        steps: Sequence[tuple[object, Sequence[int], bool]],
+        steps: Sequence[tuple[object, Sequence[int], Sequence[float], bool]],
+        watch: tuple[int, int, int, int, int] | None,
+        copy: tuple[int, int, int, int, int] | None,
         /,
     ) -> None: ...
 
@@ -109,7 +111,7 @@ class Gate(AtenKernel):
     def __init__(
         self,
         torch: Libtorch,
-        counts: tuple[int, int, int],
+        signature: tuple[str, int],
         exits: tuple[int, int, int],
         excluded: int,
         dtypes: Sequence[int],
@@ -121,7 +123,7 @@ class Override(AtenKernel):
     def __init__(
         self,
         torch: Libtorch,
-        counts: tuple[int, int, int],
+        signature: tuple[str, int],
         exits: tuple[int, int, int],
         index: int,
         /,

@@ -94,10 +94,9 @@ def libtorch() -> ctypes.CDLL:
     return ctypes.CDLL(torch._C.__file__)  # its dependencies are searched too
 
 
-def count_arguments(op: Any) -> tuple[int, int, int]:
-    """Its tensors, its other arguments, and its results."""
-    kinds = [str(argument.type) for argument in op._schema.arguments]
-    return kinds.count("Tensor"), len(kinds) - kinds.count("Tensor"), len(op._schema.returns)
+def schema_types(op: Any) -> tuple[list[str], int]:
+    """Those of its arguments, and the count of its results."""
+    return [str(argument.type) for argument in op._schema.arguments], len(op._schema.returns)
 
 
 def key_bits(names: Iterable[str]) -> int:

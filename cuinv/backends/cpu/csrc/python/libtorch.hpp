@@ -6,8 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
-#include <new>
-#include <tuple>
+#include <string_view>
 
 namespace cuinv {
 
@@ -34,6 +33,9 @@ struct Libtorch {
     bind(empty, "aoti_torch_empty_strided");
     bind(undefined, "aoti_torch_new_uninitialized_tensor");
     bind(release, "aoti_torch_delete_tensor_object");
+    bind(characters, "torch_string_c_str");
+    bind(length, "torch_string_length");
+    bind(release_text, "torch_delete_string");
     bind(is_conj, "_ZN2at6native7is_conjERKNS_6TensorE");
     bind(is_neg, "_ZN2at6native6is_negERKNS_6TensorE");
     bind(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv");
@@ -52,6 +54,13 @@ struct Libtorch {
     return has_tangent;
   }
 
+  std::string_view text(Word handle) const {
+    const char* first = "";
+    size_t count = 0;
+    characters(handle, &first), length(handle, &count);
+    return {first, count};
+  }
+
   Status (*dtype)(Word, std::int32_t*);
   Status (*rank)(Word, std::int64_t*);
   Status (*shape)(Word, const std::int64_t**);
@@ -64,6 +73,9 @@ struct Libtorch {
                   std::int32_t dtype, std::int32_t device_type, std::int32_t device_index, Word*);
   Status (*undefined)(Word*);
   Status (*release)(Word);
+  Status (*characters)(Word, const char**);
+  Status (*length)(Word, size_t*);
+  Status (*release_text)(Word);
   bool (*is_conj)(Word);
   bool (*is_neg)(Word);
   bool (*requires_grad)(void* impl);
@@ -77,10 +89,7 @@ class Handles {
  public:
   static constexpr size_t Capacity = 5;
 
-  explicit Handles(const Libtorch& torch, const Word* first = nullptr, size_t count = 0)
-      : torch_(torch), count_(count) {
-    std::copy_n(first, count, handles_);
-  }
+  explicit Handles(const Libtorch& torch) : torch_(torch) {}
   Handles(const Handles&) = delete;
   ~Handles() {
     while (count_) torch_.release(handles_[--count_]);
@@ -96,7 +105,7 @@ class Handles {
  private:
   const Libtorch& torch_;
   Word handles_[Capacity];
-  size_t count_;
+  size_t count_ = 0;
 };
 
 // While it lives, this thread's calls skip some dispatch keys.
@@ -109,49 +118,6 @@ class Exclusion {
  private:
   const Libtorch& torch_;
   Word guard_[8];  // torch uses two
-};
-
-// A C++ function of ATen that takes tensors, flags and key sets, and returns tensors.
-//
-// The ABI's own way to call an operation would turn torch's exception into a status, and log it.
-class AtenFunction {
- public:
-  // Each parameter takes one word, and a function ignores those that it lacks.
-  static constexpr size_t MostWords = 6, MostResults = 4;
-
-  AtenFunction(const Libtorch& torch, std::uintptr_t address, size_t results)
-      : torch_(torch), address_(address), results_(results) {}
-
-  void operator()(const Word (&words)[MostWords], Word* results) const {
-    if (results_ == 1) call<Tensor>(words, results);
-    if (results_ == 2) call<Tensor, Tensor>(words, results);
-    if (results_ == 3) call<Tensor, Tensor, Tensor>(words, results);
-    if (results_ == 4) call<Tensor, Tensor, Tensor, Tensor>(words, results);
-  }
-
- private:
-  struct Tensor {
-    ~Tensor() {}  // so that it is returned in memory, as an at::Tensor is
-    void* impl;
-  };
-
-  template <class... Tensors>
-  void call(const Word (&w)[MostWords], Word* results) const {
-    using Function = std::tuple<Tensors...>(Word, Word, Word, Word, Word, Word);
-    const auto found = reinterpret_cast<Function*>(address_)(w[0], w[1], w[2], w[3], w[4], w[5]);
-    std::apply([&](const auto&... tensors) { ((*results++ = adopt(tensors)), ...); }, found);
-  }
-
-  Word adopt(const Tensor& tensor) const {
-    Word handle;
-    if (torch_.undefined(&handle)) throw std::bad_alloc();
-    Libtorch::impl(handle) = tensor.impl;  // an undefined tensor holds no reference to drop
-    return handle;
-  }
-
-  const Libtorch& torch_;
-  const std::uintptr_t address_;
-  const size_t results_;
 };
 
 }  // namespace cuinv

@@ -67,8 +67,8 @@ class Cookbook {
 class Override : public AtenKernel {
  public:
   // It counts the calls that it takes in the tally's cell `index`, and in the next those it leaves.
-  Override(const Libtorch& torch, Counts counts, Exits exits, size_t index)
-      : AtenKernel(torch, counts, exits), index_(index) {}
+  Override(const Libtorch& torch, const Signature& signature, Exits exits, size_t index)
+      : AtenKernel(torch, signature, exits), index_(index) {}
 
   // The memory must last for ever.
   static void count_in(std::uintptr_t tally) { tally_ = reinterpret_cast<std::uint64_t*>(tally); }
@@ -86,13 +86,21 @@ class Override : public AtenKernel {
     const Key* const outer;
   };
 
-  void run(Word* stack) const override {
+  void run(const Arguments& arguments, Word* results) const override {
     Key key;
     std::uintptr_t addresses[Recipe::MostPlaces];
     key.add_identity(this);
     bool has_memory = true;
-    for (size_t i = 0; i < tensors_; i++) has_memory &= describe(stack[i], key, addresses[i]);
-    for (size_t i = tensors_; i < arguments_; i++) key.add(stack[i]);
+    for (size_t i = 0; i < tensors_; i++) has_memory &= describe(arguments[i], key, addresses[i]);
+    for (size_t i = tensors_; i < arguments.size(); i++) {
+      key.add(arguments.is_given(i));
+      if (!arguments.is_text(i)) {
+        key.add(arguments[i]);
+      } else {
+        const auto text = arguments.as<std::string_view>(i);
+        key.add_run(text.data(), text.size());
+      }
+    }
 
     std::optional<Cookbook::Entry> entry;
     if (!has_memory) {
@@ -102,12 +110,12 @@ class Override : public AtenKernel {
     }
     if (entry && !*entry) {
       count(index_ + 1);
-      leave_to_torch(stack);
-    } else if (entry && (*entry)->run(torch_, addresses, stack)) {
+      leave_to_torch(arguments, results);
+    } else if (entry && (*entry)->run(torch_, addresses, results)) {
       count(index_);
     } else {
       const Asking asking(key.fits() ? &key : nullptr);
-      leave_to_python(stack);
+      leave_to_python(arguments, results);
     }
   }
 

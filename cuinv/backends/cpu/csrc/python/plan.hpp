@@ -103,8 +103,8 @@ class Plan {
   }
 
   // For a caller that need not hold the GIL. Ctrl-C waits for the end.
-  bool run_on_this_thread(std::span<const std::uintptr_t> addresses) const {
-    return launch(addresses, nullptr, true, 1, 0, 1);
+  bool run_on_this_thread(std::span<const std::uintptr_t> addresses, const double* scalars) const {
+    return launch(addresses, scalars, true, 1, 0, 1);
   }
 
  private:

@@ -4,7 +4,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <cstring>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <tuple>
 #include <vector>
@@ -20,28 +22,40 @@ class Recipe {
   static constexpr size_t MostPlaces = 16;
   // The shape, the strides in elements, and torch's number for the dtype.
   using Output = std::tuple<std::vector<std::int64_t>, std::vector<std::int64_t>, std::int32_t>;
-  // A Plan, the places of its arrays, and whether a failure must raise.
-  using Step = std::tuple<nb::object, std::vector<size_t>, bool>;
+  // A Plan, the places of its arrays, its scalars, and whether a failure must raise.
+  using Step = std::tuple<nb::object, std::vector<size_t>, std::vector<double>, bool>;
+  // Numbers that must not be NaN: their place, their count, their stride and size in bytes, and the
+  // bits of infinity.
+  using Watch = std::tuple<size_t, size_t, size_t, size_t, std::uint64_t>;
+  // Dense columns that are spread out at the end: the places of the source and the target, the
+  // count of columns, and the bytes from one to the next in each.
+  using Copy = std::tuple<size_t, size_t, size_t, size_t, size_t>;
 
   // The workspaces are given in bytes.
   Recipe(size_t given, std::vector<Output> outputs, const std::vector<size_t>& workspaces,
-         std::vector<Step> steps)
-      : given_(given), outputs_(std::move(outputs)), steps_(std::move(steps)) {
+         std::vector<Step> steps, std::optional<Watch> watch, std::optional<Copy> copy)
+      : given_(given),
+        outputs_(std::move(outputs)),
+        steps_(std::move(steps)),
+        watch_(watch),
+        copy_(copy) {
     for (const size_t bytes : workspaces) {
       offsets_.push_back(workspace_bytes_);
       workspace_bytes_ += (bytes + 15) / 16 * 16;
     }
     const size_t count = given + outputs_.size() + workspaces.size();
     bool is_sound = count <= MostPlaces && outputs_.size() <= Handles::Capacity;
-    for (const auto& [plan, places, checks] : steps_) {
+    for (const auto& [plan, places, scalars, checks] : steps_) {
       plans_.push_back(nb::cast<const Plan*>(plan));
       is_sound &= places.size() <= MostPlaces;
       for (const size_t place : places) is_sound &= place < count;
     }
+    is_sound &= !watch || std::get<0>(*watch) < count;
+    is_sound &= !copy || std::max(std::get<0>(*copy), std::get<1>(*copy)) < count;
     if (!is_sound) throw std::invalid_argument("a place is out of range");
   }
 
-  // `addresses` starts with the arguments'. False if there is an error for Python to raise.
+  // `addresses` starts with the arguments'. False if Python must deal with a failure.
   bool run(const Libtorch& torch, std::uintptr_t (&addresses)[MostPlaces], Word* stack) const {
     Handles results(torch);
     std::uintptr_t* next = addresses + given_;
@@ -60,16 +74,43 @@ class Recipe {
       *next++ = reinterpret_cast<std::uintptr_t>(workspace.get()) + offset;
     }
     for (size_t i = 0; i < steps_.size(); i++) {
-      const auto& [plan, places, checks] = steps_[i];
+      const auto& [plan, places, scalars, checks] = steps_[i];
       std::uintptr_t chosen[MostPlaces];
       for (size_t j = 0; j < places.size(); j++) chosen[j] = addresses[places[j]];
-      if (plans_[i]->run_on_this_thread({chosen, places.size()}) && checks) return false;
+      if (plans_[i]->run_on_this_thread({chosen, places.size()}, scalars.data()) && checks)
+        return false;
     }
+    if (watch_ && finds_nan(addresses)) return false;
+    if (copy_) spread(addresses);
     results.give_to(stack);
     return true;
   }
 
  private:
+  bool finds_nan(const std::uintptr_t* addresses) const {
+    const auto [place, count, stride, size, infinity] = *watch_;
+    const auto search = [&]<class Bits>(Bits) {
+      constexpr Bits Magnitude = Bits(-1) >> 1;
+      Bits bits, largest = 0;
+      for (size_t i = 0; i < count; i++) {
+        std::memcpy(&bits, reinterpret_cast<const void*>(addresses[place] + i * stride),
+                    sizeof bits);
+        largest = std::max<Bits>(largest, bits & Magnitude);
+      }
+      return largest > infinity;
+    };
+    if (size == 2) return search(std::uint16_t());
+    return size == 4 ? search(std::uint32_t()) : search(std::uint64_t());
+  }
+
+  void spread(const std::uintptr_t* addresses) const {
+    const auto [source, target, count, length, stride] = *copy_;
+    for (size_t i = 0; i < count; i++) {
+      std::memcpy(reinterpret_cast<void*>(addresses[target] + i * stride),
+                  reinterpret_cast<const void*>(addresses[source] + i * length), length);
+    }
+  }
+
   static const std::int64_t* nonnull(const std::vector<std::int64_t>& sizes) {
     static constexpr std::int64_t Unread = 0;
     return sizes.empty() ? &Unread : sizes.data();
@@ -78,6 +119,8 @@ class Recipe {
   const size_t given_;
   const std::vector<Output> outputs_;
   const std::vector<Step> steps_;
+  const std::optional<Watch> watch_;
+  const std::optional<Copy> copy_;
   std::vector<const Plan*> plans_;
   std::vector<size_t> offsets_;
   size_t workspace_bytes_ = 0;
