@@ -125,7 +125,7 @@ def _lstsq(
 def _by_rank(
     driver: str, is_vector: bool, real: DType, a: Tensor, b: Tensor, *outputs: Tensor
 ) -> Sequence[Tensor] | None:
-    """There are residuals only if every matrix has full rank, and "gels" has an answer only then."""
+    """Only if every matrix has full rank are there residuals, or an answer from "gels"."""
     (x, residuals, rank, values), (m, n) = outputs, a.shape[-2:]
     is_full = bool((rank == min(m, n)).all())
     if driver == "gels" and not is_full:

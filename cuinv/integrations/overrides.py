@@ -123,24 +123,30 @@ def _find_recipe(
     except KeyError:
         if len(_recipes) >= _MOST_RECIPES:
             _recipes.clear()
+    recipe = _recipes[key] = _make_recipe(name, is_native, tensors, *flags, **options)
+    return recipe
+
+
+def _make_recipe(
+    name: str, is_native: bool, tensors: Sequence[Tensor], *flags: object, **options: object
+) -> Recipe | None:
+    """Torch cannot take half precision as it is, so a refusal of that is raised."""
+    if not limits.is_ours(name, tensors):
+        return None
     # The kernels cannot apply these bits, and torch does so faster than Python would.
     is_lazy = any(x.is_neg() for x in tensors) or any(x.is_conj() for x in tensors[1:])
-    recipe = None
-    if limits.is_ours(name, tensors):
-        is_half, repays = limits.is_half(tensors), limits.repays_python(name, tensors)
-        if is_half or (not is_lazy and (is_native or repays)):
-            views = [View(place, *TORCH.describe(x)[1:]) for place, x in enumerate(tensors)]
-            recipe = Recipe(views, tensors[0].is_conj(), is_lazy)
-            try:
-                _OPERATIONS[name](recipe, *views, *flags, **options)
-            except DeclinedError:
-                if is_half:
-                    raise
-                recipe = None
-        if recipe and recipe.finish and not (is_half or repays):
-            recipe = None
-    _recipes[key] = recipe
-    return recipe
+    is_half, repays = limits.is_half(tensors), limits.repays_python(name, tensors)
+    if not is_half and (is_lazy or not (is_native or repays)):
+        return None
+    views = [View(place, *TORCH.describe(x)[1:]) for place, x in enumerate(tensors)]
+    recipe = Recipe(views, tensors[0].is_conj(), is_lazy)
+    try:
+        _OPERATIONS[name](recipe, *views, *flags, **options)
+    except DeclinedError:
+        if is_half:
+            raise
+        return None
+    return recipe if is_half or repays or not recipe.finish else None
 
 
 def _passes_check(recipe: Recipe, arrays: Sequence[Tensor]) -> bool:

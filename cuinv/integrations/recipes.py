@@ -97,7 +97,7 @@ class Recipe:
             self.steps.append(Step(op, operands, results, options, scalars))
 
     def watch(self, result: View, item_rank: int) -> None:
-        """The call is torch's if the first entry of any item is NaN. The result must have no gaps."""
+        """The call is torch's if any item starts with NaN. The items must have no gaps."""
         count, length = (
             math.prod(x) for x in (result.shape[:-item_rank], result.shape[-item_rank:])
         )
