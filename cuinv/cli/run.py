@@ -56,4 +56,4 @@ def _report(counts: tally.Counts) -> str:
         return "cuinv: the script called none of the operations that the patch covers"
     rows = [(name, f"{counts.taken[name]:,}", f"{counts.left[name]:,}") for name in names]
     rows.insert(0, ("operation", "taken by cuinv", "left to torch"))
-    return "\n".join(f"{name:<24}{taken:>16}{left:>16}" for name, taken, left in rows)
+    return "\n".join(f"{name:<28}{taken:>16}{left:>16}" for name, taken, left in rows)
