@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from cuinv.arrays import copy_into
 from cuinv.dtypes import DType
 from cuinv.ops.algebra import Algebra
@@ -27,7 +29,7 @@ def run(
     assert method.compose
     arrays, routine, a = m.arrays, partial(method.compose, m, request), operands[0]
     *batch, rows, columns = a.shape
-    with arrays.library_scope(a):
+    with arrays.library_scope(a), np.errstate(all="ignore"):
         step = max(1, _WORK_PER_PART // ((rows * columns + 32) * (min(rows, columns) + 16)))
         step = _MOST_ON_A_GPU if arrays.device(a).kind == "cuda" else step
         if not method.in_parts or math.prod(batch) <= step:

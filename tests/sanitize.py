@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -42,6 +43,31 @@ def run(name, *operands):
     return bridges.NUMPY.run(OPS[name], operands, Request("sanitize"))
 
 
+def decompositions(a, b):
+    """b is tall or wide by turns."""
+    yield cuinv.eigh, a
+    yield (lambda a: cuinv.eigvalsh(a, "U")), a
+    yield (lambda a: cuinv.pinv(a, hermitian=True)), a
+    yield (lambda a: cuinv.matrix_rank(a, hermitian=True)), a
+    yield (lambda a: cuinv.cond(a, "nuc")), a
+    yield cuinv.lstsq, a, b
+    yield cuinv.lstsq, b, a
+    yield (lambda b: cuinv.pinv(b, rtol=np.full(len(b), 0.1))), b
+    yield (lambda b: cuinv.svd(b, full_matrices=False)), b
+    for function in cuinv.svd, cuinv.svdvals, cuinv.pinv, cuinv.matrix_rank:
+        yield function, b
+    for mode in "reduced", "complete", "r":
+        yield partial(cuinv.qr, mode=mode), b
+    tall = b if b.shape[1] >= b.shape[2] else b.mT
+    yield cuinv.householder_product, tall, tall[:, 0]
+    if a.itemsize > 2:
+        square = tall[:, : tall.shape[2]]
+        w, s = a[:, 0].real, tall[:, 0].real
+        yield partial(run, "eigh_backward"), a, w, a, w
+        yield partial(run, "svd_backward"), tall, s, square, tall, s, square
+        yield partial(run, "qr_backward"), tall, square, tall, square
+
+
 def calls(a, b):
     yield cuinv.inv_ex, a
     yield (lambda a: cuinv.safe_inv(a, ridge=0.5, fill="identity")), a
@@ -62,6 +88,7 @@ def calls(a, b):
     yield (lambda a: cuinv.cond(a, -np.inf)), a
     yield cuinv.lu, b
     yield (lambda b: cuinv.lu(b.mT, pivot=False)), b
+    yield from decompositions(a, b)
     if a.itemsize > 2:
         yield (lambda a: run("det_backward", a, a[:, 0, 0])), a
         yield (lambda a: run("slogdet_backward", a, a[:, 0, 0])), a

@@ -1,6 +1,7 @@
 """Dask arrays: lazy results, which equal those of an eager call on the whole array."""
 
 import threading
+from functools import partial
 from pathlib import Path
 
 import dask
@@ -12,8 +13,10 @@ from distributed import Client, LocalCluster
 
 import cuinv
 from cuinv.backends.cpu import threads
-from support.functions import BATCHED, ONE_EACH
+from support.functions import BATCHED, DECOMPOSITIONS, ONE_EACH
 from support.matrices import assert_same_bits, gaussian, well_conditioned
+
+DECOMPOSING = {case.name for case in DECOMPOSITIONS}
 
 
 def never(*_, **__):
@@ -78,10 +81,53 @@ def test_broadcasting_and_the_vector_rule_go_by_the_whole_shapes(function, of_a,
         assert_lazily_equal(function, (a, b), lazy)
 
 
-def test_tolerances_may_be_lazy_too():
-    a, rtol = well_conditioned((4,), 3, "float64"), np.array([0, 0.9, 0.5, 1])
-    lazy = da.from_array(a, 3), da.from_array(rtol, 2)
-    assert_lazily_equal(lambda a, rtol: cuinv.pinv(a, rtol=rtol), (a, rtol), lazy)
+@pytest.mark.parametrize("driver", [None, "gels", "gelsd"])
+@pytest.mark.parametrize(
+    ("of_a", "of_b"),
+    [
+        ((), (5, 4, 2)),
+        ((5,), (4,)),
+        ((5,), (5, 4)),
+        ((5,), (4, 4)),  # whose first chunk, of four matrices, would take b for vectors
+        ((1,), (0, 4, 2)),
+        ((0,), (1, 4, 2)),
+        ((5, 1), (2, 1, 6, 4, 1)),
+    ],
+)
+def test_residuals_have_the_whole_batch_and_ranks_that_of_the_matrices(driver, of_a, of_b):
+    a, b = gaussian((*of_a, 4, 3)), gaussian(of_b, seed=1)
+    for lazy in [da.from_array(x, 4) for x in (a, b)], (a, da.from_array(b, 2)):
+        assert_lazily_equal(partial(cuinv.lstsq, driver=driver), (a, b), lazy)
+
+
+def test_residuals_are_kept_at_any_rank():
+    a, b = gaussian((4, 5, 2)), gaussian((4, 5, 1), seed=1)
+    a[3, :, 1] = a[3, :, 0]
+    lazy = cuinv.lstsq(da.from_array(a, (2, 5, 2)), b, driver="gelsd")
+    x, residuals, rank, _ = dask.compute(*lazy)
+    assert rank.tolist() == [2, 2, 2, 1]
+    np.testing.assert_allclose(residuals, ((a @ x - b) ** 2).sum(-2), strict=True)
+    assert cuinv.lstsq(a, b, driver="gelsd").residuals.shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("name", "keyword"), [("pinv", "rtol"), ("matrix_rank", "rtol"), ("matrix_rank", "tol")]
+)
+def test_tolerances_may_be_lazy_too(name, keyword):
+    def call(a, tolerance):
+        return getattr(cuinv, name)(a, **{keyword: tolerance})
+
+    a, tolerance = well_conditioned((2, 4), 3, "float64"), np.array([0, 0.9, 0.5, 3])
+    for lazy in (da.from_array(a, 3), da.from_array(tolerance, 2)), (a, da.from_array(tolerance)):
+        assert_lazily_equal(call, (a, tolerance), lazy)
+
+
+@pytest.mark.parametrize("case", [c for c in BATCHED if c.name in DECOMPOSING], ids=str)
+def test_decompositions_of_empty_input(case):
+    for batch, n in ((0,), 3), ((4,), 0):
+        operands = case.operands(batch, n, "float64")
+        lazy = [da.from_array(a, 2) for a in operands]
+        assert_lazily_equal(partial(getattr(cuinv, case.name), **case.options), operands, lazy)
 
 
 @pytest.mark.parametrize(("batch", "n"), [((0,), 3), ((4,), 0)])
@@ -152,6 +198,10 @@ def test_a_task_uses_one_thread(monkeypatch):
         (lambda a: cuinv.solve(a, torch.ones(3)), cuinv.DTypeError, "NumPy or CuPy arrays"),
         (lambda a: cuinv.safe_inv(a, ridge=a[:, 0, 0]), cuinv.DTypeError, "one real number"),
         (lambda a: cuinv.lu_solve(a, np.ones((1, 3), "i"), a), cuinv.ShapeError, "pivots must"),
+        (lambda a: cuinv.householder_product(a, a[:1, 0]), cuinv.ShapeError, "tau must have"),
+        (lambda a: cuinv.pinv(a[:1], atol=a[:, 0, 0]), cuinv.ShapeError, "atol must broadcast"),
+        (lambda a: cuinv.matrix_rank(a, a[:, 0, 0] * 1j), cuinv.DTypeError, "tol must be real"),
+        (lambda a: cuinv.lstsq(a, a, driver="qr"), ValueError, "driver must be one of"),
         (lambda a: cuinv.tensorinv(a[0], 1), cuinv.DTypeError, "got a Dask array"),
         (lambda a: cuinv.inv(da.ma.masked_equal(a, 0)), cuinv.DTypeError, "must not be masked"),
     ],

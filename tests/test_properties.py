@@ -23,7 +23,7 @@ seeded = settings(
     suppress_health_check=list(HealthCheck),
 )
 batches = st.lists(st.integers(0, 4), max_size=3).map(tuple) | st.tuples(st.integers(15, 40))
-BORROWING = "cond", "pinv", "logdet"  # some of whose arithmetic is the array library's
+BORROWING = "cond", "logdet"  # some of whose arithmetic is the array library's
 SPECIAL = [0.0, -0.0, np.nan, np.inf, -np.inf, "max", "tiny", "smallest_subnormal"]
 
 

@@ -41,13 +41,14 @@ def test_explain_on_the_cpu(n, start):
 def test_explain_answers_for_every_function_with_a_name_that_can_be_forced(library, name):
     a = library.put(np.eye(4, dtype=np.float32))
     route = cuinv.explain(a, name)
-    assert route.backend == ("library" if name in ("cond", "pinv") else "kernel")
+    assert route.backend == "kernel"
     with cuinv.backend(route.backend):
         assert cuinv.explain(a, name).backend == route.backend
 
 
 def test_explain_knows_each_function_s_shapes():
-    assert cuinv.explain(np.ones((8, 3)), "pinv").backend == "library"
+    assert cuinv.explain(np.ones((8, 3)), "pinv").backend == "kernel"
+    assert cuinv.explain(np.broadcast_to(1.0, (10**6, 3)), "pinv").backend == "library"
     assert cuinv.explain(np.ones((LIMIT + 1, 3)), "lu").backend == "kernel"
     assert cuinv.explain(np.ones((3 * LIMIT, LIMIT)), "lu").backend == "lapack"
     assert cuinv.explain(np.ones((LIMIT + 1, 1, LIMIT + 1)), "tensorinv").backend == "lapack"
@@ -89,8 +90,8 @@ def test_backend_forces_the_route_in_its_own_thread_only(launches):
 def test_unknown_names_are_refused():
     with pytest.raises(cuinv.BackendError, match=r"one of 'cublas', .*'magma', got 'fast'"):
         cuinv.backend("fast")
-    with pytest.raises(ValueError, match=r"op must be one of .*'inv', .*got 'svd'"):
-        cuinv.explain(np.eye(2), op="svd")
+    with pytest.raises(ValueError, match=r"op must be one of .*'inv', .*got 'fft'"):
+        cuinv.explain(np.eye(2), op="fft")
 
 
 def test_a_kernel_that_does_not_fit_says_why():

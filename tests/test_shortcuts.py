@@ -30,6 +30,16 @@ FUNCTIONS = {
     "spd_inv": lambda a, b: cuinv.spd_inv(a),
     "cond": lambda a, b: cuinv.cond(a, 1),
     "cholesky_inverse": lambda a, b: cuinv.cholesky_inverse(a),
+    "eigh": lambda a, b: cuinv.eigh(a, "U"),
+    "eigvalsh": lambda a, b: cuinv.eigvalsh(a),
+    "svd": lambda a, b: cuinv.svd(a),
+    "svdvals": lambda a, b: cuinv.svdvals(a),
+    "qr": lambda a, b: cuinv.qr(a),
+    "R alone": lambda a, b: cuinv.qr(a, "r"),
+    "lstsq": lambda a, b: cuinv.lstsq(a, b),
+    "pinv": lambda a, b: cuinv.pinv(a, rtol=0.1),
+    "matrix_rank": lambda a, b: cuinv.matrix_rank(a, atol=2.0),
+    "spectral cond": lambda a, b: cuinv.cond(a),
 }
 # These do arithmetic of their own, or move data, so Python keeps them.
 COMPOSED = {
@@ -87,6 +97,12 @@ def test_vectors_keep_their_shape(library, batch):
     np.testing.assert_allclose(
         library.get(x), np.linalg.solve(a, b[..., None])[..., 0], strict=True
     )
+
+
+def test_a_call_whose_results_go_by_values_is_not_replayed(library):
+    b, a = map(library.put, system(0))
+    assert warm(cuinv.lstsq, a * 0, b, driver="gelsd").residuals.shape == (0,)
+    assert cuinv.lstsq(a, b, driver="gelsd").residuals.shape == (5, 3)
 
 
 def test_a_failure_raises_as_ever(library):

@@ -3,7 +3,8 @@
 A function is checked and run in Python twice for the same layouts, constants and settings, and the
 second time its operations are recorded. If it did nothing but launch them on its arguments and on
 each other's outputs, later calls go to the extension, which allocates and launches. So a function
-that has a shortcut must change no array in place but `out`, and look at values only to raise.
+that has a shortcut must change no array in place but `out`, and look at values only to raise,
+unless it calls `forgo`.
 """
 
 import sys
@@ -60,6 +61,13 @@ def depend_on(setting: ThreadSetting[Any]) -> None:
 def note(op: Op, request: Request, operands: Sequence[Any], results: Sequence[Any]) -> None:
     if (steps := _steps.value) is not None:
         steps.append(Step(op, request, operands, results))
+
+
+def forgo() -> None:
+    """The call in progress has looked at values, so another with its layouts may differ."""
+    if (steps := _steps.value) is not None:
+        steps.clear()
+        _steps.value = None
 
 
 def _learn(

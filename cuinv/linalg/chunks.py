@@ -17,12 +17,16 @@ from cuinv.backends.cpu import threads
 from cuinv.bridges import array_likes
 from cuinv.bridges.base import type_name
 from cuinv.errors import DTypeError, LinAlgError, ShapeError
-from cuinv.linalg import arguments, systems
+from cuinv.linalg import arguments, least_squares, systems
 from cuinv.linalg.public import FUNCTIONS, MATRICES, MATRICES_OR_VECTORS, NUMBERS, VECTORS
 from cuinv.precision import half
 from cuinv.settings import Override
+from cuinv.views import Shape
 
 _NO_ITEMS = 0, 0  # a batch that no other output's shape starts with
+# A solve's first result and these have the whole batch. Its others describe A, and have A's.
+_OF_EACH_SYSTEM = {"residuals"}
+_OF_EACH_MATRIX = {"pivots", "tau"}  # operands that do not broadcast
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,7 @@ class _Task:
     function: Callable[..., Any]
     names: tuple[str, ...]
     options: dict[str, Any]
-    kept: tuple[int, ...]  # the outputs that have a batch
-    result_rank: int  # of an item of the first
+    kept: tuple[tuple[int, int], ...]  # each output that has a batch, and the rank of its items
     policy: half.HalfPolicy
     backend: str | None
 
@@ -50,16 +53,21 @@ class _Task:
             with (
                 Override(threads.within_a_task, True),
                 Override(selection.forced, self.backend),
+                Override(least_squares.keeps_residuals, True),
                 half.policy(half=self.policy),
             ):
                 results = as_tuple(self.function(**operands, **self.options))
         except LinAlgError as error:
             raise error._within_whole([int(numbers.flat[0]) for numbers in positions]) from None
-        first, *others = (results[i] for i in self.kept)
-        if others and len(self.names) > 1:  # these have the batch of A, and Dask wants the whole
-            batch = first.shape[: first.ndim - self.result_rank]
-            others = [np.broadcast_to(numbers, batch) for numbers in others]
+        kept = [(results[i], results[i].ndim - rank) for i, rank in self.kept]
+        first, axes = kept[0]
+        # Some have the batch of A, and Dask wants the whole.
+        others = [_broadcast(x, first.shape[:axes] + x.shape[own:]) for x, own in kept[1:]]
         return (first, *others) if others else first
+
+
+def _broadcast(x: Any, shape: Shape) -> Any:
+    return x if x.shape == shape else np.broadcast_to(x, shape)
 
 
 def map_function(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -74,22 +82,35 @@ def map_function(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any
         if key in declared and (declared[key] != NUMBERS or _is_array(value))
     }
     operands = _accept(name, {key: options.pop(key) for key in ranks})
-    if ranks.get("B") == MATRICES_OR_VECTORS:
-        a, b = operands.values()
-        ranks["B"] = VECTORS if systems.holds_vectors(a, b) else MATRICES
+    if MATRICES_OR_VECTORS in ranks.values():
+        (_, a), (key, b) = operands.items()
+        ranks[key] = VECTORS if systems.holds_vectors(a, b) else MATRICES
         # No chunk of matrices may pass for vectors.
-        if ranks["B"] == MATRICES and 1 < b.ndim < a.ndim:
-            operands["B"] = b[(None,) * (a.ndim - b.ndim)]
+        if ranks[key] == MATRICES and 1 < b.ndim < a.ndim:
+            operands[key] = b[(None,) * (a.ndim - b.ndim)]
     operands = {
         key: _whole_items(f"cuinv.{name}: {key}", a, ranks[key]) for key, a in operands.items()
     }
 
-    sample = _rehearse(function, operands, ranks, options)
-    outputs = as_tuple(sample)
-    kept = tuple(i for i, x in enumerate(outputs) if x.shape[:2] == _NO_ITEMS)
-    settings = half.setting.value, selection.forced.value
-    task = _Task(function, tuple(operands), options, kept, outputs[0].ndim - 2, *settings)
-    results = dict(zip(kept, _map(task, operands, ranks, [outputs[i] for i in kept]), strict=True))
+    batches = _batches(operands, ranks)
+    batch = _whole_batch(name, ranks, batches)
+    sample = _rehearse(function, operands, batches, options)
+    outputs, fields = as_tuple(sample), getattr(sample, "_fields", ())
+    kept = {i: x for i, x in enumerate(outputs) if x.shape[:2] == _NO_ITEMS}
+    of_a = [i for i in kept if i and len(operands) > 1 and fields[i] not in _OF_EACH_SYSTEM]
+    if 0 in batch and not all(0 in own for own in batches):  # Dask cannot broadcast one to none
+        results = {i: _empty(operands, x, batch) for i, x in kept.items()}
+        if of_a:
+            (a, _), rest = operands.values(), {k: v for k, v in options.items() if k != "left"}
+            without_sides = function(a, a[..., :0], **rest)
+            results |= {i: without_sides[i] for i in of_a}
+    else:
+        items = tuple((i, x.ndim - 2) for i, x in kept.items())
+        settings = half.setting.value, selection.forced.value
+        task = _Task(function, tuple(operands), options, items, *settings)
+        results = dict(zip(kept, _map(task, operands, ranks, [*kept.values()]), strict=True))
+        own = (0,) * (len(batch) - len(batches[0])) + tuple(map(slice, batches[0]))
+        results |= {i: results[i][own] for i in of_a}
     found = [results[i] if i in results else _empty(operands, x) for i, x in enumerate(outputs)]
     return type(sample)(*found) if isinstance(sample, tuple) else found[0]
 
@@ -132,21 +153,28 @@ def _whole_items(label: str, array: Any, rank: int) -> Any:
     return array.rechunk(("auto",) * batch + (-1,) * rank, block_size_limit=limit)
 
 
-def _rehearse(
-    function: Callable[..., Any], operands: dict[str, Any], ranks: dict[str, int], options: Any
-) -> Any:
-    """A call on no items checks the arguments now, and gives the results' dtypes and shapes."""
-    batches = _batches(operands, ranks)
+def _whole_batch(name: str, ranks: dict[str, int], batches: list[Shape]) -> Shape:
+    """Chunks could fit each other where the whole arrays do not, so those are checked here."""
     try:
-        np.broadcast_shapes(*batches)
+        whole = np.broadcast_shapes(*batches)
     except ValueError:
         raise ShapeError(
-            f"cuinv.{function.__name__}: {' and '.join(operands)} must have batches that "
+            f"cuinv.{name}: {' and '.join(ranks)} must have batches that "
             f"broadcast, got {' and '.join(map(str, batches))}"
         ) from None
-    if "pivots" in operands and operands["pivots"].shape != operands["LU"].shape[:-1]:
-        wanted, got = operands["LU"].shape[:-1], operands["pivots"].shape
-        raise ShapeError(f"cuinv.{function.__name__}: pivots must have shape {wanted}, got {got}")
+    first = batches[0]
+    for (key, rank), own in zip(ranks.items(), batches, strict=True):
+        if key in _OF_EACH_MATRIX and own != first:
+            raise ShapeError(f"cuinv.{name}: {key} must have the batch {first}, got {own}")
+        if rank == NUMBERS and np.broadcast_shapes(own, first) != first:
+            raise ShapeError(f"cuinv.{name}: {key} must broadcast to the batch {first}, got {own}")
+    return whole
+
+
+def _rehearse(
+    function: Callable[..., Any], operands: dict[str, Any], batches: list[Shape], options: Any
+) -> Any:
+    """A call on no items checks the arguments now, and gives the results' dtypes and shapes."""
     empty = {
         key: np.empty(_NO_ITEMS + a.shape[len(batch) :], a.dtype)
         for (key, a), batch in zip(operands.items(), batches, strict=True)
@@ -160,13 +188,6 @@ def _rehearse(
 
 
 def _map(task: _Task, operands: dict[str, Any], ranks: dict[str, int], outputs: Any) -> list[Any]:
-    batches = _batches(operands, ranks)
-    batch = np.broadcast_shapes(*batches)
-    if 0 in batch and not all(0 in own for own in batches):  # Dask cannot broadcast one to none
-        a, *_ = operands.values()
-        of_a = task.function(a, a[..., :0])[1:] if outputs[1:] else ()
-        return [_empty(operands, outputs[0], batch), *of_a]
-
     cores = [[f"{key}{axis}" for axis in range(ranks[key])] for key in operands]
     labelled = []
     for a, core in zip(operands.values(), cores, strict=True):
@@ -194,18 +215,14 @@ def _map(task: _Task, operands: dict[str, Any], ranks: dict[str, int], outputs: 
         output_sizes={axis: n for core in sizes for axis, n in core.items()},
         meta=metas if len(metas) > 1 else metas[0],
     )
-    result, *others = as_tuple(results)
-    if others and len(operands) > 1:
-        extra = others[0].ndim - len(own)
-        others = [x[(0,) * extra + tuple(slice(size) for size in own)] for x in others]
-    return [result, *others]
+    return list(as_tuple(results))
 
 
-def _batches(operands: dict[str, Any], ranks: dict[str, int]) -> list[tuple[int, ...]]:
+def _batches(operands: dict[str, Any], ranks: dict[str, int]) -> list[Shape]:
     return [a.shape[: a.ndim - ranks[key]] for key, a in operands.items()]
 
 
-def _empty(operands: dict[str, Any], like: Any, batch: tuple[int, ...] = ()) -> Any:
+def _empty(operands: dict[str, Any], like: Any, batch: Shape = ()) -> Any:
     """An array with no elements, of the chunks' own library."""
     shape = batch + like.shape[2:] if batch else like.shape
     return da.from_array(

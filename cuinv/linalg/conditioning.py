@@ -184,11 +184,13 @@ def matrix_rank(
         given = (("atol", atol), ("rtol", rtol)) if tol is None else (("tol", tol), ("rtol", 0.0))
         a, flags = _read(call, hermitian)
         a = call.bridge.detach(a) if call.bridge.is_tracked(a) else a
-        if (scalars := _as_numbers(call, a, *given)) or 0 in a.shape:
+        scalars = _as_numbers(call, a, *given)
+        tolerances = () if scalars else _as_arrays(call, a, *given)
+        if scalars or 0 in a.shape:
             (rank,) = call.run(MATRIX_RANK, a, options=flags, scalars=scalars or (0.0, 0.0))
             return call.finish(rank, out, out_rules.LENIENT)
         a = call.hermitian_from_lower(call.widened(a)) if flags else call.widened(a)
-        (absolute, relative), scale = _as_arrays(call, a, *given), spectral.scale_of(call, a)
+        (absolute, relative), scale = tolerances, spectral.scale_of(call, a)
         (values,) = call.run(SVDVALS, a * scale)
         _, rank = count_above(
             call, values, absolute[..., None] * scale[..., 0], relative[..., None]

@@ -3,6 +3,7 @@
 from typing import Any, Generic, NamedTuple
 
 from cuinv import dtypes
+from cuinv.bridges import shortcuts
 from cuinv.errors import ArgumentError
 from cuinv.linalg import arguments, systems
 from cuinv.linalg.arguments import Array
@@ -10,8 +11,12 @@ from cuinv.linalg.call import Call
 from cuinv.linalg.public import MATRICES, MATRICES_OR_VECTORS, public
 from cuinv.ops.lstsq import LSTSQ
 from cuinv.ops.svdvals import SVDVALS
+from cuinv.settings import ThreadSetting
 
 _DRIVERS = None, "gels", "gelsy", "gelsd", "gelss"
+
+# Dask must know a result's shape before its values, so in its tasks the ranks play no part.
+keeps_residuals = ThreadSetting(False)
 
 
 class LstsqResult(NamedTuple, Generic[Array]):
@@ -74,7 +79,9 @@ def lstsq(
             rank = bridge.empty((0,), dtypes.int64, a)
         elif driver in ("gelsd", "gelss"):
             (values,) = call.run(SVDVALS, a)
-            has_residuals = has_residuals and not bool(((rank >= 0) & (rank < n)).any())
+            if has_residuals and not keeps_residuals.value:
+                shortcuts.forgo()
+                has_residuals = not bool(((rank >= 0) & (rank < n)).any())
         if has_residuals:
             residuals = _sums_of_squares(call, a, x, sides)
         return call.finish_all(

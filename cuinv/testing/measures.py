@@ -43,15 +43,30 @@ def entry_error(found: Array, expected: Array, n: int, least: float = 0) -> floa
 
 def residual(target: Array, *factors: Array) -> float:
     """Of the factors' product, such as |P L U - A|. The last factor's dtype sets the allowance."""
-    last = factors[-1]
-    roundings = 4 if last.dtype.name in HALVES else 12 + 2 * last.shape[-2]
     product = reduce(np.matmul, map(widen, factors))
-    return _distance(product, widen(target), roundings * epsilon(last.dtype))
+    return _distance(product, widen(target), _allowance(factors[-1]))
 
 
 def orthogonality(q: Array) -> float:
     """|Q^H Q - I|: how far the columns are from orthonormal."""
     return residual(np.eye(q.shape[-1]), q.conj().mT, q)
+
+
+def triangularity(r: Array) -> float:
+    """Below the diagonal nothing is allowed."""
+    return np.inf if np.tril(r, -1).any() else 0
+
+
+def sign_error(vectors: Array) -> float:
+    """How far each column's largest entry is above the greatest of those that are exactly real."""
+    wide = widen(vectors)
+    greatest = np.where(wide.imag == 0, wide.real, 0).max(-2)
+    return _distance(greatest, abs(wide).max(-2), _allowance(vectors), least=1)
+
+
+def svd_slack(dtype: DTypeLike, n: int) -> float:
+    """A factor on the allowances. In double precision, LAPACK's SVD takes 49 roundings for zero."""
+    return 1 + 49 / (12 + 2 * n) if epsilon(dtype) == epsilon(float) else 1
 
 
 def inverse_error(a: Array, x: Array, is_well_conditioned: bool = True) -> float:
@@ -75,6 +90,10 @@ def newton_step(a: Array, x: Array) -> Array:
     x_high, a_high = leading_bits(x), leading_bits(a)
     rest = np.eye(a.shape[-1]) - x_high @ a_high - x_high @ (a - a_high) - (x - x_high) @ a
     return np.asarray(rest @ x)
+
+
+def _allowance(factor: Array) -> float:
+    return (4 if factor.dtype.name in HALVES else 12 + 2 * factor.shape[-2]) * epsilon(factor.dtype)
 
 
 def _distance(found: Array, expected: Array, unit: float, least: float = 0) -> float:

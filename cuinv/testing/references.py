@@ -1,13 +1,13 @@
 """What cuinv's functions should return, where NumPy has no function that says so."""
 
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from cuinv.testing.measures import Array
 
-pinv = partial(np.linalg.pinv, rcond=1e-10)
+_RTOL = 1e-10  # the samples' singular values are zero, or else near 1
 
 
 def solve(a: Array, b: Array, left: bool = True) -> Array:
@@ -66,6 +66,59 @@ def lu(a: Array, pivot: bool = True) -> tuple[Array, Array, Array]:
 def lu_solve(lu: Array, pivots: Array, b: Array, left: bool = True, adjoint: bool = False) -> Array:
     a = reduce(np.matmul, _unpack(lu, pivots))
     return solve(a.conj().mT if adjoint else a, b, left)
+
+
+def pinv(a: Array, hermitian: bool = False) -> Array:
+    """Refined from each side, since LAPACK's SVD can be dozens of roundings out."""
+    x, ah = np.linalg.pinv(a, _RTOL, hermitian), a.conj().mT
+    x = x + x @ x.conj().mT @ (ah - ah @ a @ x)
+    return np.asarray(x + (ah - x @ a @ ah) @ x.conj().mT @ x)
+
+
+def hermitian(a: Array) -> Array:
+    """The matrices that their lower triangles stand for."""
+    below = np.tril(a, -1)
+    return np.asarray(below + below.conj().mT + a.real * np.eye(a.shape[-1]))
+
+
+def eigh(a: Array, UPLO: str = "L") -> tuple[Array, None]:
+    return np.linalg.eigvalsh(a, UPLO), None  # type: ignore[arg-type]
+
+
+def svd(a: Array, full_matrices: bool = True) -> tuple[None, Array, None]:
+    return None, np.linalg.svdvals(a), None
+
+
+def qr(a: Array, mode: Any = "reduced") -> tuple[Array, ...]:
+    found = np.linalg.qr(a, mode)
+    return (np.empty(0, a.dtype), found) if mode == "r" else tuple(found)
+
+
+def householder_product(a: Array, tau: Array) -> Array:
+    identity = np.eye(*a.shape[-2:])
+    vectors, product = np.tril(a, -1) + identity, np.zeros_like(a) + identity
+    for i in reversed(range(tau.shape[-1])):
+        v = vectors[..., i, None]
+        product -= tau[..., i, None, None] * v * (v.conj().mT @ product)
+    return np.asarray(product)
+
+
+def matrix_rank(a: Array, hermitian: bool = False, atol: float = _RTOL) -> Array:
+    values = abs(np.linalg.eigvalsh(a)) if hermitian else np.linalg.svdvals(a)
+    return np.asarray((values > atol).sum(-1, np.int64))
+
+
+def lstsq(a: Array, b: Array, driver: str = "gelsy") -> tuple[Array, ...]:
+    """The residuals are those of full rank."""
+    sides = b[..., None] if b.ndim < a.ndim else b
+    x, none = pinv(a) @ sides, np.empty(0)
+    has_residuals = driver != "gelsy" and a.shape[-2] > a.shape[-1]
+    return (
+        x[..., 0] if b.ndim < a.ndim else x,
+        (abs(a @ x - sides) ** 2).sum(-2) if has_residuals else none,
+        np.empty(0, np.int64) if driver == "gels" else matrix_rank(a),
+        np.linalg.svdvals(a) if driver in ("gelsd", "gelss") else none,
+    )
 
 
 def _unpack(lu: Array, pivots: Array) -> tuple[Array, Array, Array]:

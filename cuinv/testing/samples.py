@@ -49,6 +49,34 @@ class Sampler(NamedTuple):
     def positive(self) -> Array:
         return np.asarray((root := self.dominant()) @ root.conj().mT)
 
+    def separated(self) -> Array:
+        """Its singular values are far apart, so that its vectors have modest derivatives."""
+        left, right = self._basis(self.rows, seed=0), self._basis(self.columns, seed=1)
+        return np.asarray(left * self._values() @ right.conj().mT)
+
+    def indefinite(self) -> Array:
+        """Hermitian, with eigenvalues far apart: in turn below -1, and between 0.3 and 0.7."""
+        basis, signs = self._basis(self.rows, seed=0), np.resize([-1, 1 / 3], self.rows)
+        return references.hermitian(basis * (self._values() * signs) @ basis.conj().mT)
+
+    def deficient(self) -> Array:
+        """In every other one the last column repeats the first, so rounding keeps the rank."""
+        a = self.general()
+        odd = np.resize([True, False], self.batch)[..., None, None]
+        a[..., -1:] = np.where(odd, a[..., :1], a[..., -1:])
+        return a
+
+    def reflectors(self) -> tuple[Array, Array]:
+        """Those of a unitary product, which is never wide. What is not read is not zero."""
+        columns, rows = sorted((self.rows, self.columns))
+        a = gaussian((*self.batch, rows, columns), self.dtype) / np.sqrt(max(rows, 1))
+        turns = np.exp(1j * a[..., :1, :].real.sum(-2)) if "complex" in self.dtype else 1
+        return a, (1 + turns) / (1 + (abs(np.tril(a, -1)) ** 2).sum(-2))
+
+    def few_reflectors(self) -> tuple[Array, Array]:
+        a, tau = self.reflectors()
+        return a, tau[..., : (tau.shape[-1] + 1) // 2]
+
     def root(self) -> Array:
         return np.linalg.cholesky(self.positive(), upper=self.options["upper"])
 
@@ -68,6 +96,16 @@ class Sampler(NamedTuple):
 
     def vectors(self) -> Array:
         return self.sides()[..., 0]
+
+    def _basis(self, size: int, seed: int) -> Array:
+        shape = (*self.batch, size, min(self.rows, self.columns))
+        return np.linalg.qr(gaussian(shape, self.dtype, seed)).Q
+
+    def _values(self) -> Array:
+        """A row for each matrix, which falls from 2 to 1 in uneven steps."""
+        k = min(self.rows, self.columns)
+        steps = np.arange(k) + np.random.default_rng(2).random((*self.batch, 1, k)) / 2
+        return 2 - steps / max(k, 1)
 
     def _padded(self, square: Array) -> Array:
         if self.rows == self.columns:

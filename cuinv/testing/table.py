@@ -32,7 +32,9 @@ class Case:
     triangular: bool = False  # whether only one triangle is read
     hermitian: bool = False  # whether the gradient is, and so holds only in such directions
     one_kernel: bool = False  # whether it is one kernel, to be tried at every n
-    lacking: tuple[str, ...] = ()  # the routes that refuse it at any size
+    by_svd: bool = False  # whether it may hold the error of LAPACK's singular vectors
+    differentiable: bool = True  # whether all its results are, at such operands
+    lacking: tuple[str, ...] = ()  # the routes that refuse it at any size, or only repeat another
 
     def __str__(self) -> str:
         shape = ["tall"] * any(self.excess[:1]) + ["wide"] * any(self.excess[1:])
@@ -67,7 +69,22 @@ class Case:
             if expected is not None:
                 errors[f"result {i}"] = entry_error(found, expected, n, self.least)
         errors |= {name: f(*operands, *results) for name, f in self.residuals.items() if a.size}
-        return max(measures.verify(f"{name} of {self}", a, e) for name, e in errors.items())
+        slack = measures.svd_slack(a.dtype, n) if self.by_svd else 1
+        return max(measures.verify(f"{name} of {self}", a, e / slack) for name, e in errors.items())
+
+
+def _spectral_residual(a: Array, left: Array, values: Array, right: Array) -> float:
+    k = values.shape[-1]
+    scaled = measures.widen(left[..., :k]) * measures.widen(values)[..., None, :]
+    return residual(a, scaled, right[..., :k, :])
+
+
+def _eigenpairs(read: Callable[[Array], Array]) -> Residuals:
+    return {
+        "V W V^H - A": lambda a, w, v: _spectral_residual(read(a), v, w, v.conj().mT),
+        "V^H V - I": lambda a, w, v: orthogonality(v),
+        "the signs of V": lambda a, w, v: measures.sign_error(v),
+    }
 
 
 _INVERSE: Residuals = {"the inverse": lambda a, x, *_: inverse_error(a, x)}
@@ -75,14 +92,33 @@ _SOLUTION: Residuals = {"A X - B": lambda a, b, x, *_: residual(b, a, x)}
 _LLH: Residuals = {"L L^H - A": lambda a, root, *_: residual(a, root, root.conj().mT)}
 _LU: Residuals = {"L U - A": lambda a, _, *factors: residual(a, *factors)}
 _PLU: Residuals = {"P L U - A": residual, "P^H P - I": lambda a, p, *_: orthogonality(p)}
+_QR: Residuals = {
+    "Q R - A": residual,
+    "Q^H Q - I": lambda a, q, r: orthogonality(q),
+    "R below its diagonal": lambda a, q, r: measures.triangularity(r),
+}
+_R: Residuals = {"R below its diagonal": _QR["R below its diagonal"]}
+_SVD: Residuals = {
+    "U S V^H - A": _spectral_residual,
+    "U^H U - I": lambda a, u, s, vh: orthogonality(u),
+    "V^H V - I": lambda a, u, s, vh: orthogonality(vh.mT),
+    "the signs of V": lambda a, u, s, vh: measures.sign_error(vh.mT),
+}
+_BY_LOWER = _eigenpairs(lambda a: ref.hermitian(measures.widen(a)))
+_BY_UPPER = _eigenpairs(lambda a: ref.hermitian(measures.widen(a).conj().mT))
 
+_TALL, _WIDE = (2, 0), (0, 2)
+_REDUCED = {"full_matrices": False}
 _RIGHT, _ADJOINT, _UNPIVOTED = {"left": False}, {"adjoint": True}, {"pivot": False}
 _LOWER, _UPPER, _UNIT = {"upper": False}, {"upper": True}, {"unitriangular": True}
 
 _raising, _any_shape = partial(Case, raises=True), partial(Case, square=False)
 _one_triangle, _logarithm = partial(Case, triangular=True), partial(Case, least=1)
-_cholesky = partial(_one_triangle, hermitian=True, lacking=("cublas", "magma"))
+_lower_half = partial(_one_triangle, lacking=("cublas", "magma"))
+_hermitian = partial(_lower_half, hermitian=True)
 _oblong = partial(_any_shape, lacking=("cublas", "magma"))
+_by_svd = partial(_oblong, by_svd=True)
+_reflections = partial(_oblong, "householder_product", triangular=True)
 
 # A function's first row is the one that is timed, and that serves the tests which need only one.
 CASES = [
@@ -94,17 +130,17 @@ CASES = [
     Case("solve_ex", "general sides", ref.solve, {}, _SOLUTION),
     *[Case("safe_inv", "general", ref.safe_inv, options) for options in ({}, {"ridge": 0.25})],
     Case("safe_inv", "general", ref.safe_inv, {"ridge": 0.25, "equilibrate": True}),
-    _cholesky("spd_inv", "positive", la.inv, raises=True, one_kernel=True),
+    _hermitian("spd_inv", "positive", la.inv, raises=True, one_kernel=True),
     _logarithm("solve_slogdet", "general sides", ref.solve_slogdet, raises=True, one_kernel=True),
     _logarithm("solve_slogdet", "general vectors", ref.solve_slogdet, raises=True),
     _any_shape("lu_factor", "general", ref.lu_factor, raises=True, one_kernel=True),
     _any_shape("lu_factor", "dominant", ref.lu_factor, _UNPIVOTED, raises=True, lacking=("magma",)),
     _any_shape("lu_factor_ex", "general", ref.lu_factor),
-    _oblong("lu_factor_ex", "general", ref.lu_factor, excess=(2, 0)),
+    _oblong("lu_factor_ex", "general", ref.lu_factor, excess=_TALL),
     _any_shape("lu", "general", ref.lu, {}, _PLU, one_kernel=True),
     _any_shape("lu", "dominant", ref.lu, _UNPIVOTED, _LU, lacking=("magma",)),
-    *[_oblong("lu", "general", ref.lu, {}, _PLU, excess) for excess in [(2, 0), (0, 2)]],
-    _oblong("lu", "dominant", ref.lu, _UNPIVOTED, _LU, excess=(0, 2)),
+    *[_oblong("lu", "general", ref.lu, {}, _PLU, excess) for excess in (_TALL, _WIDE)],
+    _oblong("lu", "dominant", ref.lu, _UNPIVOTED, _LU, excess=_WIDE),
     *[
         Case("lu_solve", "factors sides", ref.lu_solve, options, one_kernel=not options)
         for options in ({}, _ADJOINT, _RIGHT, _RIGHT | _ADJOINT)
@@ -112,9 +148,9 @@ CASES = [
     Case("det", "general", la.det, one_kernel=True),
     _logarithm("slogdet", "general", la.slogdet, one_kernel=True),
     _logarithm("logdet", "dominant", lambda a: np.log(la.det(a))),
-    _cholesky("cholesky", "positive", la.cholesky, {}, _LLH, raises=True, one_kernel=True),
-    _cholesky("cholesky", "positive", la.cholesky, _UPPER, raises=True),
-    _cholesky("cholesky_ex", "positive", la.cholesky, {}, _LLH),
+    _hermitian("cholesky", "positive", la.cholesky, {}, _LLH, raises=True, one_kernel=True),
+    _hermitian("cholesky", "positive", la.cholesky, _UPPER, raises=True),
+    _hermitian("cholesky_ex", "positive", la.cholesky, {}, _LLH),
     _one_triangle(
         "cholesky_inverse", "root", ref.cholesky_inverse, _LOWER, raises=True, one_kernel=True
     ),
@@ -130,8 +166,42 @@ CASES = [
     *[Case("matrix_power", "general", la.matrix_power, {"n": n}) for n in (0, 1, 6)],
     *[Case("cond", "general", ref.cond, {"p": p}) for p in (1, -np.inf, "fro", "nuc")],
     *[_any_shape("cond", "general", ref.cond, {"p": p}, excess=(1, 0)) for p in (None, -2)],
-    *[_any_shape("pinv", "general", ref.pinv, excess=excess) for excess in [(2, 0), (0, 2)]],
-    _one_triangle("pinv", "positive", ref.pinv, {"hermitian": True}),
+    _by_svd("pinv", "general", ref.pinv, excess=_TALL, one_kernel=True),
+    _by_svd("pinv", "general", ref.pinv, excess=_WIDE),
+    _by_svd("pinv", "deficient", ref.pinv, differentiable=False),
+    _lower_half("pinv", "indefinite", ref.pinv, {"hermitian": True}, by_svd=True),
+    _oblong("matrix_rank", "deficient", ref.matrix_rank, differentiable=False, one_kernel=True),
+    _lower_half(
+        "matrix_rank",
+        "indefinite",
+        ref.matrix_rank,
+        {"hermitian": True, "atol": 0.8},
+        differentiable=False,
+    ),
+    _by_svd("lstsq", "general sides", ref.lstsq, excess=_TALL, one_kernel=True),
+    # A residual is a difference, so its error goes by the size of B.
+    _by_svd("lstsq", "general sides", ref.lstsq, {"driver": "gels"}, excess=_TALL, least=1),
+    _by_svd("lstsq", "general vectors", ref.lstsq, {"driver": "gelsd"}, excess=_WIDE),
+    _by_svd("lstsq", "deficient sides", ref.lstsq, {"driver": "gelss"}, differentiable=False),
+    _hermitian("eigh", "indefinite", ref.eigh, {}, _BY_LOWER, one_kernel=True),
+    _hermitian("eigh", "separated", ref.eigh, {"UPLO": "U"}, _BY_UPPER),
+    _hermitian("eigvalsh", "indefinite", la.eigvalsh, one_kernel=True),
+    _hermitian("eigvalsh", "separated", la.eigvalsh, {"UPLO": "U"}),
+    _by_svd("svd", "separated", ref.svd, _REDUCED, _SVD, one_kernel=True),
+    *[_by_svd("svd", "separated", ref.svd, _REDUCED, _SVD, excess) for excess in (_TALL, _WIDE)],
+    # Of the columns that complete a basis, only the span has a derivative.
+    *[
+        _by_svd("svd", "separated", ref.svd, {}, _SVD, excess, differentiable=False)
+        for excess in (_TALL, _WIDE)
+    ],
+    _oblong("svdvals", "separated", la.svdvals, one_kernel=True),
+    _oblong("svdvals", "separated", la.svdvals, excess=_WIDE),
+    _oblong("qr", "general", ref.qr, {}, _QR, one_kernel=True),
+    *[_oblong("qr", "general", ref.qr, {}, _QR, excess) for excess in (_TALL, _WIDE)],
+    _oblong("qr", "general", ref.qr, {"mode": "complete"}, _QR, _TALL, differentiable=False),
+    _oblong("qr", "general", ref.qr, {"mode": "r"}, _R, _TALL),
+    _reflections("reflectors", ref.householder_product, excess=_TALL, one_kernel=True),
+    _reflections("few_reflectors", ref.householder_product),
     _raising("tensorinv", "tensor", la.tensorinv, batched=False),
     _raising("tensorsolve", "tensor_equation", la.tensorsolve, batched=False),
 ]

@@ -11,13 +11,19 @@ from support.matrices import FULL
 from support.sites import TENSOR_ROUTES, on
 from support.tensors import noise_like, tensor
 
-EXACT = torch.int32, torch.bool
-every_case = pytest.mark.parametrize("case", CASES, ids=str)
-every_function = pytest.mark.parametrize("case", ONE_EACH, ids=str)
+EXACT = torch.int32, torch.int64, torch.bool
+SMOOTH = [case for case in CASES if case.differentiable]
+ONE_SMOOTH = [case for case in ONE_EACH if case.differentiable]
+every_case = pytest.mark.parametrize("case", SMOOTH, ids=str)
+every_function = pytest.mark.parametrize("case", ONE_SMOOTH, ids=str)
 
 
 def hermitian_part(a):
     return (a + a.mH) / 2
+
+
+def is_left_out(case, result):
+    return case.name in ("qr", "lstsq") and result.shape == (0,)
 
 
 def problem(case, dtype="float64", device="cpu", batch=(2,), n=3):
@@ -29,7 +35,8 @@ def problem(case, dtype="float64", device="cpu", batch=(2,), n=3):
         results = case.call(
             cuinv, [a if a.dtype == torch.int32 else inputs.pop(0) for a in operands]
         )
-        return tuple(x for x in results[case.name == "lu" :] if x.dtype not in EXACT)
+        given = results[case.name == "lu" :]
+        return tuple(x for x in given if x.dtype not in EXACT and not is_left_out(case, x))
 
     return function, tuple(a.requires_grad_() for a in operands if a.dtype != torch.int32)
 
@@ -70,8 +77,8 @@ def assert_as_on_the_cpu(found, case, **shape):
 
 
 @on(
-    (TENSOR_ROUTES, CASES if FULL else [case for case in ONE_EACH if case in DIRECT]),
-    (TENSOR_ROUTES[:3], ONE_EACH),
+    (TENSOR_ROUTES, SMOOTH if FULL else [case for case in ONE_SMOOTH if case in DIRECT]),
+    (TENSOR_ROUTES[:3], ONE_SMOOTH),
 )
 def test_so_they_do_on_every_route(site, case):
     function, inputs = problem(case, "complex128", site.library.device)
@@ -110,7 +117,7 @@ def test_vmap(case):
     operands = [torch.tensor(a) for a in case.operands((4, 2), 3, "float64")]
     mapped = vmap(lambda *operands: case.call(cuinv, operands))(*operands)
     for found, expected in zip(mapped, case.call(cuinv, operands), strict=True):
-        # Without pivots, lu's P is empty, and has no batch axes but the one that vmap adds.
+        # A result that is left out is empty, and has no batch axes but the one that vmap adds.
         torch.testing.assert_close(found, expected if expected.numel() else expected.expand(4, 0))
 
 
@@ -131,6 +138,17 @@ def test_meta_tensors(case):
         for device in ("meta", "cpu")
     ]
     assert shapes[0] == shapes[1]
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case not in SMOOTH], ids=str)
+def test_the_other_rows_compile_whole_too(case):
+    torch.compiler.reset()
+    operands = [torch.tensor(a, requires_grad=True) for a in case.operands((2,), 3, "complex64")]
+    compiled = torch.compile(lambda *x: case.call(cuinv, x), backend="aot_eager", fullgraph=True)
+    expected = case.call(cuinv, operands)
+    torch.testing.assert_close(tuple(compiled(*operands)), tuple(expected))
+    on_meta = case.call(cuinv, [a.to("meta") for a in operands])
+    assert [(x.shape, x.dtype) for x in on_meta] == [(x.shape, x.dtype) for x in expected]
 
 
 @every_function

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import cuinv
-from support.functions import CASES, DIRECT, FIRST, torchs_module
+from support.functions import CASES, DECOMPOSITIONS, DIRECT, FIRST, torchs_module
 from support.sites import BRIDGES, ROUTES, on
 
 DIVIDING = [
@@ -20,7 +20,7 @@ DIVIDING = [
 # The zeroth power reads no entry.
 READING = [case for case in CASES if case.options.get("n") != 0]
 # Torch's lu_factor raises no LinAlgError, so its `_ex` form stands for it.
-UNPATCHED = "pinv", "cond", "lu", "lu_factor"
+UNPATCHED = "cond", "lu", "lu_factor", *[case.name for case in DECOMPOSITIONS]
 PATCHED = [case for case in READING if torchs_module(case) and case.name not in UNPATCHED]
 
 
@@ -78,9 +78,11 @@ def with_one_infinity(case, n, dtype):
 def is_read(case, row, column):
     if not case.triangular:
         return True
+    if case.name == "householder_product":
+        return row > column
     if row == column:
         return not case.options.get("unitriangular")
-    return (row < column) == case.options.get("upper", False)
+    return (row < column) == case.options.get("upper", case.options.get("UPLO") == "U")
 
 
 def assert_never_finite(run, case, n, dtype):
@@ -89,7 +91,10 @@ def assert_never_finite(run, case, n, dtype):
             results = run(operands)
         except (cuinv.LinAlgError, torch.linalg.LinAlgError):
             continue
-        assert not all(np.isfinite(x).all() for x in results), operands
+        if case.name == "matrix_rank":
+            assert results[0] == -1, operands
+        else:
+            assert not all(np.isfinite(x).all() for x in results), operands
 
 
 @on(

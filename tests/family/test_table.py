@@ -9,7 +9,16 @@ import pytest
 import cuinv
 from cuinv.testing.measures import Mismatch, orthogonality
 from cuinv.testing.table import CASES, FIRST
-from support.functions import BATCHED, DIRECT, KERNELS, ONE_EACH, TAKING_OUT, by_torch
+from support.functions import (
+    ALL_KERNELS,
+    BATCHED,
+    DECOMPOSITIONS,
+    DIRECT,
+    KERNELS,
+    ONE_EACH,
+    TAKING_OUT,
+    by_torch,
+)
 from support.matrices import DTYPES, FULL, assert_same_bits
 from support.sites import (
     BRIDGES,
@@ -67,6 +76,21 @@ def test_residuals_and_orthogonality_suffice_without_a_reference(dtype):
         case.judge([a], [p, lower, upper * np.nan], 3)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "complex128"])
+def test_a_decomposition_must_keep_the_sign_rule_and_its_zeros(dtype):
+    turn = np.array([1, -1 if dtype == "float16" else np.exp(1e-9j), 1], dtype)
+    (a,) = FIRST["eigh"].operands((2,), 3, dtype)
+    (w, v), (u, s, vh), (q, r) = cuinv.eigh(a), cuinv.svd(a), cuinv.qr(a)
+    r[1, 2, 0] = np.finfo(dtype).smallest_subnormal
+    for name, results, fault in [
+        ("eigh", [w, v * turn], "signs"),
+        ("svd", [u * turn, s, turn.conj()[:, None] * vh], "signs"),
+        ("qr", [q, r], "below its diagonal"),
+    ]:
+        with pytest.raises(Mismatch, match=fault):
+            FIRST[name].judge([a], results, 3)
+
+
 def test_orthogonality_of_complex_columns():
     q = np.linalg.qr(FIRST["lu"].operands((2,), (60, 3), "complex64")[0]).Q
     assert orthogonality(q) <= 1
@@ -91,22 +115,25 @@ def assert_values(site, case, dtype):
     case.judge(operands, results, 3)
     kept = "float32" if dtype == "float16" and "lu_factor" in case.name else dtype
     numbers = results[:1] if case.name == "safe_inv" else results
-    assert {x.dtype.name for x in numbers} <= {kept, np.dtype(kept).type().real.dtype.name, "int32"}
+    floating = {x.dtype.name for x in numbers if x.dtype.kind != "i"}  # `judge` checks the rest
+    assert floating <= {kept, np.dtype(kept).type().real.dtype.name}
     assert all(x.flags.c_contiguous for x in results)
     assert all(map(np.array_equal, map(site.get, given), operands))
 
 
 def assert_right_at(site, case, n, dtype):
+    case = replace(case, by_svd=False) if site.backend == "kernel" else case
     site.assert_right(case, case.operands((35 if n < 10 else 3,), n, dtype), n)
 
 
-@on((CPU_KERNELS, KERNELS))
+@on((CPU_KERNELS, ALL_KERNELS))
 def test_every_size(site, case):
-    for n, dtype in itertools.product([*range(1, 34), 47, 64, 129], DTYPES):
+    last = min(129, largest_n(site.library, case.name, "complex128"))
+    for n, dtype in itertools.product([*range(1, 34), 47, 64, last], DTYPES):
         assert_right_at(site, case, n, dtype)
 
 
-@on((LIBRARY_ROUTES, KERNELS))
+@on((LIBRARY_ROUTES, ALL_KERNELS))
 def test_sizes_on_the_libraries_routes(site, case):
     """Their code is the same at every n, but for loops that go by warps and blocks."""
     for n in [*range(1, 34), 47, 64, 129] if FULL else [1, 2, 4, 17, 32, 33, 129]:
@@ -127,6 +154,9 @@ def cuda_instances():
         for case in KERNELS if FULL or is_edge else [KERNELS[n % len(KERNELS)]]:
             for dtype in DTYPES if FULL and is_edge else [DTYPES[(n + len(case.name)) % 6]]:
                 yield case, n, dtype
+        for case in DECOMPOSITIONS if FULL else [DECOMPOSITIONS[n % len(DECOMPOSITIONS)]]:
+            if n > max(case.excess):  # here n is the longer side
+                yield case, n - max(case.excess), DTYPES[(n + n // 6 + len(case.name)) % 6]
 
 
 @pytest.mark.gpu
@@ -141,6 +171,15 @@ def test_the_kernels_refuse_larger_sizes(site, case):
     n = min(largest_n(site.library, case.name, "float32"), 600)  # more would take too long
     with pytest.raises(cuinv.BackendError, match=f"up to n = {n}, got {n + 1}"):
         site.run(case, case.operands((), n + 1, "float32"))
+
+
+@on((["numpy", "cupy"], DECOMPOSITIONS))
+def test_larger_decompositions_go_to_the_library(site, case):
+    n = largest_n(site.library, case.name, "float32") + 1
+    operands = case.operands((), (n, n), "float32")
+    route = cuinv.explain(site.put(operands[0]), case.name)
+    assert (route.backend, f"got {n} x {n}" in route.reason) == ("library", True)
+    site.assert_right(case, operands, n)
 
 
 @on((["numpy", "cupy"], CASES), (["cpu", "cuda"], ONE_EACH))
@@ -164,7 +203,7 @@ LAYOUTS = {
     "sliced": lambda a: np.kron(a, np.ones((2,) * a.ndim, a.dtype))[
         (slice(None, None, 2),) * a.ndim
     ],
-    "offset": lambda a: np.append(a.flat[0], a)[1:].reshape(a.shape),
+    "offset": lambda a: np.append(np.zeros(1, a.dtype), a)[1:].reshape(a.shape),
 }
 
 
@@ -205,7 +244,7 @@ def test_empty_input(site, case):
             assert_close(found, expected, 3, case)
 
 
-@pytest.mark.parametrize("case", KERNELS, ids=str)
+@pytest.mark.parametrize("case", ALL_KERNELS, ids=str)
 @pytest.mark.parametrize(("n", "dtype"), [(3, "float64"), (17, "complex64"), (33, "float32")])
 def test_an_item_gives_the_same_bits_alone(kernel_site, case, n, dtype):
     operands = case.operands(
@@ -218,7 +257,7 @@ def test_an_item_gives_the_same_bits_alone(kernel_site, case, n, dtype):
         for found, all_found in zip(
             kernel_site.run(case, [a[item] for a in operands]), whole, strict=True
         ):
-            assert_same_bits(found, np.asarray(all_found[item]))
+            assert_same_bits(found, np.asarray(all_found[item] if all_found.size else all_found))
 
 
 @everywhere_batched
@@ -232,7 +271,10 @@ def test_a_nan_stays_in_its_item_and_is_not_hidden(site, case):
             site.run(case, operands)
         return
     results = site.run(case, operands)
-    assert any(np.isnan(x[1]).any() for x in results if x.size) != (case.options.get("n") == 0)
+    if case.name == "matrix_rank":
+        assert results[0][1] == -1
+    else:
+        assert any(np.isnan(x[1]).any() for x in results if x.size) != (case.options.get("n") == 0)
     for found, expected in zip(results, sound, strict=True):
         assert_same_bits(found[::2], expected[::2])
 
@@ -258,8 +300,8 @@ def test_a_matrix_of_zeros(site, case):
 
 def operands_that_hold_the_result(case):
     operands = case.operands((4,), 3, "float64")
-    least = case.call(cuinv, operands)[0].size
-    return [i for i, a in enumerate(operands) if a.dtype != np.int32 and a.size >= least]
+    x = case.call(cuinv, operands)[0]
+    return [i for i, a in enumerate(operands) if a.dtype == x.dtype and a.size >= x.size]
 
 
 class TestOut:
@@ -336,7 +378,8 @@ class TestArguments:
         results = case.call(cuinv, jax.device_put(list(operands), jax.devices("cpu")[0]))
         for found, expected in zip(results, case.call(cuinv, operands), strict=True):
             assert isinstance(found, jax.Array)
-            assert_same_bits(np.asarray(found), expected)
+            dtype = jax.dtypes.canonicalize_dtype(expected.dtype)  # int64 needs its x64 mode
+            assert_same_bits(np.asarray(found), expected.astype(dtype))
 
     def test_the_policy(self, usual_site, case):
         operands = case.operands((2,), 3, "float16")

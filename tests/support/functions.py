@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import torch
 
 import cuinv
+from cuinv.linalg.public import FUNCTIONS
+from cuinv.linalg.systems import holds_vectors
 from cuinv.testing.measures import widen
 from cuinv.testing.table import CASES, FIRST
 
@@ -13,7 +15,10 @@ ONE_EACH = list(FIRST.values())
 BATCHED = [case for case in CASES if case.batched]
 TAKING_OUT = [c for c in ONE_EACH if "out" in inspect.signature(getattr(cuinv, c.name)).parameters]
 # The two inverses have kernels too, but also files of their own that try every size.
-KERNELS = [case for case in ONE_EACH if case.one_kernel]
+ALL_KERNELS = [case for case in ONE_EACH if case.one_kernel]
+# Beyond their kernels, the decompositions go to the caller's library, and the rest to a vendor.
+DECOMPOSITIONS = [case for case in ALL_KERNELS if FUNCTIONS[case.name].op.is_lenient]
+KERNELS = [case for case in ALL_KERNELS if case not in DECOMPOSITIONS]
 # The rows that hand their operands straight to a route. The rest are composed of these.
 DIRECT = [c for c in CASES if FIRST[c.name].one_kernel or c.name in ("inv", "safe_inv")]
 DIRECT += [case for case in CASES if case.name == "lu_factor_ex" and any(case.excess)]
@@ -45,4 +50,8 @@ def by_torch(case, operands):
         results = case.call(torchs_module(case), tensors)
     else:
         return case.expected(operands)
+    if case.name == "lstsq" and not tensors[0].shape[-1] and results[1].numel():
+        # With no unknowns all of B remains, where torch says that nothing does.
+        a, b = tensors
+        results[1][...] = (b[..., None] if holds_vectors(a, b) else b).abs().square().sum(-2)
     return [x.numpy(force=True) for x in results]

@@ -57,8 +57,8 @@ def largest_n(library, function, dtype):
 
     def is_refused(n):
         with cuinv.backend("kernel"), contextlib.suppress(cuinv.BackendError):
-            cuinv.explain(library.put(np.broadcast_to(np.ones(1, dtype), (n, n))), function)
-            return False
+            a = library.put(np.broadcast_to(np.ones(1, dtype), (n, n)))
+            return cuinv.explain(a, function).backend != "kernel"
         return True
 
     return bisect.bisect_left(range(1, 1 << 13), True, key=is_refused)
