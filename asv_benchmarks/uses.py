@@ -13,7 +13,7 @@ from .race import CPU_LIBRARIES, GPU_LIBRARIES, Brief, prepare, require_gpu
 class Training(Brief):
     """Forward and backward, on float32 tensors."""
 
-    params: Any = [4, 16], survey.FUNCTIONS, ["cuinv", "torch"]
+    params: Any = [4, 16], survey.WITH_GRADIENTS, ["cuinv", "torch"]
     param_names = "n", "op", "library"
     device = "cpu"
 

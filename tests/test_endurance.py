@@ -105,7 +105,7 @@ def test_ctrl_c_ends_a_batch_that_would_take_an_hour(python, call):
     ("module", "routine", "call"),
     [
         (np.linalg, "svd", lambda: cuinv.pinv(np.ones((50, 200, 200)))),
-        (np.linalg, "svdvals", lambda: cuinv.cond(np.ones((200_000, 4, 4)))),
+        (np.linalg, "svdvals", lambda: cuinv.cond(np.ones((50, 200, 200)))),
         (solves, "_substitute", lambda: cuinv.solve(np.zeros((1100, 1100)), np.ones((1100, 3000)))),
     ],
 )

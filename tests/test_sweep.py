@@ -63,7 +63,8 @@ def test_every_function_is_surveyed(with_survey, tmp_path):
     assert main(["bench", "--full", "--json", "a.json", "--plot", "a.svg"]) == 0
     rows = json.loads((tmp_path / "a.json").read_text())["survey"]
     cells = [(row["gradient"], row["op"], row["batch"]) for row in rows]
-    assert cells == list(itertools.product((False, True), survey.FUNCTIONS, (1, 32, 40)))
+    every = itertools.product((False, True), survey.FUNCTIONS, (1, 32, 40))
+    assert cells == [cell for cell in every if cell[:2] != (True, "matrix_rank")]
     assert all(row["torch"] > 0 < row["cuinv"] for row in rows)
     assert "with the gradient" in (tmp_path / "a.svg").read_text()
 
@@ -83,7 +84,7 @@ def test_every_route_of_a_gpu_is_tried():
     assert [routes - set(cell["routes"]) for cell in report["cells"]] == [set()] * 5
 
 
-@pytest.mark.parametrize("op", ["solve", "lu", "cholesky_solve"])
+@pytest.mark.parametrize("op", ["solve", "lu", "cholesky_solve", "lstsq"])
 def test_another_function_is_checked_and_timed(no_gpu, monkeypatch, tmp_path, op):
     monkeypatch.setattr(sweep, "SIZES", (3,))
     monkeypatch.setattr(sweep, "SMALL_BATCHES", ())

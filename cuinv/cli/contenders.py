@@ -105,6 +105,8 @@ def _like_numpy(package: str, problem: Problem) -> Trial:
         if problem.op in ("lu_solve", "solve_triangular"):
             raise NotImplementedError(f"SciPy's {problem.op} has other arguments")
         function = partial(function, check_finite=False)
+    elif problem.op == "lstsq":
+        raise NotImplementedError(f"{package}'s lstsq takes no batch")
     return _trial(_via_single(function, problem), problem)
 
 
@@ -120,7 +122,8 @@ def _torch(problem: Problem) -> Trial:
 def _jax(problem: Problem) -> Trial:
     jax = import_jax()
     jax.config.update("jax_enable_x64", True)
-    function = _via_single(_find(jax.numpy.linalg, problem.op), problem)
+    function = _find(jax.numpy.linalg, problem.op)
+    function = _via_single(jax.vmap(function) if problem.op == "lstsq" else function, problem)
     operands = jax.device_put(problem.operands, jax.devices("gpu" if problem.on_gpu else "cpu")[0])
     compiled = jax.jit(function).lower(*operands).compile()
     return lambda: jax.block_until_ready(compiled(*operands))

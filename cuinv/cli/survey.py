@@ -22,6 +22,7 @@ FUNCTIONS = [
     for name, case in FIRST.items()
     if case.batched and name != "inverse" and not name.endswith("_ex")
 ]
+WITH_GRADIENTS = [name for name in FUNCTIONS if FIRST[name].differentiable]
 SIZES = 2, 3, 4, 8, 16, 32, 64, 128
 BATCHES = 1, 32, None  # the last is a large one
 DTYPE = "float32"
@@ -58,6 +59,8 @@ def run(device: str) -> Iterator[Row]:
     print(f"{'n =':>28}", " |".join(["".join(f"{n:>5}" for n in SIZES)] * len(BATCHES)))
     deadline = time.monotonic() + _DEADLINE_SECONDS
     for gradient, op in itertools.product((False, True), FUNCTIONS):
+        if gradient and op not in WITH_GRADIENTS:
+            continue
         if time.monotonic() > deadline:
             print("Time ran out before the rest.")
             return
@@ -86,8 +89,10 @@ def prepare(library: str, cell: Cell, device: str) -> Trial:
     function = getattr(cuinv, cell.op) if library == "cuinv" else _in_torch(torch, cell.op)
     call: Trial = partial(function, *tensors, **FIRST[cell.op].options)
     if cell.gradient:
+        if cell.op not in WITH_GRADIENTS:
+            raise NotImplementedError(f"{cell.op} has no gradient")
         forward, leaves = call, [x.requires_grad_() for x in tensors if x.is_floating_point()]
-        wanted = [i for i, x in enumerate(as_tuple(forward())) if x.requires_grad]
+        wanted = [i for i, x in enumerate(as_tuple(forward())) if x.requires_grad and x.numel()]
         seeds = [torch.ones_like(as_tuple(forward())[i]) for i in wanted]
 
         def call() -> Any:

@@ -209,7 +209,8 @@ def householder_product(input: Array, tau: Array, *, out: Array | None = None) -
                 f"has entries, {shapes}"
             )
         if not factors.shape[-1]:
-            return call.finish(_as_identity(call, call.xp.triu(a, a.shape[-1])), out)
+            zeros = call.xp.triu(a, a.shape[-1]) + factors.sum(-1)[..., None, None]  # for autograd
+            return call.finish(_as_identity(call, zeros), out)
         return call.finish(call.run(HOUSEHOLDER_PRODUCT, a, factors, last=True)[0], out)
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cuinv
-from support.functions import CASES, by_torch
+from support.functions import CASES, FIRST, by_torch
 from support.matrices import FULL, SINGLE_AND_DOUBLE, gaussian
 from support.sites import assert_close
 
@@ -53,7 +53,10 @@ def test_values(case, batch, n, dtype, wrap, backend):
     assert_as_torch(case, case.operands(batch, n, dtype), n, wrap, backend)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if re.search("sides|vectors", c.kinds)], ids=str)
+SOLVES = [c for c in CASES if re.search("sides|vectors", c.kinds) and c.name != "lstsq"]
+
+
+@pytest.mark.parametrize("case", SOLVES, ids=str)
 @settings(seeded, max_examples=4 * seeded.max_examples)
 @given(batch=batches, of_b=batches, k=st.sampled_from([None, 0, 1, 3, 40]), **common)
 def test_broadcasting(case, batch, of_b, k, n, dtype, wrap, backend):
@@ -61,3 +64,21 @@ def test_broadcasting(case, batch, of_b, k, n, dtype, wrap, backend):
     core = (n,) if k is None else (n, k) if case.options.get("left", True) else (k, n)
     operands[0 if case.matrices else -1] = gaussian(of_b + core, dtype)
     assert_as_torch(case, operands, n, wrap, backend)
+
+
+@settings(seeded, max_examples=4 * seeded.max_examples)
+@given(batch=batches, of_b=batches, k=st.sampled_from([None, 0, 1, 3, 40]), **common)
+def test_lstsq_broadcasts_as_solve_does(batch, of_b, k, n, dtype, wrap, backend):
+    """Torch's own takes fewer shapes, and can crash if there are no right-hand sides."""
+    core = (n,) if k is None else (n, k)
+    operands = FIRST["solve"].operands(batch, n, dtype)[0], gaussian(of_b + core, dtype)
+    with cuinv.backend(backend):
+        try:
+            (expected,) = by_torch(FIRST["solve"], operands)
+        except RuntimeError:
+            with pytest.raises(cuinv.ShapeError):
+                cuinv.lstsq(*map(wrap, operands))
+            return
+        x, _, rank, values = map(np.asarray, cuinv.lstsq(*map(wrap, operands), driver="gelsd"))
+    assert_close(x, expected, 3 * n + 25 * (backend == "lapack"))  # see `svd_slack`
+    assert (rank.shape, values.shape, (rank == n).all()) == (batch, (*batch, n), True)

@@ -196,7 +196,8 @@ def test_the_cpu_keeps_entries_still_further_apart(diagonal):
     np.testing.assert_allclose(found, np.diag(1 / np.array(diagonal)), rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["pinv", "cond"])
+@pytest.mark.parametrize("name", ["pinv", "svdvals"])
+@cuinv.backend("library")
 def test_an_svd_takes_the_batch_in_parts(usual_site, monkeypatch, name):
     a = gaussian((3, 4, 3, 3))
     whole = getattr(usual_site, name)(a)
@@ -207,6 +208,7 @@ def test_an_svd_takes_the_batch_in_parts(usual_site, monkeypatch, name):
 
 
 @pytest.mark.gpu
+@cuinv.backend("library")
 def test_a_matrix_on_which_cupys_batched_svd_fails_is_done_alone(monkeypatch):
     import cupy
     from cupy.linalg._util import _check_cusolver_dev_info_if_synchronization_allowed as check
@@ -232,6 +234,9 @@ def test_a_matrix_on_which_cupys_batched_svd_fails_is_done_alone(monkeypatch):
         lambda a: cuinv.lu(a).L,
         lambda a: cuinv.matrix_power(a, 0),
         lambda a: cuinv.pinv(a, hermitian=True),
+        lambda a: cuinv.eigh(a).eigenvectors,
+        lambda a: cuinv.svd(a).U,
+        lambda a: cuinv.qr(a).Q,
     ],
 )
 @pytest.mark.parametrize("empty", [np.empty, torch.empty])

@@ -7,7 +7,6 @@ import torch
 
 import cuinv
 from cuinv.linalg.public import FUNCTIONS
-from cuinv.linalg.systems import holds_vectors
 from cuinv.testing.measures import widen
 from cuinv.testing.table import CASES, FIRST
 
@@ -52,6 +51,5 @@ def by_torch(case, operands):
         return case.expected(operands)
     if case.name == "lstsq" and not tensors[0].shape[-1] and results[1].numel():
         # With no unknowns all of B remains, where torch says that nothing does.
-        a, b = tensors
-        results[1][...] = (b[..., None] if holds_vectors(a, b) else b).abs().square().sum(-2)
+        results[1][...] = tensors[1].abs().square().sum(-2)
     return [x.numpy(force=True) for x in results]

@@ -1,8 +1,9 @@
 """Checks of every function in the table, and of what the table's sound matrices cannot show."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy import linalg as la
@@ -10,6 +11,7 @@ from numpy import linalg as la
 import cuinv
 from cuinv.cli.check.subject import Findings, Subject, named
 from cuinv.cli.contenders import to_host
+from cuinv.testing import references as ref
 from cuinv.testing.measures import Array, entry_error, expect, verify, widen
 from cuinv.testing.samples import gaussian, well_conditioned
 from cuinv.testing.table import CASES, FIRST, Case
@@ -111,14 +113,42 @@ def gradients(subject: Subject) -> Findings:
             yield verify(f"{case}'s gradient", operands[0], entry_error(found, expected, n))
 
 
-def odd_pinvs(subject: Subject) -> Findings:
-    for n in () if subject.quick else (4, 40):  # CuPy has other methods above n = 32
-        if subject.takes(a := well_conditioned((5,), n, "complex64"), "pinv"):
-            for m in a * 1e25, a * 1e-25, a * (np.arange(n) != 1), a * 0:
-                yield _judge(subject, FIRST["pinv"], n, m)
+def spectral_gradients(subject: Subject) -> Findings:
+    """Whatever the signs of its factors, a matrix rebuilt from them passes a gradient on."""
+    rebuilders: dict[str, Callable[..., Any]] = {
+        "eigh": lambda w, v: v * w[..., None, :] @ v.mH,
+        "svd": lambda u, s, vh: u * s[..., None, :] @ vh,
+        "qr": lambda q, r: q @ r,
+    }
+    for name, rebuild in rebuilders.items():
+        for n, (a,) in _samples(subject, FIRST[name]):
+            if a.itemsize > 2:
+                change = ref.hermitian(gaussian(a.shape, a.dtype.name, seed=2)).astype(a.dtype)
+                leaf = subject.tensor(a).requires_grad_()
+                rebuild(*FIRST[name].call(cuinv, [leaf])).backward(subject.tensor(change))
+                error = entry_error(leaf.grad.numpy(force=True), widen(change), n)
+                yield verify(f"{name}'s gradient", a, error / n)  # the gaps are about 1 / n
+
+
+def odd_decompositions(subject: Subject) -> Findings:
+    for n in () if subject.quick else (17, 40):  # CuPy has other methods above n = 32
+        a = well_conditioned((5,), n, "complex64")
+        for case in map(FIRST.__getitem__, ("pinv", "eigh", "svd")):
+            if subject.route not in case.lacking:
+                for m in a * 1e25, a * 1e-25, a * (np.arange(n) != 1), a * 0:
+                    yield _judge(subject, case, n, m)
+                found = case.call(cuinv, [subject.put(a * np.nan)])
+                expect(all(np.isnan(to_host(x)).all() for x in found), f"NaN passed {case}")
 
 
 CHECKS = named(
-    odd_systems, unsafe_inverses, singular_lu, indefinite_matrices, cofactors, gradients, odd_pinvs
+    odd_systems,
+    unsafe_inverses,
+    singular_lu,
+    indefinite_matrices,
+    cofactors,
+    gradients,
+    spectral_gradients,
+    odd_decompositions,
 )
 CHECKS = {name: partial(function, name) for name in FIRST} | CHECKS
