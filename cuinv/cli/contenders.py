@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import cuinv
-from cuinv.arrays import as_tuple
 from cuinv.cli import workloads
 from cuinv.testing.measures import Array
 from cuinv.testing.table import FIRST
@@ -96,7 +95,12 @@ def _via_single(function: Any, problem: Problem, cast: Any = lambda a, to: a.ast
     """No peer takes half precision, so each gets the two casts that its users would write."""
     if problem.operands[0].dtype != "float16":
         return function
-    return lambda *xs: cast(as_tuple(function(*[cast(x, "float32") for x in xs]))[0], "float16")
+
+    def with_casts(*operands: Any) -> Any:
+        found = function(*[cast(x, "float32") for x in operands])
+        return cast(found[0] if isinstance(found, tuple | list) else found, "float16")
+
+    return with_casts
 
 
 def _like_numpy(package: str, problem: Problem) -> Trial:

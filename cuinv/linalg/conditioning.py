@@ -185,7 +185,7 @@ def matrix_rank(
         a, flags = _read(call, hermitian)
         a = call.bridge.detach(a) if call.bridge.is_tracked(a) else a
         scalars = _as_numbers(call, a, *given)
-        tolerances = () if scalars else _as_arrays(call, a, *given)
+        tolerances: tuple[Any, ...] = () if scalars else _as_arrays(call, a, *given)
         if scalars or 0 in a.shape:
             (rank,) = call.run(MATRIX_RANK, a, options=flags, scalars=scalars or (0.0, 0.0))
             return call.finish(rank, out, out_rules.LENIENT)

@@ -81,8 +81,8 @@ def hermitian(a: Array) -> Array:
     return np.asarray(below + below.conj().mT + a.real * np.eye(a.shape[-1]))
 
 
-def eigh(a: Array, UPLO: str = "L") -> tuple[Array, None]:
-    return np.linalg.eigvalsh(a, UPLO), None  # type: ignore[arg-type]
+def eigh(a: Array, UPLO: Any = "L") -> tuple[Array, None]:
+    return np.linalg.eigvalsh(a, UPLO), None
 
 
 def svd(a: Array, full_matrices: bool = True) -> tuple[None, Array, None]:
@@ -90,7 +90,7 @@ def svd(a: Array, full_matrices: bool = True) -> tuple[None, Array, None]:
 
 
 def qr(a: Array, mode: Any = "reduced") -> tuple[Array, ...]:
-    found = np.linalg.qr(a, mode)
+    found: Any = np.linalg.qr(a, mode)
     return (np.empty(0, a.dtype), found) if mode == "r" else tuple(found)
 
 
