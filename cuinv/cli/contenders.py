@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import cuinv
-from cuinv.arrays import as_tuple
 from cuinv.cli import workloads
 from cuinv.testing.measures import Array
 from cuinv.testing.table import FIRST
@@ -96,7 +95,12 @@ def _via_single(function: Any, problem: Problem, cast: Any = lambda a, to: a.ast
     """No peer takes half precision, so each gets the two casts that its users would write."""
     if problem.operands[0].dtype != "float16":
         return function
-    return lambda *xs: cast(as_tuple(function(*[cast(x, "float32") for x in xs]))[0], "float16")
+
+    def with_casts(*operands: Any) -> Any:
+        found = function(*[cast(x, "float32") for x in operands])
+        return cast(found[0] if isinstance(found, tuple | list) else found, "float16")
+
+    return with_casts
 
 
 def _like_numpy(package: str, problem: Problem) -> Trial:
@@ -105,6 +109,8 @@ def _like_numpy(package: str, problem: Problem) -> Trial:
         if problem.op in ("lu_solve", "solve_triangular"):
             raise NotImplementedError(f"SciPy's {problem.op} has other arguments")
         function = partial(function, check_finite=False)
+    elif problem.op == "lstsq":
+        raise NotImplementedError(f"{package}'s lstsq takes no batch")
     return _trial(_via_single(function, problem), problem)
 
 
@@ -120,7 +126,8 @@ def _torch(problem: Problem) -> Trial:
 def _jax(problem: Problem) -> Trial:
     jax = import_jax()
     jax.config.update("jax_enable_x64", True)
-    function = _via_single(_find(jax.numpy.linalg, problem.op), problem)
+    function = _find(jax.numpy.linalg, problem.op)
+    function = _via_single(jax.vmap(function) if problem.op == "lstsq" else function, problem)
     operands = jax.device_put(problem.operands, jax.devices("gpu" if problem.on_gpu else "cpu")[0])
     compiled = jax.jit(function).lower(*operands).compile()
     return lambda: jax.block_until_ready(compiled(*operands))
