@@ -27,9 +27,7 @@ ON_VENDORS = [
 
 
 def assert_right(site, case, operands, arrange=np.asarray):
-    results = site.run(case, map(arrange, operands))
-    for found, expected in zip(results, case.expected(operands), strict=True):
-        assert_close(found, expected, 3, case)
+    case.judge(operands, site.run(case, map(arrange, operands)), 3)
 
 
 @pytest.mark.simulator

@@ -202,6 +202,19 @@ def test_small_values_keep_their_digits_beside_large_ones(site):
     )
 
 
+@on_kernels
+@pytest.mark.parametrize("scale", [1e-30, 1e-10, 1e20, 1e37])
+@pytest.mark.parametrize("rank", [2, 3])
+def test_least_squares_at_any_scale(site, scale, rank):
+    a, b = gaussian((5, rank)) @ gaussian((rank, 3), seed=1), gaussian((5, 1))
+    for size in 1, scale:
+        x, _, found, _ = site.lstsq(np.float32(a * scale), np.float32(b * size))
+        np.testing.assert_allclose(x, np.linalg.pinv(a) @ b * (size / scale), rtol=1e-4)
+        assert found == rank
+    inverse = site.pinv(np.float32(a * scale), atol=scale / 1e4)
+    np.testing.assert_allclose(inverse, np.linalg.pinv(a) / scale, rtol=1e-3)
+
+
 @pytest.mark.parametrize("library", [np, torch])
 @pytest.mark.parametrize("ever_converges", [True, False])
 def test_a_library_that_does_not_converge(monkeypatch, library, ever_converges):

@@ -4,6 +4,10 @@
 namespace cuinv::CUINV_ISA {
 namespace {
 
+// The exponent to which right-hand sides are scaled. It leaves a solution room to be far larger
+// than usual.
+constexpr int TargetOfSides = 8;
+
 // Where R surely has full rank, it is substituted with. That is quicker than its SVD, and keeps the
 // digits of columns that differ in scale.
 template <class Z, bool InLanes>
@@ -32,17 +36,20 @@ class PseudoInverse {
         svd_(k, true) {}
 
   NOINLINE void factor(const Real* dense, Reals atol, Reals rtol) {
-    const auto scaling = a.read_scaled(dense);
-    cutoff_ = {Scale<Z>(exponent = scaling.exponent)(atol), rtol};
+    const auto scaling = a.read_scaled(dense, Scale<Z>::Headroom);
+    exponent = scaling.exponent, lowering_ = Product<Z>::power_of_two(-scaling.excess);
+    cutoff_ = {Scale<Z>(exponent - scaling.excess)(atol), rtol};
     invalid = scaling.not_finite | cutoff_.is_nan();
     q.triangularize(a, r_);
     // The Frobenius norms of R and its inverse bound its singular values.
     const Reals target = Product<Z>::power_of_two(Mask{} + Scale<Z>::Target);
+    const Reals cutoff = cutoff_.given(frobenius(r_, lowering_));
     invert_lower(r_.entries().op(Transposed), u_);
-    is_full_ = 2 * cutoff_.given(frobenius(r_, 1 + Reals{})) * frobenius(u_, target) < target;
+    is_full_ = cutoff == 0 ? first_zero_on_diagonal(r_.entries(), k) == 0
+                           : 2 * cutoff * frobenius(u_, target / lowering_) < target;
     rank = Mask{} + k;
     if (!any(~is_full_)) return;
-    u_.fill([all = r_.view()](int i, int v) { return all(i, v); });
+    u_.fill([&, all = r_.view()](int i, int v) { return all(i, v).times(lowering_); });
     invalid |= svd_.factor(u_) & ~is_full_;
     svd_.take_vectors(u_, w_);
     rank = is_full_ ? rank : cutoff_.rank(svd_.values());
@@ -62,8 +69,9 @@ class PseudoInverse {
       multiply(Tile::Product, between, (is_adjoint ? v : u).op(Transposed | Conjugated), x, k, k,
                vectors);
       for_each([&](int i, int v) {
-        between.set(i, v,
-                    select(rank > i, between(i, v).times(1 / svd_.values()(0, i).part[0]), Z{}));
+        between.set(
+            i, v,
+            select(rank > i, between(i, v).times(lowering_ / svd_.values()(0, i).part[0]), Z{}));
       });
       multiply(Tile::Product, by_svd, is_adjoint ? u : v, between, k, k, vectors);
     }
@@ -91,6 +99,7 @@ class PseudoInverse {
   RealForm<Z, InLanes> sums_;
   SquareSvd<Z, InLanes> svd_;
   Cutoff<Z> cutoff_;
+  Reals lowering_;  // takes R to the scale that its SVD and the cutoff have
   Mask is_full_;
 };
 
@@ -100,10 +109,13 @@ NOINLINE void solve_columns(PseudoInverse<Z, InLanes>& p, Matrix& given, Matrix&
                             typename Z::Mask* largest) {
   const bool is_wide = p.a.is_transposed;  // then conj(X) = Q R^+H conj(B)
   const auto b = given.view();
+  const auto exponent_for = [](auto size) {
+    return Scale<Z>::exponent_for(size) - Scale<Z>::Target + TargetOfSides;
+  };
   for (int v = 0; v < given.vectors; v++) {
     typename Z::Mask own{};
     for (int i = 0; i < given.rows; i++) own = maximum(own, largest_part(b(i, v)));
-    const Scale<Z> scale(Scale<Z>::exponent_for(largest[v] = own));
+    const Scale<Z> scale(exponent_for(largest[v] = own));
     for (int i = 0; i < given.rows; i++)
       b.set(i, v, scale(is_wide ? b(i, v).conjugate() : b(i, v)));
   }
@@ -117,11 +129,11 @@ NOINLINE void solve_columns(PseudoInverse<Z, InLanes>& p, Matrix& given, Matrix&
   }
   const auto x = found.view();
   for (int v = 0; v < found.vectors; v++) {
-    const Scaling<Z> own(largest[v]);
-    const Scale<Z> scale(p.exponent - own.exponent);
+    const auto invalid = p.invalid | Scaling<Z>(largest[v]).not_finite;
+    const Scale<Z> scale(p.exponent - exponent_for(largest[v]));
     for (int i = 0; i < found.rows; i++) {
       const Z z = scale(is_wide ? x(i, v).conjugate() : b(i, v)) + Z{};
-      x.set(i, v, select(p.invalid | own.not_finite, Z::not_a_number(), z));
+      x.set(i, v, select(invalid, Z::not_a_number(), z));
     }
   }
 }
@@ -142,11 +154,11 @@ Index invert_pseudo(const Job& job, bool has_arrays, Index first, Index last) {
           p.factor(in, tolerance(atol, 0), tolerance(rtol, 1));
           p.q.expand(q);
           take_transpose(x, q);
-          const auto target = Product<Z>::power_of_two(typename Z::Mask{} + Scale<Z>::Target);
+          const auto target = broadcast<Real>(1 << TargetOfSides);
           x.fill([=, all = x.view()](int i, int v) { return all(i, v).conjugate().times(target); });
           p.solve(x, false);
           if (p.a.is_transposed) take_transpose(q, x);
-          write_unscaled(p.a.is_transposed ? q : x, out, p.exponent - Scale<Z>::Target, p.invalid);
+          write_unscaled(p.a.is_transposed ? q : x, out, p.exponent - TargetOfSides, p.invalid);
           return 0;
         };
         return for_each_group(first, last, x.Group, run, Input<Real>{given},

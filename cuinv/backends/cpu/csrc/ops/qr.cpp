@@ -14,7 +14,7 @@ Index factor_qr(const Job& job, int depth, bool with_q, Index first, Index last)
         Reflections<Z, InLanes> h(smaller(m, n), m, 0, width);
         const auto run = [&](Chunk, const Real* in, Real* to_q, Real* to_r) {
           a.read(in);
-          const auto scaling = normalize(a);
+          const auto scaling = normalize(a, Scale<Z>::Headroom);
           h.triangularize(a, r);
           write_unscaled(r, to_r, -scaling.exponent, scaling.not_finite);
           if (with_q) h.expand(q), write_valid(q, to_q, scaling.not_finite);

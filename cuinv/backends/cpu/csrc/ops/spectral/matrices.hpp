@@ -57,12 +57,16 @@ class Scale {
   // Where the largest entry is brought. Sums of squares stay in range, and so do the squares of
   // entries far smaller.
   static constexpr int Target = sizeof(typename Z::Real) == 4 ? 48 : 480;
+  // Reflections square nothing unscaled, so for them it may stay this much higher, which keeps
+  // more of the small entries.
+  static constexpr int Headroom = sizeof(typename Z::Real) == 4 ? 52 : 516;
 
   static INLINE Mask exponent_for(Mask largest) {
     return Target + P::Bias - P::shift_right(largest, P::FractionBits);
   }
 
   INLINE explicit Scale(Mask exponent) {
+    exponent = maximum(minimum(exponent, Mask{} + 2 * P::Bias), Mask{} - 2 * P::Bias);
     const Mask half = P::shift_right(exponent + 2 * P::Bias, 1) - P::Bias;
     first_ = P::power_of_two(half), second_ = P::power_of_two(exponent - half);
   }
@@ -77,23 +81,26 @@ class Scale {
 // What `normalize` found and did.
 template <class Z>
 struct Scaling {
-  typename Z::Mask exponent, not_finite, has_nan;
+  using Mask = typename Z::Mask;
+  Mask excess;  // of the largest entry over the target, as an exponent
+  Mask exponent, not_finite, has_nan;
 
-  INLINE explicit Scaling(typename Z::Mask largest)
-      : exponent(Scale<Z>::exponent_for(largest)),
+  INLINE explicit Scaling(Mask largest, int headroom = 0)
+      : excess(maximum(Mask{}, minimum(-Scale<Z>::exponent_for(largest), Mask{} + headroom))),
+        exponent(Scale<Z>::exponent_for(largest) + excess),
         not_finite(~((typename Z::Reals)largest < typename Z::Real(__builtin_inf()))),
         has_nan((typename Z::Reals)largest != (typename Z::Reals)largest) {}
 };
 
 // Scales each matrix. One that is not finite becomes zero.
 template <class Matrix, class Z = typename Matrix::Z>
-NOINLINE Scaling<Z> normalize(Matrix& a) {
+NOINLINE Scaling<Z> normalize(Matrix& a, int headroom = 0) {
   const auto all = a.view();
   typename Z::Mask largest{};
   for (int i = 0; i < a.rows; i++) {
     for (int v = 0; v < a.vectors; v++) largest = maximum(largest, largest_part(all(i, v)));
   }
-  const Scaling<Z> found(Matrix::Group == 1 ? maximum_of_lanes(largest) : largest);
+  const Scaling<Z> found(Matrix::Group == 1 ? maximum_of_lanes(largest) : largest, headroom);
   const Scale<Z> scale(found.exponent);
   a.fill([&](int i, int v) { return scale(all(i, v)).zero_where(found.not_finite); });
   return found;
@@ -129,11 +136,11 @@ struct Tall : Matrix {
         is_hermitian(options & Hermitian),
         room(is_transposed || is_hermitian ? given.rows : 0, given.columns) {}
 
-  NOINLINE auto read_scaled(const typename Matrix::Real* dense) {
+  NOINLINE auto read_scaled(const typename Matrix::Real* dense, int headroom = 0) {
     (is_transposed ? room : *this).read(dense);
     if (is_transposed) cuinv::CUINV_ISA::take_transpose<Matrix>(*this, room);
     if (is_hermitian) make_hermitian<Matrix>(*this, false, room);
-    return normalize<Matrix>(*this);
+    return normalize<Matrix>(*this, headroom);
   }
 };
 
