@@ -31,7 +31,8 @@ struct Reflector {
     const Real below = v.largest(), scale = inverse_power_of_two(fmax(below, largest_part(head)));
     const T alpha = times(head, scale);
     v = v.scaled(scale);
-    const Real size = copysign(sqrt(add_square(alpha, v.sum_of_squares())), real_part(alpha));
+    const Real norm = sqrt(add_square(alpha, v.sum_of_squares()));
+    const Real size = real_part(alpha) < 0 ? -norm : norm;  // builds of LAPACK differ about -0
     const T pivot = alpha + T{size};
     const bool is_identity = below == 0 && is_zero(head + T{-real_part(head)});
     const T inverse = select(is_identity, T{}, reciprocal(pivot));

@@ -24,8 +24,10 @@ struct ReducedMatrix {
     scale = scale_for(largest);
     const auto keep = [&](int c, const Column<T, Grid, M>& column) {
       if (Grid::column(c) >= K) return;
-      const auto top = column.template resized<K>().scaled(scale / q.scales[c]);
-      top.each([=](int i, T x) { Svd::w(i, Grid::column(c)) = x; });
+      // The quotient of the two scales may be out of range.
+      const int exponent = exponent_of_normal(scale) - exponent_of_normal(q.scales[c]);
+      column.template resized<K>().each(
+          [=](int i, T x) { Svd::w(i, Grid::column(c)) = times_power_of_two(x, exponent); });
     };
     if constexpr (IsFactored) {
       q.factor(keep);

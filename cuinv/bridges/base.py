@@ -55,6 +55,10 @@ class Bridge(Arrays):
         """Whether the library may be recording what is done with it."""
         return False
 
+    def has_values(self, array: Any) -> bool:
+        """Whether Python can read them, as it cannot while a compiler or a transform is tracing."""
+        return True
+
     def can_fuse(self, op: Op, operands: Values, backend: str | None) -> bool:
         """Whether a kernel of this op, which is only eager, can take the operands."""
         if backend not in (None, "kernel") or any(map(self.is_tracked, operands)):

@@ -86,7 +86,7 @@ def _lstsq(
 ) -> None:
     drivers, (m, n), own_batch = _DRIVERS[a.device.kind], a.shape[-2:], a.shape[:-2]
     driver = drivers[0] if driver is None else driver.lower()
-    if rcond is None or driver == "gels":
+    if rcond is None or driver == "gels":  # whose deficient matrices go back to torch
         rcond = max(m, n) * a.dtype.epsilon
     _require(driver in drivers and 0 < rcond < 1)  # the drivers disagree about any other
     is_vector = b.shape == a.shape[:-1]

@@ -79,7 +79,7 @@ def lstsq(
             rank = bridge.empty((0,), dtypes.int64, a)
         elif driver in ("gelsd", "gelss"):
             (values,) = call.run(SVDVALS, a)
-            if has_residuals and not keeps_residuals.value:
+            if has_residuals and bridge.has_values(rank) and not keeps_residuals.value:
                 shortcuts.forgo()
                 has_residuals = not bool(((rank >= 0) & (rank < n)).any())
         if has_residuals:

@@ -7,7 +7,7 @@ a column of NaN.
 from cuinv.ops import spectral, spectral_routes
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values, int64
-from cuinv.ops.pinv import PINV_BY_NUMBERS, truncated_svd
+from cuinv.ops.pinv import PINV_BY_NUMBERS, solve_by_library
 
 
 class _Derivative(Derivative):
@@ -42,10 +42,10 @@ def _pseudo_inverse(call: Recorded) -> Array:
 
 
 def _by_library(m: Algebra, request: Request, a: Array, b: Array) -> Values:
-    scaled_v, uh, rank, scale = truncated_svd(m, a, 0.0, *request.scalars)
-    b = m.arrays.as_dtype(b, m.arrays.dtype(uh))
-    own = spectral.scale_of(m, b.mT[..., None])[..., 0].mT if b.shape[-1] else scale
-    return scaled_v @ (uh @ (b * own)) * scale * (1 / own), rank
+    a, b = (m.arrays.as_dtype(x, m.arrays.dtype(x).working) for x in (a, b))
+    own = spectral.scale_of(m, b.mT[..., None])[..., 0].mT  # of each column
+    x, rank, scale = solve_by_library(m, a, b * own, 0.0, *request.scalars)
+    return x * scale * (1 / own), rank  # a complex quotient could overflow
 
 
 LSTSQ = Op(
@@ -53,7 +53,7 @@ LSTSQ = Op(
     {"A": "mn", "B": "mr"},
     [Output("solution", "nr"), Output("rank", "", int64)],
     scalars=["rcond"],
-    routes=spectral_routes.routes("SVD", _by_library),
+    routes=spectral_routes.routes("QR and SVD", _by_library),
     derivative=_Derivative(),
     factorisations=3,
     is_lenient=True,

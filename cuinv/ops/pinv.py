@@ -5,13 +5,12 @@ With HERMITIAN only the lower triangle is read, but the derivative is that for t
 
 import math
 from dataclasses import replace
-from functools import partial
 
 from cuinv.ops import spectral, spectral_routes
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
 from cuinv.ops.svdvals import count_above
-from cuinv.options import HERMITIAN
+from cuinv.options import ADJOINT, HERMITIAN, UPPER
 
 
 class _Derivative(Derivative):
@@ -46,22 +45,56 @@ def _as_tall(call: Recorded, *matrices: Array) -> Values:
     return [call.algebra.adjoint(a) if rows < columns else a for a in matrices]
 
 
-def truncated_svd(m: Algebra, a: Array, atol: Array, rtol: Array) -> Values:
-    """By the array library: V S^+ and U^H for A times its scale; the rank; and that scale."""
-    xp = m.xp
-    (u, s, vh), scale = spectral.guarded(m, partial(xp.linalg.svd, full_matrices=False), a)
-    counts, rank = count_above(m, s, atol * scale[..., 0], rtol)
-    reciprocals = xp.where(rank[..., None] < 0, math.nan, xp.where(counts, 1 / s, 0))
-    return m.adjoint(vh) * reciprocals[..., None, :], m.adjoint(u), rank, scale
+def solve_by_library(m: Algebra, a: Array, b: Array | None, atol: Array, rtol: Array) -> Values:
+    """A^+ B, or A^+ itself, by the kernels' method; the rank; and the scale that A was given."""
+    xp, is_wide = m.xp, a.shape[-2] < a.shape[-1]
+    (q, r), scale = spectral.guarded(m, xp.linalg.qr, m.adjoint(a) if is_wide else a)
+    atol, op, qh = atol * scale[..., 0], ADJOINT * is_wide, m.adjoint(q)
+    if is_wide:
+        sides = m.identity(r) if b is None else b
+    else:
+        sides = qh if b is None else _product(m, qh, b)
+    x = _substitute(m, r, op, sides)
+
+    # The Frobenius norms of R and its inverse bound its singular values.
+    size, of_inverse = (
+        xp.sqrt((abs(t) ** 2).sum((-2, -1)))[..., None]
+        for t in (r, _substitute(m, r, 0, m.identity(r)))
+    )
+    cutoff, is_regular = xp.maximum(atol, rtol * size), xp.all(r.diagonal(0, -2, -1) != 0, axis=-1)
+    is_full = ((2 * cutoff * of_inverse < 1) | (cutoff <= 0))[..., 0] & is_regular
+    rank = is_full * r.shape[-1]
+    if not is_full.all():
+        (u, s, vh), own = spectral.guarded(m, xp.linalg.svd, m.adjoint(r) if is_wide else r)
+        counts, found = count_above(m, s / own[..., 0], atol, rtol)
+        reciprocals = xp.where(found[..., None] < 0, math.nan, xp.where(counts, own[..., 0] / s, 0))
+        by_svd = _product(
+            m, m.adjoint(vh) * reciprocals[..., None, :], _product(m, m.adjoint(u), sides)
+        )
+        x, rank = xp.where(is_full[..., None, None], x, by_svd), xp.where(is_full, rank, found)
+    return _product(m, q, x) if is_wide else x, rank, scale
+
+
+# With torch's own forms of these two, CUDA tensors need no CuPy here.
+
+
+def _product(m: Algebra, a: Array, b: Array) -> Array:
+    return a @ b if m.xp.__name__ == "torch" else m.product(a, b)
+
+
+def _substitute(m: Algebra, r: Array, op: int, b: Array) -> Array:
+    if m.xp.__name__ == "torch":
+        return m.xp.linalg.solve_triangular(r.mH if op else r, b, upper=not op)
+    return m.divide_left(r, UPPER | op, b)
 
 
 def _by_library(m: Algebra, request: Request, a: Array, *tolerances: Array) -> Values:
     a = m.arrays.as_dtype(a, m.arrays.dtype(a).working)
     a = m.hermitian_from_lower(a) if request.options & HERMITIAN else a
-    scaled_v, uh, _, scale = truncated_svd(
-        m, a, *request.scalars, *[x[..., None] for x in tolerances]
+    x, _, scale = solve_by_library(
+        m, a, None, *request.scalars, *[t[..., None] for t in tolerances]
     )
-    return [scaled_v @ uh * scale]
+    return [x * scale]
 
 
 PINV = Op(  # each matrix has its own tolerances, in the real part of working precision
@@ -69,7 +102,7 @@ PINV = Op(  # each matrix has its own tolerances, in the real part of working pr
     {"A": "mn", "atol": "", "rtol": ""},
     [Output("inverse", "nm")],
     options=HERMITIAN,
-    routes=spectral_routes.routes("SVD", _by_library),
+    routes=spectral_routes.routes("QR and SVD", _by_library),
     derivative=_Derivative(),
     factorisations=5,
     is_lenient=True,

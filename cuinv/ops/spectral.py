@@ -16,7 +16,7 @@ from cuinv.ops.equilibration import largest_part
 # Squared magnitudes within so many epsilons of the largest count as equal to it.
 _SIGN_EPSILONS = 32
 # A GPU's libraries square the entries, so the largest is kept under these.
-_CEILINGS = {False: 2.0**40, True: 2.0**450}
+_FOR_SQUARES = {False: 2.0**40, True: 2.0**450}
 _LARGEST_SCALES = {False: 2.0**124, True: 2.0**1020}
 
 Routine = Callable[[Array], Values]
@@ -31,7 +31,7 @@ def scale_of(m: Algebra, a: Array, ceiling: float | None = None) -> Array:
     limit = _LARGEST_SCALES[is_double]
     largest = xp.amax(largest_part(m, m.arrays.detach(a)), axis=(-2, -1), keepdims=True)
     largest = xp.clip(largest / 2, 1 / limit, limit) + largest * 0
-    wanted = xp.clip(largest, 1, ceiling or _CEILINGS[is_double])
+    wanted = xp.clip(largest, 1, ceiling or _FOR_SQUARES[is_double])
     return xp.frexp(largest)[0] / largest / (xp.frexp(wanted)[0] / wanted)
 
 
@@ -66,7 +66,7 @@ def _attempt(m: Algebra, routine: Routine, a: Array) -> tuple[Values, Array | No
         found = []
         for part in parts:
             results, mask = _attempt(m, routine, part)
-            own = [*results, part[..., :1, :1] == part[..., :1, :1] if mask is None else mask]
+            own = [*results, xp.ones_like(part[..., :1, :1], dtype=bool) if mask is None else mask]
             found.append(own if middle else [x[None] for x in own])
         whole = [xp.concatenate(xs) for xs in zip(*found, strict=True)]
         *results, mask = (x.reshape(*a.shape[:-2], *x.shape[1:]) for x in whole)
@@ -75,7 +75,7 @@ def _attempt(m: Algebra, routine: Routine, a: Array) -> tuple[Values, Array | No
     if wide is not dtype and (results := _try(m, routine, arrays.cast(a, wide))) is not None:
         types = [dtype if arrays.dtype(x).is_complex else dtype.real_part for x in results]
         return [*map(arrays.cast, results, types)], None
-    return routine(xp.zeros_like(a)), a[:1, :1] != a[:1, :1]
+    return routine(xp.zeros_like(a)), xp.zeros_like(a[:1, :1], dtype=bool)
 
 
 def _try(m: Algebra, routine: Routine, a: Array) -> Values | None:

@@ -26,11 +26,11 @@ def _refusal_on_a_gpu(work: Work) -> str | None:
     return _within(cuda_kernel(), shorter, longer).refusal(work)
 
 
-def kernels(largest_on_a_cpu: int = 128) -> Routes:
-    # A longer column's sums would lose digits beside LAPACK's.
+def kernels() -> Routes:
+    # Measured on one core, LAPACK draws level at 128. A longer column's sums would lose digits.
     on_cpu = Method("kernel", "a matrix per SIMD lane, or vectors within one matrix")
     return {
-        "cpu": [_within(on_cpu, largest_on_a_cpu, 4096)],
+        "cpu": [_within(on_cpu, 128, 4096)],
         "cuda": [cuda_kernel(None)._replace(refusal=_refusal_on_a_gpu)],
     }
 
@@ -39,6 +39,6 @@ def backward_kernels() -> Routes:
     return kernels() | {"cuda": [_within(cuda_kernel(), 32, 32)]}
 
 
-def routes(summary: str, compose: Callable[..., Values], largest_on_a_cpu: int = 128) -> Routes:
+def routes(summary: str, compose: Callable[..., Values]) -> Routes:
     by_library = library(f"the array library's {summary}", compose, in_parts=True)
-    return {kind: [*own, by_library] for kind, own in kernels(largest_on_a_cpu).items()}
+    return {kind: [*own, by_library] for kind, own in kernels().items()}

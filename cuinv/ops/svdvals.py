@@ -49,14 +49,15 @@ def _by_library(m: Algebra, request: Request, a: Array) -> Values:
 
 
 def count_above(m: Algebra, values: Array, atol: Array, rtol: Array) -> tuple[Array, Array]:
-    """A mask of the values that count, and the rank, which is -1 if a value or a cutoff is NaN.
+    """A mask of the values that count, and the rank, which is -1 if a value or a tolerance is NaN.
 
     The tolerances broadcast to the values.
     """
     xp = m.xp
-    cutoff = xp.maximum(atol, rtol * values[..., :1])
-    counts = (values > cutoff) & (values > 0)
-    return counts, xp.where(xp.isnan(cutoff[..., 0]), -1, counts.sum(-1))
+    largest = values[..., :1]
+    counts = (values > atol) & (values > rtol * largest) & (values > 0)
+    is_invalid = xp.isnan(largest) | xp.isnan(atol) | (rtol != rtol)
+    return counts, xp.where(is_invalid[..., 0], -1, counts.sum(-1))
 
 
 def _rank_by_library(m: Algebra, request: Request, a: Array) -> Values:

@@ -202,7 +202,30 @@ def test_small_values_keep_their_digits_beside_large_ones(site):
     )
 
 
-@on_kernels
+@on_every_route
+@pytest.mark.parametrize("least", [1e-7, 1e-20])
+def test_columns_in_different_units_keep_their_digits(site, least):
+    a, units = gaussian((40, 3)), np.array([1, least, 1])
+    x = site.lstsq(np.float32(a * units), np.float32(a.sum(1)), 0)[0]
+    np.testing.assert_allclose(x * units, 1, rtol=1e-5)
+    inverse = site.pinv(np.float32(a * units), rtol=0)
+    np.testing.assert_allclose(inverse * units[:, None], np.linalg.pinv(a), atol=1e-6)
+
+
+@on_every_route
+def test_an_infinite_tolerance_leaves_nothing(site):
+    a = np.stack([np.zeros((2, 2)), np.eye(2)])
+    assert site.matrix_rank(a, rtol=np.inf).tolist() == [0, 0]
+    assert not site.pinv(a, rtol=np.inf).any()
+
+
+def test_residuals_under_a_transform_do_not_depend_on_the_rank():
+    a, b = torch.zeros(2, 4, 3), torch.ones(2, 4, 1)
+    found = torch.vmap(lambda a, b: cuinv.lstsq(a, b, driver="gelsd").residuals)(a, b)
+    assert found.tolist() == [[4], [4]]
+
+
+@on_every_route
 @pytest.mark.parametrize("scale", [1e-30, 1e-10, 1e20, 1e37])
 @pytest.mark.parametrize("rank", [2, 3])
 def test_least_squares_at_any_scale(site, scale, rank):

@@ -1,4 +1,4 @@
-"""CuPy's SVD and eigh need routines that have no stand-in, so NumPy's take their place."""
+"""CuPy's SVD, eigh and QR need routines that have no stand-in, so NumPy's take their place."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +8,13 @@ import numpy as np
 
 
 def install() -> None:
-    cupy.linalg.svd, cupy.linalg.eigh = _on_the_host(np.linalg.svd), _on_the_host(np.linalg.eigh)
+    for name in "svd", "eigh", "eigvalsh", "qr":
+        setattr(cupy.linalg, name, _on_the_host(getattr(np.linalg, name)))
 
 
 def _on_the_host(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(a: Any, **options: Any) -> Any:
-        found = function(a.get(), **options)
+    def call(a: Any, *args: Any, **options: Any) -> Any:
+        found = function(a.get(), *args, **options)
         return tuple(map(cupy.asarray, found)) if isinstance(found, tuple) else cupy.asarray(found)
 
     return call

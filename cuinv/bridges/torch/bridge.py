@@ -67,6 +67,9 @@ class TorchBridge(Tensors, Bridge):
     def is_tracked(self, array: Tensor) -> bool:
         return not _has_memory(array) or (array.requires_grad and _is_recording())
 
+    def has_values(self, array: Tensor) -> bool:
+        return _has_memory(array)
+
     def autocast_dtype(self, array: Tensor) -> DType | None:
         kind = array.device.type
         if array.is_meta or not torch.is_autocast_enabled(kind):

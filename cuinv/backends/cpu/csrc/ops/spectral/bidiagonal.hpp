@@ -19,13 +19,13 @@ class Bidiagonal : public Iteration<Real, InLanes> {
   // Unless they are null, their rows become the vectors. Returns the lanes that did not converge.
   NOINLINE typename R::Mask diagonalize(Matrix* left, Matrix* right) {
     const int n = this->n;
+    const FlushToZero flush(n);
     T* const d = this->d;
     const auto unit = [](int i, int v) {
       return select(Matrix::columns_of(v) == i, R::one(), R{});
     };
     if (left) left->fill(unit), right->fill(unit);
-    this->e[n - 1] = T{};
-    const T norm = this->norm();
+    const T norm = this->prepare();
     T failed{};
     for (int last = n - 1; last > 0; last--) {
       T floor = Floor - T{}, least_ratio = Real{1} / (64 * n) - T{};

@@ -24,6 +24,8 @@ template <class Z, bool InLanes>
 class Reflections {
   using Matrix = Form<Z, InLanes>;
   using Reals = typename Z::Reals;
+  static constexpr auto LeastNormal = Integer<typename Z::Real>{1}
+                                      << Product<Z>::FractionBits;  // as bits
 
  public:
   const int count, length, offset;
@@ -53,7 +55,9 @@ class Reflections {
     for (int i = head + 1; i < end; i++) largest = maximum(largest, largest_part(entry(i)));
     const auto is_done = largest == 0;
     // Its own scale keeps the digits of a column that is far smaller than the matrix.
-    const Reals scale = Z((Reals)maximum(largest, largest_part(first))).normalizer();
+    const auto size =
+        maximum(maximum(largest, largest_part(first)), LeastNormal + typename Z::Mask{});
+    const Reals scale = Z((Reals)size).normalizer(), inverse_scale = (Reals)(size & -LeastNormal);
     Reals sum{};
     for_each_few_rows(head, end, [&](int i, auto height) INLINE_LAMBDA {
       Reals part = squared_size(entry(i).times(scale));
@@ -70,7 +74,7 @@ class Reflections {
     taus[c] = Z::from_parts([&](int p) { return -gap.part[p] / beta; }).zero_where(is_done);
     const auto to = vectors.view();
     for (int i = head + 1; i < end; i++) put(to, c, i, entry(i).times(scale) * factor);
-    return is_done ? first.part[0] : beta / scale;
+    return is_done ? first.part[0] : beta * inverse_scale;
   }
 
   // Sets `sums` to -v^H X, for the vectors of X's rows in [first, last).
@@ -93,32 +97,85 @@ class Reflections {
   }
 
   // Replaces X by H X, or by H^H X, in the columns from `column` on, and perhaps a few before.
-  NOINLINE void reflect(int c, bool is_adjoint, Matrix& matrix, int column, int end) {
-    const int head = c + offset, first = column / Matrix::Span, last = divide_up(end, Matrix::Span);
+  NOINLINE void reflect(int c, bool is_adjoint, Matrix& x, int column, int end) {
+    const int first = column / Matrix::Span, last = divide_up(end, Matrix::Span);
     const Z tau = is_adjoint ? taus[c].conjugate() : taus[c];
-    const auto x = matrix.view();
-    if (length - head <= 4) {  // in one pass
-      return for_each_constant<4>([&](auto below) INLINE_LAMBDA {
-        if (below != length - head - 1) return;
-        Z own[below + 1];
-        UNROLL
-        for (int r = 1; r <= below.value; r++) own[r] = vectors(c, head + r);
-        for (int v = first; v < last; v++) {
-          Z sum = -x(head, v);
-          UNROLL
-          for (int r = 1; r <= below.value; r++)
-            sum.template subtract_product<true>(own[r], x(head + r, v));
-          sum = sum * tau;
-          x.set(head, v, x(head, v) + sum);
-          UNROLL
-          for (int r = 1; r <= below.value; r++) add_product(x, head + r, v, own[r], sum);
-        }
-      });
+    // In lanes, a long column's entries would share too few of the cache's sets.
+    if (InLanes && length - c > 16) return reflect_by_rows(c, tau, x, first, last);
+    int v = first;
+    for (; v + Strip <= last; v += Strip) reflect_strip<Strip>(c, tau, x.view().from(0, v));
+    for (; v < last; v++) reflect_strip<1>(c, tau, x.view().from(0, v));
+  }
+
+  // Replaces the first columns of X by H_0 H_1 ... X. The columns of a unit matrix that lie before
+  // a reflection are left alone by it.
+  NOINLINE void multiply(Matrix& x, int columns, bool is_unit = false) {
+    const int width = InLanes ? columns : Strip * Matrix::Span;  // which stays in the cache
+    for (int left = 0; left < columns; left += width) {
+      const int right = smaller(left + width, columns);
+      for (int c = (is_unit ? smaller(count, right) : count) - 1; c >= 0; c--)
+        reflect(c, false, x, is_unit ? maximum(c, left) : left, right);
     }
+  }
+
+  // Sets Q to the first columns of that product.
+  NOINLINE void expand(Matrix& q) {
+    q.fill([](int i, int v) { return select(Matrix::columns_of(v) == i, Z::one(), Z{}); });
+    multiply(q, q.columns, true);
+  }
+
+  // Factors A, which it destroys, as Q R. Q is the product.
+  NOINLINE void triangularize(Matrix& a, Matrix& r) {
+    const auto all = a.view();
+    const int width = InLanes ? a.columns : Strip * Matrix::Span;
+    for (int left = 0; left < a.columns; left += width) {
+      const int right = smaller(left + width, a.columns);
+      for (int c = 0; c < smaller(count, right); c++) {
+        if (c < left) {
+          reflect(c, true, a, left, right);
+          continue;
+        }
+        const Z diagonal(make(c, a.entries()));
+        if (c + 1 < right) reflect(c, true, a, c + 1, right);
+        put(all, c, c, diagonal);
+      }
+    }
+    r.fill([=](int i, int v) { return select(Matrix::columns_of(v) < i, Z{}, all(i, v)); });
+  }
+
+ private:
+  static constexpr int Strip = Z::IsComplex ? 1 : 2;  // vectors
+
+  // These two give the same bits.
+  template <int Width>
+  INLINE void reflect_strip(int c, Z tau, Rows<Z, InLanes> x) {
+    const auto own = vectors.entries().from(c, 0);
+    const int head = c + offset, end = length;
+    Z found[Width];
+    for_each_constant<Width>([&](int v) INLINE_LAMBDA { found[v] = Z{}; });
+    for_each_few_rows(head, end, [&](int i, auto height) INLINE_LAMBDA {
+      for_each_constant<Width>([&](int v) INLINE_LAMBDA {
+        Z sum{};
+        UNROLL
+        for (int r = 0; r < height.value; r++)
+          sum.template subtract_product<true>(own.stored(0, i + r), x(i + r, v));
+        found[v] = found[v] + sum;
+      });
+    });
+    for_each_constant<Width>([&](int v) INLINE_LAMBDA { found[v] = found[v] * tau; });
+    UNROLL_BY(2)
+    for (int i = head; i < end; i++) {
+      const Z entry = own.stored(0, i);
+      for_each_constant<Width>([&](int v) INLINE_LAMBDA { add_product(x, i, v, entry, found[v]); });
+    }
+  }
+
+  NOINLINE void reflect_by_rows(int c, Z tau, Matrix& matrix, int first, int last) {
     project(c, matrix, first, last);
+    const auto x = matrix.view();
     Z* const found = sums;
     for (int v = first; v < last; v++) found[v] = found[v] * tau;
-    for_each_few_rows(head, length, [&](int i, auto height) INLINE_LAMBDA {
+    for_each_few_rows(c + offset, length, [&](int i, auto height) INLINE_LAMBDA {
       Z own[height.value];
       UNROLL
       for (int r = 0; r < height.value; r++) own[r] = vectors(c, i + r);
@@ -128,28 +185,6 @@ class Reflections {
         for (int r = 0; r < height.value; r++) add_product(x, i + r, v, own[r], sum);
       }
     });
-  }
-
-  // Replaces the first columns of X by H_0 H_1 ... X.
-  INLINE void multiply(Matrix& x, int columns) {
-    for (int c = count - 1; c >= 0; c--) reflect(c, false, x, 0, columns);
-  }
-
-  // Sets Q to the first columns of that product.
-  NOINLINE void expand(Matrix& q) {
-    q.fill([](int i, int v) { return select(Matrix::columns_of(v) == i, Z::one(), Z{}); });
-    for (int c = count - 1; c >= 0; c--) reflect(c, false, q, c, q.columns);
-  }
-
-  // Factors A, which it destroys, as Q R. Q is the product.
-  NOINLINE void triangularize(Matrix& a, Matrix& r) {
-    const auto all = a.view();
-    for (int c = 0; c < count; c++) {
-      const Z diagonal(make(c, a.entries()));
-      if (c + 1 < a.columns) reflect(c, true, a, c + 1, a.columns);
-      put(all, c, c, diagonal);
-    }
-    r.fill([=](int i, int v) { return select(Matrix::columns_of(v) < i, Z{}, all(i, v)); });
   }
 };
 

@@ -17,6 +17,27 @@ INLINE T absolute(T x) {
   }
 }
 
+// A long chain of rotations leaves subnormal entries in the vectors, which matter to no result, and
+// which an x86 processor is very slow to make.
+class FlushToZero {
+#ifdef __SSE2__
+ public:
+  INLINE explicit FlushToZero(int n) : is_on_(n > 32), own_(is_on_ ? _mm_getcsr() : 0) {
+    if (is_on_) _mm_setcsr(own_ | _MM_FLUSH_ZERO_ON);
+  }
+  INLINE ~FlushToZero() {
+    if (is_on_) _mm_setcsr(own_);
+  }
+
+ private:
+  const bool is_on_;
+  const unsigned own_;
+#else
+ public:
+  INLINE explicit FlushToZero(int) {}
+#endif
+};
+
 template <class Real, bool InLanes>
 class Iteration {
  public:
@@ -92,10 +113,15 @@ class Iteration {
     return square / (h < 0 ? h - root : h + root);
   }
 
-  INLINE T norm() const {
-    T found{};
-    for (int i = 0; i < n; i++) found = maximum(found, absolute(d[i]) + absolute(e[i]));
-    return found;
+  // Returns the norm. No subnormal value is left, which a frozen lane's neighbours could flush.
+  INLINE T prepare() {
+    e[n - 1] = T{};
+    T norm{};
+    for (int i = 0; i < n; i++) {
+      d[i] = absolute(d[i]) < std::numeric_limits<Real>::min() ? 0 : d[i];
+      norm = maximum(norm, absolute(d[i]) + absolute(e[i]));
+    }
+    return norm;
   }
 
   // Sorts d into `values`, and the rows of both matrices with it. Equal values do not move.

@@ -17,12 +17,14 @@ class Tridiagonal : public Iteration<Real, InLanes> {
 
   // Unless z is null, its rows become the vectors. Returns the lanes that did not converge.
   NOINLINE typename R::Mask diagonalize(Matrix* z) {
+    const FlushToZero flush(this->n);
+    const T norm = this->prepare();
     put_small_end_first(z);
     T failed{};
-    for (int first = 0; first + 1 < this->n; first++) {
+    for (int first = 0; first + 2 < this->n; first++) {
       T floor = Floor - T{};
       for (int sweeps = 0;; sweeps++) {
-        if (sweeps == Patience) floor = maximum(floor, norm_ * (Epsilon / 2));
+        if (sweeps == Patience) floor = maximum(floor, norm * (Epsilon / 2));
         const Block block = find_block(first, floor);
         if (block.last == first) break;
         if (sweeps == Patience + Base::LastSweeps) {
@@ -32,6 +34,7 @@ class Tridiagonal : public Iteration<Real, InLanes> {
         sweep(first, block, z);
       }
     }
+    if (this->n > 1) solve_pair(this->n - 2, z);
     this->sort(false, z, nullptr);
     return Base::widen(failed) != 0;
   }
@@ -47,8 +50,6 @@ class Tridiagonal : public Iteration<Real, InLanes> {
   INLINE void put_small_end_first(Matrix* z) {
     const int n = this->n;
     T *const d = this->d, *const e = this->e;
-    e[n - 1] = T{};
-    norm_ = this->norm();
     const auto flips = absolute(d[0]) > absolute(d[n - 1]);
     const auto exchange = [=](T& a, T& b) {
       const T own = a;
@@ -101,7 +102,14 @@ class Tridiagonal : public Iteration<Real, InLanes> {
     e[first] = number(first) < block.own_last ? g : e[first];
   }
 
-  T norm_;
+  // The last two values need no iteration.
+  INLINE void solve_pair(int i, Matrix* z) {
+    T *const d = this->d, *const e = this->e;
+    const auto is_coupled = find_block(i, Floor - T{}).own_last > number(i);
+    const T drop = is_coupled ? Base::drop((d[i + 1] - d[i]) / 2, e[i]) : 0;
+    d[i] -= drop, d[i + 1] += drop;
+    if (z) Rotation(e[i], -drop, is_coupled).apply(z, i, i + 1);
+  }
 };
 
 }  // namespace cuinv::CUINV_ISA
