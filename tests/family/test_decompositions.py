@@ -19,7 +19,17 @@ on_every_route = pytest.mark.parametrize(
 )
 every_dtype = pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
 SIZES = 1, 2, 3, 4, 7, 18, 35
-SHAPES = *[(n, n) for n in SIZES], (2, 1), (1, 3), (5, 3), (4, 6), (65, 7), (3, 60), (37, 20)
+SHAPES = (
+    *[(n, n) for n in SIZES],
+    (2, 1),
+    (1, 3),
+    (5, 3),
+    (4, 6),
+    (65, 7),
+    (3, 60),
+    (37, 20),
+    (259, 19),
+)
 
 FUNCTIONS = {
     "eigh": lambda la, a: la.eigh(a),
@@ -109,7 +119,7 @@ def test_qr_passes_lapacks_tests(site, dtype):
 @on_kernels
 @every_dtype
 def test_qr_and_its_reflections_are_lapacks(site, dtype):
-    for shape in (4, 4), (9, 3), (40, 20):
+    for shape in (4, 4), (9, 3), (40, 20), (270, 18):
         for a in gaussian(shape, dtype), np.eye(*shape, dtype=dtype), -np.eye(*shape, dtype=dtype):
             (packed, tau), r = scipy.linalg.qr(a, mode="raw")
             q, atol = scipy.linalg.qr(a, mode="economic")[0], 100 * epsilon(dtype)
@@ -121,7 +131,7 @@ def test_qr_and_its_reflections_are_lapacks(site, dtype):
 @on_every_route
 @every_dtype
 def test_least_squares_at_every_rank(site, dtype):
-    for m, n in (3, 3), (6, 4), (4, 6), (40, 19), (18, 30):
+    for m, n in (3, 3), (6, 4), (4, 6), (40, 19), (18, 30), (300, 18), (5, 260):
         ranks = np.arange(19) % (min(m, n) + 1)
         u, _, vh = np.linalg.svd(
             gaussian((19, m, n), dtype).astype(np.result_type(dtype, float)), False
@@ -151,7 +161,7 @@ def test_a_matrix_has_the_same_bits_alone(site, name):
 
 
 @on_kernels
-@pytest.mark.parametrize("shape", [(7, 3), (5, 9), (40, 20)])
+@pytest.mark.parametrize("shape", [(7, 3), (5, 9), (40, 20), (257, 3)])
 def test_a_shared_matrix_gives_each_system_its_own_bits(site, shape):
     a, b = gaussian((2, 1, *shape), "complex64"), gaussian((2, 900, shape[0], 1), "complex64")
     a[1, 0, :, 0] = a[1, 0, :, 1]

@@ -267,6 +267,17 @@ INLINE V maximum_of_lanes(V v) {
   }
 }
 
+// Their sum, in every lane.
+template <class V, int Distance = Width<ElementOf<V>> / 2>
+INLINE V sum_of_lanes(V v) {
+  if constexpr (Distance == 0) {
+    return v;
+  } else {
+    return sum_of_lanes<V, Distance / 2>(v +
+                                         shuffle(v, v, [](int lane) { return lane ^ Distance; }));
+  }
+}
+
 // Shuffles are cheapest within 16-byte blocks, so transposes load and store a block at a time.
 template <class Real>
 constexpr int BlockWidth = 16 / sizeof(Real);

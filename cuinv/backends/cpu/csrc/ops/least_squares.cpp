@@ -124,7 +124,7 @@ NOINLINE void solve_columns(PseudoInverse<Z, InLanes>& p, Matrix& given, Matrix&
     found.fill([=, k = p.k](int i, int v) { return i < k ? b(i, v) : Z{}; });
     p.q.multiply(found, found.columns);
   } else {
-    for (int c = 0; c < p.k; c++) p.q.reflect(c, true, given, 0, given.columns);
+    p.q.multiply_by_adjoint(given);
     p.solve(given, false);
   }
   const auto x = found.view();

@@ -15,12 +15,14 @@ using Form = std::conditional_t<InLanes, Lanes<Z, int, int>, RowMajor<Z>>;
 template <class Z, bool InLanes>
 using RealForm = Form<Numbers<typename Z::Real, 1>, InLanes>;
 
+// From this length a column may be summed in another order, so lanes never hold it.
+constexpr int LongColumn = 256;
+
 // Returns f.operator()<Z, InLanes>(). An item's largest matrix has so many rows and columns.
 auto with_form_to_decompose(const Matrices& a, Index rows, Index columns, Index count, auto f) {
   return with_numbers(a, [&]<class Z>() {
-    // Along a row, a thin matrix would leave its vectors part empty.
-    const bool is_thin = smaller(rows, columns) < Z::Lanes;
-    const bool fits_cache = rows * columns * sizeof(Z) <= (is_thin ? 2048 : 288) << 10;
+    const bool fits_cache =
+        maximum(rows, columns) < LongColumn && rows * columns * sizeof(Z) <= 288 << 10;
     const bool fills_lanes = rows * columns <= 16 || 3 * count > Z::Lanes;
     return fits_cache && fills_lanes ? f.template operator()<Z, true>()
                                      : f.template operator()<Z, false>();

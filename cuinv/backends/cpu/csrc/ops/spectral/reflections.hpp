@@ -1,31 +1,16 @@
-// Householder reflections H = I - tau v v^H, as LAPACK makes them.
+// Products of Householder reflections, and the QR factorisation.
 #pragma once
 
-#include "ops/spectral/matrices.hpp"
+#include "ops/spectral/long_columns.hpp"
 
 namespace cuinv::CUINV_ISA {
-
-// Covers [first, last) by calls of f(i, Constant<height>), four rows at a time while it can.
-INLINE void for_each_few_rows(int first, int last, auto f) {
-  for (; first + 4 <= last; first += 4) f(first, Constant<4>{});
-  if (first + 2 <= last) f(first, Constant<2>{}), first += 2;
-  if (first < last) f(first, Constant<1>{});
-}
-
-template <class Z, bool InLanes>
-INLINE void add_product(Rows<Z, InLanes> x, int i, int v, Z a, Z b) {
-  Z sum = x(i, v);
-  sum.add_product(a, b);
-  x.set(i, v, sum);
-}
 
 // Reflection c acts on rows [c + offset, length), and its v is 1 in the first of them.
 template <class Z, bool InLanes>
 class Reflections {
   using Matrix = Form<Z, InLanes>;
   using Reals = typename Z::Reals;
-  static constexpr auto LeastNormal = Integer<typename Z::Real>{1}
-                                      << Product<Z>::FractionBits;  // as bits
+  using Mask = typename Z::Mask;
 
  public:
   const int count, length, offset;
@@ -47,34 +32,27 @@ class Reflections {
 
   // Makes H^H take column c of x to a real multiple of a unit vector, and returns that multiple.
   NOINLINE Reals make(int c, const Entries<Z, InLanes>& x) {
-    const int head = c + offset, end = length;
-    const auto entry = [data = x.from(0, c)](int i) { return data.stored(i, 0); };
-    const Z first = entry(head);
-    auto largest = Z::IsComplex ? largest_part(Z(first.part[Z::Parts - 1])) : typename Z::Mask{};
-    if (!Z::IsComplex && head + 1 == end) return taus[c] = Z{}, first.part[0];
-    for (int i = head + 1; i < end; i++) largest = maximum(largest, largest_part(entry(i)));
-    const auto is_done = largest == 0;
-    // Its own scale keeps the digits of a column that is far smaller than the matrix.
-    const auto size =
-        maximum(maximum(largest, largest_part(first)), LeastNormal + typename Z::Mask{});
-    const Reals scale = Z((Reals)size).normalizer(), inverse_scale = (Reals)(size & -LeastNormal);
-    Reals sum{};
-    for_each_few_rows(head, end, [&](int i, auto height) INLINE_LAMBDA {
-      Reals part = squared_size(entry(i).times(scale));
-      UNROLL
-      for (int r = 1; r < height.value; r++) part += squared_size(entry(i + r).times(scale));
-      sum += part;
+    const int head = c + offset;
+    const auto entry = [data = x.from(head, c)](int i) { return data.stored(i, 0); };
+    if (!Z::IsComplex && head + 1 == length) return taus[c] = Z{}, entry(0).part[0];
+    return with_size<Unrolled>(length - head, [&](auto n) INLINE_LAMBDA {
+      Mask largest{};
+      for_each_step(n, [&](int i) INLINE_LAMBDA {
+        if (i) largest = maximum(largest, largest_part(entry(i)));
+      });
+      const auto sum_of_squares = [&](Reals scale) INLINE_LAMBDA {
+        return sum_over<Z>(0, n,
+                           [&](int i, Z& sum) INLINE_LAMBDA {
+                             sum.part[0] += squared_size(entry(i).times(scale));
+                           })
+            .part[0];
+      };
+      const Reflector<Z> h(entry(0), largest, sum_of_squares);
+      for_each_step(n, [&, to = vectors.view()](int i) INLINE_LAMBDA {
+        if (i) put(to, c, head + i, h.entry_of_v(entry(i)));
+      });
+      return taus[c] = h.tau, h.beta;
     });
-    const Z alpha = first.times(scale);
-    const Reals norm = square_root(sum), beta = alpha.part[0] < 0 ? norm : -norm;
-    const Z gap = alpha - Z(beta);
-    const Z factor =
-        (Z::IsComplex ? gap.conjugate().times(1 / squared_size(gap)) : gap.reciprocal())
-            .zero_where(is_done);
-    taus[c] = Z::from_parts([&](int p) { return -gap.part[p] / beta; }).zero_where(is_done);
-    const auto to = vectors.view();
-    for (int i = head + 1; i < end; i++) put(to, c, i, entry(i).times(scale) * factor);
-    return is_done ? first.part[0] : beta * inverse_scale;
   }
 
   // Sets `sums` to -v^H X, for the vectors of X's rows in [first, last).
@@ -102,20 +80,37 @@ class Reflections {
     const Z tau = is_adjoint ? taus[c].conjugate() : taus[c];
     // In lanes, a long column's entries would share too few of the cache's sets.
     if (InLanes && length - c > 16) return reflect_by_rows(c, tau, x, first, last);
-    int v = first;
-    for (; v + Strip <= last; v += Strip) reflect_strip<Strip>(c, tau, x.view().from(0, v));
-    for (; v < last; v++) reflect_strip<1>(c, tau, x.view().from(0, v));
+    const int head = c + offset;
+    const auto own = vectors.entries().from(c, head);
+    const auto below = x.view().from(head, 0);
+    with_size<Unrolled>(length - head, [&]<class Size>(Size n) INLINE_LAMBDA {
+      int v = first;
+      for (; !Known<Size> && v + Strip <= last; v += Strip)
+        reflect_strip<Strip>(own, n, tau, below.from(0, v));
+      for (; v < last; v++) reflect_strip<1>(own, n, tau, below.from(0, v));
+    });
   }
 
   // Replaces the first columns of X by H_0 H_1 ... X. The columns of a unit matrix that lie before
   // a reflection are left alone by it.
   NOINLINE void multiply(Matrix& x, int columns, bool is_unit = false) {
+    if constexpr (!InLanes) {
+      if (is_long()) return LongColumns<Z>(vectors, taus).multiply(x, columns, false, is_unit);
+    }
     const int width = InLanes ? columns : Strip * Matrix::Span;  // which stays in the cache
     for (int left = 0; left < columns; left += width) {
       const int right = smaller(left + width, columns);
       for (int c = (is_unit ? smaller(count, right) : count) - 1; c >= 0; c--)
         reflect(c, false, x, is_unit ? maximum(c, left) : left, right);
     }
+  }
+
+  // Replaces X by its product with the adjoint of that.
+  NOINLINE void multiply_by_adjoint(Matrix& x) {
+    if constexpr (!InLanes) {
+      if (is_long()) return LongColumns<Z>(vectors, taus).multiply(x, x.columns, true, false);
+    }
+    for (int c = 0; c < count; c++) reflect(c, true, x, 0, x.columns);
   }
 
   // Sets Q to the first columns of that product.
@@ -126,6 +121,9 @@ class Reflections {
 
   // Factors A, which it destroys, as Q R. Q is the product.
   NOINLINE void triangularize(Matrix& a, Matrix& r) {
+    if constexpr (!InLanes) {
+      if (is_long()) return LongColumns<Z>(vectors, taus).triangularize(a, r);
+    }
     const auto all = a.view();
     const int width = InLanes ? a.columns : Strip * Matrix::Span;
     for (int left = 0; left < a.columns; left += width) {
@@ -146,14 +144,16 @@ class Reflections {
  private:
   static constexpr int Strip = Z::IsComplex ? 1 : 2;  // vectors
 
+  static constexpr int Unrolled = InLanes ? 2 * LargestUnrolled : 0;
+
+  bool is_long() const { return length >= LongColumn && length >= 4 * count && count; }
+
   // These two give the same bits.
   template <int Width>
-  INLINE void reflect_strip(int c, Z tau, Rows<Z, InLanes> x) {
-    const auto own = vectors.entries().from(c, 0);
-    const int head = c + offset, end = length;
+  static INLINE void reflect_strip(Entries<Z, InLanes> own, auto n, Z tau, Rows<Z, InLanes> x) {
     Z found[Width];
     for_each_constant<Width>([&](int v) INLINE_LAMBDA { found[v] = Z{}; });
-    for_each_few_rows(head, end, [&](int i, auto height) INLINE_LAMBDA {
+    for_each_few_rows(0, n, [&](int i, auto height) INLINE_LAMBDA {
       for_each_constant<Width>([&](int v) INLINE_LAMBDA {
         Z sum{};
         UNROLL
@@ -163,11 +163,10 @@ class Reflections {
       });
     });
     for_each_constant<Width>([&](int v) INLINE_LAMBDA { found[v] = found[v] * tau; });
-    UNROLL_BY(2)
-    for (int i = head; i < end; i++) {
+    for_each_step(n, [&](int i) INLINE_LAMBDA {
       const Z entry = own.stored(0, i);
       for_each_constant<Width>([&](int v) INLINE_LAMBDA { add_product(x, i, v, entry, found[v]); });
-    }
+    });
   }
 
   NOINLINE void reflect_by_rows(int c, Z tau, Matrix& matrix, int first, int last) {
