@@ -147,7 +147,7 @@ class Lanes {
   // Asks for a column's share of the next group's memory, which so arrives during the arithmetic.
   INLINE void prefetch_share(int column) const {
     const int share = KnownLength ? 0 : Group * rows * Z::Parts;
-    prefetch_run(next_input_ + column * share, share);
+    if (next_input_) prefetch_run(next_input_ + column * share, share);
     if (next_output_) prefetch_run(next_output_ + column * share, share);
   }
 

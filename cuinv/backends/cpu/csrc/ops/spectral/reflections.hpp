@@ -100,8 +100,10 @@ class Reflections {
     const int width = InLanes ? columns : Strip * Matrix::Span;  // which stays in the cache
     for (int left = 0; left < columns; left += width) {
       const int right = smaller(left + width, columns);
-      for (int c = (is_unit ? smaller(count, right) : count) - 1; c >= 0; c--)
+      for (int c = (is_unit ? smaller(count, right) : count) - 1; c >= 0; c--) {
+        if constexpr (InLanes) x.prefetch_share(c);
         reflect(c, false, x, is_unit ? maximum(c, left) : left, right);
+      }
     }
   }
 
@@ -133,6 +135,7 @@ class Reflections {
           reflect(c, true, a, left, right);
           continue;
         }
+        if constexpr (InLanes) a.prefetch_share(c);
         const Z diagonal(make(c, a.entries()));
         if (c + 1 < right) reflect(c, true, a, c + 1, right);
         put(all, c, c, diagonal);
