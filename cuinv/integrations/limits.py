@@ -38,6 +38,8 @@ LARGEST = {
     "linalg_householder_product": _limits(32),
     "linalg_lstsq": _limits(32),
 }
+# Of the longer side. Beyond it torch is quicker for one thin matrix.
+_LONGEST_ON_A_CPU = {"linalg_qr": 96, "linalg_householder_product": 96}
 _OF_ANY_SHAPE = {"linalg_lu_factor_ex", *decompositions.OPERATIONS} - {"_linalg_eigh"}
 # The fewest matrices that repay a pass through Python. A GPU's is an estimate.
 FEWEST = {"cpu": 256, "cuda": 1024}
@@ -67,7 +69,8 @@ def is_ours(name: str, tensors: Sequence[Tensor]) -> bool:
         return True
     kind = matrices.device.type
     if name in decompositions.OPERATIONS:  # their recipes decline what no kernel takes
-        return min(rows, n) <= LARGEST[name][kind]
+        is_too_long = kind == "cpu" and max(rows, n) > _LONGEST_ON_A_CPU.get(name, 1024)
+        return min(rows, n) <= LARGEST[name][kind] and not is_too_long
     largest = routes.largest_n(INV if name == "linalg_inv_ex" else SOLVE, kind, "kernel", dtype)
     if not largest or (rows != n and kind != "cpu"):
         return False

@@ -2,7 +2,7 @@
 
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Request, Values
-from cuinv.ops.methods import fused_or_composed
+from cuinv.ops.methods import cpu_kernel, fused_or_composed, lapack
 from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
 from cuinv.options import ADJOINT, DOUBLED, HERMITIAN, NEGATED, TRIANGLE, UPPER
 
@@ -43,6 +43,8 @@ CHOLESKY_INVERSE = Op(
     [Output("inverse", "nn"), INFO],
     options=UPPER,
     failure=SOLVE_TRIANGULAR.failure,
-    routes=fused_or_composed(SOLVE_TRIANGULAR.routes, in_steps),
+    routes=fused_or_composed(
+        SOLVE_TRIANGULAR.routes | {"cpu": [*cpu_kernel(), lapack("trsm")]}, in_steps
+    ),
     derivative=_Derivative(),
 )

@@ -168,9 +168,11 @@ def test_every_size_on_the_cuda_kernels(site, case, n, dtype):
 
 @on((["numpy-kernel", "cupy-kernel"], KERNELS))
 def test_the_kernels_refuse_larger_sizes(site, case):
-    n = min(largest_n(site.library, case.name, "float32"), 600)  # more would take too long
+    n = largest_n(site.library, case.name, "float32")
+    small = case.operands((), 3, "float32")
+    operands = [np.ones([n + 1 if k == 3 else k for k in a.shape], a.dtype) for a in small]
     with pytest.raises(cuinv.BackendError, match=f"up to n = {n}, got {n + 1}"):
-        site.run(case, case.operands((), n + 1, "float32"))
+        site.run(case, operands)
 
 
 @on((["numpy", "cupy"], DECOMPOSITIONS))

@@ -154,6 +154,12 @@ def test_a_warm_call_runs_no_python_and_has_the_bits_of_the_first(patch, name, c
     assert_same(second, first, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("function", [linalg.qr, linalg.svdvals])
+def test_very_long_matrices_stay_torchs(patch, function):
+    function(torch.ones(2000, 3))
+    assert patch.calls == {}
+
+
 @every_call
 def test_larger_matrices_go_back_without_python_and_have_torchs_bits(name, call):
     n = limits.LARGEST[name]["cpu"] + 1
