@@ -44,7 +44,7 @@ CHOLESKY_INVERSE = Op(
     options=UPPER,
     failure=SOLVE_TRIANGULAR.failure,
     routes=fused_or_composed(
-        SOLVE_TRIANGULAR.routes | {"cpu": [*cpu_kernel(), lapack("trsm")]}, in_steps
+        {**SOLVE_TRIANGULAR.routes, "cpu": [*cpu_kernel(), lapack("trsm")]}, in_steps
     ),
     derivative=_Derivative(),
 )
