@@ -49,11 +49,11 @@ def solve_by_library(m: Algebra, a: Array, b: Array | None, atol: Array, rtol: A
     """A^+ B, or A^+ itself, by the kernels' method; the rank; and the scale that A was given."""
     xp, is_wide = m.xp, a.shape[-2] < a.shape[-1]
     (q, r), scale = spectral.guarded(m, xp.linalg.qr, m.adjoint(a) if is_wide else a)
-    atol, op, qh = atol * scale[..., 0], ADJOINT * is_wide, m.adjoint(q)
+    atol, op = atol * scale[..., 0], ADJOINT * is_wide
     if is_wide:
         sides = m.identity(r) if b is None else b
     else:
-        sides = qh if b is None else _product(m, qh, b)
+        sides = m.adjoint(q) if b is None else _product(m, m.adjoint(q), b)
     x = _substitute(m, r, op, sides)
 
     # The Frobenius norms of R and its inverse bound its singular values.

@@ -23,12 +23,6 @@ from support.rectangles import (
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture
-def cuda(cuda_kernel_site, monkeypatch):
-    monkeypatch.delattr("cuinv.library_route.run")  # or a refused shape would pass unnoticed
-    return cuda_kernel_site
-
-
 def assert_follows_the_sign_rule(vh):
     """Turning a row rounds its entries again, so the tolerance is known only roughly."""
     squares, eps = abs(widen(vh)) ** 2, np.finfo(vh.dtype).eps
@@ -64,70 +58,70 @@ def assert_is_svd(names, a, u, s, vh):
     (3, 60, "float32"),
     (1000, 9, "complex128"),
 )
-def test_hard_matrices_pass_lapacks_tests(cuda, m, n, dtype):
+def test_hard_matrices_pass_lapacks_tests(kernels_only, m, n, dtype):
     names, a = hard(m, n, dtype)
-    assert_is_svd(names, a, *cuda.svd(a, full_matrices=False))
+    assert_is_svd(names, a, *kernels_only.svd(a, full_matrices=False))
 
 
 @pytest.mark.parametrize(
     ("m", "n", "dtype"), [(65, 7, "float32"), (2, 5, "complex64"), (4, 1, "float64")]
 )
-def test_full_bases(cuda, m, n, dtype):
+def test_full_bases(kernels_only, m, n, dtype):
     names, a = hard(m, n, dtype)
-    u, s, vh = cuda.svd(a)
+    u, s, vh = kernels_only.svd(a)
     assert (u.shape[1:], vh.shape[1:]) == ((m, m), (n, n))
     assert_is_svd(names, a, u, s, vh)
-    assert_failures_stay_alone(cuda.svd, a)
+    assert_failures_stay_alone(kernels_only.svd, a)
 
 
 @a_few
-def test_the_values_alone_have_the_same_bits(cuda, m, n, dtype):
+def test_the_values_alone_have_the_same_bits(kernels_only, m, n, dtype):
     _, a = hard(m, n, dtype)
     a[1, 0, 0] = np.nan
-    assert_same_bits(cuda.svdvals(a), cuda.svd(a, full_matrices=False)[1])
+    assert_same_bits(kernels_only.svdvals(a), kernels_only.svd(a, full_matrices=False)[1])
 
 
 @a_few
 @pytest.mark.parametrize(
     "check", [assert_failures_stay_alone, assert_bits_depend_on_the_matrix_alone]
 )
-def test_matrices_are_independent(cuda, check, m, n, dtype):
-    check(lambda a: cuda.svd(a, full_matrices=False), hard(m, n, dtype)[1])
+def test_matrices_are_independent(kernels_only, check, m, n, dtype):
+    check(lambda a: kernels_only.svd(a, full_matrices=False), hard(m, n, dtype)[1])
 
 
-def test_small_columns_keep_their_digits(cuda):
+def test_small_columns_keep_their_digits(kernels_only):
     a = gaussian((20, 3, 3), "float32") * np.float32([1e10, 1, 1e-10])
     volumes = abs(np.linalg.det(widen(a)))
-    np.testing.assert_allclose(widen(cuda.svdvals(a)).prod(-1), volumes, rtol=1e-4)
+    np.testing.assert_allclose(widen(kernels_only.svdvals(a)).prod(-1), volumes, rtol=1e-4)
     diagonal = np.diag(np.float32([1e-20, -1e20, -1e-40]))
-    u, s, vh = cuda.svd(diagonal)
+    u, s, vh = kernels_only.svd(diagonal)
     np.testing.assert_allclose(s[:2], [1e20, 1e-20], rtol=1e-6)
     np.testing.assert_array_equal((u @ vh)[:2, :2], [[1, 0], [0, -1]])
 
 
 @pytest.mark.parametrize(("m", "n", "dtype"), [(4, 4, "bfloat16"), (1000, 3, "float16")])
-def test_half_formats(cuda, m, n, dtype):
+def test_half_formats(kernels_only, m, n, dtype):
     a = gaussian((3, m, n), dtype)
-    u, s, vh = cuda.svd(a, full_matrices=False)
+    u, s, vh = kernels_only.svd(a, full_matrices=False)
     assert u.dtype == s.dtype == vh.dtype == a.dtype
     product = widen(u) * widen(s)[:, None] @ widen(vh)
     assert (one_norm(product - widen(a)) < 0.02 * one_norm(widen(a))).all()
 
 
 @pytest.mark.parametrize("p", [2, -2, "nuc"])
-def test_condition_numbers(cuda, p):
+def test_condition_numbers(kernels_only, p):
     a = gaussian((9, 3, 3), "float32")
     a[0], a[1, 1], a[2, 0, 1], a[3, 2, 2] = 0, 0, np.inf, np.nan
     a[3, 0, 0] = np.inf
-    found = cuda.cond(a, p)
+    found = kernels_only.cond(a, p)
     np.testing.assert_array_equal(found[:4], [np.inf, 0 if p == -2 else np.inf, np.inf, np.nan])
     np.testing.assert_allclose(found[4:], np.linalg.cond(widen(a[4:]), p), rtol=1e-4)
 
 
 @pytest.mark.simulator
 @pytest.mark.parametrize("function", [cuinv.svd, cuinv.svdvals, cuinv.cond])
-def test_one_launch(cuda, function):
-    assert_one_launch(cuda, function, gaussian((70, 3, 3), "float32"))
+def test_one_launch(kernels_only, function):
+    assert_one_launch(kernels_only, function, gaussian((70, 3, 3), "float32"))
 
 
 @pytest.mark.parametrize(
