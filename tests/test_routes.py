@@ -67,8 +67,10 @@ def test_safe_inv_is_composed_around_another_route(launches):
 
 
 def test_only_some_operations_have_a_library_route():
-    with cuinv.backend("library"), pytest.raises(cuinv.BackendError, match="'library' has no inv"):
+    with cuinv.backend("library"), pytest.raises(cuinv.BackendError, match="takes only tensors"):
         cuinv.inv(np.eye(2))
+    with cuinv.backend("library"), pytest.raises(cuinv.BackendError, match="has no solve_triang"):
+        cuinv.solve_triangular(np.eye(2), np.eye(2), upper=True)
     with cuinv.backend("lapack"):
         assert cuinv.pinv(2 * np.eye(1)) == 0.5
 

@@ -1,5 +1,6 @@
 """A = L L^H, or U^H U. info is the order of the first leading minor that is not positive."""
 
+from cuinv.ops import torch_routines
 from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values, eager_only
 from cuinv.ops.failures import Failed, Failure, advice
 from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, fused, lapack
@@ -63,9 +64,12 @@ CHOLESKY = Op(
     [Output("L", "nn"), INFO],
     options=UPPER,
     failure=Failure(_diagnosis, "cuinv.cholesky_ex, without check_errors"),
-    routes={
-        "cpu": [*cpu_kernel(), lapack("potrf")],
-        "cuda": [cuda_kernel(), Method("cusolver", "potrf or potrfBatched")],
-    },
+    routes=torch_routines.add(
+        torch_routines.cholesky,
+        {
+            "cpu": [*cpu_kernel(), lapack("potrf")],
+            "cuda": [cuda_kernel(), Method("cusolver", "potrf or potrfBatched")],
+        },
+    ),
     derivative=_Derivative(),
 )

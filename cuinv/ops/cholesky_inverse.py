@@ -1,5 +1,6 @@
 """X = (L L^H)^-1 or (U^H U)^-1, exactly Hermitian. info is the first zero on the diagonal."""
 
+from cuinv.ops import torch_routines
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Request, Values
 from cuinv.ops.methods import cpu_kernel, fused_or_composed, lapack
@@ -43,8 +44,11 @@ CHOLESKY_INVERSE = Op(
     [Output("inverse", "nn"), INFO],
     options=UPPER,
     failure=SOLVE_TRIANGULAR.failure,
-    routes=fused_or_composed(
-        {**SOLVE_TRIANGULAR.routes, "cpu": [*cpu_kernel(), lapack("trsm")]}, in_steps
+    routes=torch_routines.add(
+        torch_routines.cholesky_inverse,
+        fused_or_composed(
+            {**SOLVE_TRIANGULAR.routes, "cpu": [*cpu_kernel(), lapack("trsm")]}, in_steps
+        ),
     ),
     derivative=_Derivative(),
 )

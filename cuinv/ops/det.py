@@ -1,6 +1,6 @@
 """The determinant, as the product of LU's pivots."""
 
-from cuinv.ops import vendors
+from cuinv.ops import torch_routines, vendors
 from cuinv.ops.cofactor import COFACTOR
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values, eager_only
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, fused, lapack
@@ -33,6 +33,9 @@ DET = Op(
     "det",
     {"A": "nn"},
     [Output("det", "", neutral=1)],
-    routes={"cpu": [*cpu_kernel(), lapack("getrf")], "cuda": [cuda_kernel(), *vendors.by_lu()]},
+    routes=torch_routines.add(
+        torch_routines.det,
+        {"cpu": [*cpu_kernel(), lapack("getrf")], "cuda": [cuda_kernel(), *vendors.by_lu()]},
+    ),
     derivative=DERIVATIVE,
 )

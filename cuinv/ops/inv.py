@@ -2,7 +2,7 @@
 
 from cuinv.arrays import Arrays
 from cuinv.dtypes import DType
-from cuinv.ops import vendors
+from cuinv.ops import torch_routines, vendors
 from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values
 from cuinv.ops.failures import Failed, Failure, advice, zero_pivot
 from cuinv.ops.inv_backward import INV_BACKWARD
@@ -50,17 +50,20 @@ INV = Op(
     {"A": "nn"},
     [Output("inverse", "nn"), INFO],
     failure=Failure(_diagnosis, "cuinv.inv_ex, without check_errors"),
-    routes={
-        # Measured on one Zen 5 core against OpenBLAS: at n = 512 the kernel is 1.8 to 2.8 times as
-        # fast with AVX-512, and 1.1 to 1.9 times with AVX2. Above, LAPACK gains most from threads.
-        "cpu": [*cpu_kernel(512, in_lanes=16), lapack("getrf and getri")],
-        "cuda": [
-            Method(
-                "kernel", "each matrix in the registers of a team of threads", _largest_on_a_gpu
-            ),
-            *vendors.by_lu(" and the inverse from those factors"),
-        ],
-    },
+    routes=torch_routines.add(
+        torch_routines.inv,
+        {
+            # Measured on one Zen 5 core against OpenBLAS: at n = 512 the kernel is 1.8 to 2.8 times as
+            # fast with AVX-512, and 1.1 to 1.9 times with AVX2. Above, LAPACK gains most from threads.
+            "cpu": [*cpu_kernel(in_lanes=16), lapack("getrf and getri")],
+            "cuda": [
+                Method(
+                    "kernel", "each matrix in the registers of a team of threads", _largest_on_a_gpu
+                ),
+                *vendors.by_lu(" and the inverse from those factors"),
+            ],
+        },
+    ),
     derivative=_Derivative(),
     flags_overflow=True,
 )

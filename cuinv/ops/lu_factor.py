@@ -1,6 +1,6 @@
 """P^T A = L U, packed as LAPACK packs it. info is the first zero pivot."""
 
-from cuinv.ops import vendors
+from cuinv.ops import torch_routines, vendors
 from cuinv.ops.declaration import (
     INFO,
     Array,
@@ -93,9 +93,12 @@ LU_FACTOR = Op(
     [Output("LU", "mn", lambda types, widen: types[0].working), Output("pivots", "k", int32), INFO],
     options=UNPIVOTED,
     failure=Failure(_diagnosis, "cuinv.lu_factor_ex, without check_errors"),
-    routes={
-        "cpu": [*cpu_kernel_for_lu(), lapack("getrf")],
-        "cuda": [cuda_kernel(), *vendors.by_lu()],
-    },
+    routes=torch_routines.add(
+        torch_routines.lu_factor,
+        {
+            "cpu": [*cpu_kernel_for_lu(), lapack("getrf")],
+            "cuda": [cuda_kernel(), *vendors.by_lu()],
+        },
+    ),
     derivative=_Derivative(),
 )

@@ -36,6 +36,9 @@ class Method(NamedTuple):
     in_parts: bool = False  # whether `compose` must be given the batch a part at a time
 
 
+Routes = dict[str, list[Method]]  # for each kind of device, the best first
+
+
 def up_to(n: int | None) -> Callable[[DType], int | None]:
     return lambda dtype: n
 
@@ -46,10 +49,11 @@ def only_if_forced(methods: Sequence[Method]) -> list[Method]:
 
 # Groups of larger matrices outgrow the cache. core/forms.hpp has this limit too.
 MOST_IN_LANES = 32
+# Above this, LAPACK gains most from sharing one matrix among threads.
+MOST_TO_FACTOR = 512
 
 
-def cpu_kernel(largest: int = 512, in_lanes: int = MOST_IN_LANES) -> list[Method]:
-    """Above the usual limit, LAPACK gains most from sharing one matrix among threads."""
+def cpu_kernel(largest: int = MOST_TO_FACTOR, in_lanes: int = MOST_IN_LANES) -> list[Method]:
     lanes = Method("kernel", f"a matrix per SIMD lane, for n <= {in_lanes}", up_to(largest))
     columns = lanes._replace(summary="SIMD vectors within one matrix")
     return [lanes._replace(when=lambda work: work.n <= in_lanes), columns]
@@ -64,8 +68,8 @@ def cpu_kernel_for_lu() -> list[Method]:
     """A tall or wide matrix may have a longer side than a square one."""
 
     def refusal(work: Work) -> str | None:
-        if (shorter := min(work.shape)) > 512:
-            return f"takes a shorter side up to n = 512, got {shorter}"
+        if (shorter := min(work.shape)) > MOST_TO_FACTOR:
+            return f"takes a shorter side up to n = {MOST_TO_FACTOR}, got {shorter}"
         return "takes up to 2^19 entries" if shorter * work.n > 1 << 19 else None
 
     return [method._replace(refusal=refusal) for method in cpu_kernel(1 << 19)]
@@ -84,14 +88,14 @@ def library(summary: str, compose: Callable[..., Sequence[Any]], in_parts: bool 
     return Method("library", summary, compose=compose, in_parts=in_parts)
 
 
-def fused() -> dict[str, list[Method]]:
+def fused() -> Routes:
     """The routes of an op that is only eager. Its callers compose it where these do not serve."""
     return {"cpu": cpu_kernel(), "cuda": [cuda_kernel()]}
 
 
 def fused_or_composed(
     routes: Mapping[str, Sequence[Method]], compose: Callable[..., Sequence[Any]]
-) -> dict[str, list[Method]]:
+) -> Routes:
     """Given the routes of its main step. Forcing one of them forces it within the composition."""
     return {
         kind: [m if m.backend == "kernel" else m._replace(compose=compose) for m in methods]

@@ -144,7 +144,11 @@ def _scaled_norm(m: Algebra, a: Array) -> tuple[Array, Array]:
 def _routes(device: str) -> list[Method]:
     """Forcing another of the inverse's backends forces it within the composition."""
     kernels = [method for method in INV.routes[device] if method.backend == "kernel"]
-    others = [m._replace(compose=_around_inv) for m in INV.routes[device] if m not in kernels]
+    others = [
+        m._replace(compose=_around_inv)
+        for m in INV.routes[device]
+        if m.backend not in ("kernel", "library")
+    ]
     composed = library("the array library's arithmetic, around the route of inv", _around_inv)
     return [*kernels, composed, *only_if_forced(others)]
 

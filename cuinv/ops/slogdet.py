@@ -1,5 +1,6 @@
 """The sign of a determinant, and the logarithm of its magnitude."""
 
+from cuinv.ops import torch_routines
 from cuinv.ops.declaration import (
     Array,
     Derivative,
@@ -54,6 +55,6 @@ SLOGDET = Op(
     "slogdet",
     {"A": "nn"},
     [Output("sign", "", neutral=1), Output("logabsdet", "", real_by_policy)],
-    routes=DET.routes,
+    routes=torch_routines.add(torch_routines.slogdet, DET.routes),
     derivative=DERIVATIVE,
 )

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from cuinv.ops import vendors
+from cuinv.ops import torch_routines, vendors
 from cuinv.ops.declaration import INFO, Op, Output
 from cuinv.ops.failures import Failure, zero_pivot
 from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
@@ -18,9 +18,12 @@ SOLVE = Op(
     [Output("result", "nr"), INFO],
     options=ADJOINT,
     failure=Failure(DIAGNOSIS, "cuinv.solve_ex, without check_errors"),
-    routes={
-        "cpu": [*cpu_kernel(), lapack("getrf and getrs")],
-        "cuda": [cuda_kernel(), *vendors.by_lu(" and cuBLAS's trsm")],
-    },
+    routes=torch_routines.add(
+        torch_routines.solve,
+        {
+            "cpu": [*cpu_kernel(), lapack("getrf and getrs")],
+            "cuda": [cuda_kernel(), *vendors.by_lu(" and cuBLAS's trsm")],
+        },
+    ),
     derivative=DERIVATIVE,
 )

@@ -1,6 +1,6 @@
 """Both solve and slogdet, from one factorisation."""
 
-from cuinv.ops import slogdet, solve
+from cuinv.ops import slogdet, solve, torch_routines
 from cuinv.ops.declaration import INFO, Array, Derivative, Op, Recorded, Values
 from cuinv.ops.failures import Failure
 
@@ -37,6 +37,6 @@ SOLVE_SLOGDET = Op(
     solve.SOLVE.operands,
     [solve.SOLVE.outputs[0], *slogdet.SLOGDET.outputs, INFO],
     failure=Failure(solve.DIAGNOSIS, "cuinv.solve_ex and cuinv.slogdet"),
-    routes=solve.SOLVE.routes,
+    routes=torch_routines.add(torch_routines.solve_slogdet, solve.SOLVE.routes),
     derivative=_Derivative(),
 )

@@ -1,6 +1,6 @@
 """X = A^-1 by Cholesky, exactly Hermitian. A is read, and info found, as for that factorisation."""
 
-from cuinv.ops import cholesky_inverse
+from cuinv.ops import cholesky_inverse, torch_routines
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.cholesky import CHOLESKY
 from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Request, Values
@@ -33,6 +33,8 @@ SPD_INV = Op(
     {"A": "nn"},
     [Output("inverse", "nn"), INFO],
     failure=CHOLESKY.failure,
-    routes=fused_or_composed(CHOLESKY.routes, _in_steps),
+    routes=torch_routines.add(
+        torch_routines.spd_inv, fused_or_composed(CHOLESKY.routes, _in_steps)
+    ),
     derivative=_Derivative(),
 )
