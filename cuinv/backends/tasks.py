@@ -17,7 +17,7 @@ class Task(NamedTuple):
 
     op: Op
     operands: tuple[View, ...]
-    results: tuple[View, ...]  # dense, and aligned to 16 bytes. CPU kernels take transposes too
+    results: tuple[View, ...]  # dense, and aligned to 16 bytes. CPU kernels take torch's too
     check: bool  # whether to find out, even at the price of a wait, if any item failed
     options: int = 0
 

@@ -10,13 +10,12 @@ from itertools import zip_longest
 
 from cuinv.dtypes import int32
 from cuinv.errors import ShapeError
-from cuinv.integrations.recipes import Check, Recipe, has_cpu_kernel, is_writable
+from cuinv.integrations.recipes import Check, Recipe, has_cpu_kernel
 from cuinv.ops.cholesky import CHOLESKY
 from cuinv.ops.cholesky_inverse import CHOLESKY_INVERSE
 from cuinv.ops.cholesky_solve import CHOLESKY_SOLVE
 from cuinv.ops.declaration import Op
 from cuinv.ops.det import DET
-from cuinv.ops.entrywise import ENTRYWISE
 from cuinv.ops.inv import INV
 from cuinv.ops.lu_factor import LU_FACTOR
 from cuinv.ops.lu_solve import LU_SOLVE
@@ -148,16 +147,12 @@ def _add_solve(
         wide_b, wide_x = _folded(b), _folded(x)
         if 0 in batch or (batch[axis] > 1 and any(view.strides[axis] for view in factors)):
             break
-        if not (wide_b and wide_x and is_writable(wide_x)):
+        if not (wide_b and wide_x and (wide_x.is_dense or wide_x.transposed().is_dense)):
             break
         factors, b, x = [_without(view, axis) for view in factors], wide_b, wide_x
 
-    written = x if is_writable(x) or 0 in x.shape else r.workspace(x.shape, x.dtype)
     info = r.workspace(x.shape[:-2], int32)
-    r.add(op, [*factors, b], [written, info], options)
-    if written is not x:  # torch stores a batch of vectors by columns, as if it were one matrix
-        rows = [as_columns(_without(view, len(x.shape) - 1).transposed()) for view in (written, x)]
-        r.add(ENTRYWISE, rows[:1], rows[1:])
+    r.add(op, [*factors, b], [x, info], options)
     return info
 
 

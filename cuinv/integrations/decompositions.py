@@ -106,10 +106,7 @@ def _lstsq(
     has_values = driver in ("gelsd", "gelss")
     values = r.output((*own_batch, min(m, n)) if has_values else (0,), real)
 
-    solution = whole
-    if m > n:
-        solution = r.workspace((*batch, n, b.shape[-1]), a.dtype, True)
-        r.copy = solution, whole
+    solution = whole._replace(shape=(*batch, n, b.shape[-1]))
     ranks = rank if batch == own_batch else r.workspace(batch, int64)
     operands = [broadcast(view, batch, 2) for view in (a, b)]
     _add(r, LSTSQ, operands, [solution, ranks], scalars=(rcond,))
@@ -117,7 +114,7 @@ def _lstsq(
         _add(r, MATRIX_RANK, [a], [rank], scalars=(0.0, rcond))
     if has_values:
         _add(r, SVDVALS, [a], [values])
-    r.watch(solution.transposed(), 1)
+    r.watch(whole.transposed(), 1)
     if driver == "gels" or (has_values and m > n):
         r.finish = partial(_by_rank, driver, is_vector, real)
 

@@ -88,21 +88,13 @@ def learn(recipe: Recipe | None) -> None:
             (plan, step.places, step.scalars, checked in step.places)
             for plan, step in zip(plans, recipe.steps, strict=True)
         ]
-        watch, copy = recipe.watched and _watch(recipe.watched), recipe.copy and _copy(*recipe.copy)
-        native.Override.keep(
-            native.Recipe(len(recipe.given), outputs, workspaces, steps, watch, copy)
-        )
+        watch = recipe.watched and _watch(recipe.watched)
+        native.Override.keep(native.Recipe(len(recipe.given), outputs, workspaces, steps, watch))
 
 
 def _watch(numbers: View) -> tuple[int, int, int, int, int]:
     place, (count,), (stride,), dtype, _ = numbers
     return place, count, stride, dtype.itemsize, _INFINITIES[dtype.name]
-
-
-def _copy(source: View, target: View) -> tuple[int, int, int, int, int]:
-    """Both are matrices that lie by columns."""
-    count = math.prod(source.shape) // source.shape[-2]
-    return source.address, target.address, count, source.strides[-1], target.strides[-1]
 
 
 def _reception(kernels: Kernels) -> Callable[..., Any]:

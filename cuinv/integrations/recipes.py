@@ -20,7 +20,6 @@ from cuinv.bridges.torch import TORCH
 from cuinv.dtypes import DType
 from cuinv.integrations.derivatives import widened
 from cuinv.ops.declaration import Op, Request
-from cuinv.ops.entrywise import ENTRYWISE
 from cuinv.ops.methods import Work
 from cuinv.views import Shape, View, dense_strides, distinct_batch
 
@@ -34,7 +33,7 @@ class DeclinedError(Exception):
 
 
 class Step(NamedTuple):
-    """The views have one batch shape, as for `dispatch.run`. ENTRYWISE only copies."""
+    """The views have one batch shape, as for `dispatch.run`."""
 
     op: Op
     operands: Sequence[View]
@@ -72,7 +71,6 @@ class Recipe:
         self.steps: list[Step] = []
         self.check: Check | None = None
         self.watched: View | None = None  # evenly spaced real numbers
-        self.copy: tuple[View, View] | None = None  # into an output with gaps between its columns
         # Makes the results from the arguments' tensors and the outputs, or gives None for torch to.
         self.finish: Callable[..., Sequence[Tensor] | None] | None = None
 
@@ -124,9 +122,6 @@ class Recipe:
             arrays[0] = arrays[0].conj() if self.is_conj else arrays[0]
             for step in self.steps:
                 _dispatch(step, arrays)
-        if self.copy:
-            source, target = (arrays[view.address] for view in self.copy)
-            target.copy_(source.reshape(target.shape))
         return arrays
 
     def results(self, arrays: Sequence[Tensor]) -> Sequence[Tensor] | None:
@@ -157,17 +152,12 @@ def in_elements(view: View) -> tuple[Shape, Shape]:
     return view.shape, tuple([stride // view.dtype.itemsize for stride in view.strides])
 
 
-def is_writable(matrices: View) -> bool:
-    """Whether a kernel can fill them."""
-    return matrices.is_dense or matrices.transposed().is_dense
-
-
 def has_cpu_kernel(op: Op, a: View) -> bool:
     """For this first operand."""
     if a.device.kind != "cpu" or selection.why_missing("cpu", "kernel"):
         return False
     largest = routes.largest_n(op, "cpu", "kernel", a.dtype)
-    return op is ENTRYWISE or largest is None or max(a.shape[-2:]) <= largest
+    return largest is None or max(a.shape[-2:]) <= largest
 
 
 def has_kernel(op: Op, a: View) -> bool:
@@ -205,9 +195,6 @@ def _dispatch(step: Step, arrays: Sequence[Tensor]) -> None:
     cut = tuple(map(slice, step.distinct))
     operands = [tensor(view)[cut].resolve_conj().resolve_neg() for view in step.operands]
     out = [*map(tensor, step.results)]
-    if step.op is ENTRYWISE:
-        copy_into(out, operands)
-        return
     if len({step.operands[0].dtype, step.operands[-1].dtype, step.results[0].dtype}) > 1:
         operands = [*map(widened, operands)]
     request = Request(step.op.name, options=step.options, scalars=step.scalars)

@@ -12,7 +12,7 @@ class Plan:
         instruction_set: str,
         op: str,
         operands: Sequence[tuple[str, bool, Sequence[int], Sequence[int]]],
-        results: Sequence[tuple[str, int, int]],
+        results: Sequence[tuple[str, bool, Sequence[int], Sequence[int]]],
         options: int,
         count: int,
         slices: tuple[int, int],
@@ -100,7 +100,6 @@ class Recipe:
         workspaces: Sequence[int],
         steps: Sequence[tuple[object, Sequence[int], Sequence[float], bool]],
         watch: tuple[int, int, int, int, int] | None,
-        copy: tuple[int, int, int, int, int] | None,
         /,
     ) -> None: ...
 

@@ -6,7 +6,7 @@ from cuinv.arrays import Context
 from cuinv.backends.cpu import openmp, threads
 from cuinv.backends.cpu._kernels import Plan, instruction_sets
 from cuinv.backends.tasks import Launch, Task
-from cuinv.views import View
+from cuinv.views import Shape, View
 
 instruction_set = instruction_sets()[0]
 
@@ -33,9 +33,8 @@ def plan(task: Task) -> Launch:
         task.operands[0].dtype.working.itemsize,
     )
     cost = itemsize * longer * max(1, op.factorisations * n + sides) * (n + 16)
-    merged = map(View.merge_batch_axes, task.operands)
-    operands = [(a.dtype.real, a.dtype.is_complex, a.shape, a.strides) for a in merged]
-    results = [*map(_output, task.results)]
+    operands = [*map(_layout, task.operands)]
+    results = [(x.dtype.real, False, (), ()) if x.is_dense else _layout(x) for x in task.results]
     shared = _WORK_PER_SLICE * max(1, op.factorisations)  # a costly operation must fill lanes too
     slices = _slice(_WORK_PER_LONE_SLICE // cost), _slice(shared // cost)
     work = (batch := task.batch) * cost
@@ -59,10 +58,9 @@ def plan(task: Task) -> Launch:
     return launch
 
 
-def _output(view: View) -> tuple[str, int, int]:
-    """With its rows and columns, if it lies by columns."""
-    rows, columns = (0, 0) if view.is_dense else view.shape[-2:]
-    return view.dtype.real, rows, columns
+def _layout(view: View) -> tuple[str, bool, Shape, Shape]:
+    _, shape, strides, dtype, _ = view.merge_batch_axes()
+    return dtype.real, dtype.is_complex, shape, strides
 
 
 def _slice(items: int) -> int:

@@ -11,7 +11,7 @@ class ColumnBlocks {
   using Real = typename Z::Real;
 
  public:
-  // The results are the job's first.
+  // The results are the job's first. Their rows, or else their whole matrices, have no gaps.
   ColumnBlocks(const Job& job, const Matrices& sides)
       : job_(job),
         sides_(sides),
@@ -54,9 +54,14 @@ class ColumnBlocks {
 
   NOINLINE void write(Index item, Index first) {
     const Result result = job_.results[0];
-    const bool by_columns = result.rows;
-    const Index n = sides_.rows, pitch = (by_columns ? n : sides_.columns) * Z::Parts;
-    const Index offset = (item * n * sides_.columns + first * (by_columns ? n : 1)) * Z::Parts;
+    const Index n = sides_.rows, real = is_half(result.format) ? 2 : sizeof(Real);
+    Index step;
+    const Matrices to = result.layout
+                            ? *result.layout
+                            : dense(nullptr, result.format, Z::IsComplex, n, sides_.columns, step);
+    const bool by_columns = to.row_stride == real * Z::Parts && to.column_stride != to.row_stride;
+    const Index pitch = (by_columns ? to.column_stride : to.row_stride) / real;
+    const Index offset = (offset_of(to, item) + first * to.column_stride) / real;
     if (!is_half(result.format))
       return x_.write(static_cast<Real*>(result.data) + offset, by_columns, pitch);
     if constexpr (std::is_same_v<Real, float>) {

@@ -25,11 +25,11 @@ struct Matrices {
   const Index* batch_strides;
 };
 
-// Dense, and aligned to its elements.
+// Aligned to its elements.
 struct Result {
   void* data;
   Format format;
-  Index rows = 0, columns = 0;  // given only if its matrices lie by columns
+  const Matrices* layout = nullptr;  // unless it is dense. Its own `data` is not used
 };
 
 // As in options.py.

@@ -92,13 +92,17 @@ INLINE void for_each_chunk(Index first, Index last, Index capacity, int group, F
   }
 }
 
-inline const std::byte* locate(const Matrices& matrices, Index item) {
+inline Index offset_of(const Matrices& matrices, Index item) {
   Index offset = 0;
   for (int axis = matrices.batch_rank - 1; axis > 0; axis--) {
     offset += item % matrices.batch_shape[axis] * matrices.batch_strides[axis];
     item /= matrices.batch_shape[axis];
   }
-  return matrices.data + offset + item * matrices.batch_strides[0];
+  return offset + item * matrices.batch_strides[0];
+}
+
+inline const std::byte* locate(const Matrices& matrices, Index item) {
+  return matrices.data + offset_of(matrices, item);
 }
 
 template <int ElementBytes>
@@ -164,6 +168,27 @@ NOINLINE inline void gather(const Matrices& matrices, Index first, Index count, 
   }
   for_each_constant<4>([&](auto power) {
     if (element == 2 << power) gather_elements<(2 << power)>(matrices, first, count, to);
+  });
+}
+
+// The reverse, into a result that is not dense.
+NOINLINE inline void scatter(const void* from, Index first, Index count, const Result& result) {
+  const Matrices to = *result.layout;
+  Index step;
+  const Matrices source = dense(from, to.format, to.is_complex, to.rows, to.columns, step);
+  auto* const data = static_cast<std::byte*>(result.data);
+  if (lies_by_columns(to)) return gather(transposed(source), 0, count, data + offset_of(to, first));
+  for_each_constant<4>([&](auto power) {
+    constexpr int Element = 2 << power;
+    if (element_bytes(to) != Element) return;
+    const std::byte* next = source.data;
+    for (Index item = first; item < first + count; item++) {
+      std::byte* row = data + offset_of(to, item);
+      for (Index i = 0; i < to.rows; i++, row += to.row_stride) {
+        for (Index j = 0; j < to.columns; j++, next += Element)
+          std::memcpy(row + j * to.column_stride, next, Element);
+      }
+    }
   });
 }
 
@@ -252,26 +277,24 @@ class Writer {
 
  private:
   NOINLINE void store_staged(Chunk chunk) const {
-    const auto [data, format, rows, columns] = result_;
+    const auto [data, format, layout] = result_;
     void *const staged = staged_, *to = output<Real>(chunk);
     if constexpr (std::is_same_v<Real, float>) {
       if (is_half(format)) {
         to = output<std::uint16_t>(chunk);
-        narrow(format, staged_, static_cast<std::uint16_t*>(rows ? staged : to),
+        narrow(format, staged_, static_cast<std::uint16_t*>(layout ? staged : to),
                chunk.count * length_);
       }
     }
-    if (rows) {
-      Index step;
-      gather(transposed(dense(staged, format, length_ > rows * columns, rows, columns, step)), 0,
-             chunk.count, to);
+    if (layout) {
+      scatter(staged, chunk.first, chunk.count, result_);
     } else if (!is_half(format)) {
       std::memcpy(to, staged, chunk.count * length_ * sizeof(Real));
     }
   }
 
   bool is_in_place(Chunk chunk) const {
-    return chunk.count == chunk.padded && !is_half(result_.format) && !result_.rows;
+    return chunk.count == chunk.padded && !is_half(result_.format) && !result_.layout;
   }
   template <class Stored>
   Stored* output(Chunk chunk) const {

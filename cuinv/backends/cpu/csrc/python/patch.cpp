@@ -12,8 +12,7 @@ void cuinv_bind_patch(nb::module_& module) {
   nb::class_<Libtorch>(module, "Libtorch").def(nb::init<const Libtorch::Finder&>());
   nb::class_<Recipe>(module, "Recipe")
       .def(nb::init<size_t, std::vector<Recipe::Output>, const std::vector<size_t>&,
-                    std::vector<Recipe::Step>, std::optional<Recipe::Watch>,
-                    std::optional<Recipe::Copy>>());
+                    std::vector<Recipe::Step>, std::optional<Recipe::Watch>>());
 
   nb::class_<AtenKernel>(module, "AtenKernel").def("make_entry", [](nb::handle kernel) {
     kernel.inc_ref();  // another thread may be inside it even while Python exits

@@ -73,22 +73,26 @@ class Plan {
  public:
   // The format, whether it is complex, the shape and the strides.
   using Operand = std::tuple<std::string_view, bool, std::vector<Index>, std::vector<Index>>;
-  // The format; and the rows and columns, if the matrices lie by columns, or else zeros.
-  using Output = std::tuple<std::string_view, Index, Index>;
+  // A dense result needs no shape or strides.
+  using Output = Operand;
   // The items that a thread takes at a time: if it is alone, and otherwise.
   using Slices = std::tuple<Index, Index>;
 
   Plan(std::string_view instruction_set, const char* name, std::vector<Operand> operands,
-       const std::vector<Output>& results, int options, Index count, Slices slices, bool keeps_gil)
+       std::vector<Output> results, int options, Index count, Slices slices, bool keeps_gil)
       : kernel_(find_kernel(instruction_set, name)),
         operands_(std::move(operands)),
+        outputs_(std::move(results)),
         options_(options),
         count_(count),
         slices_(slices),
         keeps_gil_(keeps_gil) {
     for (const auto& operand : operands_) matrices_.push_back(describe(operand));
-    for (const auto& [format, rows, columns] : results) {
-      results_.push_back({nullptr, find_format(format), rows, columns});
+    layouts_.reserve(outputs_.size());
+    for (const auto& output : outputs_) {
+      const bool is_dense = std::get<2>(output).empty();
+      results_.push_back({nullptr, find_format(std::get<0>(output)),
+                          is_dense ? nullptr : &layouts_.emplace_back(describe(output))});
     }
   }
   Plan(const Plan&) = delete;  // the job points into the operands
@@ -156,7 +160,8 @@ class Plan {
 
   Kernel* const kernel_;
   const std::vector<Operand> operands_;
-  std::vector<Matrices> matrices_;
+  const std::vector<Output> outputs_;
+  std::vector<Matrices> matrices_, layouts_;
   std::vector<Result> results_;
   const int options_;
   const Index count_;

@@ -27,18 +27,11 @@ class Recipe {
   // Numbers that must not be NaN: their place, their count, their stride and size in bytes, and the
   // bits of infinity.
   using Watch = std::tuple<size_t, size_t, size_t, size_t, std::uint64_t>;
-  // Dense columns that are spread out at the end: the places of the source and the target, the
-  // count of columns, and the bytes from one to the next in each.
-  using Copy = std::tuple<size_t, size_t, size_t, size_t, size_t>;
 
   // The workspaces are given in bytes.
   Recipe(size_t given, std::vector<Output> outputs, const std::vector<size_t>& workspaces,
-         std::vector<Step> steps, std::optional<Watch> watch, std::optional<Copy> copy)
-      : given_(given),
-        outputs_(std::move(outputs)),
-        steps_(std::move(steps)),
-        watch_(watch),
-        copy_(copy) {
+         std::vector<Step> steps, std::optional<Watch> watch)
+      : given_(given), outputs_(std::move(outputs)), steps_(std::move(steps)), watch_(watch) {
     for (const size_t bytes : workspaces) {
       offsets_.push_back(workspace_bytes_);
       workspace_bytes_ += (bytes + 15) / 16 * 16;
@@ -51,7 +44,6 @@ class Recipe {
       for (const size_t place : places) is_sound &= place < count;
     }
     is_sound &= !watch || std::get<0>(*watch) < count;
-    is_sound &= !copy || std::max(std::get<0>(*copy), std::get<1>(*copy)) < count;
     if (!is_sound) throw std::invalid_argument("a place is out of range");
   }
 
@@ -81,7 +73,6 @@ class Recipe {
         return false;
     }
     if (watch_ && finds_nan(addresses)) return false;
-    if (copy_) spread(addresses);
     results.give_to(stack);
     return true;
   }
@@ -103,14 +94,6 @@ class Recipe {
     return size == 4 ? search(std::uint32_t()) : search(std::uint64_t());
   }
 
-  void spread(const std::uintptr_t* addresses) const {
-    const auto [source, target, count, length, stride] = *copy_;
-    for (size_t i = 0; i < count; i++) {
-      std::memcpy(reinterpret_cast<void*>(addresses[target] + i * stride),
-                  reinterpret_cast<const void*>(addresses[source] + i * length), length);
-    }
-  }
-
   static const std::int64_t* nonnull(const std::vector<std::int64_t>& sizes) {
     static constexpr std::int64_t Unread = 0;
     return sizes.empty() ? &Unread : sizes.data();
@@ -120,7 +103,6 @@ class Recipe {
   const std::vector<Output> outputs_;
   const std::vector<Step> steps_;
   const std::optional<Watch> watch_;
-  const std::optional<Copy> copy_;
   std::vector<const Plan*> plans_;
   std::vector<size_t> offsets_;
   size_t workspace_bytes_ = 0;
