@@ -46,6 +46,11 @@ DEVICE auto adjoint(Entries& a) {
   return [&a](int i, int j) { return conjugate(a(j, i)); };
 }
 
+template <class Entries>
+DEVICE auto negated(Entries& a) {
+  return [&a](int i, int j) { return -a(i, j); };
+}
+
 // M rows, dealt out to a team's lanes in turn. So a row has the same lane at any M.
 template <int M, int Lanes>
 struct Dealt {
@@ -134,6 +139,22 @@ struct DealtRows : Dealt<M, Lanes> {
     return taken;
   }
 };
+
+// The sheet may be one of the factors.
+template <int Depth, class T, int M, int N, int Lanes, class Left, class Right>
+DEVICE void set_product(Sheet<T, M, N, Lanes>& to, Left&& left, Right&& right) {
+  DealtRows<T, M, N, Lanes> rows;
+  rows.template add_product<Depth>(left, right);
+  rows.put(to);
+}
+
+template <int Depth, class T, int M, int N, int Lanes, class Left, class Right>
+DEVICE void subtract_product(Sheet<T, M, N, Lanes>& from, Left&& left, Right&& right) {
+  DealtRows<T, M, N, Lanes> rows;
+  rows.take(from);
+  rows.template add_product<Depth>(negated(left), right);
+  rows.put(from);
+}
 
 // Calls f(i, j) for the entries of a lane's rows up to the diagonal, and waits for the team. Each
 // call has entries (i, j) and (j, i) to itself.

@@ -55,6 +55,10 @@ class Bridge(Arrays):
         """Whether the library may be recording what is done with it."""
         return False
 
+    def needs_gradient(self, array: Any) -> bool:
+        """Whether a backward pass may come for what is made of it."""
+        return False
+
     def has_values(self, array: Any) -> bool:
         """Whether Python can read them, as it cannot while a compiler or a transform is tracing."""
         return True

@@ -70,7 +70,13 @@ def eigvalsh(input: Array, UPLO: str = "L", *, out: Array | None = None) -> Arra
         array([1., 3.])
     """
     call = Call("eigvalsh", input=input)
-    return call.only(EIGVALSH, out, options=_triangle(call, UPLO))
+    op = EIGH if _keeps_vectors(call, out) else EIGVALSH
+    return call.only(op, out, options=_triangle(call, UPLO))
+
+
+def _keeps_vectors(call: Call, out: object) -> bool:
+    """The gradient of the values is made of them."""
+    return out is None and call.bridge.needs_gradient(call.operands[0])
 
 
 def _triangle(call: Call, letter: object) -> int:
@@ -130,6 +136,8 @@ def svdvals(A: Array, *, driver: str | None = None, out: Array | None = None) ->
     """
     call = Call("svdvals", A=A)
     arguments.choice(call.label("driver"), driver, _SVD_DRIVERS)
+    if _keeps_vectors(call, out):
+        return call.finish(call.run(SVD, call.matrices(square=False), last=True)[1], None)
     return call.only(SVDVALS, out)
 
 

@@ -16,7 +16,8 @@ from cuinv.ops.declaration import (
     eager_only,
     real_by_policy,
 )
-from cuinv.options import HERMITIAN, UPPER
+from cuinv.ops.values_backward import from_values
+from cuinv.options import CONJUGATED, HERMITIAN, UPPER
 
 
 class _Derivative(Derivative):
@@ -60,7 +61,7 @@ class _DerivativeOfValues(Derivative):
 
 
 def _from_values(m: Algebra, v: Array, gw: Array) -> Array:
-    return m.product(v * gw[..., None, :], m.adjoint(v))
+    return from_values(m, v, gw, v.mT, CONJUGATED)
 
 
 def _by_library(m: Algebra, request: Request, a: Array, vectors: bool = True) -> Values:

@@ -8,7 +8,16 @@ from typing import NamedTuple
 
 from cuinv.ops import spectral_routes
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
+from cuinv.ops.declaration import (
+    Array,
+    Derivative,
+    Op,
+    Output,
+    Recorded,
+    Request,
+    Values,
+    eager_only,
+)
 from cuinv.options import ADJOINT, UNIT_DIAGONAL, UPPER
 
 
@@ -38,7 +47,9 @@ def _top(m: Algebra, v: Array, a: Array) -> Array:
 
 class _Derivative(Derivative):
     def backward(self, call: Recorded, g: Array) -> Values:
-        m, (a, tau), *_ = call
+        m, (a, tau), request, _ = call
+        if m.can_fuse(HOUSEHOLDER_BACKWARD, a, tau, g, backend=request.backend):
+            return m.apply(HOUSEHOLDER_BACKWARD, [a, tau, g], Request(m.function))
         xp, (v, triangle, y, inner) = m.xp, _compact_form(m, a, tau)
         z = m.divide_left(triangle, UPPER | UNIT_DIAGONAL | ADJOINT, -m.product(m.adjoint(v), g))
         g_top = m.conjugate(tau)[..., None] * z
@@ -68,6 +79,13 @@ def _by_library(m: Algebra, request: Request, a: Array, tau: Array) -> Values:
     v, _, y, _ = _compact_form(m, a, tau)
     return [m.identity(a) - m.product(v, y) + poison]
 
+
+HOUSEHOLDER_BACKWARD = eager_only(  # all of `backward`, as one launch
+    "householder_backward",
+    {"A": "mn", "tau": "t", "G": "mn"},
+    [Output("gA", "mn"), Output("gtau", "t")],
+    routes=spectral_routes.backward_kernels(16),
+)
 
 HOUSEHOLDER_PRODUCT = Op(
     "householder_product",

@@ -6,8 +6,20 @@ a column of NaN.
 
 from cuinv.ops import spectral, spectral_routes
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values, int64
+from cuinv.ops.declaration import (
+    Array,
+    Derivative,
+    Op,
+    Output,
+    Recorded,
+    Request,
+    Values,
+    eager_only,
+    int64,
+)
 from cuinv.ops.pinv import PINV_BY_NUMBERS, solve_by_library
+
+_MOST_FUSED_SIDES = 4  # which a GPU's shared memory holds beside the largest A
 
 
 class _Derivative(Derivative):
@@ -17,8 +29,15 @@ class _Derivative(Derivative):
         return *operands, results[0]
 
     def backward(self, call: Recorded, g: Array, _: None) -> Values:
-        m, (a, b, x), _request, needs = call
+        m, (a, b, x), request, needs = call
         p, product = _pseudo_inverse(call), m.product
+        is_narrow = 0 < b.shape[-1] <= _MOST_FUSED_SIDES
+        if (
+            needs[0]
+            and is_narrow
+            and m.can_fuse(LSTSQ_BACKWARD, a, b, x, g, backend=request.backend)
+        ):
+            return m.apply(LSTSQ_BACKWARD, [a, p, b, x, g], Request(m.function))
         gb = product(ph := m.adjoint(p), g)
         if not needs[0]:
             return None, gb
@@ -47,6 +66,13 @@ def _by_library(m: Algebra, request: Request, a: Array, b: Array) -> Values:
     x, rank, scale = solve_by_library(m, a, b * own, 0.0, *request.scalars)
     return x * scale * (1 / own), rank  # a complex quotient could overflow
 
+
+LSTSQ_BACKWARD = eager_only(  # the last lines of `backward`, as one launch
+    "lstsq_backward",
+    {"A": "mn", "P": "nm", "B": "mr", "X": "nr", "G": "nr"},
+    [Output("gA", "mn"), Output("gB", "mr")],
+    routes=spectral_routes.backward_kernels(16),
+)
 
 LSTSQ = Op(
     "lstsq",

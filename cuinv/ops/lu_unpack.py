@@ -2,7 +2,7 @@
 
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Array, Derivative, Op, Recorded, Request, Values
-from cuinv.ops.methods import cpu_kernel_for_lu, library
+from cuinv.ops.methods import cpu_kernel_for_lu, cuda_kernel, library
 from cuinv.ops.plu import PLU
 from cuinv.options import TRIANGLE, UNIT_DIAGONAL, UPPER
 
@@ -48,7 +48,7 @@ LU_UNPACK = Op(
     "lu_unpack",
     {"LU": "mn", "pivots": "k"},
     PLU.outputs,
-    routes={"cpu": [*cpu_kernel_for_lu(), _IN_STEPS], "cuda": [_IN_STEPS]},
+    routes={"cpu": [*cpu_kernel_for_lu(), _IN_STEPS], "cuda": [cuda_kernel(), _IN_STEPS]},
     derivative=_Derivative(),
     can_be_forced=False,
 )

@@ -8,7 +8,16 @@ from dataclasses import replace
 
 from cuinv.ops import spectral, spectral_routes
 from cuinv.ops.algebra import Algebra
-from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
+from cuinv.ops.declaration import (
+    Array,
+    Derivative,
+    Op,
+    Output,
+    Recorded,
+    Request,
+    Values,
+    eager_only,
+)
 from cuinv.ops.svdvals import count_above
 from cuinv.options import ADJOINT, HERMITIAN, UPPER
 
@@ -25,6 +34,8 @@ class _Derivative(Derivative):
     def backward(self, call: Recorded, g: Array) -> Values:
         m, product = call.algebra, call.algebra.product
         a, x, g = _as_tall(call, *call.saved, g)
+        if m.can_fuse(PINV_BACKWARD, a, x, g, backend=call.request.backend):
+            return _as_tall(call, m.first(PINV_BACKWARD, a, x, g))
         xh, gh = m.adjoint(x), m.adjoint(g)
         first, second = product(gh, product(x, xh)), product(xh, product(x, gh))
         ga = first - product(a, product(x, first)) + second - product(second, product(x, a))
@@ -40,9 +51,9 @@ class _Derivative(Derivative):
 
 
 def _as_tall(call: Recorded, *matrices: Array) -> Values:
-    """Their adjoints if A is wide, so that every square is the small one."""
+    """Their transposes if A is wide, so that every square is the small one."""
     rows, columns = call.saved[0].shape[-2:]
-    return [call.algebra.adjoint(a) if rows < columns else a for a in matrices]
+    return [a.mT if rows < columns else a for a in matrices]
 
 
 def solve_by_library(m: Algebra, a: Array, b: Array | None, atol: Array, rtol: Array) -> Values:
@@ -96,6 +107,13 @@ def _by_library(m: Algebra, request: Request, a: Array, *tolerances: Array) -> V
     )
     return [x * scale]
 
+
+PINV_BACKWARD = eager_only(  # the last lines of `backward`, as one launch
+    "pinv_backward",
+    {"A": "mn", "X": "nm", "G": "nm"},
+    [Output("gradient", "mn")],
+    routes=spectral_routes.backward_kernels(16),
+)
 
 PINV = Op(  # each matrix has its own tolerances, in the real part of working precision
     "pinv",

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from cuinv.ops.declaration import Values
-from cuinv.ops.methods import Method, Work, cuda_kernel, library, up_to
+from cuinv.ops.methods import Method, Routes, Work, cuda_kernel, library, up_to
 
-Routes = dict[str, list[Method]]
+MOST_IN_SHEETS = 32  # the side of any matrix that a GPU's backward kernels take
 
 
 def _within(method: Method, shorter: int, longer: int) -> Method:
@@ -35,8 +35,9 @@ def kernels() -> Routes:
     }
 
 
-def backward_kernels() -> Routes:
-    return kernels() | {"cuda": [_within(cuda_kernel(), 32, 32)]}
+def backward_kernels(shorter: int = MOST_IN_SHEETS) -> Routes:
+    """A formula with many operands has less of a GPU's shared memory for each."""
+    return kernels() | {"cuda": [_within(cuda_kernel(), shorter, MOST_IN_SHEETS)]}
 
 
 def routes(summary: str, compose: Callable[..., Values]) -> Routes:

@@ -16,6 +16,7 @@ from cuinv.ops.declaration import (
     eager_only,
     real_by_policy,
 )
+from cuinv.ops.values_backward import from_values
 
 
 class _Derivative(Derivative):
@@ -105,13 +106,8 @@ def _tangent(m: Algebra, u: Array, s: Array, v: Array, da: Array) -> Values:
     return du, x.diagonal(0, -2, -1).real, m.product(v, together - apart)
 
 
-def from_values(m: Algebra, u: Array, gs: Array, vh: Array) -> Array:
-    """A's gradient, given that of S alone."""
-    return m.product(u * gs[..., None, :], vh)
-
-
 def _leading(a: Array, columns: int) -> Array:
-    return a.narrow(-1, 0, columns)
+    return a if a.shape[-1] == columns else a.narrow(-1, 0, columns)
 
 
 def _by_library(m: Algebra, request: Request, a: Array, full: bool = False) -> Values:

@@ -14,7 +14,8 @@ from cuinv.ops.declaration import (
     int64,
     real_by_policy,
 )
-from cuinv.ops.svd import SVD, from_values
+from cuinv.ops.svd import SVD
+from cuinv.ops.values_backward import from_values
 from cuinv.options import HERMITIAN
 
 

@@ -67,6 +67,9 @@ class TorchBridge(Tensors, Bridge):
     def is_tracked(self, array: Tensor) -> bool:
         return not _has_memory(array) or (array.requires_grad and _is_recording())
 
+    def needs_gradient(self, array: Tensor) -> bool:
+        return array.requires_grad and torch.is_grad_enabled()
+
     def has_values(self, array: Tensor) -> bool:
         return _has_memory(array)
 

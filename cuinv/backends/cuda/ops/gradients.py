@@ -1,4 +1,4 @@
-"""The backward passes that work in sheets: see core/sheet.cuh. Nothing here has been timed."""
+"""The kernels of backward passes, which work in sheets: see core/sheet.cuh. Nothing here has been timed."""
 
 from functools import partial
 
@@ -11,17 +11,44 @@ _LANE_BYTES = 128
 _SHEETS = 3  # two matrices, and at most as much again
 
 
-def _in_sheets(template: str, task: Task) -> Configuration:
+def _in_sheets(template: str, task: Task, *widths: int) -> Configuration:
+    """`widths` are the columns of other operands, which the template takes too."""
     (m, n), size = task.operands[0].shape[-2:], task.operands[0].dtype.itemsize
-    lanes = lanes_for(m, max(1, _LANE_BYTES // ((n | 1) * size)))
-    teams = Teams(m, n, lanes, warps_for(lanes, _SHEETS * m * (n | 1) * size))
-    return teams.configure(task, f"ops/{template}.cu", template)
+    row_bytes = (max([n, *widths]) | 1) * size
+    lanes = lanes_for(m, max(1, _LANE_BYTES // row_bytes))
+    teams = Teams(m, n, lanes, warps_for(lanes, _SHEETS * m * row_bytes))
+    return teams.configure(task, f"ops/{template}.cu", template, *widths)
 
 
 eigh_backward = partial(_in_sheets, "eigh_backward")
 svd_backward = partial(_in_sheets, "svd_backward")
 qr_backward = partial(_in_sheets, "qr_backward")
 lu_backward = partial(_in_sheets, "lu_backward")
+lu_unpack = partial(_in_sheets, "lu_unpack")
+
+
+def values_backward(task: Task) -> Configuration:
+    return _in_sheets("values_backward", task, task.columns)
+
+
+def pinv_backward(task: Task) -> Configuration:
+    return _all_in_sheets("pinv_backward", task)
+
+
+def lstsq_backward(task: Task) -> Configuration:
+    return _all_in_sheets("lstsq_backward", task, task.columns)
+
+
+def householder_backward(task: Task) -> Configuration:
+    return _all_in_sheets("householder_backward", task, task.operands[1].shape[-2])
+
+
+def _all_in_sheets(template: str, task: Task, *widths: int) -> Configuration:
+    """Every operand has a sheet to itself, so a warp takes a block's shared memory."""
+    (m, n), size = task.operands[0].shape[-2:], task.operands[0].dtype.itemsize
+    row_bytes = (max([min(m, n), *widths]) | 1) * size
+    teams = Teams(m, n, lanes_for(max(m, n), max(1, _LANE_BYTES // row_bytes)), warps=1)
+    return teams.configure(task, f"ops/{template}.cu", template, *widths)
 
 
 def lu_product_backward(task: Task) -> Configuration:

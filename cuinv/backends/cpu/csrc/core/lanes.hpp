@@ -62,12 +62,14 @@ struct Storage<T, 0> : SmallBuffer<T> {
 template <int Length, class Z>
 NOINLINE void read_group(const typename Z::Real* from, Z* to, int length) {
   if (Length) length = Length;
+  if (is_short_run(length)) return short_runs_to_lanes(from, vectors_of(to), length);
   runs_to_lanes<Length>(strided(from, length), vectors_of(to), length);
 }
 
 template <int Length, class Z>
 NOINLINE void write_group(Z* from, typename Z::Real* to, int length) {
   if (Length) length = Length;
+  if (is_short_run(length)) return lanes_to_short_runs(vectors_of(from), to, length);
   lanes_to_runs<Length>(vectors_of(from), strided(to, length), length);
 }
 

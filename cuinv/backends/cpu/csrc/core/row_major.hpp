@@ -40,8 +40,7 @@ class RowMajor {
   using Like = RowMajor;
   static constexpr int Group = 1, W = Z::Lanes, Span = W;  // the columns in a vector
 
-  const int rows;
-  int columns, vectors;
+  int rows, columns, vectors;
 
   // A row has an odd number of vectors, so that a column's entries share no cache set.
   RowMajor(int rows, int columns)
@@ -53,6 +52,7 @@ class RowMajor {
         reals_(rows * row_),
         spare_(rows * Z::Parts) {}
 
+  void shorten_to(int count) { rows = count; }
   void narrow_to(int count) { columns = count, vectors = divide_up(count, W); }
 
   INLINE Rows<Z, false> view() const { return {reals_, row_, part_}; }
@@ -91,6 +91,8 @@ class RowMajor {
     const auto a = view();
     if (by_columns) {
       return for_each_vector_of_runs(from, pitch, columns, [=](int v, auto runs) INLINE_LAMBDA {
+        if (is_short_run(pitch) && pitch == height * Z::Parts && v < whole)
+          return short_runs_to_lanes(runs(0), down(a, v), pitch);
         runs_to_lanes<0>(runs, down(a, v), height * Z::Parts);
       });
     }
@@ -107,8 +109,11 @@ class RowMajor {
     const auto a = view();
     if (by_columns) {
       const int length = height * Z::Parts;
-      for (int v = 0; v < whole; v++, to += W * pitch)
-        lanes_to_runs<0>(down(a, v), strided(to, pitch), length);
+      for (int v = 0; v < whole; v++, to += W * pitch) {
+        is_short_run(pitch) && pitch == length
+            ? lanes_to_short_runs(down(a, v), to, length)
+            : lanes_to_runs<0>(down(a, v), strided(to, pitch), length);
+      }
       const auto last = [=, spare = &spare_[0]](int lane) {
         return lane < rest ? to + lane * pitch : spare;
       };

@@ -87,6 +87,44 @@ INLINE void cover(int length, auto square, auto block) {
   }
 }
 
+// Lane l of the result is element source(l) of a, b and c, one after another.
+template <class V, class Source>
+INLINE V shuffle_three(V a, V b, V c, Source) {
+  static constexpr int W = Width<ElementOf<V>>;
+  const V early = shuffle(a, b, [](int lane) { return Source{}(lane) % (2 * W); });
+  return shuffle(early, c,
+                 [](int lane) { return Source{}(lane) < 2 * W ? lane : Source{}(lane)-W; });
+}
+
+// Runs of two or three numbers are too short for blocks. These two move them, given no gaps.
+constexpr bool is_short_run(Index length) { return length == 2 || length == 3; }
+
+template <class Real>
+INLINE void short_runs_to_lanes(const Real* from, auto vector, int length) {
+  constexpr int W = Width<Real>;
+  const auto move = [&]<int N>(std::integral_constant<int, N>) INLINE_LAMBDA {
+    const auto a = load<Real>(from), b = load<Real>(from + W), c = load<Real>(from + (N - 1) * W);
+    for_each_constant<N>([&]<class E>(E e) INLINE_LAMBDA {
+      vector(e) = shuffle_three(a, b, c, [](int lane) { return N * lane + E::value; });
+    });
+  };
+  length == 2 ? move(std::integral_constant<int, 2>{}) : move(std::integral_constant<int, 3>{});
+}
+
+template <class Real>
+INLINE void lanes_to_short_runs(auto vector, Real* to, int length) {
+  const auto move = [&]<int N>(std::integral_constant<int, N>) INLINE_LAMBDA {
+    const Vector<Real> a = vector(0), b = vector(1), c = vector(N - 1);
+    for_each_constant<N>([&]<class Part>(Part part) INLINE_LAMBDA {
+      store(to + part * Width<Real>, shuffle_three(a, b, c, [](int lane) {
+              const int e = Part::value * Width<Real> + lane;
+              return e % N * Width<Real> + e / N;
+            }));
+    });
+  };
+  length == 2 ? move(std::integral_constant<int, 2>{}) : move(std::integral_constant<int, 3>{});
+}
+
 // Runs that start `stride` apart.
 template <class Real>
 INLINE auto strided(Real* first, Index stride) {

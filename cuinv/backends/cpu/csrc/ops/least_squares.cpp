@@ -19,14 +19,14 @@ class PseudoInverse {
 
  public:
   Tall<Matrix> a;
-  const int m = a.rows, k = a.columns;
+  const int m = a.m, k = a.k;
   Reflections<Z, InLanes> q;
   Mask exponent, invalid, rank;
 
   // It will solve for up to `width` columns at a time.
   NOINLINE PseudoInverse(const Job& job, int width)
       : a(job.operands[0], job.options),
-        q(k, m, 0, maximum(k, width)),
+        q(k, m, 0, maximum(k, width), a.is_long),
         r_(k, k),
         u_(k, k),
         w_(k, k),
@@ -34,6 +34,9 @@ class PseudoInverse {
         by_svd_(k, width),
         sums_(1, k),
         svd_(k, true) {}
+
+  // Whether right-hand sides are held as their transpose.
+  bool has_long_sides() const { return a.is_long && !a.is_transposed; }
 
   NOINLINE void factor(const Real* dense, Reals atol, Reals rtol) {
     const auto scaling = a.read_scaled(dense, Scale<Z>::Headroom);
@@ -112,27 +115,38 @@ NOINLINE void solve_columns(PseudoInverse<Z, InLanes>& p, Matrix& given, Matrix&
   const auto exponent_for = [](auto size) {
     return Scale<Z>::exponent_for(size) - Scale<Z>::Target + TargetOfSides;
   };
-  for (int v = 0; v < given.vectors; v++) {
-    typename Z::Mask own{};
-    for (int i = 0; i < given.rows; i++) own = maximum(own, largest_part(b(i, v)));
-    const Scale<Z> scale(exponent_for(largest[v] = own));
-    for (int i = 0; i < given.rows; i++)
-      b.set(i, v, scale(is_wide ? b(i, v).conjugate() : b(i, v)));
-  }
-  if (is_wide) {
-    p.solve(given, true);
-    found.fill([=, k = p.k](int i, int v) { return i < k ? b(i, v) : Z{}; });
-    p.q.multiply(found, found.columns);
-  } else {
-    p.q.multiply_by_adjoint(given);
-    p.solve(given, false);
-  }
   const auto x = found.view();
+  if (!InLanes && p.has_long_sides()) {
+    for (int v = 0; v < found.vectors; v++) largest[v] = typename Z::Mask{};
+    for (int j = 0; j < given.rows; j++) {
+      typename Z::Mask own{};
+      for (int v = 0; v < given.vectors; v++) own = maximum(own, largest_part(b(j, v)));
+      own = maximum_of_lanes(own), largest[j / Z::Lanes][j % Z::Lanes] = own[0];
+      const Scale<Z> scale(exponent_for(own));
+      for (int v = 0; v < given.vectors; v++) b.set(j, v, scale(b(j, v)));
+    }
+  } else {
+    for (int v = 0; v < given.vectors; v++) {
+      typename Z::Mask own{};
+      for (int i = 0; i < given.rows; i++) own = maximum(own, largest_part(b(i, v)));
+      const Scale<Z> scale(exponent_for(largest[v] = own));
+      for (int i = 0; i < given.rows; i++)
+        b.set(i, v, scale(is_wide ? b(i, v).conjugate() : b(i, v)));
+    }
+  }
+  if (is_wide) p.solve(given, true);
+  if (!is_wide) p.q.multiply_by_adjoint(given);
+  if (!InLanes && p.has_long_sides()) {
+    take_transpose(found, given);
+  } else {
+    found.fill([=, k = p.k](int i, int v) { return i < k ? b(i, v) : Z{}; });
+  }
+  is_wide ? p.q.multiply(found, found.columns) : p.solve(found, false);
   for (int v = 0; v < found.vectors; v++) {
     const auto invalid = p.invalid | Scaling<Z>(largest[v]).not_finite;
     const Scale<Z> scale(p.exponent - exponent_for(largest[v]));
     for (int i = 0; i < found.rows; i++) {
-      const Z z = scale(is_wide ? x(i, v).conjugate() : b(i, v)) + Z{};
+      const Z z = scale(is_wide ? x(i, v).conjugate() : x(i, v)) + Z{};
       x.set(i, v, select(invalid, Z::not_a_number(), z));
     }
   }
@@ -144,7 +158,8 @@ Index invert_pseudo(const Job& job, bool has_arrays, Index first, Index last) {
       given, given.rows, given.columns, last - first, [&]<class Z, bool InLanes>() {
         using Real = typename Z::Real;
         PseudoInverse<Z, InLanes> p(job, maximum(given.rows, given.columns));
-        Form<Z, InLanes>&q = p.a, x(p.k, p.m);
+        const bool is_long = p.a.is_long, is_wide = p.a.is_transposed;
+        Form<Z, InLanes> room(is_long ? 0 : p.k, p.m), &q = p.a, &x = is_long ? q : room;
         const auto tolerance = [&](const Real* own, int place) {
           return !own      ? broadcast<Real>(job.scalars[place])
                  : InLanes ? load<Real>(own)
@@ -153,12 +168,13 @@ Index invert_pseudo(const Job& job, bool has_arrays, Index first, Index last) {
         const auto run = [&](Chunk, const Real* in, const Real* atol, const Real* rtol, Real* out) {
           p.factor(in, tolerance(atol, 0), tolerance(rtol, 1));
           p.q.expand(q);
-          take_transpose(x, q);
+          if (!is_long) take_transpose(x, q);
           const auto target = broadcast<Real>(1 << TargetOfSides);
           x.fill([=, all = x.view()](int i, int v) { return all(i, v).conjugate().times(target); });
           p.solve(x, false);
-          if (p.a.is_transposed) take_transpose(q, x);
-          write_unscaled(p.a.is_transposed ? q : x, out, p.exponent - TargetOfSides, p.invalid);
+          if (is_wide && !is_long) take_transpose(q, x);
+          write_unscaled(is_wide ? q : x, out, p.exponent - TargetOfSides, p.invalid,
+                         is_wide && is_long);
           return 0;
         };
         return for_each_group(first, last, x.Group, run, Input<Real>{given},
@@ -189,8 +205,9 @@ KERNEL Index lstsq(const Job& job, Index first, Index last) {
         const int width =
             InLanes ? sides : smaller(sides, round_up(divide_up(4096, m + n), 4 * Z::Lanes));
         PseudoInverse<Z, InLanes> p(job, width);
-        Form<Z, InLanes> b(m, width), x(n, width);
-        SmallBuffer<typename Z::Mask> largest(b.vectors);
+        const bool is_long = p.has_long_sides();
+        Form<Z, InLanes> b(is_long ? width : m, is_long ? m : width), x(n, width);
+        SmallBuffer<typename Z::Mask> largest(x.vectors);
         const auto run = [&](Chunk, const Real* a, const Real* in, Real* out, std::int64_t* ranks) {
           p.factor(a, typename Z::Reals{}, broadcast<Real>(job.scalars[0]));
           store_ranks<Form<Z, InLanes>::Group>(p.rank, p.invalid, ranks);
@@ -199,8 +216,9 @@ KERNEL Index lstsq(const Job& job, Index first, Index last) {
               b.read(in), solve_columns(p, b, x, largest), x.write(out);
             } else {
               if (side && job.checkpoint) job.checkpoint(job.checkpoint_argument);
-              b.narrow_to(smaller(width, sides - side)), x.narrow_to(b.columns);
-              b.read(in + side * Z::Parts, false, sides * Z::Parts);
+              x.narrow_to(smaller(width, sides - side));
+              is_long ? b.shorten_to(x.columns) : b.narrow_to(x.columns);
+              b.read(in + side * Z::Parts, is_long, sides * Z::Parts);
               solve_columns(p, b, x, largest);
               x.write(out + side * Z::Parts, false, sides * Z::Parts);
             }

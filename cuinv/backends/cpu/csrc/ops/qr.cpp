@@ -10,14 +10,19 @@ Index factor_qr(const Job& job, int depth, bool with_q, Index first, Index last)
   return with_form_to_decompose(
       job.operands[0], m, width, last - first, [&]<class Z, bool InLanes>() {
         using Real = typename Z::Real;
-        Form<Z, InLanes> a(m, n), q(with_q * m, depth), r(depth, n);
-        Reflections<Z, InLanes> h(smaller(m, n), m, 0, width);
+        const bool is_long = !InLanes && has_long_columns<Z>(m, n);
+        Form<Z, InLanes> a(is_long ? n : m, is_long ? m : n), r(depth, n);
+        // Once it is factored, A's memory can hold Q.
+        Form<Z, InLanes> room(with_q && depth != n ? (is_long ? depth : m) : 0,
+                              is_long ? m : depth);
+        auto& q = depth == n ? a : room;
+        Reflections<Z, InLanes> h(smaller(m, n), m, 0, width, is_long);
         const auto run = [&](Chunk, const Real* in, Real* to_q, Real* to_r) {
-          a.read(in);
+          a.read(in, is_long);
           const auto scaling = normalize(a, Scale<Z>::Headroom);
           h.triangularize(a, r);
           write_unscaled(r, to_r, -scaling.exponent, scaling.not_finite);
-          if (with_q) h.expand(q), write_valid(q, to_q, scaling.not_finite);
+          if (with_q) h.expand(q), write_valid(q, to_q, scaling.not_finite, is_long);
           return 0;
         };
         return for_each_group(first, last, a.Group, run, Input<Real>{job.operands[0]},
@@ -44,20 +49,22 @@ KERNEL Index householder_product(const Job& job, Index first, Index last) {
   const int m = job.operands[0].rows, n = job.operands[0].columns, count = job.operands[1].rows;
   return with_form_to_decompose(job.operands[0], m, n, last - first, [&]<class Z, bool InLanes>() {
     using Real = typename Z::Real;
-    Form<Z, InLanes> a(m, n), taus(1, count);
-    Reflections<Z, InLanes> h(count, m, 0, n);
+    const bool is_long = !InLanes && has_long_columns<Z>(m, n);
+    Form<Z, InLanes> a(is_long ? n : m, is_long ? m : n), taus(1, count);
+    Reflections<Z, InLanes> h(count, m, 0, n, is_long);
     const auto run = [&](Chunk, const Real* vectors, const Real* factors, Real* out) {
-      a.read(vectors), taus.read(factors);
+      a.read(vectors, is_long), taus.read(factors);
       typename Z::Reals poison{};
-      for (int c = 0; c < count; c++) {
-        typename Z::Reals own{};
-        (h.taus[c] = taus(0, c)).poison(own);
-        for (int i = c + 1; i < m; i++)
-          put(h.vectors.view(), c, i, Z(a(i, c))), a(i, c).poison(own);
-        poison += own;
-      }
+      for (int c = 0; c < count; c++) (h.taus[c] = taus(0, c)).poison(poison);
+      if (!is_long) take_transpose(h.vectors, a);
+      h.vectors.fill([&, from = (is_long ? a : h.vectors).view()](int c, int v) {
+        const auto i = typename Z::Mask{} + a.columns_of(v);
+        const Z entry = select((i > c) & (i < m), from(c, v), select(i == c, Z::one(), Z{}));
+        return entry.poison(poison), entry;
+      });
+      const auto invalid = InLanes ? poison != poison : maximum_of_lanes(-(poison != poison)) != 0;
       h.expand(a);
-      write_valid(a, out, poison != poison);
+      write_valid(a, out, invalid, is_long);
       return 0;
     };
     return for_each_group(first, last, a.Group, run, Input<Real>{job.operands[0]},

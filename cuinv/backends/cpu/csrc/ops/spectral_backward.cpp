@@ -4,8 +4,6 @@
 namespace cuinv::CUINV_ISA {
 namespace {
 
-constexpr int Adjoint = Transposed | Conjugated;
-
 // Marks with 1 the columns of a gradient that are not all zero, besides those marked already.
 template <class Matrix, class Row, class Z = typename Matrix::Z>
 NOINLINE void mark_used(Matrix& g, Row& used, bool keeps) {
@@ -123,6 +121,130 @@ KERNEL Index svd_backward(const Job& job, Index first, Index last) {
     return for_each_group(first, last, u.Group, run, Input<Real>{a[0]}, Input<Real>{a[1]},
                           Input<Real>{a[2]}, Input<Real>{a[3]}, Input<Real>{a[4]},
                           Input<Real>{a[5]}, Output<Real>{job.results[0], length_of(u)});
+  });
+}
+
+KERNEL Index values_backward(const Job& job, Index first, Index last) {
+  return with_form_of_factor(job, last - first, [&]<class Z, bool InLanes>(int m, int k) {
+    using Real = typename Z::Real;
+    const Matrices* const a = job.operands;
+    Form<Z, InLanes> u(m, k), vh(k, a[2].columns), product(m, a[2].columns);
+    RealForm<Z, InLanes> g(1, k);
+    const auto run = [&](Chunk, const Real* left, const Real* of_values, const Real* right,
+                         Real* out) {
+      g.read(of_values), vh.read(right);
+      vh.fill([&, all = vh.view()](int i, int v) {
+        return (job.options & Conjugated ? all(i, v).conjugate() : all(i, v))
+            .times(g(0, i).part[0]);
+      });
+      multiply(product, u.borrow(left), vh);
+      product.write(out);
+      return 0;
+    };
+    return for_each_group(first, last, u.Group, run, Input<Real>{a[0]}, Input<Real>{a[1]},
+                          Input<Real>{a[2]}, Output<Real>{job.results[0], length_of(product)});
+  });
+}
+
+KERNEL Index pinv_backward(const Job& job, Index first, Index last) {
+  return with_form_of_factor(job, last - first, [&]<class Z, bool InLanes>(int m, int n) {
+    using Real = typename Z::Real;
+    Form<Z, InLanes> a(m, n), x(n, m), g(n, m), xh(m, n), gh(m, n), sum(m, n), p(n, n), s(n, n),
+        room(n, n);
+    const auto run = [&](Chunk, const Real* in_a, const Real* in_x, const Real* of_x, Real* out) {
+      read(a, in_a), read(x, in_x), read(g, of_x);
+      take_transpose(xh, x, true), take_transpose(gh, g, true);
+      set_product(p, x, 0, xh), set_product(s, x, 0, gh);
+      set_product(sum, gh, 0, p), set_product(room, s, 0, p), subtract_product(sum, a, 0, room);
+      set_product(p, x, 0, a), set_product(room, s, 0, p);
+      subtract_product(room, x, 0, gh), set_product(gh, xh, 0, room);
+      set_product(room, g, 0, xh), subtract_product(sum, xh, 0, room);
+      sum.fill(
+          [own = sum.view(), rest = gh.view()](int i, int v) { return own(i, v) - rest(i, v); });
+      sum.write(out);
+      return 0;
+    };
+    const Matrices* const in = job.operands;
+    return for_each_group(first, last, a.Group, run, Input<Real>{in[0]}, Input<Real>{in[1]},
+                          Input<Real>{in[2]}, Output<Real>{job.results[0], length_of(a)});
+  });
+}
+
+KERNEL Index lstsq_backward(const Job& job, Index first, Index last) {
+  return with_form_of_factor(job, last - first, [&]<class Z, bool InLanes>(int m, int n) {
+    using Real = typename Z::Real;
+    const Matrices* const in = job.operands;
+    const int r = in[2].columns;
+    Form<Z, InLanes> a(m, n), p(n, m), b(m, r), x(n, r), g(n, r), ga(m, n), gb(m, r), tall(m, r),
+        other(n, r), adjoint(r, n);
+    const auto run = [&](Chunk, const Real* in_a, const Real* in_p, const Real* in_b,
+                         const Real* in_x, const Real* of_x, Real* of_a, Real* of_b) {
+      read(a, in_a), read(p, in_p), read(b, in_b), read(x, in_x), read(g, of_x);
+      set_product(gb, p, Adjoint, g), subtract_product(b, a, 0, x);
+      set_product(other, p, 0, gb), take_transpose(adjoint, other, true),
+          set_product(ga, b, 0, adjoint);
+      take_transpose(adjoint, x, true), subtract_product(ga, gb, 0, adjoint);
+      set_product(tall, a, 0, g), subtract_product(g, p, 0, tall), take_transpose(adjoint, g, true);
+      set_product(tall, p, Adjoint, x, Tile::NegatedProduct),
+          subtract_product(ga, tall, 0, adjoint);
+      ga.write(of_a), gb.write(of_b);
+      return 0;
+    };
+    return for_each_group(first, last, a.Group, run, Input<Real>{in[0]}, Input<Real>{in[1]},
+                          Input<Real>{in[2]}, Input<Real>{in[3]}, Input<Real>{in[4]},
+                          Output<Real>{job.results[0], length_of(ga)},
+                          Output<Real>{job.results[1], length_of(gb)});
+  });
+}
+
+// Reflections that are not given count as those with a tau and a vector of zero.
+KERNEL Index householder_backward(const Job& job, Index first, Index last) {
+  return with_form_of_factor(job, last - first, [&]<class Z, bool InLanes>(int m, int n) {
+    using Real = typename Z::Real;
+    const Matrices* const in = job.operands;
+    const int count = in[1].rows;
+    Form<Z, InLanes> v(m, n), g(m, n), gv(m, n), taus(1, count), s(n, n), triangle(n, n), top(n, n),
+        y(n, n), z(n, n);
+    const auto scale_rows = [&](auto& to, auto& from, bool conjugated) NOINLINE {
+      to.fill([&, all = from.view()](int i, int j) {
+        return i >= count ? Z{} : (conjugated ? taus(0, i).conjugate() : taus(0, i)) * all(i, j);
+      });
+    };
+    const auto keep_above = [](auto& a) NOINLINE {
+      a.fill([&, all = a.view()](int i, int j) {
+        return select(a.columns_of(j) > i, all(i, j), Z{});
+      });
+    };
+    const auto run = [&](Chunk, const Real* in_a, const Real* in_tau, const Real* of_q, Real* of_a,
+                         Real* of_tau) {
+      read(v, in_a), read(taus, in_tau), read(g, of_q);
+      v.fill([&, all = v.view()](int i, int j) {
+        const auto column = v.columns_of(j);
+        return select(column < count,
+                      select(column < i, all(i, j), select(column == i, Z::one(), Z{})), Z{});
+      });
+      set_product(s, v, Adjoint, v), keep_above(s), scale_rows(triangle, s, false);
+      take_transpose(top, v, true), scale_rows(y, top, false);
+      substitute(triangle.entries(), Upper | UnitDiagonal, y);
+      set_product(z, v, Adjoint, g, Tile::NegatedProduct);
+      substitute(triangle.entries().op(Adjoint), UnitDiagonal, z);
+
+      subtract_product(top, s, 0, y), take_transpose(s, top, true), set_product(triangle, z, 0, s);
+      scale_rows(z, z, true);
+      for (int i = 0; i < count; i++) put(taus.view(), 0, i, Z(triangle(i, i)));
+      take_transpose(top, y, true), set_product(s, z, 0, top), keep_above(s);
+      make_hermitian(s, true, y), take_transpose(y, z, true);
+      gv.fill([&, rows = y.view()](int i, int j) { return i < n ? rows(i, j) : Z{}; });
+      subtract_product(gv, v, 0, s), subtract_product(gv, g, 0, top);
+      gv.fill([&, all = gv.view()](int i, int j) {
+        return select(gv.columns_of(j) < int(smaller(i, count)), all(i, j), Z{});
+      });
+      gv.write(of_a), taus.write(of_tau);
+      return 0;
+    };
+    return for_each_group(first, last, v.Group, run, Input<Real>{in[0]}, Input<Real>{in[1]},
+                          Input<Real>{in[2]}, Output<Real>{job.results[0], length_of(gv)},
+                          Output<Real>{job.results[1], length_of(taus)});
   });
 }
 

@@ -1,34 +1,8 @@
-// The singular value decomposition, and what follows from the values alone. A matrix that is not
-// square is first reduced to its triangle R.
-#include "ops/spectral/square_svd.hpp"
+// The singular value decomposition, and what follows from the values alone.
+#include "ops/spectral/svd.hpp"
 
 namespace cuinv::CUINV_ISA {
 namespace {
-
-template <class Z, bool InLanes>
-struct Svd {
-  using Matrix = Form<Z, InLanes>;
-  Tall<Matrix> a;
-  const int m = a.rows, k = a.columns;
-  Reflections<Z, InLanes> q;
-  Matrix r;
-  SquareSvd<Z, InLanes> square;
-  typename Z::Mask invalid;
-
-  // U will have so many columns, if any.
-  NOINLINE Svd(const Job& job, int width)
-      : a(job.operands[0], job.options),
-        q(m > k ? k : 0, m, 0, maximum(k, width)),
-        r(q.count, k),
-        square(k, width) {}
-
-  NOINLINE Scaling<Z> factor(const typename Z::Real* dense) {
-    const auto scaling = a.read_scaled(dense);
-    if (m > k) q.triangularize(a, r);
-    invalid = scaling.not_finite | square.factor(m > k ? r : a);
-    return scaling;
-  }
-};
 
 Index with_vectors(const Job& job, bool is_full, Index first, Index last) {
   const Matrices& given = job.operands[0];
@@ -39,21 +13,23 @@ Index with_vectors(const Job& job, bool is_full, Index first, Index last) {
     using Real = typename Z::Real;
     Svd<Z, InLanes> svd(job, width);
     // A wide matrix is W S U^T, so its two sides change places.
-    Form<Z, InLanes> u(m, width), w(k, k);
+    const bool is_lifted = svd.a.is_long && !is_wide && !is_full;
+    Form<Z, InLanes> u(is_lifted ? k : m, width), w(k, k), room(is_lifted * k, m);
     auto &left = is_wide ? w : u, &right = is_wide ? u : w;
     Form<Z, InLanes> vh(right.columns, right.rows);
     const auto run = [&](Chunk, const Real* in, Real* to_left, Real* values, Real* to_right) {
       const auto scaling = svd.factor(in);
       write_unscaled(svd.square.values(), values, -scaling.exponent, svd.invalid);
       svd.square.take_vectors(u, w);
-      svd.q.multiply(u, width);
+      if (!is_lifted) svd.q.multiply(u, width);
       apply_sign_rule(right, &left);
       take_transpose(vh, right);
-      write_valid(left, to_left, svd.invalid), write_valid(vh, to_right, svd.invalid);
+      is_lifted ? svd.write_lifted(u, room, to_left) : write_valid(left, to_left, svd.invalid);
+      write_valid(vh, to_right, svd.invalid);
       return 0;
     };
     return for_each_group(first, last, u.Group, run, Input<Real>{given},
-                          Output<Real>{job.results[0], length_of(left)},
+                          Output<Real>{job.results[0], given.rows * left.columns * Z::Parts},
                           Output<Real>{job.results[1], k},
                           Output<Real>{job.results[2], length_of(vh)});
   });

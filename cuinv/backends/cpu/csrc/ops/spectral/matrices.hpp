@@ -15,17 +15,23 @@ using Form = std::conditional_t<InLanes, Lanes<Z, int, int>, RowMajor<Z>>;
 template <class Z, bool InLanes>
 using RealForm = Form<Numbers<typename Z::Real, 1>, InLanes>;
 
-// From this length a column may be summed in another order, so lanes never hold it.
-constexpr int LongColumn = 256;
+// Whether a tall matrix is held as its transpose, so that vectors run down its columns. Those are
+// then summed in another order, so lanes never hold it.
+template <class Z>
+constexpr bool has_long_columns(Index rows, Index columns) {
+  return rows >= 256 ? rows >= 4 * columns
+                     : rows >= 8 * columns && rows >= 64 && rows * sizeof(Z) / Z::Lanes > 512;
+}
 
 // Returns f.operator()<Z, InLanes>(). An item's largest matrix has so many rows and columns.
 auto with_form_to_decompose(const Matrices& a, Index rows, Index columns, Index count, auto f) {
   return with_numbers(a, [&]<class Z>() {
-    const bool fits_cache =
-        maximum(rows, columns) < LongColumn && rows * columns * sizeof(Z) <= 288 << 10;
+    const bool is_long =
+        has_long_columns<Z>(maximum(a.rows, a.columns), smaller(a.rows, a.columns));
+    const bool fits_cache = maximum(rows, columns) < 256 && rows * columns * sizeof(Z) <= 288 << 10;
     const bool fills_lanes = rows * columns <= 16 || 3 * count > Z::Lanes;
-    return fits_cache && fills_lanes ? f.template operator()<Z, true>()
-                                     : f.template operator()<Z, false>();
+    return !is_long && fits_cache && fills_lanes ? f.template operator()<Z, true>()
+                                                 : f.template operator()<Z, false>();
   });
 }
 
@@ -117,6 +123,25 @@ NOINLINE void take_transpose(Matrix& to, Matrix& from, bool conjugated = false) 
     to.fill([all = to.view()](int i, int v) { return all(i, v).conjugate(); });
 }
 
+constexpr int Adjoint = Transposed | Conjugated;
+
+// A formula of many steps shares one copy of each of these three.
+template <class Matrix>
+NOINLINE void read(Matrix& to, const typename Matrix::Real* dense) {
+  to.read(dense);
+}
+
+// C = op(A) B
+template <class Matrix>
+NOINLINE void set_product(Matrix& c, Matrix& a, int op, Matrix& b, Tile kind = Tile::Product) {
+  multiply(c, a.entries().op(op), b, kind);
+}
+
+template <class Matrix>
+INLINE void subtract_product(Matrix& c, Matrix& a, int op, Matrix& b) {
+  set_product(c, a, op, b, Tile::Update);
+}
+
 // From one triangle, and the real part of the diagonal.
 template <class Matrix, class Z = typename Matrix::Z>
 NOINLINE void make_hermitian(Matrix& a, bool from_upper, Matrix& room) {
@@ -128,24 +153,37 @@ NOINLINE void make_hermitian(Matrix& a, bool from_upper, Matrix& room) {
   });
 }
 
-// Reads a group so that it has no fewer rows than columns: a wide matrix becomes its transpose.
+// Reads a group as m x k matrices with m >= k: a wide matrix becomes its transpose.
 template <class Matrix>
 struct Tall : Matrix {
-  const bool is_transposed, is_hermitian;
+  using Z = typename Matrix::Z;
+  const int m, k;
+  const bool is_long, is_transposed, is_hermitian;
   Matrix room;
 
   NOINLINE Tall(const Matrices& given, int options)
-      : Matrix(maximum(given.rows, given.columns), smaller(given.rows, given.columns)),
-        is_transposed(given.rows < given.columns),
-        is_hermitian(options & Hermitian),
-        room(is_transposed || is_hermitian ? given.rows : 0, given.columns) {}
+      : Tall(given, options, maximum(given.rows, given.columns),
+             smaller(given.rows, given.columns)) {}
 
   NOINLINE auto read_scaled(const typename Matrix::Real* dense, int headroom = 0) {
-    (is_transposed ? room : *this).read(dense);
-    if (is_transposed) cuinv::CUINV_ISA::take_transpose<Matrix>(*this, room);
+    if (is_transposed && !is_long) {
+      room.read(dense), cuinv::CUINV_ISA::take_transpose<Matrix>(*this, room);
+    } else {
+      this->read(dense, is_long && !is_transposed);
+    }
     if (is_hermitian) make_hermitian<Matrix>(*this, false, room);
     return normalize<Matrix>(*this, headroom);
   }
+
+ private:
+  INLINE Tall(const Matrices& given, int options, int m, int k)
+      : Matrix(has_long_columns<Z>(m, k) ? k : m, has_long_columns<Z>(m, k) ? m : k),
+        m(m),
+        k(k),
+        is_long(has_long_columns<Z>(m, k)),
+        is_transposed(given.rows < given.columns),
+        is_hermitian(options & Hermitian),
+        room((is_transposed && !is_long) || is_hermitian ? given.rows : 0, given.columns) {}
 };
 
 template <class Matrix>
@@ -155,19 +193,20 @@ INLINE Index length_of(const Matrix& a) {
 
 // Writes a group to dense memory, with NaN throughout those that are invalid.
 template <class Matrix, class Z = typename Matrix::Z>
-NOINLINE void write_valid(Matrix& a, typename Z::Real* to, typename Z::Mask invalid) {
-  a.write(to);
+NOINLINE void write_valid(Matrix& a, typename Z::Real* to, typename Z::Mask invalid,
+                          bool by_columns = false) {
+  a.write(to, by_columns);
   fill_nan_where<Matrix::Group>(invalid, to, length_of(a));
 }
 
 // The same, once it is multiplied by 2^exponent.
 template <class Matrix, class Z = typename Matrix::Z>
 NOINLINE void write_unscaled(Matrix& a, typename Z::Real* to, typename Z::Mask exponent,
-                             typename Z::Mask invalid) {
+                             typename Z::Mask invalid, bool by_columns = false) {
   a.fill([scale = Scale<Z>(exponent), all = a.view()](int i, int v) {
     return scale(all(i, v)) + Z{};
   });
-  write_valid(a, to, invalid);
+  write_valid(a, to, invalid, by_columns);
 }
 
 // Turns each column so that its largest entry is real and positive, and each of `others` the

@@ -14,18 +14,21 @@ class Reflections {
 
  public:
   const int count, length, offset;
-  Matrix vectors;  // a row for each
+  const bool is_long;  // then all but `multiply` take their tall matrices as transposes
+  Matrix vectors;      // a row for each
   SmallBuffer<Z> taus;
   SmallBuffer<Z> sums;  // for each vector of a row, what `project` found
 
   // They will act on matrices of up to `width` columns.
-  NOINLINE Reflections(int count, int length, int offset, int width)
+  NOINLINE Reflections(int count, int length, int offset, int width, bool is_long = false)
       : count(count),
         length(length),
         offset(offset),
+        is_long(is_long),
         vectors(count, length),
         taus(count),
         sums(divide_up(width, Matrix::Span)) {
+    if (is_long) return;
     vectors.fill(
         [=](int c, int v) { return select(Matrix::columns_of(v) == c + offset, Z::one(), Z{}); });
   }
@@ -95,7 +98,7 @@ class Reflections {
   // a reflection are left alone by it.
   NOINLINE void multiply(Matrix& x, int columns, bool is_unit = false) {
     if constexpr (!InLanes) {
-      if (is_long()) return LongColumns<Z>(vectors, taus).multiply(x, columns, false, is_unit);
+      if (is_long) return LongColumns<Z>(vectors, taus).multiply(x, columns);
     }
     const int width = InLanes ? columns : Strip * Matrix::Span;  // which stays in the cache
     for (int left = 0; left < columns; left += width) {
@@ -110,13 +113,16 @@ class Reflections {
   // Replaces X by its product with the adjoint of that.
   NOINLINE void multiply_by_adjoint(Matrix& x) {
     if constexpr (!InLanes) {
-      if (is_long()) return LongColumns<Z>(vectors, taus).multiply(x, x.columns, true, false);
+      if (is_long) return LongColumns<Z>(vectors, taus).multiply_by_adjoint(x);
     }
     for (int c = 0; c < count; c++) reflect(c, true, x, 0, x.columns);
   }
 
   // Sets Q to the first columns of that product.
   NOINLINE void expand(Matrix& q) {
+    if constexpr (!InLanes) {
+      if (is_long) return LongColumns<Z>(vectors, taus).expand(q);
+    }
     q.fill([](int i, int v) { return select(Matrix::columns_of(v) == i, Z::one(), Z{}); });
     multiply(q, q.columns, true);
   }
@@ -124,7 +130,7 @@ class Reflections {
   // Factors A, which it destroys, as Q R. Q is the product.
   NOINLINE void triangularize(Matrix& a, Matrix& r) {
     if constexpr (!InLanes) {
-      if (is_long()) return LongColumns<Z>(vectors, taus).triangularize(a, r);
+      if (is_long) return LongColumns<Z>(vectors, taus).triangularize(a, r);
     }
     const auto all = a.view();
     const int width = InLanes ? a.columns : Strip * Matrix::Span;
@@ -148,8 +154,6 @@ class Reflections {
   static constexpr int Strip = Z::IsComplex ? 1 : 2;  // vectors
 
   static constexpr int Unrolled = InLanes ? 2 * LargestUnrolled : 0;
-
-  bool is_long() const { return length >= LongColumn && length >= 4 * count && count; }
 
   // These two give the same bits.
   template <int Width>

@@ -86,9 +86,10 @@ class Iteration {
     T c, s, r;
 
     INLINE Rotation(T f, T g, auto is_wanted) {
-      const T square = multiply_add(f, f, g * g), root = square_root(square), inverse = 1 / root;
+      const T square = multiply_add(f, f, g * g), root = square_root(square);
+      const T inverse = 1 / square;  // which need not wait for the root
       const auto holds = is_wanted & (square > Floor * Floor / 64);
-      c = holds ? f * inverse : 1, s = holds ? g * inverse : 0, r = holds ? root : f;
+      c = holds ? f * inverse * root : 1, s = holds ? g * inverse * root : 0, r = holds ? root : f;
     }
 
     // On two rows.
