@@ -18,6 +18,15 @@ from cuinv.linalg.explanation import explain
 from cuinv.linalg.inverses import inv, inv_ex, inverse, tensorinv
 from cuinv.linalg.least_squares import lstsq
 from cuinv.linalg.lu import lu, lu_factor, lu_factor_ex, lu_solve
+from cuinv.linalg.matrix_functions import (
+    matrix_exp,
+    matrix_exph,
+    matrix_logh,
+    matrix_powerh,
+    matrix_sqrth,
+    nearest_rotation,
+    polar,
+)
 from cuinv.linalg.powers import matrix_power
 from cuinv.linalg.safe import safe_inv
 from cuinv.linalg.solves import solve, solve_ex, solve_slogdet, solve_triangular, tensorsolve
@@ -51,10 +60,17 @@ __all__ = [
     "lu_factor",
     "lu_factor_ex",
     "lu_solve",
+    "matrix_exp",
+    "matrix_exph",
+    "matrix_logh",
     "matrix_power",
+    "matrix_powerh",
     "matrix_rank",
+    "matrix_sqrth",
+    "nearest_rotation",
     "patch_torch",
     "pinv",
+    "polar",
     "precision",
     "qr",
     "safe_inv",

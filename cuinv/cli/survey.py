@@ -116,9 +116,31 @@ def _in_torch(torch: Any, op: str) -> Callable[..., Any]:
             return linalg.cond(a, p)
         return linalg.matrix_norm(a, p) * linalg.matrix_norm(linalg.inv(a), p)  # its backward fails
 
+    def of_eigenvalues(f: Callable[..., Any]) -> Callable[..., Any]:
+        def function(a: Any, **power: float) -> Any:
+            w, v = linalg.eigh(a)
+            return v * f(w, *power.values())[..., None, :] @ v.mH
+
+        return function
+
+    def polar(a: Any) -> Any:
+        u, s, vh = linalg.svd(a, full_matrices=False)
+        return u @ vh, vh.mH * s[..., None, :] @ vh
+
+    def nearest_rotation(a: Any) -> Any:
+        u, _, vh = linalg.svd(a)
+        last = u[..., -1:] * linalg.det(u @ vh).detach().sign()[..., None, None]
+        return torch.cat([u[..., :-1], last], -1) @ vh
+
     by_hand: dict[str, Callable[..., Any]] = {
         "safe_inv": safe_inv,
         "cond": cond,
+        "polar": polar,
+        "nearest_rotation": nearest_rotation,
+        "matrix_sqrth": of_eigenvalues(torch.sqrt),
+        "matrix_logh": of_eigenvalues(torch.log),
+        "matrix_exph": of_eigenvalues(torch.exp),
+        "matrix_powerh": of_eigenvalues(torch.pow),
         "spd_inv": lambda a: torch.cholesky_inverse(linalg.cholesky(a)),
         "solve_slogdet": lambda a, b: (linalg.solve(a, b), *linalg.slogdet(a)),
     }

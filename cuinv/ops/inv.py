@@ -53,8 +53,8 @@ INV = Op(
     routes=torch_routines.add(
         torch_routines.inv,
         {
-            # Measured on one Zen 5 core against OpenBLAS: at n = 512 the kernel is 1.8 to 2.8 times as
-            # fast with AVX-512, and 1.1 to 1.9 times with AVX2. Above, LAPACK gains most from threads.
+            # Measured on one Zen 5 core against OpenBLAS: at n = 512 the kernel is 1.8 to 2.8 times
+            # as fast with AVX-512, and 1.1 to 1.9 times with AVX2.
             "cpu": [*cpu_kernel(in_lanes=16), lapack("getrf and getri")],
             "cuda": [
                 Method(

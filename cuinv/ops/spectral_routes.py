@@ -41,5 +41,9 @@ def backward_kernels(shorter: int = MOST_IN_SHEETS) -> Routes:
 
 
 def routes(summary: str, compose: Callable[..., Values]) -> Routes:
-    by_library = library(f"the array library's {summary}", compose, in_parts=True)
+    return composed(f"the array library's {summary}", compose)
+
+
+def composed(summary: str, compose: Callable[..., Values]) -> Routes:
+    by_library = library(summary, compose, in_parts=True)
     return {kind: [*own, by_library] for kind, own in kernels().items()}

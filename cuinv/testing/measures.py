@@ -57,6 +57,11 @@ def triangularity(r: Array) -> float:
     return np.inf if np.tril(r, -1).any() else 0
 
 
+def asymmetry(h: Array) -> float:
+    """A Hermitian result must be exactly so."""
+    return 0 if np.array_equal(widen(h), widen(h).conj().mT) else np.inf
+
+
 def sign_error(vectors: Array) -> float:
     """How far each column's largest entry is above the greatest of those that are exactly real."""
     wide = widen(vectors)

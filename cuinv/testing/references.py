@@ -1,5 +1,6 @@
 """What cuinv's functions should return, where NumPy has no function that says so."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -119,6 +120,41 @@ def lstsq(a: Array, b: Array, driver: str = "gelsy") -> tuple[Array, ...]:
         np.empty(0, np.int64) if driver == "gels" else matrix_rank(a),
         np.linalg.svdvals(a) if driver in ("gelsd", "gelss") else none,
     )
+
+
+def of_eigenvalues(f: Callable[..., Array]) -> Callable[..., Array]:
+    def function(a: Array, **options: float) -> Array:
+        w, v = np.linalg.eigh(a)
+        return np.asarray(v * f(w, *options.values())[..., None, :] @ v.conj().mT)
+
+    return function
+
+
+def matrix_exp(a: Array) -> Array:
+    """Its series, for the samples, whose norm is near 1."""
+    total = identity = np.zeros_like(a) + np.eye(a.shape[-1])
+    for k in range(30, 0, -1):
+        total = identity + a @ total / k
+    return total
+
+
+def polar(a: Array) -> tuple[Array, Array]:
+    u = _refined_factor(a, *np.linalg.svd(a, full_matrices=False))
+    return u, u.conj().mT @ a
+
+
+def nearest_rotation(a: Array) -> Array:
+    left, values, right = np.linalg.svd(a)
+    sign = np.sign(np.linalg.det(left @ right))[..., None]
+    left[..., -1:], values[..., -1:] = left[..., -1:] * sign[..., None], values[..., -1:] * sign
+    return _refined_factor(a, left, values, right)
+
+
+def _refined_factor(a: Array, left: Array, values: Array, right: Array) -> Array:
+    """U V^H after a step of Newton's, since LAPACK's SVD can be dozens of roundings out."""
+    inner, sums = left.conj().mT @ a @ right.conj().mT, values[..., None] + values[..., None, :]
+    u = (left + left @ ((inner - inner.conj().mT) / sums)) @ right
+    return np.asarray(u @ (3 * np.eye(a.shape[-1]) - u.conj().mT @ u) / 2)
 
 
 def _unpack(lu: Array, pivots: Array) -> tuple[Array, Array, Array]:

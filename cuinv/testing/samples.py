@@ -59,6 +59,19 @@ class Sampler(NamedTuple):
         basis, signs = self._basis(self.rows, seed=0), np.resize([-1, 1 / 3], self.rows)
         return references.hermitian(basis * (self._values() * signs) @ basis.conj().mT)
 
+    def spread(self) -> Array:
+        """Positive definite, with eigenvalues far apart, so that it has second derivatives."""
+        basis = self._basis(self.rows, seed=0)
+        return references.hermitian(basis * self._values() @ basis.conj().mT)
+
+    def mirrored(self) -> Array:
+        """Real, with determinants of both signs. The last singular value is far the least."""
+        real = self._replace(dtype="float64")
+        weights = np.where(np.arange(self.rows) == self.rows - 1, 0.25, 1)
+        left, right = real._basis(self.rows, seed=0), real._basis(self.rows, seed=1)
+        left[..., :1] *= np.resize([1, -1], self.batch)[..., None, None]
+        return np.asarray(left * (real._values() * weights) @ right.mT)
+
     def deficient(self) -> Array:
         """In every other one the last column repeats the first, so rounding keeps the rank."""
         a = self.general()

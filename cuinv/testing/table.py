@@ -15,6 +15,7 @@ from cuinv.testing.measures import Array, entry_error, inverse_error, orthogonal
 from cuinv.testing.samples import Sampler, Shape
 
 Residuals = dict[str, Callable[..., float]]  # each takes the operands, and then the results
+_REAL_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Case:
     raises: bool = False  # whether a matrix of zeros does
     batched: bool = True
     square: bool = True  # whether the matrices must be
+    wide: bool = True  # if they need not, whether they may have more columns than rows
+    real: bool = False  # whether they must be
     triangular: bool = False  # whether only one triangle is read
     hermitian: bool = False  # whether the gradient is, and so holds only in such directions
     one_kernel: bool = False  # whether it is one kernel, to be tried at every n
@@ -48,6 +51,7 @@ class Case:
 
     def operands(self, batch: Shape, n: int | Shape, dtype: str, **more: Any) -> list[Array]:
         """`n` may be the rows and columns. The rest is for the Sampler."""
+        dtype = _REAL_PARTS.get(str(dtype), dtype) if self.real else dtype
         rows, columns = n if isinstance(n, tuple) else (n + extra for extra in self.excess)
         sampler = Sampler(batch, rows, columns, measures.widest(dtype), self.options, **more)
         made = [a for kind in self.kinds.split() for a in as_tuple(getattr(sampler, kind)())]
@@ -104,6 +108,11 @@ _SVD: Residuals = {
     "V^H V - I": lambda a, u, s, vh: orthogonality(vh.mT),
     "the signs of V": lambda a, u, s, vh: measures.sign_error(vh.mT),
 }
+_HERMITIAN: Residuals = {"X - X^H": lambda a, *results: measures.asymmetry(results[-1])}
+_POLAR: Residuals = {
+    "U H - A": residual,
+    "U^H U - I": lambda a, u, h: orthogonality(u),
+} | _HERMITIAN
 _BY_LOWER = _eigenpairs(lambda a: ref.hermitian(measures.widen(a)))
 _BY_UPPER = _eigenpairs(lambda a: ref.hermitian(measures.widen(a).conj().mT))
 
@@ -119,6 +128,8 @@ _hermitian = partial(_lower_half, hermitian=True)
 _oblong = partial(_any_shape, lacking=("cublas", "magma"))
 _by_svd = partial(_oblong, by_svd=True)
 _reflections = partial(_oblong, "householder_product", triangular=True)
+_of_a_matrix = partial(Case, lacking=("cublas", "magma"))
+_of_values = partial(_hermitian, residuals=_HERMITIAN, one_kernel=True)
 
 # A function's first row is the one that is timed, and that serves the tests which need only one.
 CASES = [
@@ -202,6 +213,22 @@ CASES = [
     _oblong("qr", "general", ref.qr, {"mode": "r"}, _R, _TALL),
     _reflections("reflectors", ref.householder_product, excess=_TALL, one_kernel=True),
     _reflections("few_reflectors", ref.householder_product),
+    _of_a_matrix("matrix_exp", "general", ref.matrix_exp, one_kernel=True),
+    _by_svd("polar", "general", ref.polar, {}, _POLAR, one_kernel=True, wide=False),
+    _by_svd("polar", "general", ref.polar, {}, _POLAR, _TALL, wide=False),
+    _of_a_matrix(
+        "nearest_rotation",
+        "mirrored",
+        ref.nearest_rotation,
+        by_svd=True,
+        real=True,
+        one_kernel=True,
+    ),
+    _of_values("matrix_sqrth", "spread", ref.of_eigenvalues(np.sqrt)),
+    _of_values("matrix_logh", "spread", ref.of_eigenvalues(np.log), least=1),
+    _of_values("matrix_exph", "indefinite", ref.of_eigenvalues(np.exp)),
+    _of_values("matrix_powerh", "spread", ref.of_eigenvalues(np.power), {"p": -0.25}),
+    _hermitian("matrix_powerh", "indefinite", ref.of_eigenvalues(np.power), {"p": 3}),
     _raising("tensorinv", "tensor", la.tensorinv, batched=False),
     _raising("tensorsolve", "tensor_equation", la.tensorsolve, batched=False),
 ]

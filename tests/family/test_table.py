@@ -144,7 +144,12 @@ def test_sizes_on_the_libraries_routes(site, case):
 @on((BRIDGES, [case for case in ONE_EACH if not case.square]))
 @pytest.mark.parametrize("shape", [(60, 3), (3, 60), (1, 4), (4, 1)], ids=str)
 def test_oblong_matrices(site, case, shape):
-    site.assert_right(case, case.operands((2,), shape, "float64"), min(shape))
+    operands = case.operands((2,), shape, "float64")
+    if shape[0] < shape[1] and not case.wide:
+        with pytest.raises(cuinv.ShapeError, match="no more columns than rows"):
+            site.run(case, operands)
+    else:
+        site.assert_right(case, operands, min(shape))
 
 
 def cuda_instances():

@@ -36,7 +36,8 @@ def one_thread():
 
 def torchs_module(case):
     """None if torch has no such function."""
-    return next((m for m in (torch.linalg, torch) if hasattr(m, case.name)), None)
+    modules = [torch.linalg, torch][: 1 if case.name == "polar" else 2]  # torch.polar is another
+    return next((m for m in modules if hasattr(m, case.name)), None)
 
 
 @one_thread()

@@ -1,4 +1,4 @@
-"""The kernels of backward passes, which work in sheets: see core/sheet.cuh. Nothing here has been timed."""
+"""The kernels of backward passes, which work in sheets: see core/sheet.cuh. None is timed."""
 
 from functools import partial
 

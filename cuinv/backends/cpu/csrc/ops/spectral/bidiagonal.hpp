@@ -16,6 +16,8 @@ class Bidiagonal : public Iteration<Real, InLanes> {
  public:
   using Base::Base;
 
+  typename R::Mask is_negative;  // the determinant, as the signs of the vectors have it
+
   // Unless they are null, their rows become the vectors. Returns the lanes that did not converge.
   NOINLINE typename R::Mask diagonalize(Matrix* left, Matrix* right) {
     const int n = this->n;
@@ -53,7 +55,8 @@ class Bidiagonal : public Iteration<Real, InLanes> {
         return select(Base::widen(d[i]) < 0, -all(i, v), all(i, v));
       });
     }
-    for (int i = 0; i < n; i++) d[i] = absolute(d[i]);
+    is_negative = typename R::Mask{};
+    for (int i = 0; i < n; i++) is_negative ^= Base::widen(d[i]) < 0, d[i] = absolute(d[i]);
     this->sort(true, left, right);
     return Base::widen(failed) != 0;
   }

@@ -102,15 +102,22 @@ struct Scaling {
         has_nan((typename Z::Reals)largest != (typename Z::Reals)largest) {}
 };
 
+// Of each matrix, as `largest_part` gives it.
+template <class Matrix, class Mask = typename Matrix::Mask>
+NOINLINE Mask find_largest(Matrix& a) {
+  const auto all = a.view();
+  Mask largest{};
+  for (int i = 0; i < a.rows; i++) {
+    for (int v = 0; v < a.vectors; v++) largest = maximum(largest, largest_part(all(i, v)));
+  }
+  return Matrix::Group == 1 ? maximum_of_lanes(largest) : largest;
+}
+
 // Scales each matrix. One that is not finite becomes zero.
 template <class Matrix, class Z = typename Matrix::Z>
 NOINLINE Scaling<Z> normalize(Matrix& a, int headroom = 0) {
   const auto all = a.view();
-  typename Z::Mask largest{};
-  for (int i = 0; i < a.rows; i++) {
-    for (int v = 0; v < a.vectors; v++) largest = maximum(largest, largest_part(all(i, v)));
-  }
-  const Scaling<Z> found(Matrix::Group == 1 ? maximum_of_lanes(largest) : largest, headroom);
+  const Scaling<Z> found(find_largest(a), headroom);
   const Scale<Z> scale(found.exponent);
   a.fill([&](int i, int v) { return scale(all(i, v)).zero_where(found.not_finite); });
   return found;
@@ -151,6 +158,14 @@ NOINLINE void make_hermitian(Matrix& a, bool from_upper, Matrix& room) {
     const Z other = select(from_upper ? j < i : j > i, mirror(i, v).conjugate(), own(i, v));
     return select(j < n, select(j == i, Z(own(i, v).part[0]), other), Z{});
   });
+}
+
+// Sets C to op(V) diag(w) V^H, exactly Hermitian. It destroys the last factor.
+template <class Matrix, class Row>
+NOINLINE void set_hermitian_product(Matrix& c, Matrix& v, int op, Row& w, Matrix& vh) {
+  vh.fill([&, all = vh.view()](int i, int j) { return all(i, j).times(w(0, i).part[0]); });
+  set_product(c, v, op, vh);
+  make_hermitian(c, false, vh);
 }
 
 // Reads a group as m x k matrices with m >= k: a wide matrix becomes its transpose.

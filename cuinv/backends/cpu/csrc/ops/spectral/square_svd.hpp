@@ -35,6 +35,14 @@ class SquareSvd {
 
   auto& values() { return core_.values; }
 
+  // For real matrices, whether U W^T has determinant -1. Of its factors, each reflection has.
+  INLINE typename Z::Mask is_mirrored() const {
+    auto found = core_.is_negative;
+    for (int c = 0; c + 1 < n_; c++)
+      found ^= down_.taus[c].equals(Z{}) ^ across_.taus[c].equals(Z{});
+    return found;
+  }
+
   // A larger U gets the identity's entries besides.
   NOINLINE void take_vectors(Matrix& u, Matrix& w) {
     Core::expand(u, left_, room_), down_.multiply(u, n_);

@@ -1,0 +1,202 @@
+"""Functions of matrices, whose derivatives are right where eigenvalues or singular values tie."""
+
+import math
+from typing import Generic, NamedTuple
+
+from cuinv.errors import ArgumentError, DTypeError, ShapeError
+from cuinv.linalg import arguments
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.linalg.public import MATRICES, public
+from cuinv.ops.hermitian_functions import MATRIX_EXPH, MATRIX_LOGH, MATRIX_POWERH, MATRIX_SQRTH
+from cuinv.ops.matrix_exp import MATRIX_EXP
+from cuinv.ops.polar import NEAREST_ROTATION, POLAR
+
+_HALF_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+
+
+class PolarResult(NamedTuple, Generic[Array]):
+    U: Array
+    H: Array
+
+
+@public(MATRIX_EXP, input=MATRICES)
+def matrix_exp(input: Array) -> Array:
+    """The exponential of each matrix: the sum of `A^k / k!`.
+
+    Args:
+        input: Square matrices of shape `(*, n, n)`. For Hermitian ones, see `matrix_exph`.
+
+    Returns:
+        An array with the shape and dtype of `input`. A matrix that is not finite gives NaN.
+
+    Raises:
+        ShapeError, DTypeError: `input` does not fit.
+
+    Example:
+        >>> cuinv.matrix_exp(np.array([[0.0, 3.0], [0.0, 0.0]]))
+        array([[1., 3.],
+               [0., 1.]])
+    """
+    return Call("matrix_exp", input=input).only(MATRIX_EXP, None)
+
+
+@public(POLAR, A=MATRICES)
+def polar(A: Array, *, out: tuple[Array, Array] | None = None) -> PolarResult[Array]:
+    """Factor each matrix as `U @ H`, where `U` is the nearest matrix with orthonormal columns.
+
+    Args:
+        A: Matrices of shape `(*, m, n)`, where m >= n.
+
+    Returns:
+        The named tuple `(U, H)`, of shapes `(*, m, n)` and `(*, n, n)`. `H` is exactly Hermitian,
+        and is positive semidefinite. A matrix that is not finite gives NaN. Derivatives of every
+        order are right at repeated singular values, and need the columns of `A` to be independent.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> u, h = cuinv.polar(np.array([[0.0, -3.0], [2.0, 0.0]]))
+        >>> (u.round(6) + 0).tolist(), (h.round(6) + 0).tolist()
+        ([[0.0, -1.0], [1.0, 0.0]], [[2.0, 0.0], [0.0, 3.0]])
+    """
+    call = Call("polar", A=A)
+    *_, rows, columns = shape = call.matrices(square=False).shape
+    if rows < columns:
+        raise ShapeError(
+            f"{call.label('A')} must have no more columns than rows, got shape {tuple(shape)}: "
+            "for A = H @ U, factor A.mT and transpose the results"
+        )
+    return call.only_all(POLAR, PolarResult, out)
+
+
+@public(NEAREST_ROTATION, A=MATRICES)
+def nearest_rotation(A: Array, *, out: Array | None = None) -> Array:
+    """For each matrix, the orthogonal one of determinant +1 that is nearest in the Frobenius norm.
+
+    Args:
+        A: Real square matrices of shape `(*, n, n)`. They may be mirrored, singular or zero.
+
+    Returns:
+        An array with the shape and dtype of `A`. If several rotations are equally near, it is one
+        of them. A matrix that is not finite gives NaN. Derivatives of every order are right
+        wherever the nearest rotation is unique, as it is at a rotation or at rank n - 1.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit, or `A` is complex.
+
+    Example:
+        >>> cuinv.nearest_rotation(np.diag([3.0, 2.0, -1.0])).round(6).diagonal()
+        array([1., 1., 1.])
+    """
+    call = Call("nearest_rotation", A=A)
+    if call.dtype.is_complex:
+        raise DTypeError(
+            f"{call.label('A')} must be real, got {call.operands[0].dtype}: for the nearest "
+            "unitary matrix, use cuinv.polar"
+        )
+    return call.only(NEAREST_ROTATION, out)
+
+
+@public(MATRIX_SQRTH, input=MATRICES)
+def matrix_sqrth(input: Array) -> Array:
+    """The positive semidefinite square root of each Hermitian, or real symmetric, matrix.
+
+    Args:
+        input: Matrices of shape `(*, n, n)`. Only the lower triangle is read.
+
+    Returns:
+        Exactly Hermitian matrices, with the shape and dtype of `input`. An eigenvalue that is
+        negative only by rounding counts as zero. A matrix with a more negative one gives NaN, as
+        does one that is not finite. Derivatives of every order are right at repeated eigenvalues,
+        and need all of them to be positive.
+
+    Raises:
+        ShapeError, DTypeError: `input` does not fit.
+
+    Example:
+        >>> cuinv.matrix_sqrth(np.array([[5.0, 4.0], [4.0, 5.0]])).round(6)
+        array([[2., 1.],
+               [1., 2.]])
+    """
+    call = Call("matrix_sqrth", input=input)
+    return call.only(MATRIX_SQRTH, None, scalars=(_tolerance(call),))
+
+
+@public(MATRIX_LOGH, A=MATRICES)
+def matrix_logh(A: Array, *, out: Array | None = None) -> Array:
+    """The logarithm of each Hermitian, or real symmetric, positive-definite matrix.
+
+    Args:
+        A: Matrices of shape `(*, n, n)`. Only the lower triangle is read.
+
+    Returns:
+        Exactly Hermitian matrices, with the shape and dtype of `A`. One that is not finite, or not
+        positive definite, gives NaN. First derivatives are right at repeated eigenvalues, and
+        higher ones are NaN there.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.matrix_logh(np.diag([1.0, np.e])).round(6).diagonal()
+        array([0., 1.])
+    """
+    return Call("matrix_logh", A=A).only(MATRIX_LOGH, out)
+
+
+@public(MATRIX_EXPH, A=MATRICES)
+def matrix_exph(A: Array, *, out: Array | None = None) -> Array:
+    """The exponential of each Hermitian, or real symmetric, matrix. It undoes `matrix_logh`.
+
+    It reads only the lower triangle. Its results and derivatives are as for `matrix_logh`.
+
+    Example:
+        >>> cuinv.matrix_exph(np.zeros((2, 2)))
+        array([[1., 0.],
+               [0., 1.]])
+    """
+    return Call("matrix_exph", A=A).only(MATRIX_EXPH, out)
+
+
+@public(MATRIX_POWERH, A=MATRICES)
+def matrix_powerh(A: Array, p: float, *, out: Array | None = None) -> Array:
+    """Raise each Hermitian, or real symmetric, matrix to a real power.
+
+    Args:
+        A: Matrices of shape `(*, n, n)`. Only the lower triangle is read.
+        p: A finite number. Unless it is an integer, no eigenvalue may be negative, though for a
+            positive `p` one that is negative only by rounding counts as zero. If it is negative,
+            no eigenvalue may be zero.
+
+    Returns:
+        Exactly Hermitian matrices, with the shape and dtype of `A`. One that is not finite, or
+        that has no such power, gives NaN. First derivatives are right at repeated eigenvalues.
+        Higher ones are NaN there, unless `p` is 0.5.
+
+    Raises:
+        ShapeError, DTypeError, ValueError: An argument does not fit.
+
+    Example:
+        >>> cuinv.matrix_powerh(np.diag([16.0, 1.0]), -1 / 4).round(6).diagonal()
+        array([0.5, 1. ])
+    """
+    call = Call("matrix_powerh", A=A)
+    p = arguments.real(call.label("p"), p)
+    if not -math.inf < p < math.inf:
+        raise ArgumentError(f"{call.label('p')} must be finite, got {p}")
+    if p == 0.5:
+        return call.only(MATRIX_SQRTH, out, scalars=(_tolerance(call),))
+    return call.only(MATRIX_POWERH, out, scalars=(_tolerance(call), p))
+
+
+def _tolerance(call: Call) -> float:
+    """How far below zero rounding can take an eigenvalue, as a fraction of the largest.
+
+    It allows for the arithmetic that made the matrix and that decomposes it, and then for storing
+    the matrix in half precision.
+    """
+    a = call.matrices()
+    dtype, n = call.bridge.dtype(a), int(a.shape[-1])
+    return 16 * n * dtype.epsilon + math.sqrt(n) * _HALF_EPSILONS.get(dtype.real, 0)

@@ -1,0 +1,59 @@
+"""H X + X H = C, for a Hermitian H. Only C's skew part counts, or with HERMITIAN its other part.
+
+The derivatives of the square root and of the polar decomposition are such solves, and so is this
+one's. None divides by a gap between eigenvalues, so they are right at ties to every order.
+"""
+
+from cuinv.ops import spectral_routes, subspaces
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
+from cuinv.ops.eigh import EIGH
+from cuinv.options import DOUBLED, HERMITIAN, NEGATED
+
+
+def solve(call: Recorded, h: Array, c: Array, options: int = 0) -> Array:
+    return call.algebra.first(SYLVESTER, h, c, options=options, backend=call.request.backend)
+
+
+class _Derivative(Derivative):
+    """H dX + dX H = dC - dH X - X dH. The last two terms have the same part."""
+
+    def save(self, _: object, operands: Values, results: Values) -> Values:
+        return operands[0], results[0]
+
+    def backward(self, call: Recorded, g: Array) -> Values:
+        m, (h, x), request, needs = call
+        gc = solve(call, h, g, request.options)
+        if not needs[0]:
+            return None, gc
+        return m.entrywise(m.product(gc, m.adjoint(x)), NEGATED | DOUBLED | HERMITIAN), gc
+
+    def tangent(self, call: Recorded, dh: Array, dc: Array) -> Values:
+        m, (h, x), request, _ = call
+        if dh is not None:
+            change = m.product(m.entrywise(dh, NEGATED | DOUBLED | HERMITIAN), x)
+            dc = change if dc is None else dc + change
+        return [solve(call, h, dc, request.options)]
+
+
+def _in_steps(m: Algebra, request: Request, h: Array, c: Array) -> Values:
+    """Where two eigenvalues have no positive sum, there is a solution only if C asks for none."""
+    w, v = m.apply(EIGH, [h], Request(m.function, backend=request.backend))
+    c, sums = m.product(m.adjoint(v), c, v), w[..., None] + w[..., None, :]
+    c = m.entrywise(c, HERMITIAN) if request.options else subspaces.skew(m, c)
+    x = subspaces.divide(m, c, m.xp.where(sums < 0, 0, sums), c != 0)
+    return [m.product(v, x, m.adjoint(v))]
+
+
+_ROUTES = spectral_routes.composed("eigh, and products", _in_steps)
+
+SYLVESTER = Op(  # it takes no half precision
+    "sylvester",
+    {"H": "nn", "C": "nn"},
+    [Output("X", "nn")],
+    options=HERMITIAN,
+    routes=_ROUTES | {"cuda": _ROUTES["cuda"][1:]},
+    derivative=_Derivative(),
+    factorisations=16,
+    is_lenient=True,
+)
