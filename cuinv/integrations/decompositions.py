@@ -1,12 +1,14 @@
-"""ATen's eigh, SVD, QR and least squares as recipes, in the manner of aten.py.
+"""ATen's decompositions and matrix functions as recipes, in the manner of aten.py.
 
 Each takes only the arguments that it is sure of, and declines the rest, so torch words the errors.
 The kernels give NaN where torch may raise, so a call that gives NaN goes to torch after all.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from cuinv.bridges.torch.bridge import CALCULUS
@@ -16,8 +18,11 @@ from cuinv.integrations.derivatives import widened
 from cuinv.integrations.recipes import DeclinedError, Recipe, has_kernel
 from cuinv.ops.declaration import Op
 from cuinv.ops.eigh import EIGH, EIGVALSH
+from cuinv.ops.hermitian_functions import MATRIX_SQRTH
 from cuinv.ops.householder_product import HOUSEHOLDER_PRODUCT
 from cuinv.ops.lstsq import LSTSQ
+from cuinv.ops.matrix_exp import MATRIX_EXP
+from cuinv.ops.polar import POLAR
 from cuinv.ops.qr import QR, QR_COMPLETE, QR_TRIANGLE
 from cuinv.ops.svd import SVD, SVD_FULL
 from cuinv.ops.svdvals import MATRIX_RANK, SVDVALS
@@ -136,6 +141,26 @@ def _by_rank(
     return x, residuals, rank.new_empty(0) if driver == "gels" else rank, values
 
 
+def _matrix_exp(r: Recipe, a: View) -> None:
+    _add(r, MATRIX_EXP, [a], [exponential := r.output(a.shape, a.dtype)])
+    if a.device.kind == "cpu":
+        r.watch(exponential, 2)
+
+
+def _polar(r: Recipe, a: View) -> None:
+    *batch, m, n = a.shape
+    _require(m >= n)
+    u, h = r.output(a.shape, a.dtype), r.output((*batch, n, n), a.dtype)
+    _add(r, POLAR, [a], [u, h])
+    r.watch(h, 2)
+
+
+def _matrix_sqrth(r: Recipe, a: View) -> None:
+    """Torch takes any negative eigenvalue for zero."""
+    _add(r, MATRIX_SQRTH, [a], [root := r.output(a.shape, a.dtype)], scalars=(math.inf,))
+    r.watch(root, 2)
+
+
 def _add(
     r: Recipe,
     op: Op,
@@ -154,10 +179,14 @@ def _require(condition: bool) -> None:
         raise DeclinedError
 
 
-OPERATIONS: dict[str, Callable[..., None]] = {
+_RECIPES: dict[str, Callable[..., None]] = {
     "_linalg_eigh": _eigh,
     "_linalg_svd": _svd,
     "linalg_qr": _qr,
     "linalg_householder_product": _householder_product,
     "linalg_lstsq": _lstsq,
+    "linalg_matrix_exp": _matrix_exp,
+    "linalg_polar": _polar,  # these two came with torch 2.14
+    "linalg_matrix_sqrth": _matrix_sqrth,
 }
+OPERATIONS = {name: recipe for name, recipe in _RECIPES.items() if hasattr(torch.ops.aten, name)}

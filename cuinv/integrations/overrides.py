@@ -18,8 +18,10 @@ from cuinv.bridges.torch.versions import support
 from cuinv.errors import ShapeError
 from cuinv.integrations import aten, decompositions, limits, native
 from cuinv.integrations.derivatives import DERIVATIVES, for_plain_tensors, rounded, widened
-from cuinv.integrations.recipes import DeclinedError, Recipe
+from cuinv.integrations.recipes import DeclinedError, Recipe, has_kernel
 from cuinv.integrations.tally import LEFT, TAKEN, TALLY
+from cuinv.ops.declaration import Request
+from cuinv.ops.matrix_exp import MATRIX_EXP
 from cuinv.views import View
 
 # It takes the dispatcher's keys, or None if a native kernel calls it, and then the op's arguments.
@@ -74,6 +76,8 @@ def _kernels(name: str) -> dict[str, Kernel]:
     # Under the aliases that torch uses, since its compiler remembers which key served an op.
     if name in DERIVATIVES:
         kernels["Autograd"] = _autograd_kernel(name, op)
+    if name == "linalg_matrix_exp":
+        kernels["Autograd"] = _autograd_kernel_of_exponential(name, op)
     return kernels
 
 
@@ -172,6 +176,20 @@ def _autograd_kernel(name: str, op: Any) -> Kernel:
             return for_plain_tensors(name)(a)
         keys = support.keys_of_call(a) if keys is None else keys
         return ours(keys, a) if is_ours else original.call_boxed(keys, a)
+
+    return kernel
+
+
+def _autograd_kernel_of_exponential(name: str, op: Any) -> Kernel:
+    """Torch's gradient loses digits as the loss grows, so a plain tensor gets cuinv's own."""
+    original, cell = torch.library.get_kernel(op, "AutogradCPU"), TALLY.first_cell(name)
+
+    def kernel(keys: Any, a: Tensor) -> Any:
+        is_plain = TORCH.has_values(a) and TORCH.needs_gradient(a)
+        if is_plain and limits.is_ours(name, [a]) and has_kernel(MATRIX_EXP, TORCH.describe(a)):
+            TALLY.add(cell + TAKEN)
+            return TORCH.run(MATRIX_EXP, [a], Request(MATRIX_EXP.name))[0]
+        return original.call_boxed(support.keys_of_call(a) if keys is None else keys, a)
 
     return kernel
 

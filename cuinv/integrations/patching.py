@@ -58,7 +58,7 @@ class TorchPatch(AbstractContextManager["TorchPatch"]):
 
 
 def patch_torch() -> TorchPatch:
-    """Make torch's own inverses, solves, determinants and decompositions run on cuinv.
+    """Make torch's own inverses, solves, decompositions and matrix functions run on cuinv.
 
     This replaces ATen's kernels in every thread, so it reaches `A.inverse()`, names imported
     earlier, other people's libraries and backward passes. They then accept half precision too.

@@ -1,4 +1,4 @@
-"""Under patch_torch, torch's eigh, SVD, QR and least squares run on cuinv."""
+"""Under patch_torch, torch's decompositions and matrix functions run on cuinv."""
 
 import gc
 import math
@@ -55,7 +55,11 @@ CALLS = {
     ),
     "lstsq": ("linalg_lstsq", lambda a: least_squares(a, sides(a))),
     "vectors": ("linalg_lstsq", lambda a: least_squares(a, sides(a)[..., 0], 1e-5)),
+    "exp": ("linalg_matrix_exp", lambda a: aten.linalg_matrix_exp(square(a))),
+    "polar": ("linalg_polar", lambda a: aten.linalg_polar(reflections(a)[0])),
+    "root": ("linalg_matrix_sqrth", lambda a: aten.linalg_matrix_sqrth(square(a))),
 }
+CALLS = {key: row for key, row in CALLS.items() if hasattr(aten, row[0])}
 every_call = pytest.mark.parametrize(("name", "call"), CALLS.values(), ids=CALLS)
 
 
@@ -478,3 +482,26 @@ def test_compiled_code(patch, dtype):
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)(a)
     assert {"_linalg_eigh", "_linalg_svd", "linalg_qr"} <= set(patch.calls)
     assert_close([compiled, grad(compiled, a)], [function(a), grad(function(a), a)])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_exponentials_gradient_is_linear_in_the_loss(patch, device, dtype):
+    a, seed = matrices(2, 5, 3, 3).to(dtype).to(device)
+    found = [grad(a.requires_grad_().matrix_exp(), a, seed * scale)[0] for scale in (1, 2.0**30)]
+    assert patch.calls["linalg_matrix_exp"] == 2
+    patch.undo()
+    wide = a.double().cpu()
+    expected = grad(wide.matrix_exp(), wide, seed.double().cpu())[0]
+    assert torch.equal(found[0] * 2.0**30, found[1])
+    allowed = (20 if dtype == torch.float32 else 1) * torch.finfo(dtype).eps * expected.abs().max()
+    assert (found[0].cpu() - expected).abs().max() <= allowed
+
+
+def test_the_exponential_has_every_kind_of_derivative(patch):
+    a = matrices(2, 3, 3, dtype=torch.complex128).requires_grad_()
+    assert gradcheck(
+        lambda a: linalg.matrix_exp(a.mH), a, check_forward_ad=True, check_batched_grad=True
+    )
+    assert gradgradcheck(linalg.matrix_exp, a)
+    compiled = torch.compile(linalg.matrix_exp, backend="aot_eager", fullgraph=True)
+    assert_close(*[grad(f(a), a, a.detach()) for f in (compiled, linalg.matrix_exp)])
