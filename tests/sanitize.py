@@ -60,7 +60,17 @@ def decompositions(a, b):
         yield partial(cuinv.qr, mode=mode), b
     tall = b if b.shape[1] >= b.shape[2] else b.mT
     yield cuinv.householder_product, tall, tall[:, 0]
+    yield cuinv.polar, tall
+    for function in cuinv.matrix_exp, cuinv.matrix_sqrth, cuinv.matrix_logh, cuinv.matrix_exph:
+        yield function, a
+    yield cuinv.matrix_powerh, a, -3
+    yield cuinv.nearest_rotation, a.real
     if a.itemsize > 2:
+        yield partial(run, "sylvester"), a, a
+        yield partial(run, "pinv_backward"), tall, tall.mT, tall.mT
+        yield partial(run, "lstsq_backward"), b, b.mT, a, b.mT, b.mT
+        yield partial(run, "householder_backward"), tall, tall[:, 0, :2], tall
+        yield partial(run, "values_backward"), a, a[:, 0].real, b
         square = tall[:, : tall.shape[2]]
         w, s = a[:, 0].real, tall[:, 0].real
         yield partial(run, "eigh_backward"), a, w, a, w
@@ -133,6 +143,11 @@ def main():
         sizes = *range(1, 21), 23, 31, 32, 33, 47, 65
         for n, dtype, layout in itertools.product(sizes, DTYPES, LAYOUTS):
             work(n, dtype, *next(shapes), layout)
+        for shape, dtype in itertools.product([(3, 259, 2), (2, 141, 3), (2, 300, 19)], DTYPES):
+            for tall in gaussian(shape, dtype), gaussian(shape, dtype).mT.copy().mT:
+                cuinv.qr(tall), cuinv.polar(tall), cuinv.householder_product(tall, tall[:, 0])
+                for a in tall, tall.mT:
+                    cuinv.svd(a, False), cuinv.pinv(a), cuinv.lstsq(a, a)
         with ThreadPoolExecutor(3) as pool:  # each of these calls starts threads of its own
             large = (3, "float16", 40_000), (16, "complex64", 500), (40, "float64", 40)
             list(pool.map(lambda job: work(*job, 2, np.copy), large))

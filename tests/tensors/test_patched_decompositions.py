@@ -28,6 +28,10 @@ def reflections(a):
     return tall, tall.diagonal(0, -2, -1)
 
 
+def shifted(a):
+    return a + 9 * torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)
+
+
 def sides(a):
     count = 2 * math.prod(a.shape[:-1])
     return torch.arange(count, device=a.device).sin().to(a.dtype).view(*a.shape[:-1], 2)
@@ -57,9 +61,11 @@ CALLS = {
     "vectors": ("linalg_lstsq", lambda a: least_squares(a, sides(a)[..., 0], 1e-5)),
     "exp": ("linalg_matrix_exp", lambda a: aten.linalg_matrix_exp(square(a))),
     "polar": ("linalg_polar", lambda a: aten.linalg_polar(reflections(a)[0])),
-    "root": ("linalg_matrix_sqrth", lambda a: aten.linalg_matrix_sqrth(square(a))),
+    "root": ("linalg_matrix_sqrth", lambda a: aten.linalg_matrix_sqrth(shifted(square(a)))),
 }
 CALLS = {key: row for key, row in CALLS.items() if hasattr(aten, row[0])}
+# Torch's own kernels for these call another operation, which the patch sees too.
+INNER = {"linalg_polar": ["_linalg_svd"], "linalg_matrix_sqrth": ["_linalg_eigh"]}
 every_call = pytest.mark.parametrize(("name", "call"), CALLS.values(), ids=CALLS)
 
 
@@ -173,7 +179,8 @@ def test_larger_matrices_go_back_without_python_and_have_torchs_bits(name, call)
         call(a)
         with frames_of_cuinv() as warm:
             found = call(a)
-    assert (warm, patch.calls, TALLY.counts().left - before) == ([], {}, {name: 2})
+    left = dict.fromkeys([name, *INNER.get(name, ())], 2)
+    assert (warm, patch.calls, TALLY.counts().left - before) == ([], {}, left)
     assert_equivalent(name, found, expected)
 
 
@@ -437,7 +444,7 @@ def test_python_alone_takes_large_batches(monkeypatch, name, call):
         call(a[1:])
         assert_equivalent(name, call(a), expected)
         torch.eye(2).inverse()
-    assert patch.calls == {name: 1, "linalg_inv_ex": 1}
+    assert patch.calls == dict.fromkeys([name, *INNER.get(name, ()), "linalg_inv_ex"], 1)
 
 
 def test_the_library_route_ends(patch):

@@ -4,6 +4,14 @@
 namespace cuinv::CUINV_ISA {
 namespace {
 
+constexpr struct Taylor {
+  double terms[19] = {1};
+  constexpr Taylor() {
+    double factorial = 1;
+    for (int k = 1; k < 19; k++) terms[k] = 1 / (factorial *= k);
+  }
+} Series;
+
 template <class Z, bool InLanes>
 class Exponential {
   using Matrix = Form<Z, InLanes>;
@@ -78,15 +86,13 @@ class Exponential {
 
   // By Horner's rule in the cube (Paterson and Stockmeyer).
   INLINE void sum_series() {
-    double factorial = 1;
-    for (int k = 2; k <= Degree; k++) factorial *= k;
     for (int k = Degree - 3; k >= 0; k -= 3) {
       const bool is_first = k == Degree - 3;
       if (!is_first) set_product(next_, cube_, 0, x_);
-      const Reals top = broadcast<Real>(is_first ? 1 / factorial : 1);
-      const Reals second = broadcast<Real>(1 / (factorial /= k + 3));
-      const Reals first = broadcast<Real>(1 / (factorial /= k + 2));
-      const Z unit(broadcast(Real(1 / (factorial /= k + 1))));
+      const Reals top = broadcast<Real>(is_first ? Series.terms[Degree] : 1);
+      const Reals second = broadcast<Real>(Series.terms[k + 2]),
+                  first = broadcast<Real>(Series.terms[k + 1]);
+      const Z unit(broadcast<Real>(Series.terms[k]));
       x_.fill([=, rest = (is_first ? cube_ : next_).view(), square = square_.view(), a = a_.view()](
                   int i, int v) {
         const Z sum = Z::from_parts([&](int p) {
