@@ -27,7 +27,7 @@ LAYERS = [
     "cli",
     "testing",
     "__init__ torch",
-    "integrations",
+    "integrations numpy",
     "linalg",
     "precision",
     "bridges",

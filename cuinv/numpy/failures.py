@@ -1,0 +1,64 @@
+"""Notices the results that NumPy might not have given.
+
+On the CPU the call is then declined, so NumPy has the last word on singular and non-finite input.
+On a GPU there is nobody to ask, so the error is raised here.
+"""
+
+import cmath
+import math
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from cuinv.numpy.operands import Declined
+
+SINGULAR = "Singular matrix"
+NOT_DEFINITE = "Matrix is not positive definite"
+NO_EIGENVALUES = "Eigenvalues did not converge"
+NO_SVD = "SVD did not converge"
+
+# Beyond this condition number, rounding may decide whether a matrix counts as singular.
+DOUBTFUL = 1e13
+
+
+def check_finite(result: Any, message: str | None = None) -> None:
+    """Without a `message`, NaN is a fair answer on a GPU."""
+    if type(result) is not np.ndarray:
+        if message and np.isnan(result).any():
+            raise LinAlgError(message)
+    elif not result.ndim:
+        if not cmath.isfinite(result.item()):
+            raise Declined
+    else:
+        check_all(np.isfinite(result))
+
+
+def check_all(conditions: Any) -> None:
+    if 0 in conditions.tobytes():  # several times as fast as `all`, for a few
+        raise Declined
+
+
+def check_info(info: Any, message: str) -> None:
+    """On the CPU there is no need, since a failed matrix's result is not finite."""
+    if type(info) is not np.ndarray and info.any():
+        raise LinAlgError(message)
+
+
+def check_growth(a: Any, x: Any, b: Any = None) -> None:
+    """Declines NumPy arrays unless |A| |X| is within DOUBTFUL |B|. By default |B| is 1."""
+    bound = DOUBTFUL**2 * (1.0 if b is None else _squares(b))
+    if _squares(a) * _squares(x) <= bound < math.inf:
+        return
+    with np.errstate(all="ignore"):  # the matrices may only differ in scale from one another
+        bounds = DOUBTFUL**2 * (1.0 if b is None else _squares_of_each(b))
+        growths = _squares_of_each(a) * _squares_of_each(x)
+        check_all((growths <= bounds) & (growths < math.inf))
+
+
+def _squares(array: Any) -> float:
+    return float(np.vdot(array, array).real)
+
+
+def _squares_of_each(array: Any) -> Any:
+    return np.einsum("...ij,...ij->...", array.conj(), array).real

@@ -1,0 +1,107 @@
+"""Least squares, for one matrix as in NumPy, or for a stack."""
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+from numpy.typing import ArrayLike, NDArray
+
+from cuinv.bridges.shortcuts import with_shortcuts
+from cuinv.linalg import systems
+from cuinv.linalg.call import Call
+from cuinv.numpy.failures import DOUBTFUL, NO_SVD, check_finite
+from cuinv.numpy.operands import Declined, as_array, as_matrices, operand, rounded
+from cuinv.numpy.routing import faster
+from cuinv.ops.lstsq import LSTSQ
+from cuinv.ops.svdvals import SVDVALS
+
+# NumPy finds the solution and the singular values together, so it wins beyond these.
+_LARGEST, _MOST_ENTRIES = 64, 1 << 15
+
+
+@faster
+def lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: float | None = None
+) -> tuple[NDArray[Any], NDArray[Any], Any, NDArray[Any]]:
+    """As `numpy.linalg.lstsq`: the shortest `x` that minimises the norm of `a @ x - b`.
+
+    Unlike NumPy's, it also takes stacks, whose leading axes broadcast as those of `solve` do.
+
+    Args:
+        a: Matrices of shape `(..., m, n)`.
+        b: One vector of shape `(m,)`, or matrices of shape `(..., m, k)`.
+        rcond: Singular values up to this times the largest count as zero. By default it is
+            `max(m, n)` times epsilon.
+
+    Returns:
+        The tuple `(x, residuals, rank, s)`. `rank` and the singular values `s` have the leading
+        axes of `a`. For a stack, `residuals` holds each column's sum of squares at any rank. Its
+        shape is `(..., k)` if m > n, and otherwise `(..., 0)`.
+
+    Raises:
+        LinAlgError: The shapes do not fit, or a matrix of `a` holds NaN or infinity.
+    """
+    return _lstsq(as_array(a), as_array(b), rcond)
+
+
+def _lstsq(a: Any, b: Any, rcond: Any) -> tuple[Any, Any, Any, Any]:
+    is_stack = a.ndim > 2 or b.ndim > 2
+    numpy_can = not is_stack and type(a) is np.ndarray
+    if numpy_can and a.size > _MOST_ENTRIES:
+        raise Declined
+    (a, is_single), (b, is_b_single) = operand(a, _LARGEST if numpy_can else None), operand(b)
+    sides, (m, n) = as_matrices(b, a), a.shape[-2:]
+    if is_stack:
+        _check_stacks(a, sides)
+
+    x, rank, values = _fit(a, sides, None if rcond is None else float(rcond))
+    if numpy_can:
+        check_finite(x)
+        if (kept := int(rank)) and values.item(kept - 1) * DOUBTFUL < values.item(0):
+            raise Declined
+    elif (rank < 0).any():
+        raise LinAlgError(NO_SVD)
+
+    if m > n and (is_stack or int(rank) == n):
+        residuals = _sums_of_squares(a, x, sides)
+    else:
+        residuals = np.empty_like(values, shape=(*x.shape[:-2], 0))
+    is_single = is_single and is_b_single
+    x = rounded(x[..., 0] if b.ndim == 1 else x, is_single)
+    return x, rounded(residuals, is_single), rank.astype(np.int32)[()], rounded(values, is_single)
+
+
+@with_shortcuts
+def _fit(a: Any, b: Any, rcond: float | None) -> tuple[Any, Any, Any]:
+    """The solutions, the ranks and the singular values, as one native call."""
+    with Call("lstsq", a=a, b=b) as call:
+        (a, b), epsilon = call.operands, call.dtype.epsilon
+        systems.check_sides(call, ("a", "b"), a, b, left=True, square=False)
+        if rcond is None:
+            rcond = max(a.shape[-2:]) * epsilon
+        elif not 0 < rcond < 1:  # as in LAPACK
+            rcond = epsilon / 2
+        x, rank = systems.solve(call, LSTSQ, [a], b, 0, scalars=(rcond,))
+        return call.bridge.row_major(x), rank, *call.run(SVDVALS, a)
+
+
+def _check_stacks(a: Any, b: Any) -> None:
+    """NumPy's own error would only say that it takes no stacks."""
+    pairs = zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]), strict=False)
+    if a.shape[-2] != b.shape[-2] or any(i != j and 1 not in (i, j) for i, j in pairs):
+        raise LinAlgError(
+            f"Incompatible dimensions: a has shape {a.shape}, so b must be one vector of length "
+            f"{a.shape[-2]}, or a matching stack of matrices with that many rows. For a stack of "
+            "vectors, pass b[..., None]"
+        )
+
+
+def _sums_of_squares(a: Any, x: Any, b: Any) -> Any:
+    if type(a) is np.ndarray:
+        differences = a @ x - b
+        if differences.shape[1:] == (1,):  # the commonest case, where every microsecond counts
+            return np.array([np.vdot(differences, differences).real])
+        return np.einsum("...ij,...ij->...j", differences.conj(), differences).real
+    with Call("lstsq", a=a, x=x) as call:
+        whole = call.xp.broadcast_to(call.operands[0], (*x.shape[:-2], *a.shape[-2:]))
+        return (abs(call.product(whole, x) - b) ** 2).sum(-2)

@@ -1,0 +1,83 @@
+"""Accepts the arrays that cuinv serves better than NumPy, in the precision that NumPy would use."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from cuinv.backends import selection
+
+# NumPy's results for these are plain arrays. Any other type may want its own.
+PLAIN = frozenset({np.ndarray, np.memmap, list, tuple})
+
+# The most that the shorter side may be on the CPU. The kernels that factor go on to 512, but they
+# give a matrix one thread, and NumPy may have many.
+FACTORS, SPECTRA = 256, 128
+_LONGEST = 4096
+
+_OUR_BACKENDS = () if selection.why_missing("cpu", "kernel") else (None, "kernel")
+_FLOAT64 = np.dtype("d")
+_DOUBLE: dict[str, Any] = dict.fromkeys("fd?" + np.typecodes["AllInteger"], _FLOAT64)
+_DOUBLE |= dict.fromkeys("FD", np.dtype("D"))
+_SINGLE = {"d": np.dtype("f"), "D": np.dtype("F")}
+
+
+class Declined(ValueError):
+    """The call is not one of the plain cases."""
+
+
+def is_on_gpu(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def as_array(a: Any) -> Any:
+    """A plain NumPy array, or a CuPy array."""
+    if type(a) is np.ndarray or is_on_gpu(a):
+        return a
+    if type(a) not in PLAIN:
+        raise Declined(f"cuinv.numpy cannot take a {type(a).__name__} here")
+    return np.asarray(a)
+
+
+def operand(a: Any, largest: int | None = None) -> tuple[Any, bool]:
+    """The array to compute with, and whether its results must be rounded to single precision.
+
+    On the CPU it is declined if the shorter side of its matrices is above `largest`.
+    """
+    if type(a) is not np.ndarray and is_on_gpu(a := as_array(a)):
+        if a.dtype.char not in _DOUBLE:
+            raise Declined(f"cuinv.numpy cannot take {a.dtype}")
+        return a, False
+    if largest and not is_ours(a, largest):
+        raise Declined
+    if (dtype := a.dtype) is _FLOAT64:
+        return a, False
+    if (letter := dtype.char) not in _DOUBLE:
+        raise Declined
+    return a.astype(_DOUBLE[letter], copy=False), letter in "fF"
+
+
+def is_ours(a: Any, largest: int) -> bool:
+    """Whether a NumPy array should go to cuinv's kernels."""
+    shape = a.shape
+    if len(shape) < 2 or 0 in shape or selection.forced.value not in _OUR_BACKENDS:
+        return False
+    m, n = shape[-2], shape[-1]
+    return bool((m <= largest and n <= _LONGEST) or (n <= largest and m <= _LONGEST))
+
+
+def as_matrices(b: Any, a: Any) -> Any:
+    """To NumPy only one axis makes a vector. torch's rule also takes one axis fewer than A has."""
+    if b.ndim == 0:
+        raise Declined("b must have at least one axis")
+    b = b[:, None] if b.ndim == 1 else b
+    return b[None] if b.ndim == a.ndim - 1 else b
+
+
+def rounded(result: Any, is_single: bool) -> Any:
+    return result.astype(_SINGLE[result.dtype.char]) if is_single else result
+
+
+def number(result: Any, is_single: bool) -> Any:
+    """The same, but NumPy's arrays with no axes become scalars. CuPy's stay on their device."""
+    return (rounded(result, True) if is_single else result)[()]

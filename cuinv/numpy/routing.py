@@ -1,0 +1,97 @@
+"""Decides whether a call is ours or NumPy's.
+
+Our functions serve only the plain cases. For any other they raise a TypeError or a ValueError, and
+NumPy's function is called instead, to give its own result, warning or error. Only a LinAlgError is
+final.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from cuinv.numpy.operands import PLAIN, is_on_gpu
+from cuinv.wrappers import F
+
+Function = Callable[..., Any]
+
+
+def faster(ours: F) -> F:
+    """Stands for NumPy's function of the same name, for NumPy and CuPy arrays."""
+    numpys = getattr(np.linalg, ours.__name__)
+
+    def wrapper(*args: Any, **options: Any) -> Any:
+        if not args or type(args[0]) is not np.ndarray:
+            if (array := _find_gpu_array(args, options)) is not None:
+                return _on_gpu(array, ours, numpys, args, options)
+            if args and type(args[0]) not in PLAIN:
+                return numpys(*args, **options)
+            if args and isinstance(args[0], list | tuple):  # so that it is read only once
+                args = np.asarray(args[0]), *args[1:]
+        try:
+            return ours(*args, **options)
+        except LinAlgError:
+            raise
+        except (TypeError, ValueError):
+            pass
+        return numpys(*args, **options)
+
+    return _published(wrapper, ours, numpys)
+
+
+def for_cupy(ours: F) -> F:
+    """Stands for NumPy's function of the same name, but only for CuPy arrays."""
+    numpys = getattr(np.linalg, ours.__name__)
+
+    def wrapper(*args: Any, **options: Any) -> Any:
+        is_plain = args and type(args[0]) is np.ndarray
+        if is_plain or (array := _find_gpu_array(args, options)) is None:
+            return numpys(*args, **options)
+        return _on_gpu(array, ours, numpys, args, options)
+
+    return _published(wrapper, ours, numpys)
+
+
+def _published(wrapper: Function, ours: F, numpys: Function) -> F:
+    """With NumPy's signature and docstring, under the name that pickles should hold."""
+    functools.update_wrapper(wrapper, numpys, ("__name__", "__qualname__"), ())
+    wrapper.__module__, wrapper.__doc__ = "cuinv.numpy", ours.__doc__ or numpys.__doc__
+    return cast(F, wrapper)
+
+
+def _find_gpu_array(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if "cupy" in sys.modules:
+        for value in (*args, *options.values()):
+            # The arrays of `multi_dot` come in a list.
+            first = value[0] if isinstance(value, list | tuple) and value else value
+            if is_on_gpu(first):
+                return first
+    return None
+
+
+def _on_gpu(
+    array: Any, ours: Function, numpys: Function, args: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    """NumPy cannot be given these arrays, but it can word the error for their shapes and dtypes."""
+    try:
+        with array.device:
+            return ours(*args, **options)
+    except LinAlgError:
+        raise
+    except (TypeError, ValueError, IndexError) as error:
+        refusal = error
+    numpys(*map(_dummy, args), **{name: _dummy(value) for name, value in options.items()})
+    raise refusal
+
+
+def _dummy(value: Any) -> Any:
+    """An array on the host with the same shape and dtype, and values on which nothing fails."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_dummy, value))
+    if not is_on_gpu(value):
+        return value
+    item = np.eye(*value.shape[-2:]) if value.ndim > 1 else np.ones(())
+    return np.broadcast_to(item.astype(value.dtype), value.shape)

@@ -1,0 +1,133 @@
+"""Inverses, solves and determinants."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.linalg import matrix_power as _numpys_power
+from numpy.linalg import solve as _numpys_solve
+from numpy.linalg._linalg import SlogdetResult
+
+from cuinv.bridges.shortcuts import with_shortcuts
+from cuinv.linalg import determinants, inverses, powers, safe, solves
+from cuinv.numpy.failures import (
+    DOUBTFUL,
+    SINGULAR,
+    check_all,
+    check_finite,
+    check_growth,
+    check_info,
+)
+from cuinv.numpy.operands import (
+    FACTORS,
+    Declined,
+    as_array,
+    as_matrices,
+    is_on_gpu,
+    is_ours,
+    number,
+    operand,
+    rounded,
+)
+from cuinv.numpy.routing import faster
+
+_CHEAP_TO_INVERT = 8
+
+
+@faster
+def inv(a: Any) -> Any:
+    a, is_single = operand(a, FACTORS)
+    if type(a) is np.ndarray:
+        x, ok, _ = safe.safe_inv(a, rcond=1 / DOUBTFUL)
+        check_all(ok)
+    else:
+        x, info = inverses.inv_ex(a)
+        check_info(info, SINGULAR)
+    return rounded(x, is_single)
+
+
+@faster
+def solve(a: Any, b: Any) -> Any:
+    if type(a) is type(b) is np.ndarray and _is_too_little(a, b):
+        return _numpys_solve(a, b)
+    (a, is_single), (b, is_b_single) = operand(a, FACTORS), operand(b)
+    sides = b if b.ndim in (1, a.ndim) else as_matrices(b, a)
+    if type(a) is not np.ndarray:
+        x, info = solves.solve_ex(a, sides)
+        check_info(info, SINGULAR)
+    elif a.shape[-1] <= _CHEAP_TO_INVERT:
+        x, ok = _solve_and_judge(a, sides)
+        check_all(ok)
+        check_finite(x)
+    else:
+        x, _ = solves.solve_ex(a, sides)
+        check_growth(a, x[..., None] if b.ndim == 1 else x, as_matrices(b, a))
+    return rounded(x, is_single and is_b_single)
+
+
+def _is_too_little(a: Any, b: Any) -> bool:
+    """Whether our checks, or our broadcasting, would cost more than the kernel saves."""
+    if b.ndim > 2:
+        return bool(a.size + b.size < 2048 and b.shape[:-2] != a.shape[:-2])
+    return bool(a.ndim == 2 and 4 < len(a) < 24 and b.size < 128)
+
+
+@with_shortcuts
+def _solve_and_judge(a: Any, b: Any) -> tuple[Any, Any]:
+    """A singular matrix can have a modest solution, so only its inverse is sure to show it."""
+    return solves.solve_ex(a, b).result, safe.safe_inv(a, rcond=1 / DOUBTFUL).ok
+
+
+@faster
+def det(a: Any) -> Any:
+    a, is_single = operand(a, FACTORS)
+    result = determinants.det(a)
+    check_finite(result)
+    return number(result, is_single) + 0.0  # NumPy's zero has no sign
+
+
+@faster
+def slogdet(a: Any) -> Any:
+    a, is_single = operand(a, FACTORS)
+    sign, logarithm = determinants.slogdet(a)
+    check_finite(sign)
+    return SlogdetResult(number(sign, is_single), number(logarithm, is_single))
+
+
+@faster
+def matrix_power(a: Any, n: Any) -> Any:
+    if operator.index(n) < 0:
+        a, n = inv(as_array(a)), -operator.index(n)
+    if not (a.ndim > 2 and _is_worth_multiplying(a, n) if type(a) is np.ndarray else is_on_gpu(a)):
+        return _numpys_power(a, n)
+    result = powers.matrix_power(a, n)  # NumPy too multiplies in single precision
+    check_finite(result)
+    return result
+
+
+def _is_worth_multiplying(a: Any, n: int) -> bool:
+    """NumPy's BLAS is as fast for a few matrices, or for larger ones."""
+    is_many_and_small = math.prod(a.shape[:-2]) >= 32 and is_ours(a, 8)
+    return n > 1 and is_many_and_small and a.dtype.char in "fdFD" and a.dtype.isnative
+
+
+@faster
+def tensorinv(a: Any, ind: Any = 2) -> Any:
+    a = as_array(a)
+    if ind < 1 or not a.size:
+        raise Declined
+    first, rest = a.shape[:ind], a.shape[ind:]
+    return inv(a.reshape(math.prod(first), math.prod(rest))).reshape(rest + first)
+
+
+@faster
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = as_array(a), as_array(b)
+    if axes is not None:
+        if len(axes) and min(axes) < 0:
+            raise Declined
+        a = a.transpose([*(axis for axis in range(a.ndim) if axis not in axes), *axes])
+    shape = a.shape[b.ndim - a.ndim :]
+    n = math.prod(shape)
+    return solve(a.reshape(n, n), b.ravel()).reshape(shape)
