@@ -4,13 +4,13 @@ On the CPU the call is then declined, so NumPy has the last word on singular and
 On a GPU there is nobody to ask, so the error is raised here.
 """
 
-import cmath
 import math
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from cuinv.bridges.replays import native
 from cuinv.numpy.operands import Declined
 
 SINGULAR = "Singular matrix"
@@ -21,16 +21,16 @@ NO_SVD = "SVD did not converge"
 # Beyond this condition number, rounding may decide whether a matrix counts as singular.
 DOUBTFUL = 1e13
 
+# It gives None unless the array is small, dense and of double precision.
+_quick_squares = native.sum_of_squares if native else lambda array: None
+
 
 def check_finite(result: Any, message: str | None = None) -> None:
     """Without a `message`, NaN is a fair answer on a GPU."""
     if type(result) is not np.ndarray:
         if message and np.isnan(result).any():
             raise LinAlgError(message)
-    elif not result.ndim:
-        if not cmath.isfinite(result.item()):
-            raise Declined
-    else:
+    elif (total := _quick_squares(result)) is None or not total < math.inf:
         check_all(np.isfinite(result))
 
 
@@ -57,7 +57,7 @@ def check_growth(a: Any, x: Any, b: Any = None) -> None:
 
 
 def _squares(array: Any) -> float:
-    return float(np.vdot(array, array).real)
+    return _quick_squares(array) or float(np.vdot(array, array).real)
 
 
 def _squares_of_each(array: Any) -> Any:

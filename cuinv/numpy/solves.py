@@ -67,10 +67,8 @@ def solve(a: Any, b: Any) -> Any:
 
 
 def _is_too_little(a: Any, b: Any) -> bool:
-    """Whether our checks, or our broadcasting, would cost more than the kernel saves."""
-    if b.ndim > 2:
-        return bool(a.size + b.size < 2048 and b.shape[:-2] != a.shape[:-2])
-    return bool(a.ndim == 2 and 4 < len(a) < 24 and b.size < 128)
+    """Whether our broadcasting would cost more than the kernel saves."""
+    return bool(b.ndim > 2 and a.size + b.size < 2048 and b.shape[:-2] != a.shape[:-2])
 
 
 @with_shortcuts

@@ -9,6 +9,24 @@
 
 void cuinv_bind_patch(nb::module_& module);
 
+// Of a few doubles, real or complex, in a tenth of the time of any call of NumPy's.
+static std::optional<double> sum_of_squares(nb::handle object) {
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  if (std::string_view(Py_TYPE(object.ptr())->tp_name) != "numpy.ndarray") return {};
+  const int type = PyArray_TYPE(array);
+  npy_intp count = type == NPY_CDOUBLE ? 2 : 1;
+  for (int axis = 0; axis < PyArray_NDIM(array); axis++) count *= PyArray_DIM(array, axis);
+  if ((type != NPY_DOUBLE && type != NPY_CDOUBLE) || !PyArray_ISCARRAY_RO(array) || count > 1024)
+    return {};
+  const auto* x = static_cast<const double*>(PyArray_DATA(array));
+  double sums[4] = {};
+  for (; count >= 4; count -= 4, x += 4) {
+    for (int i = 0; i < 4; i++) sums[i] += x[i] * x[i];
+  }
+  for (int i = 0; i < count; i++) sums[0] += x[i] * x[i];
+  return sums[0] + sums[1] + sums[2] + sums[3];
+}
+
 NB_MODULE(_kernels, module) {
   using namespace cuinv;
   using Addresses = std::vector<std::uintptr_t>;
@@ -68,4 +86,5 @@ NB_MODULE(_kernels, module) {
     PyBuffer_Release(&buffer);
     return first;
   });
+  module.def("sum_of_squares", sum_of_squares);
 }
