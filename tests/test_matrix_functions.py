@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import grad, gradcheck, gradgradcheck
+from torch.autograd.functional import jacobian
 from torch.func import hessian, jvp
 
 import cuinv
@@ -261,3 +262,51 @@ def test_the_exponentials_gradient_is_linear_in_the_loss(device, scale):
     a, seed = torch.tensor(gaussian((2, 5, 3, 3), "float32")).to(device)
     plain, scaled = (grad(cuinv.matrix_exp(a.requires_grad_()), a, seed * s)[0] for s in (1, scale))
     assert torch.equal(plain * scale, scaled)
+
+
+SKEWED = [[2, 1], [-1, 3]]
+# A function; its matrix; and the size of the gradient that is passed back.
+EXTREMES = [
+    (partial(cuinv.matrix_powerh, p=-8), np.diag([1e3, 1e-2]), 1),
+    (partial(cuinv.matrix_powerh, p=-8), np.diag([1e5, 10]), 1),
+    (partial(cuinv.matrix_powerh, p=-3), np.diag([1e5, -10]), 1),
+    (partial(cuinv.matrix_powerh, p=-1), 1e25 * np.eye(2), 1e20),
+    (partial(cuinv.matrix_powerh, p=3), 1e-25 * np.eye(2), 1e20),
+    *[(lambda a: cuinv.polar(a).H, np.multiply(SKEWED, s), s) for s in (1e-25, 1e20)],
+    *[(cuinv.pinv, np.multiply(SKEWED, s), 1) for s in (1e-14, 1e16)],
+    (lambda a: cuinv.lstsq(a, torch.ones_like(a))[0], np.multiply(SKEWED, 1e20), 1e20),
+]
+
+
+@pytest.mark.parametrize(("function", "a", "size"), EXTREMES)
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_a_gradient_that_fits_is_right_at_any_scale(device, function, a, size, is_fused):
+    def gradient(dtype, device):
+        leaf = torch.tensor(a, dtype=dtype, device=device).requires_grad_()
+        seed = size * torch.tensor([[0.0, 2], [3, 0]], dtype=dtype, device=device)
+        return grad(function(leaf), leaf, seed, create_graph=not is_fused)[0].detach().cpu()
+
+    found, expected = gradient(torch.float32, device), gradient(torch.float64, "cpu")
+    assert (found - expected).abs().max() < 1e-5 * expected.abs().max()
+
+
+@pytest.mark.parametrize("p", [-8, -3, 5])
+def test_whole_powers_of_values_that_are_far_apart(p):
+    a = torch.diag(torch.tensor([1e3, 1e-2, -7], dtype=torch.float64)).requires_grad_()
+    found, expected = (grad(f(a, p).sum(), a)[0] for f in (cuinv.matrix_powerh, torch.matrix_power))
+    torch.testing.assert_close(found, expected, rtol=1e-13, atol=0)
+
+
+@pytest.mark.parametrize(
+    "name", ["matrix_exp", "polar", "nearest_rotation", "matrix_sqrth", "matrix_logh"]
+)
+def test_batched_gradients_and_a_dynamic_size(name):
+    class Model(torch.nn.Module):
+        def forward(self, a):
+            return as_tuple(getattr(cuinv, name)(a @ a.mT))[-1]
+
+    a, larger = (torch.tensor(gaussian((n, n))) / 3 + torch.eye(n) for n in (3, 5))
+    torch.testing.assert_close(*[jacobian(Model(), a, vectorize=flag) for flag in (True, False)])
+    n = torch.export.Dim("n", max=32)
+    program = torch.export.export(Model(), (a,), dynamic_shapes=({0: n, 1: n},))
+    torch.testing.assert_close(program.module()(larger), Model()(larger))

@@ -143,7 +143,7 @@ def _by_rank(
 
 def _matrix_exp(r: Recipe, a: View) -> None:
     _add(r, MATRIX_EXP, [a], [exponential := r.output(a.shape, a.dtype)])
-    if a.device.kind == "cpu":
+    if a.device.kind == "cpu":  # as for QR
         r.watch(exponential, 2)
 
 

@@ -197,6 +197,5 @@ def _tolerance(call: Call) -> float:
     It allows for the arithmetic that made the matrix and that decomposes it, and then for storing
     the matrix in half precision.
     """
-    a = call.matrices()
-    dtype, n = call.bridge.dtype(a), int(a.shape[-1])
-    return 16 * n * dtype.epsilon + math.sqrt(n) * _HALF_EPSILONS.get(dtype.real, 0)
+    dtype = call.bridge.dtype(call.operands[0])
+    return 256 * dtype.epsilon + 2 * _HALF_EPSILONS.get(dtype.real, 0)

@@ -9,6 +9,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from cuinv import dtypes
 from cuinv.ops import spectral_routes, sylvester
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
@@ -41,7 +42,9 @@ class _Function(Derivative):
     def backward(self, call: Recorded, g: Array) -> Values:
         m, (a,), request, _ = call
         w, v = self._decompose(m, request, a)
-        inner = self.slopes(m, w, *request.scalars) * m.product(vh := m.adjoint(v), g, v)
+        # A slope may be beyond single precision's range, although the gradient is within it.
+        slopes = self.slopes(m, m.arrays.as_dtype(w, dtypes.float64), *request.scalars)
+        inner = m.as_dtype_of(slopes * m.product(vh := m.adjoint(v), g, v), v)
         return [m.entrywise(m.product(v, inner, vh), HERMITIAN)]
 
     def tangent(self, call: Recorded, da: Array) -> Values:
@@ -95,10 +98,11 @@ class _Power(_Function):
         is_tied = low == high
         is_apart = (xp.sign(low) != xp.sign(high)) & ~is_tied  # so nothing cancels but by chance
         step, logarithm = _relative_step(m, high, low, is_tied | is_apart)
-        near = xp.where(is_tied, p, xp.expm1(p * logarithm) / step)
+        near = xp.where(is_tied, abs(p), xp.expm1(abs(p) * logarithm) / step)
         ratio = xp.where(is_apart, low, -1) / xp.where(is_apart, high, 2)
-        far = (1 - ratio**p) / (1 - ratio) if p % 1 == 0 else 1  # then the lower is zero
-        return high ** (p - 1) * xp.where(is_apart, far, near)
+        far = (1 - ratio ** abs(p)) / (1 - ratio) if p % 1 == 0 else 1  # then the lower is zero
+        greater = high ** (p - 1) if p > 0 else -(low**p) / high  # of the two terms
+        return greater * xp.where(is_apart, far, near)
 
 
 class _Root(_Power):

@@ -42,7 +42,7 @@ class _Derivative(Derivative):
         if not needs[0]:
             return None, gb
         ga = product(b - product(a, x), m.adjoint(product(p, gb))) - product(gb, m.adjoint(x))
-        return ga + product(product(ph, x), m.adjoint(g - product(p, product(a, g)))), gb
+        return ga + product(product(ph, x), m.adjoint(g - product(m.adjoint(a), gb))), gb
 
     def tangent(self, call: Recorded, da: Array, db: Array) -> Values:
         m, (a, b, x), *_ = call

@@ -31,10 +31,10 @@ def _frechet(call: Recorded, a: Array, change: Array) -> Array:
     m, xp, n = call.algebra, call.algebra.xp, a.shape[-1]
     if not n:
         return change
-    is_zero = xp.all(change == 0, axis=(-2, -1), keepdims=True)
-    scale = xp.where(is_zero, 1, spectral.scale_of(m, change, 1)) / 2 ** int(n).bit_length()
-    block = m.join([m.join([a, change * scale], -1), m.join([xp.zeros_like(a), a], -1)], -2)
-    return m.first(MATRIX_EXP, block, backend=call.request.backend)[..., :n, n:] * (1 / scale)
+    scale, share = spectral.unit_scale(m, change), 2.0 ** -int(n).bit_length()
+    block = m.join([m.join([a, change * scale * share], -1), m.join([xp.zeros_like(a), a], -1)], -2)
+    whole = m.first(MATRIX_EXP, block, backend=call.request.backend)
+    return whole[..., :n, n:] / share * (1 / scale)
 
 
 def _in_steps(m: Algebra, request: Request, a: Array) -> Values:

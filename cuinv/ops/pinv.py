@@ -37,8 +37,9 @@ class _Derivative(Derivative):
         if m.can_fuse(PINV_BACKWARD, a, x, g, backend=call.request.backend):
             return _as_tall(call, m.first(PINV_BACKWARD, a, x, g))
         xh, gh = m.adjoint(x), m.adjoint(g)
-        first, second = product(gh, product(x, xh)), product(xh, product(x, gh))
-        ga = first - product(a, product(x, first)) + second - product(second, product(x, a))
+        s = product(x, gh)
+        first, second = product(gh - product(a, s), product(x, xh)), product(xh, s)
+        ga = first + second - product(second, product(x, a))
         return _as_tall(call, ga - product(xh, product(g, xh)))
 
     def tangent(self, call: Recorded, da: Array, *_: None) -> Values:

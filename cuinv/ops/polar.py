@@ -4,7 +4,7 @@ The nearest rotation is that U for a real A of positive determinant. Otherwise t
 value and its left vector change sign first.
 """
 
-from cuinv.ops import spectral_routes, sylvester
+from cuinv.ops import spectral, spectral_routes, sylvester
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Request, Values
 from cuinv.ops.inv import INV
@@ -29,8 +29,9 @@ class _Derivative(Derivative):
         if gh is None:
             gy = _turn(call, h, inner)
         else:
-            stretch = m.product(gh, h)
-            gy = gh + _turn(call, h, -stretch if inner is None else inner - stretch)
+            scale = spectral.unit_scale(m, h) if h.shape[-1] else 1  # so that gH H is in range
+            stretch = m.product(gh, unit := h * scale)
+            gy = gh + _turn(call, unit, -stretch if inner is None else inner * scale - stretch)
         g = m.product(u, gy)
         return [g if gu is None else _with_rest(m, g, u, h, gu, inner)]
 

@@ -35,6 +35,16 @@ def scale_of(m: Algebra, a: Array, ceiling: float | None = None) -> Array:
     return xp.frexp(largest)[0] / largest / (xp.frexp(wanted)[0] / wanted)
 
 
+def unit_scale(m: Algebra, a: Array) -> Array:
+    """For each matrix, a power of two that brings its largest entry near 1; or 1 if it is zero.
+
+    Its derivative is zero without being detached, which a batched gradient cannot be.
+    """
+    xp, limit = m.xp, math.log2(_LARGEST_SCALES[m.arrays.dtype(a).is_double])
+    largest = xp.amax(largest_part(m, a), axis=(-2, -1), keepdims=True)
+    return xp.exp2(-xp.clip(xp.floor(xp.log2(xp.where(largest > 0, largest, 1))), -limit, limit))
+
+
 def guarded(m: Algebra, routine: Routine, a: Array) -> tuple[Values, Array]:
     """The routine's results for the matrices times their scales, and those scales.
 

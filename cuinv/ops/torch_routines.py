@@ -46,7 +46,8 @@ def _run(routine: Callable[..., Values], m: Algebra, request: Request, *operands
     try:
         first, *rest = routine(m, request.options, *widened)
         if op.flags_overflow:
-            _require_finite(m.arrays.as_dtype(first, op.outputs[0].dtype(types, request.widen)))
+            rounded = m.arrays.as_dtype(first, op.outputs[0].dtype(types, request.widen))
+            _require_finite(m.as_dtype_of(rounded, first))
     except _UnusualError:
         return m.apply(op, operands, request._replace(check_errors=False, backend="lapack"))
     return first, *rest

@@ -63,10 +63,11 @@ def test_partial_products_of_a_determinant_stay_in_range(dtype):
         assert cuinv.det(entries.diag()) == expected
 
 
-def test_an_inverse_that_overflows_half_precision_is_flagged():
-    a = torch.eye(N, dtype=torch.float16) * torch.tensor([1e-6, 0.5]).half()[:, None, None]
-    x, info = cuinv.inv_ex(a)
-    assert (info.tolist(), x[1, 0, 0]) == ([N + 1, 0], 2)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.complex32])
+def test_an_inverse_that_overflows_half_precision_is_flagged(dtype):
+    x, info = cuinv.inv_ex((torch.eye(N) * torch.tensor([1e-6, 0.5])[:, None, None]).to(dtype))
+    assert (info.tolist(), x[1, 0, 0].item()) == ([N + 1, 0], 2)
 
 
 def test_gradients_solve_with_the_adjoint():

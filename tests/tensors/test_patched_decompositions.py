@@ -509,6 +509,6 @@ def test_the_exponential_has_every_kind_of_derivative(patch):
     assert gradcheck(
         lambda a: linalg.matrix_exp(a.mH), a, check_forward_ad=True, check_batched_grad=True
     )
-    assert gradgradcheck(linalg.matrix_exp, a)
+    assert gradgradcheck(linalg.matrix_exp, a, check_batched_grad=True)
     compiled = torch.compile(linalg.matrix_exp, backend="aot_eager", fullgraph=True)
     assert_close(*[grad(f(a), a, a.detach()) for f in (compiled, linalg.matrix_exp)])

@@ -23,7 +23,7 @@ class Exponential {
   static constexpr int Degree = IsSingle ? 12 : 18;
   static constexpr Real Reach = IsSingle ? 1.4 : 1.09;
   static constexpr int Ceiling =
-      IsSingle ? 30 : 320;  // an exponent, for which the cube is in range
+      IsSingle ? 24 : 300;  // an exponent, for which the cube is in range
 
  public:
   NOINLINE explicit Exponential(int n)

@@ -155,12 +155,13 @@ KERNEL Index pinv_backward(const Job& job, Index first, Index last) {
       read(a, in_a), read(x, in_x), read(g, of_x);
       take_transpose(xh, x, true), take_transpose(gh, g, true);
       set_product(p, x, 0, xh), set_product(s, x, 0, gh);
-      set_product(sum, gh, 0, p), set_product(room, s, 0, p), subtract_product(sum, a, 0, room);
+      subtract_product(gh, a, 0, s), set_product(sum, gh, 0, p);
       set_product(p, x, 0, a), set_product(room, s, 0, p);
-      subtract_product(room, x, 0, gh), set_product(gh, xh, 0, room);
-      set_product(room, g, 0, xh), subtract_product(sum, xh, 0, room);
-      sum.fill(
-          [own = sum.view(), rest = gh.view()](int i, int v) { return own(i, v) - rest(i, v); });
+      set_product(p, g, 0, xh);
+      s.fill([own = s.view(), first = room.view(), second = p.view()](int i, int v) {
+        return first(i, v) - own(i, v) + second(i, v);
+      });
+      subtract_product(sum, xh, 0, s);
       sum.write(out);
       return 0;
     };
@@ -184,7 +185,7 @@ KERNEL Index lstsq_backward(const Job& job, Index first, Index last) {
       set_product(other, p, 0, gb), take_transpose(adjoint, other, true),
           set_product(ga, b, 0, adjoint);
       take_transpose(adjoint, x, true), subtract_product(ga, gb, 0, adjoint);
-      set_product(tall, a, 0, g), subtract_product(g, p, 0, tall), take_transpose(adjoint, g, true);
+      subtract_product(g, a, Adjoint, gb), take_transpose(adjoint, g, true);
       set_product(tall, p, Adjoint, x, Tile::NegatedProduct),
           subtract_product(ga, tall, 0, adjoint);
       ga.write(of_a), gb.write(of_b);
