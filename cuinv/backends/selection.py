@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from types import ModuleType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cuinv.backends import interrupts, routes, source_folder
 from cuinv.backends.routes import Route
@@ -14,6 +14,8 @@ from cuinv.ops.declaration import Op
 from cuinv.ops.methods import Method, Work
 from cuinv.settings import Override, ThreadSetting
 from cuinv.views import Device
+
+Name = Literal["kernel", "library", "lapack", "cublas", "cusolver", "magma"]
 
 # Each has `plan`, which prepares a Task, and `start`, which describes it or says what it lacks.
 _MODULES = {
@@ -38,7 +40,7 @@ class State(NamedTuple):
     detail: str  # what it is, or why it is not
 
 
-def backend(name: str) -> Override[str | None]:
+def backend(name: Name) -> Override[str | None]:
     """Force a route in this thread: a context manager and decorator.
 
     A call that the route cannot serve raises `BackendError`, and says why.

@@ -5,13 +5,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from tqdm import tqdm
 
 import cuinv
 from cuinv.arrays import as_tuple
+from cuinv.backends.selection import Name
 from cuinv.cli import contenders, info, survey, timing, workloads
 from cuinv.cli.contenders import Problem, to_host
 from cuinv.cli.timing import Timing
@@ -94,7 +95,7 @@ def _measure(cell: Report, kind: str, op: str) -> Report:
 
     for route, form in info.forms_of_routes(kind):
         try:
-            with cuinv.backend(route.partition("-")[0]), form:
+            with cuinv.backend(cast(Name, route.partition("-")[0])), form:
                 row["routes"][route] = timing.measure(_checked, problem, budget)._asdict()
         except Mismatch as error:
             row["wrong"][route] = str(error)

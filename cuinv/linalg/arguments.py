@@ -3,14 +3,12 @@
 import numbers
 import operator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from cuinv.bridges.base import type_name
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
-
-Array = TypeVar("Array")
 
 
 def require_matrices(label: str, array: Any) -> None:

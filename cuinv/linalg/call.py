@@ -12,12 +12,12 @@ from cuinv.bridges.base import Bridge, type_name
 from cuinv.dtypes import DType
 from cuinv.errors import DTypeError
 from cuinv.linalg import arguments, out_rules
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.out_rules import STRICT, OutRules
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Op, Request, Values
 from cuinv.precision import half
 
+Result = TypeVar("Result")
 Results = TypeVar("Results", bound=tuple[Any, ...])
 
 
@@ -122,18 +122,18 @@ class Call(Algebra):
         request = Request(self.function, check, widen, selection.forced.value, options, scalars)
         return self.bridge.run(op, operands, request, out)
 
-    def only(self, op: Op, out: Array | None, **request: Any) -> Array:
+    def only(self, op: Op, out: Result | None, **request: Any) -> Result:
         """The function's result, where that is the op's first output for the one operand."""
-        return cast(Array, self._only(op, () if out is None else (out,), (), request)[0])
+        return cast(Result, self._only(op, () if out is None else (out,), (), request)[0])
 
     def only_all(self, op: Op, kind: type[Results], out: object, **request: Any) -> Results:
         """The same for as many outputs as the named tuple has."""
         targets, fields = out_rules.unpack(self.function, out, kind)
         return kind(*self._only(op, targets, fields, request)[: len(fields)])
 
-    def finish(self, result: Any, out: Array | None, rules: OutRules = STRICT) -> Array:
+    def finish(self, result: Any, out: Result | None, rules: OutRules = STRICT) -> Result:
         """Rounds a result that took several steps, and hands it over."""
-        return cast(Array, self._finish([result], () if out is None else (out,), (), rules)[0])
+        return cast(Result, self._finish([result], () if out is None else (out,), (), rules)[0])
 
     def finish_all(self, kind: type[Results], results: Values, out: object) -> Results:
         return kind(*self._finish(results, *out_rules.unpack(self.function, out, kind), STRICT))

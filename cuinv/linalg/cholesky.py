@@ -3,8 +3,8 @@
 from typing import Generic, NamedTuple
 
 from cuinv.linalg import out_rules, systems
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.cholesky import CHOLESKY
 from cuinv.ops.cholesky_inverse import CHOLESKY_INVERSE
@@ -20,7 +20,7 @@ class CholeskyExResult(NamedTuple, Generic[Array]):
 
 
 @public(CHOLESKY, input=MATRICES)
-def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> Array:
+def cholesky(input: Operand[Array], *, upper: bool = False, out: Array | None = None) -> Array:
     """Factor each Hermitian positive-definite matrix as `L L^H`, or as `U^H U` if `upper`.
 
     On a GPU this waits for the device, to learn whether any matrix failed; `cholesky_ex` does not.
@@ -47,7 +47,7 @@ def cholesky(input: Array, *, upper: bool = False, out: Array | None = None) -> 
 
 @public(CHOLESKY, input=MATRICES)
 def cholesky_ex(
-    input: Array,
+    input: Operand[Array],
     *,
     upper: bool = False,
     check_errors: bool = False,
@@ -70,7 +70,7 @@ def cholesky_ex(
 
 @public(SOLVE_TRIANGULAR, input=MATRICES, input2=MATRICES)
 def cholesky_solve(
-    input: Array, input2: Array, upper: bool = False, *, out: Array | None = None
+    input: Operand[Array], input2: Operand[Array], upper: bool = False, *, out: Array | None = None
 ) -> Array:
     """Solve `A X = input`, given the Cholesky factor of `A`, which comes second, as in torch.
 
@@ -104,7 +104,9 @@ def cholesky_solve(
 
 
 @public(CHOLESKY_INVERSE, input=MATRICES)
-def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = None) -> Array:
+def cholesky_inverse(
+    input: Operand[Array], upper: bool = False, *, out: Array | None = None
+) -> Array:
     """Invert a matrix, given its Cholesky factor. The result is exactly Hermitian.
 
     Args:
@@ -130,7 +132,7 @@ def cholesky_inverse(input: Array, upper: bool = False, *, out: Array | None = N
 
 
 @public(SPD_INV, A=MATRICES)
-def spd_inv(A: Array) -> Array:
+def spd_inv(A: Operand[Array]) -> Array:
     """Invert each Hermitian positive-definite matrix, through its Cholesky factor.
 
     The result is exactly Hermitian, as a precision matrix must be. That of `inv` is only nearly so.

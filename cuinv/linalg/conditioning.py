@@ -2,13 +2,13 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, Literal
 
 from cuinv import options
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
 from cuinv.linalg import arguments, out_rules
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, NUMBERS, public
 from cuinv.ops import spectral
 from cuinv.ops.cond import COND
@@ -29,7 +29,12 @@ _CEILINGS = {False: 2.0**100, True: 2.0**996}
 
 
 @public(SVDVALS, input=MATRICES)
-def cond(input: Array, p: float | str | None = None, *, out: Array | None = None) -> Array:
+def cond(
+    input: Operand[Array],
+    p: float | Literal["fro", "nuc"] | None = None,
+    *,
+    out: Array | None = None,
+) -> Array:
     """The condition number of each matrix: its norm times its inverse's.
 
     Args:
@@ -103,12 +108,12 @@ def _each(xp: Any, mask: Any) -> Any:
 
 @public(PINV, input=MATRICES, rcond=NUMBERS, atol=NUMBERS, rtol=NUMBERS)
 def pinv(
-    input: Array,
-    rcond: float | Array | None = None,
+    input: Operand[Array],
+    rcond: float | Operand[Array] | None = None,
     hermitian: bool = False,
     *,
-    atol: float | Array | None = None,
-    rtol: float | Array | None = None,
+    atol: float | Operand[Array] | None = None,
+    rtol: float | Operand[Array] | None = None,
     out: Array | None = None,
 ) -> Array:
     """The Moore-Penrose pseudo-inverse of each matrix.
@@ -152,12 +157,12 @@ def pinv(
 
 @public(MATRIX_RANK, input=MATRICES, tol=NUMBERS, atol=NUMBERS, rtol=NUMBERS)
 def matrix_rank(
-    input: Array,
-    tol: float | Array | None = None,
+    input: Operand[Array],
+    tol: float | Operand[Array] | None = None,
     hermitian: bool = False,
     *,
-    atol: float | Array | None = None,
-    rtol: float | Array | None = None,
+    atol: float | Operand[Array] | None = None,
+    rtol: float | Operand[Array] | None = None,
     out: Array | None = None,
 ) -> Array:
     """How many singular values of each matrix are above `max(atol, rtol * the largest)`.

@@ -1,12 +1,12 @@
 """Eigenvalues of Hermitian matrices, singular values, and QR."""
 
-from typing import Any, Generic, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, get_args
 
 from cuinv import options
 from cuinv.errors import ShapeError
 from cuinv.linalg import arguments
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, VECTORS, public
 from cuinv.ops.eigh import EIGH, EIGVALSH
 from cuinv.ops.householder_product import HOUSEHOLDER_PRODUCT
@@ -14,7 +14,9 @@ from cuinv.ops.qr import QR, QR_COMPLETE, QR_TRIANGLE
 from cuinv.ops.svd import SVD, SVD_FULL
 from cuinv.ops.svdvals import SVDVALS
 
-_SVD_DRIVERS = None, "gesvd", "gesvdj", "gesvda"
+_Triangle = Literal["L", "U", "l", "u"]
+_SvdDriver = Literal["gesvd", "gesvdj", "gesvda"]
+_TRIANGLES, _SVD_DRIVERS = get_args(_Triangle), (None, *get_args(_SvdDriver))
 
 
 class EighResult(NamedTuple, Generic[Array]):
@@ -35,7 +37,7 @@ class QrResult(NamedTuple, Generic[Array]):
 
 @public(EIGH, input=MATRICES)
 def eigh(
-    input: Array, UPLO: str = "L", *, out: tuple[Array, Array] | None = None
+    input: Operand[Array], UPLO: _Triangle = "L", *, out: tuple[Array, Array] | None = None
 ) -> EighResult[Array]:
     """The eigenvalues and eigenvectors of each Hermitian, or real symmetric, matrix.
 
@@ -62,7 +64,7 @@ def eigh(
 
 
 @public(EIGVALSH, input=MATRICES)
-def eigvalsh(input: Array, UPLO: str = "L", *, out: Array | None = None) -> Array:
+def eigvalsh(input: Operand[Array], UPLO: _Triangle = "L", *, out: Array | None = None) -> Array:
     """The eigenvalues of `eigh`, without the work of finding its vectors.
 
     Example:
@@ -80,16 +82,16 @@ def _keeps_vectors(call: Call, out: object) -> bool:
 
 
 def _triangle(call: Call, letter: object) -> int:
-    chosen = arguments.choice(call.label("UPLO"), letter, ("L", "U", "l", "u"))
+    chosen = arguments.choice(call.label("UPLO"), letter, _TRIANGLES)
     return options.UPPER if chosen in ("U", "u") else options.LOWER
 
 
 @public(SVD, A=MATRICES)
 def svd(
-    A: Array,
+    A: Operand[Array],
     full_matrices: bool = True,
     *,
-    driver: str | None = None,
+    driver: _SvdDriver | None = None,
     out: tuple[Array, Array, Array] | None = None,
 ) -> SvdResult[Array]:
     """Factor each matrix as `U @ diag(S) @ Vh`: its singular value decomposition.
@@ -127,7 +129,9 @@ def svd(
 
 
 @public(SVDVALS, A=MATRICES)
-def svdvals(A: Array, *, driver: str | None = None, out: Array | None = None) -> Array:
+def svdvals(
+    A: Operand[Array], *, driver: _SvdDriver | None = None, out: Array | None = None
+) -> Array:
     """The singular values of `svd`, without the work of finding its vectors.
 
     Example:
@@ -143,7 +147,7 @@ def svdvals(A: Array, *, driver: str | None = None, out: Array | None = None) ->
 
 @public(QR, A=MATRICES)
 def qr(
-    A: Array,
+    A: Operand[Array],
     mode: Literal["reduced", "complete", "r"] = "reduced",
     *,
     out: tuple[Array, Array] | None = None,
@@ -184,7 +188,9 @@ def qr(
 
 
 @public(HOUSEHOLDER_PRODUCT, input=MATRICES, tau=VECTORS)
-def householder_product(input: Array, tau: Array, *, out: Array | None = None) -> Array:
+def householder_product(
+    input: Operand[Array], tau: Operand[Array], *, out: Array | None = None
+) -> Array:
     """The first n columns of a product of Householder reflections, such as the `Q` of
     `torch.geqrf`.
 

@@ -2,8 +2,8 @@
 
 from typing import Generic, NamedTuple
 
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.det import DET
 from cuinv.ops.slogdet import SLOGDET
@@ -15,7 +15,7 @@ class SlogdetResult(NamedTuple, Generic[Array]):
 
 
 @public(DET, A=MATRICES)
-def det(A: Array, *, out: Array | None = None) -> Array:
+def det(A: Operand[Array], *, out: Array | None = None) -> Array:
     """The determinant of each matrix. Its partial products never overflow or underflow.
 
     Its gradient is the cofactor matrix, singular or not. Higher derivatives are right at singular
@@ -39,7 +39,7 @@ def det(A: Array, *, out: Array | None = None) -> Array:
 
 
 @public(SLOGDET, A=MATRICES)
-def slogdet(A: Array, *, out: tuple[Array, Array] | None = None) -> SlogdetResult[Array]:
+def slogdet(A: Operand[Array], *, out: tuple[Array, Array] | None = None) -> SlogdetResult[Array]:
     """The sign of each determinant, and the logarithm of its magnitude.
 
     Args:
@@ -61,7 +61,7 @@ def slogdet(A: Array, *, out: tuple[Array, Array] | None = None) -> SlogdetResul
 
 
 @public(SLOGDET, input=MATRICES)
-def logdet(input: Array) -> Array:
+def logdet(input: Operand[Array]) -> Array:
     """The logarithm of each determinant.
 
     Args:

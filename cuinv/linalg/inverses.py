@@ -5,8 +5,8 @@ from typing import Generic, NamedTuple
 
 from cuinv.errors import ShapeError
 from cuinv.linalg import arguments, out_rules
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.inv import INV
 
@@ -17,7 +17,7 @@ class InvExResult(NamedTuple, Generic[Array]):
 
 
 @public(INV, A=MATRICES)
-def inv(A: Array, *, out: Array | None = None) -> Array:
+def inv(A: Operand[Array], *, out: Array | None = None) -> Array:
     """Invert each matrix of a batch.
 
     On a GPU this waits for the device, to learn whether any matrix failed; `inv_ex` does not.
@@ -48,14 +48,14 @@ def inv(A: Array, *, out: Array | None = None) -> Array:
 
 
 @public(INV, input=MATRICES)
-def inverse(input: Array, *, out: Array | None = None) -> Array:
+def inverse(input: Operand[Array], *, out: Array | None = None) -> Array:
     """`inv`, under the name and argument name of `torch.inverse`."""
     return Call("inverse", input=input).only(INV, out, check=True)
 
 
 @public(INV, A=MATRICES)
 def inv_ex(
-    A: Array, *, check_errors: bool = False, out: tuple[Array, Array] | None = None
+    A: Operand[Array], *, check_errors: bool = False, out: tuple[Array, Array] | None = None
 ) -> InvExResult[Array]:
     """Invert each matrix of a batch, and report failures instead of raising.
 
@@ -81,7 +81,7 @@ def inv_ex(
 
 
 @public(INV)
-def tensorinv(input: Array, ind: int = 2, *, out: Array | None = None) -> Array:
+def tensorinv(input: Operand[Array], ind: int = 2, *, out: Array | None = None) -> Array:
     """Find the `X` for which `tensordot(X, input, ind)` is the identity.
 
     Args:

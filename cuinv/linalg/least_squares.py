@@ -1,19 +1,20 @@
 """Least squares, with torch's drivers as names for what is returned."""
 
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, get_args
 
 from cuinv import dtypes
 from cuinv.bridges import shortcuts
 from cuinv.errors import ArgumentError
 from cuinv.linalg import arguments, systems
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, MATRICES_OR_VECTORS, public
 from cuinv.ops.lstsq import LSTSQ
 from cuinv.ops.svdvals import SVDVALS
 from cuinv.settings import ThreadSetting
 
-_DRIVERS = None, "gels", "gelsy", "gelsd", "gelss"
+_Driver = Literal["gels", "gelsy", "gelsd", "gelss"]
+_DRIVERS = None, *get_args(_Driver)
 
 # Dask must know a result's shape before its values, so in its tasks the ranks play no part.
 keeps_residuals = ThreadSetting(False)
@@ -28,11 +29,11 @@ class LstsqResult(NamedTuple, Generic[Array]):
 
 @public(LSTSQ, input=MATRICES, b=MATRICES_OR_VECTORS)
 def lstsq(
-    input: Array,
-    b: Array,
+    input: Operand[Array],
+    b: Operand[Array],
     rcond: float | None = None,
     *,
-    driver: str | None = None,
+    driver: _Driver | Literal["GELS", "GELSY", "GELSD", "GELSS"] | None = None,
     out: tuple[Array, Array, Array, Array] | None = None,
 ) -> LstsqResult[Array]:
     """For each system, the shortest `X` that minimises the norm of `input @ X - b`, at any rank.
@@ -63,21 +64,21 @@ def lstsq(
     """
     with Call("lstsq", input=input, b=b) as call:
         a, sides, bridge = call.matrices(square=False), call.operands[1], call.bridge
-        driver = driver.lower() if isinstance(driver, str) else driver
-        arguments.choice(call.label("driver"), driver, _DRIVERS)
+        method = driver.lower() if isinstance(driver, str) else driver
+        arguments.choice(call.label("driver"), method, _DRIVERS)
         is_vector, (m, n) = systems.holds_vectors(a, sides), a.shape[-2:]
         sides = sides[..., None] if is_vector else sides
         systems.check_sides(call, ("input", "b"), a, sides, left=True, square=False)
-        cutoff = _cutoff(call, rcond, int(max(m, n))) * (driver != "gels")
-        has_residuals = m > n and driver in ("gels", "gelsd", "gelss")
+        cutoff = _cutoff(call, rcond, int(max(m, n))) * (method != "gels")
+        has_residuals = m > n and method in ("gels", "gelsd", "gelss")
         x, rank = systems.solve(
             call, LSTSQ, [a], sides, 0, last=not has_residuals, scalars=(cutoff,)
         )
 
         residuals, values = (bridge.empty((0,), call.dtype.real_part, a) for _ in range(2))
-        if driver == "gels":
+        if method == "gels":
             rank = bridge.empty((0,), dtypes.int64, a)
-        elif driver in ("gelsd", "gelss"):
+        elif method in ("gelsd", "gelss"):
             (values,) = call.run(SVDVALS, a)
             if has_residuals and bridge.has_values(rank) and not keeps_residuals.value:
                 shortcuts.forgo()

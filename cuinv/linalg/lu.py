@@ -5,8 +5,8 @@ from typing import Generic, NamedTuple
 from cuinv import options
 from cuinv.errors import ShapeError
 from cuinv.linalg import systems
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, VECTORS, public
 from cuinv.ops.lu_factor import LU_FACTOR
 from cuinv.ops.lu_solve import LU_SOLVE
@@ -33,7 +33,7 @@ class LuResult(NamedTuple, Generic[Array]):
 
 @public(LU_FACTOR, A=MATRICES)
 def lu_factor(
-    A: Array, *, pivot: bool = True, out: tuple[Array, Array] | None = None
+    A: Operand[Array], *, pivot: bool = True, out: tuple[Array, Array] | None = None
 ) -> LuFactorResult[Array]:
     """Factor each matrix as `P L U`, in the packed form that `lu_solve` takes.
 
@@ -61,7 +61,7 @@ def lu_factor(
 
 @public(LU_FACTOR, A=MATRICES)
 def lu_factor_ex(
-    A: Array,
+    A: Operand[Array],
     *,
     pivot: bool = True,
     check_errors: bool = False,
@@ -84,9 +84,9 @@ def lu_factor_ex(
 
 @public(LU_SOLVE, LU=MATRICES, pivots=VECTORS, B=MATRICES)
 def lu_solve(
-    LU: Array,
-    pivots: Array,
-    B: Array,
+    LU: Operand[Array],
+    pivots: Operand[Array],
+    B: Operand[Array],
     *,
     left: bool = True,
     adjoint: bool = False,
@@ -131,7 +131,7 @@ def lu_solve(
 
 @public(LU_FACTOR, A=MATRICES)
 def lu(
-    A: Array, *, pivot: bool = True, out: tuple[Array, Array, Array] | None = None
+    A: Operand[Array], *, pivot: bool = True, out: tuple[Array, Array, Array] | None = None
 ) -> LuResult[Array]:
     """Factor each matrix as `P @ L @ U`. A singular one is no error, but its gradient is zero.
 

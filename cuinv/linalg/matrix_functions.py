@@ -5,8 +5,8 @@ from typing import Generic, NamedTuple
 
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
 from cuinv.linalg import arguments
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.hermitian_functions import MATRIX_EXPH, MATRIX_LOGH, MATRIX_POWERH, MATRIX_SQRTH
 from cuinv.ops.matrix_exp import MATRIX_EXP
@@ -21,7 +21,7 @@ class PolarResult(NamedTuple, Generic[Array]):
 
 
 @public(MATRIX_EXP, input=MATRICES)
-def matrix_exp(input: Array) -> Array:
+def matrix_exp(input: Operand[Array]) -> Array:
     """The exponential of each matrix: the sum of `A^k / k!`.
 
     Args:
@@ -42,7 +42,7 @@ def matrix_exp(input: Array) -> Array:
 
 
 @public(POLAR, A=MATRICES)
-def polar(A: Array, *, out: tuple[Array, Array] | None = None) -> PolarResult[Array]:
+def polar(A: Operand[Array], *, out: tuple[Array, Array] | None = None) -> PolarResult[Array]:
     """Factor each matrix as `U @ H`, where `U` is the nearest matrix with orthonormal columns.
 
     Args:
@@ -72,7 +72,7 @@ def polar(A: Array, *, out: tuple[Array, Array] | None = None) -> PolarResult[Ar
 
 
 @public(NEAREST_ROTATION, A=MATRICES)
-def nearest_rotation(A: Array, *, out: Array | None = None) -> Array:
+def nearest_rotation(A: Operand[Array], *, out: Array | None = None) -> Array:
     """For each matrix, the orthogonal one of determinant +1 that is nearest in the Frobenius norm.
 
     Args:
@@ -100,7 +100,7 @@ def nearest_rotation(A: Array, *, out: Array | None = None) -> Array:
 
 
 @public(MATRIX_SQRTH, input=MATRICES)
-def matrix_sqrth(input: Array) -> Array:
+def matrix_sqrth(input: Operand[Array]) -> Array:
     """The positive semidefinite square root of each Hermitian, or real symmetric, matrix.
 
     Args:
@@ -125,7 +125,7 @@ def matrix_sqrth(input: Array) -> Array:
 
 
 @public(MATRIX_LOGH, A=MATRICES)
-def matrix_logh(A: Array, *, out: Array | None = None) -> Array:
+def matrix_logh(A: Operand[Array], *, out: Array | None = None) -> Array:
     """The logarithm of each Hermitian, or real symmetric, positive-definite matrix.
 
     Args:
@@ -147,7 +147,7 @@ def matrix_logh(A: Array, *, out: Array | None = None) -> Array:
 
 
 @public(MATRIX_EXPH, A=MATRICES)
-def matrix_exph(A: Array, *, out: Array | None = None) -> Array:
+def matrix_exph(A: Operand[Array], *, out: Array | None = None) -> Array:
     """The exponential of each Hermitian, or real symmetric, matrix. It undoes `matrix_logh`.
 
     It reads only the lower triangle. Its results and derivatives are as for `matrix_logh`.
@@ -161,7 +161,7 @@ def matrix_exph(A: Array, *, out: Array | None = None) -> Array:
 
 
 @public(MATRIX_POWERH, A=MATRICES)
-def matrix_powerh(A: Array, p: float, *, out: Array | None = None) -> Array:
+def matrix_powerh(A: Operand[Array], p: float, *, out: Array | None = None) -> Array:
     """Raise each Hermitian, or real symmetric, matrix to a real power.
 
     Args:

@@ -8,15 +8,15 @@ from cuinv import bridges
 from cuinv.bridges import array_likes
 from cuinv.bridges.base import Bridge
 from cuinv.linalg import arguments, out_rules
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.inv import INV
 from cuinv.ops.matmul import MATMUL
 
 
 @public(MATMUL, square=True, input=MATRICES)
-def matrix_power(input: Array, n: int, *, out: Array | None = None) -> Array:
+def matrix_power(input: Operand[Array], n: int, *, out: Array | None = None) -> Array:
     """Raise each matrix to an integer power, by repeated squaring.
 
     Args:

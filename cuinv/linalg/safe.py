@@ -7,8 +7,8 @@ import numpy as np
 
 from cuinv.errors import ArgumentError
 from cuinv.linalg import arguments
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.safe_inv import SAFE_INV
 from cuinv.options import EQUILIBRATED
@@ -22,7 +22,7 @@ class SafeInvResult(NamedTuple, Generic[Array]):
 
 @public(SAFE_INV, A=MATRICES)
 def safe_inv(
-    A: Array,
+    A: Operand[Array],
     *,
     rcond: float | None = None,
     ridge: float = 0.0,

@@ -7,8 +7,8 @@ from typing import Any, Generic, NamedTuple
 from cuinv import options
 from cuinv.errors import ShapeError
 from cuinv.linalg import arguments, out_rules, systems
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, MATRICES_OR_VECTORS, public
 from cuinv.ops.declaration import Op
 from cuinv.ops.solve import SOLVE
@@ -28,7 +28,9 @@ class SolveSlogdetResult(NamedTuple, Generic[Array]):
 
 
 @public(SOLVE, A=MATRICES, B=MATRICES_OR_VECTORS)
-def solve(A: Array, B: Array, *, left: bool = True, out: Array | None = None) -> Array:
+def solve(
+    A: Operand[Array], B: Operand[Array], *, left: bool = True, out: Array | None = None
+) -> Array:
     """Solve `A X = B`, or `X A = B`, by LU with partial pivoting.
 
     On a GPU this waits for the device, to learn whether any matrix failed; `solve_ex` does not.
@@ -60,8 +62,8 @@ def solve(A: Array, B: Array, *, left: bool = True, out: Array | None = None) ->
 
 @public(SOLVE, A=MATRICES, B=MATRICES_OR_VECTORS)
 def solve_ex(
-    A: Array,
-    B: Array,
+    A: Operand[Array],
+    B: Operand[Array],
     *,
     left: bool = True,
     check_errors: bool = False,
@@ -84,7 +86,7 @@ def solve_ex(
 
 
 @public(SOLVE_SLOGDET, A=MATRICES, B=MATRICES_OR_VECTORS)
-def solve_slogdet(A: Array, B: Array) -> SolveSlogdetResult[Array]:
+def solve_slogdet(A: Operand[Array], B: Operand[Array]) -> SolveSlogdetResult[Array]:
     """Both `solve(A, B)` and `slogdet(A)`, from one factorisation.
 
     A Gaussian likelihood needs the two together. On a GPU this waits for the device, like `solve`.
@@ -123,8 +125,8 @@ def _solve(call: Call, left: object, check: bool, op: Op = SOLVE) -> Sequence[An
 
 @public(SOLVE_TRIANGULAR, input=MATRICES, B=MATRICES)
 def solve_triangular(
-    input: Array,
-    B: Array,
+    input: Operand[Array],
+    B: Operand[Array],
     *,
     upper: bool,
     left: bool = True,
@@ -162,7 +164,11 @@ def solve_triangular(
 
 @public(SOLVE)
 def tensorsolve(
-    input: Array, other: Array, dims: Sequence[int] | None = None, *, out: Array | None = None
+    input: Operand[Array],
+    other: Operand[Array],
+    dims: Sequence[int] | None = None,
+    *,
+    out: Array | None = None,
 ) -> Array:
     """Find the `X` for which `tensordot(input, X, X.ndim)` is `other`.
 

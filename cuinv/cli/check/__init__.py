@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from typing import cast
 
 from tqdm import tqdm
 
 import cuinv
+from cuinv.backends.selection import Name
 from cuinv.cli import info
 from cuinv.cli.check import family, libraries, streams, values
 from cuinv.cli.check.subject import NotApplicable, Subject
@@ -69,7 +71,8 @@ def _subjects(quick: bool) -> Iterator[Subject]:
     devices = {"cpu": False} | {f"cuda:{i}": model in models[:i] for i, model in enumerate(models)}
     for device, is_twin in devices.items():
         routes = info.routes_of(device.partition(":")[0])
-        yield from (Subject(device, name, quick or is_twin) for name in routes if not routes[name])
+        names = (cast(Name, name) for name in routes if not routes[name])
+        yield from (Subject(device, name, quick or is_twin) for name in names)
 
 
 def _run_all(pairs: list[Pair], jobs: int) -> dict[Pair, Outcome]:

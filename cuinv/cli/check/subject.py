@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import cuinv
+from cuinv.backends.selection import Name
 from cuinv.cli.contenders import to_device, to_host
 from cuinv.testing.measures import Array
 
@@ -20,7 +21,7 @@ class NotApplicable(Exception):
 
 class Subject(NamedTuple):
     device: str  # as torch names it
-    route: str
+    route: Name
     quick: bool
 
     def __str__(self) -> str:
