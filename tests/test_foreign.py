@@ -1,12 +1,16 @@
 """Other DLPack producers come back as their own kind of array."""
 
+import inspect
+import re
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cuinv
 import gpusim
+from cuinv.testing.table import FIRST
 from support.matrices import DTYPES, assert_inverse, well_conditioned
 
 
@@ -38,12 +42,46 @@ def test_jax_edge_cases(jax):
 
 def test_jax_refusals(jax):
     a = jax.numpy.eye(2)
-    with pytest.raises(cuinv.DTypeError, match=r"cuinv\.inv: A .*jax\.jit"):
-        jax.jit(cuinv.inv)(a)
     with pytest.raises(cuinv.DTypeError, match="out is not supported"):
         cuinv.inv(a, out=a)
     with pytest.raises(cuinv.DTypeError, match="DLPack dtype"):
         cuinv.inv(a.astype("float8_e5m2"))
+
+
+def assert_tracing_is_refused(jax, label, function, x):
+    words = (
+        rf"{re.escape(label)} is being traced by JAX, and cuinv does not support "
+        r"jax\.jit, jax\.grad, jax\.vmap .* jax\.pure_callback, .* (docs/\w+\.md)"
+    )
+    for transform, given in (jax.jit, x), (jax.grad, x * 1.0), (jax.vmap, x[None]):
+        with pytest.raises(cuinv.DTypeError, match=words) as caught:
+            transform(function)(given)
+    page = Path(__file__).parent.parent / re.search(words, str(caught.value))[1]
+    assert "jax.pure_callback(" in page.read_text()
+
+
+@pytest.mark.parametrize("name", FIRST)
+def test_a_traced_operand_is_refused_with_a_remedy(jax, name):
+    case = FIRST[name]
+    arrays = map(jax.numpy.asarray, case.operands((), 4, "float64"))
+    operands = dict(zip(inspect.signature(getattr(cuinv, name)).parameters, arrays, strict=False))
+    for key, operand in operands.items():
+
+        def call(x, key=key):
+            return case.call(cuinv, (operands | {key: x}).values())
+
+        assert_tracing_is_refused(jax, f"cuinv.{name}: {key}", call, operand)
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("solve", "B"), ("pinv", "atol"), ("matrix_powerh", "p"), ("matrix_power", "n")],
+)
+def test_a_traced_argument_is_refused_beside_a_numpy_array(jax, name, key):
+    def call(x):
+        return getattr(cuinv, name)(np.eye(2), **{key: x})
+
+    assert_tracing_is_refused(jax, f"cuinv.{name}: {key}", call, jax.numpy.asarray(2))
 
 
 def test_a_strided_read_only_array_of_the_reference_implementation():

@@ -38,6 +38,7 @@ def accept(label: str, argument: object, indices: bool = False) -> tuple[Bridge,
         raise DTypeError(f"{label} must be in memory, got a Dask array: only batches can be lazy")
     if hasattr(type(argument), "todense"):
         raise DTypeError(f"{label} must be dense, got a sparse {type_name(argument)}")
+    foreign.refuse_tracer(label, argument)
     if foreign.has_protocols(argument):
         return accept(label, foreign.borrow(label, argument), indices)
     if is_array_like(argument):

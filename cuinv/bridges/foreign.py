@@ -4,6 +4,7 @@ They may be immutable, so NumPy or CuPy borrows their memory and allocates the r
 then handed to the other library.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,15 @@ def has_protocols(value: object) -> bool:
     return hasattr(type(value), "__array_namespace__") and hasattr(value, "__dlpack__")
 
 
+def refuse_tracer(label: str, value: object) -> None:
+    if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+        raise DTypeError(
+            f"{label} is being traced by JAX, and cuinv does not support jax.jit, jax.grad, "
+            "jax.vmap or JAX's other transforms: call it outside them, or through "
+            "jax.pure_callback, by the recipe in the manual's docs/jax.md"
+        )
+
+
 def borrow(label: str, array: Any) -> Any:
     """A NumPy or CuPy array over the same memory."""
     try:
@@ -29,10 +39,8 @@ def borrow(label: str, array: Any) -> Any:
     except ImportError as error:
         raise BackendError(f"{label} is on a GPU, which needs CuPy: {error}") from error
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
-        traced = "Tracer" in type(array).__name__
-        cause = "arrays being traced, as under jax.jit, have no memory" if traced else error
         raise DTypeError(
-            f"{label} is a {type_name(array)} that cannot be read through DLPack: {cause}"
+            f"{label} is a {type_name(array)} that cannot be read through DLPack: {error}"
         ) from error
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cuinv.bridges import foreign
 from cuinv.bridges.base import type_name
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
 
@@ -30,11 +31,13 @@ def integer(label: str, value: Any) -> int:
     if not isinstance(value, bool) and hasattr(value, "__index__"):
         with suppress(TypeError):  # an array has the method, whatever it holds
             return operator.index(value)
+    foreign.refuse_tracer(label, value)
     raise DTypeError(f"{label} must be an integer, got {value!r}")
 
 
 def real(label: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        foreign.refuse_tracer(label, value)
         raise DTypeError(f"{label} must be one real number, got {type_name(value)}")
     try:
         return float(value)
