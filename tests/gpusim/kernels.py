@@ -4,7 +4,7 @@ import ctypes
 import math
 import operator
 
-from . import core, decoder, devices, memory, ptx, streams
+from . import calls, core, decoder, devices, memory, ptx, streams
 from .state import DeviceFault, Dim3, config, launches
 
 # Separates a cubin from the PTX that is appended to it, and that runs in its place.
@@ -32,7 +32,7 @@ class Module:
         if name not in self._source:
             raise DeviceFault(f"the module has no kernel named {name}")
         if name not in self._functions:
-            kernel = decoder.decode(self._source.entry(name), self.global_addresses)
+            kernel = decoder.decode(calls.inlined(self._source, name), self.global_addresses)
             self._functions.setdefault(name, Function(kernel, self.device))  # the first thread wins
         return self._functions[name]
 
@@ -78,7 +78,9 @@ class Function:
             where = {"grid": grid, "block": block, "device": self.device, "stream": stream_handle}
             launches.append({"kernel": self.kernel.name, **where, **counters})
             if visits:
-                launches[-1]["line_visits"] = dict(zip(self.kernel.lines, visits, strict=True))
+                totals = launches[-1]["line_visits"] = dict.fromkeys(self.kernel.lines, 0)
+                for line, count in zip(self.kernel.lines, visits, strict=True):
+                    totals[line] += count  # a function has a copy for each call
 
         stream.enqueue(run)
 

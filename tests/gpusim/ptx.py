@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/|^[ \t]*\.(?:loc|file)[ \t].*", re.MULTILINE)
 _FUNCTION = re.compile(r"\.(?P<kind>entry|func)\s+(?P<header>[^{;]*)\{")
+_RESULT = re.compile(r"^\([^)]*\)")
 _BRACE = re.compile(r"[{}]")
 _NAME = re.compile(r"[\w$]+")
 _SCOPE_OR_LABEL = re.compile(r"[\s{}]+|(?P<label>[\w$]+):(?!:)")
@@ -54,7 +55,7 @@ class Variable:
 
 @dataclasses.dataclass
 class Entry:
-    """A kernel."""
+    """A kernel, or a function, whose first parameter is its result if it has one."""
 
     name: str
     max_threads: int | None  # from __launch_bounds__
@@ -80,22 +81,25 @@ class Module:
 
     def __init__(self, text: str) -> None:
         text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
-        self._entries: dict[str, _Function] = {}
+        self._functions: dict[str, _Function] = {}
         outside, position = [], 0
         for function in _functions(text):
             outside.append(text[position : function.span.start])
             position = function.span.stop
-            if function.is_entry:
-                self._entries[_NAME.findall(function.header)[0]] = function
+            self._functions[_NAME.findall(_RESULT.sub("", function.header))[0]] = function
         declared = _variables(";".join([*outside, text[position:]]))
         self._shared = [variable for variable in declared if variable.space == "shared"]
         self.globals = [variable for variable in declared if variable.space in ("global", "const")]
 
     def __contains__(self, name: str) -> bool:
-        return name in self._entries
+        """Whether it has this kernel."""
+        return self.defines(name) and self._functions[name].is_entry
+
+    def defines(self, name: str) -> bool:
+        return name in self._functions
 
     def entry(self, name: str) -> Entry:
-        function = self._entries[name]
+        function = self._functions[name]
         bound = _THREAD_BOUND.search(function.header)
         max_threads = math.prod(map(int, bound["extents"].split(","))) if bound else None
         entry = Entry(name, max_threads, parameters=_variables(function.header))
