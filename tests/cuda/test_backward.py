@@ -183,3 +183,14 @@ def test_autograd_reaches_the_kernel(launches, loss, kernel, dtype):
         loss(wide).backward()
     allowed = 30 * torch.finfo(dtype).eps * wide.grad.abs().max()
     assert (leaf.grad.cpu() - wide.grad).abs().max() < allowed
+
+
+@pytest.mark.parametrize(("m", "n"), [(16, 15), (16, 16)])
+def test_the_largest_sheets_fit_in_a_block(m, n):
+    """Two teams to a warp take more shared memory than one team with a larger matrix."""
+    a = torch.tensor(gaussian((3, m, n), "complex128"), requires_grad=True)
+    found, expected = (
+        torch.autograd.grad(pinv(x).real.sum(), a)[0]
+        for pinv, x in [(cuinv.pinv, a.cuda()), (torch.linalg.pinv, a)]
+    )
+    torch.testing.assert_close(found, expected)

@@ -3,12 +3,13 @@
 from functools import partial
 
 from cuinv.backends.cuda.configuration import Configuration
-from cuinv.backends.cuda.tiling import Teams, lanes_for, warps_for
+from cuinv.backends.cuda.tiling import WARP, Teams, lanes_for, warps_for
 from cuinv.backends.tasks import Task
 
 # Their operands are read from shared memory, so small sheets, for many warps, matter most.
 _LANE_BYTES = 128
 _SHEETS = 3  # two matrices, and at most as much again
+_LONGEST_SHARED_ROW = 256  # in bytes: with a longer one in each lane, six sheets outgrow a block
 
 
 def _in_sheets(template: str, task: Task, *widths: int) -> Configuration:
@@ -47,8 +48,10 @@ def _all_in_sheets(template: str, task: Task, *widths: int) -> Configuration:
     """Every operand has a sheet to itself, so a warp takes a block's shared memory."""
     (m, n), size = task.operands[0].shape[-2:], task.operands[0].dtype.itemsize
     row_bytes = (max([min(m, n), *widths]) | 1) * size
-    teams = Teams(m, n, lanes_for(max(m, n), max(1, _LANE_BYTES // row_bytes)), warps=1)
-    return teams.configure(task, f"ops/{template}.cu", template, *widths)
+    lanes = lanes_for(max(m, n), max(1, _LANE_BYTES // row_bytes))
+    if row_bytes > _LONGEST_SHARED_ROW:
+        lanes = WARP
+    return Teams(m, n, lanes, warps=1).configure(task, f"ops/{template}.cu", template, *widths)
 
 
 def lu_product_backward(task: Task) -> Configuration:
