@@ -205,6 +205,18 @@ DEVICE T times_power_of_two(T x, int exponent) {
   return map_parts(x, [=](auto part) { return scalbn(part, exponent); });
 }
 
+// Adds weight x conj(y). Exchanging x and y conjugates the term exactly, so such sums are
+// Hermitian.
+template <class T>
+DEVICE T add_hermitian_term(RealOf<T> weight, T x, T y, T sum) {
+  if constexpr (IsComplex<T>) {
+    return {fma(fma(x.re, y.re, x.im * y.im), weight, sum.re),
+            fma(x.im * y.re - x.re * y.im, weight, sum.im)};
+  } else {
+    return fma(x * y, weight, sum);
+  }
+}
+
 template <class T>
 DEVICE T not_a_number() {
   return map_parts(T{}, [](auto x) { return decltype(x)(__uint_as_float(0x7fc00000)); });

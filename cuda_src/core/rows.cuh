@@ -84,6 +84,12 @@ union alignas(16) TileMemory<First, Rest...> {
   TileMemory<Rest...> rest;
 };
 
+// Lets any other type take its turn there.
+template <class Memory, bool IsShared = true>
+struct RoomFor {
+  static constexpr int Bytes = IsShared ? sizeof(Memory) : 1;
+};
+
 // The warp's own, in shared memory.
 template <class Design, class... Tiles>
 DEVICE void* tile_memory() {

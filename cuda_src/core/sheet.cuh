@@ -36,6 +36,10 @@ struct Sheet {
   }
 };
 
+// A sheet that a lane that is alone can have in its registers.
+template <class T, int M, int N, int Lanes>
+using TeamStorage = Sheet<T, M, N, Lanes, Lanes == 1 ? 1 : WarpSize / Lanes>;
+
 template <class Entries>
 DEVICE auto transposed(Entries& a) {
   return [&a](int i, int j) -> decltype(auto) { return a(j, i); };

@@ -19,7 +19,7 @@ struct HermitianReduction {
   using Real = RealOf<T>;
   using Own = Dealt<N, Lanes>;
   template <class Entry, int Width>
-  using Storage = Sheet<Entry, N, Width, Lanes, Lanes == 1 ? 1 : WarpSize / Lanes>;
+  using Storage = TeamStorage<Entry, N, Width, Lanes>;
 
   // Reflection k is I - tau(k) v v^H, and its v replaces column k below the diagonal.
   Storage<T, N> a;

@@ -35,6 +35,12 @@ class JacobiSvd {
   }
   static DEVICE auto right(int j) { return left(K + j); }
 
+  // The singular value of column j.
+  static DEVICE Real& norm(int j) {
+    __shared__ Real memory[K][Grid::Count];
+    return memory[j][Grid::slot()];
+  }
+
   // Which column has the kth largest singular value, and that value.
   static DEVICE unsigned char& place(int k) {
     __shared__ unsigned char memory[K][Grid::Count];
@@ -88,11 +94,6 @@ class JacobiSvd {
   }
 
  private:
-  static DEVICE Real& norm(int j) {
-    __shared__ Real memory[K][Grid::Count];
-    return memory[j][Grid::slot()];
-  }
-
   template <class F>
   static DEVICE void for_columns(F f) {
     ROLLED

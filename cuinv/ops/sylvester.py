@@ -45,14 +45,12 @@ def _in_steps(m: Algebra, request: Request, h: Array, c: Array) -> Values:
     return [m.product(v, x, m.adjoint(v))]
 
 
-_ROUTES = spectral_routes.composed("eigh, and products", _in_steps)
-
 SYLVESTER = Op(  # it takes no half precision
     "sylvester",
     {"H": "nn", "C": "nn"},
     [Output("X", "nn")],
     options=HERMITIAN,
-    routes=_ROUTES | {"cuda": _ROUTES["cuda"][1:]},
+    routes=spectral_routes.composed("eigh, and products", _in_steps),
     derivative=_Derivative(),
     factorisations=16,
     is_lenient=True,

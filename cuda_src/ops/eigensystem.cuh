@@ -1,0 +1,113 @@
+// The eigenvalues and vectors of a warp's Hermitian matrices, in no order and with any signs.
+#pragma once
+
+#include "ops/hermitian_reduction.cuh"
+
+namespace cuinv {
+
+// The power of two that brings a matrix into its EigenRange. It takes two factors to reach so far.
+template <class Real>
+struct EigenScale {
+  bool is_finite;
+  int exponent;
+
+  template <class T, int N, int Lanes>
+  static DEVICE EigenScale of(DealtRows<T, N, N, Lanes>& rows) {
+    constexpr int Shift = EigenRange<Real>::Single ? 23 : 20;
+    constexpr int Bias = EigenRange<Real>::Single ? 127 : 1023;
+    unsigned largest = 0;
+    rows.update([&](int, int, T x) {
+      map_parts(x, [&](Real part) { return largest = max(largest, magnitude_bits(part)); });
+      return x;
+    });
+    const int top = static_cast<int>(group_max<Lanes>(largest) >> Shift) - Bias;
+    return {top <= Bias, EigenRange<Real>::Top - top};
+  }
+
+  template <class T>
+  DEVICE T apply(T x, int direction = 1) const {
+    const int whole = direction * exponent, half = whole / 2;
+    return times(times(x, power_of_two(Real{}, half)), power_of_two(Real{}, whole - half));
+  }
+};
+
+template <class Real>
+struct Eigenvalue {
+  Real value;
+  int place;  // in ascending order, which keeps that of equal values
+
+  template <int N>
+  static DEVICE Eigenvalue among(const Real (&values)[N], int index) {
+    Eigenvalue found = {values[0], 0};
+    UNROLL
+    for (int i = 1; i < N; i++) found.value = i == index ? values[i] : found.value;
+    UNROLL
+    for (int i = 0; i < N; i++) {
+      found.place += i < index ? values[i] <= found.value : values[i] < found.value;
+    }
+    return found;
+  }
+};
+
+// A lane rotates rows of T's vectors. It then takes whole vectors, to turn them into A's by itself.
+template <class In, class Design, bool HasVectors = true>
+struct Eigensystem {
+  static constexpr int N = Design::N, Lanes = Design::Lanes;
+  using T = Working<In>;
+  using Real = RealOf<T>;
+  using Own = Dealt<N, Lanes>;
+
+  // A lane that is alone has this in its registers.
+  struct Memory {
+    HermitianReduction<T, N, Lanes> reduction;
+    TeamStorage<Real, N, HasVectors ? N : 1, Lanes> rotations;
+  };
+  // Of shared memory, which is free again once the warp has met.
+  static constexpr int Bytes = sizeof(TileMemory<TileOf<In, Design>, RoomFor<Memory, (Lanes > 1)>>);
+
+  EigenScale<Real> scale;
+  Eigenvalue<Real> own[Own::Rows];    // of the scaled matrix, or NaN
+  DealtRows<T, N, N, Lanes> vectors;  // as rows, one for each of those values
+  bool is_valid;
+
+  DEVICE Eigensystem(void* shared, const char* input, const Layout& layout, Share items,
+                     bool upper = false) {
+    Memory registers;
+    Memory& memory = Lanes > 1 ? *static_cast<Memory*>(shared) : registers;
+    const auto given = load_tile<In, Design>(shared, input, layout, items);
+    DealtRows<T, N, N, Lanes> rows;
+    rows.take([&](int i, int j) {
+      const bool mirrors = (j > i) != upper;
+      const T x = given.at(Design::slot(), mirrors ? j : i, mirrors ? i : j);
+      return select(i == j, T{real_part(x)}, select(mirrors, conjugate(x), x));
+    });
+    scale = EigenScale<Real>::of(rows);
+    rows.update([&](int, int, T x) { return scale.apply(x); });
+    rows.put(memory.reduction.a);
+    auto t = memory.reduction.reduce();
+
+    DealtRows<Real, N, N, Lanes> rotations;
+    rotations.take([](int i, int j) { return Real(i == j); });
+    const auto rotate = [&](int j, Rotation<Real> turn) {
+      UNROLL
+      for (int r = 0; HasVectors && r < Own::Rows; r++) {
+        turn.apply(rotations.a[r][j], rotations.a[r][j + 1]);
+      }
+    };
+    is_valid = Design::slot() < items.count && scale.is_finite && t.diagonalise(rotate);
+
+    UNROLL
+    for (int r = 0; r < Own::Rows; r++) {
+      const int i = Own::row_or_last(r);
+      own[r] =
+          is_valid ? Eigenvalue<Real>::among(t.d, i) : Eigenvalue<Real>{not_a_number<Real>(), i};
+    }
+    if constexpr (HasVectors) {
+      rotations.put(memory.rotations);
+      vectors.take([&](int i, int j) { return T{memory.rotations(j, i)}; });
+      memory.reduction.restore(vectors.a);
+    }
+  }
+};
+
+}  // namespace cuinv

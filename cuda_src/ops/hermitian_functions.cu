@@ -1,0 +1,118 @@
+// f(A) = V f(w) V^H for a Hermitian matrix. A value outside the domain of f makes all of it NaN.
+#include "core/elementary.cuh"
+#include "ops/eigensystem.cuh"
+
+namespace cuinv {
+
+// The eigenvalue `scaled` 2^exponent.
+template <class Real>
+struct Argument {
+  Real scaled, greatest;  // of its matrix's values, on the same scale
+  int exponent;
+
+  // For a value that is not positive: zero if rounding explains it, and otherwise NaN.
+  DEVICE Real zero_within(double tolerance) const {
+    return scaled < -Real(tolerance) * greatest ? not_a_number<Real>() : 0;
+  }
+};
+
+// f takes an Argument.
+template <class In, class Design, class Out, class F>
+DEVICE void store_function(const Layout& layout, long long batch, const char* input, Out* output,
+                           F f) {
+  constexpr int N = Design::N, Lanes = Design::Lanes;
+  using T = Working<In>;
+  using Real = RealOf<T>;
+  using System = Eigensystem<In, Design>;
+  using Own = typename System::Own;
+  struct Factors {
+    TeamStorage<T, N, N, Lanes> vectors;
+    TeamStorage<Real, N, 1, Lanes> weights;
+  };
+  const Share items = Design::share_of_warp(batch);
+  if (items.count <= 0) return;
+  void* const shared =
+      tile_memory<Design, System, RoomFor<Factors, (Lanes > 1)>, TileOf<Out, Design>>();
+  const System a(shared, input, layout, items);
+
+  Factors registers;
+  Factors& factors = Lanes > 1 ? *static_cast<Factors*>(shared) : registers;
+  const Real greatest = Design::largest([&](int r) { return a.own[r].value; });
+  Own::sync();
+  Own::for_each_row([&](int r, int k) {
+    const Real found = f(Argument<Real>{a.own[r].value, greatest, -a.scale.exponent});
+    factors.weights(k) = a.is_valid ? found : not_a_number<Real>();
+  });
+  a.vectors.put(factors.vectors);
+
+  DealtRows<T, N, N, Lanes> rows;
+  constexpr int Unrolled = Lanes == 1 ? N : 1;
+  _Pragma("unroll Unrolled") for (int k = 0; k < N; k++) {
+    rows.update([&](int i, int j, T sum) {
+      return add_hermitian_term(factors.weights(k), factors.vectors(k, i), factors.vectors(k, j),
+                                sum);
+    });
+  }
+
+  Out* const run = output + items.first * N * N;
+  const TileOf<Out, Design> tile(shared, run);
+  __syncwarp();
+  Own::for_each_row([&](int r, int i) { tile.template put<N>(Design::slot(), i, rows.a[r]); });
+  __syncwarp();
+  tile.copy_out(run, items.count);
+}
+
+template <class In, class Out, class Design>
+__global__ void __launch_bounds__(Design::Threads)
+    matrix_exph(const Layout layout, long long batch, long long /*options*/, const char* input,
+                Out* output) {
+  store_function<In, Design>(layout, batch, input, output,
+                             [](auto w) { return exp(scalbn(w.scaled, w.exponent)); });
+}
+
+template <class In, class Out, class Design>
+__global__ void __launch_bounds__(Design::Threads)
+    matrix_logh(const Layout layout, long long batch, long long /*options*/, const char* input,
+                Out* output) {
+  store_function<In, Design>(layout, batch, input, output, [](auto w) {
+    return w.scaled > 0 ? logarithm(w.scaled, w.exponent) : not_a_number<decltype(w.scaled)>();
+  });
+}
+
+// The calls' scalars.
+struct Root {
+  double tolerance;
+};
+struct Power {
+  double tolerance, p;
+};
+
+template <class In, class Out, class Design>
+__global__ void __launch_bounds__(Design::Threads)
+    matrix_sqrth(const Layout layout, long long batch, long long /*options*/, const char* input,
+                 Out* output, int* /*any_failed*/, const Root root) {
+  store_function<In, Design>(layout, batch, input, output, [=](auto w) {
+    return w.scaled > 0 ? square_root(w.scaled, w.exponent) : w.zero_within(root.tolerance);
+  });
+}
+
+template <class In, class Out, class Design>
+__global__ void __launch_bounds__(Design::Threads)
+    matrix_powerh(const Layout layout, long long batch, long long /*options*/, const char* input,
+                  Out* output, int* /*any_failed*/, const Power scalars) {
+  using Real = RealOf<Working<In>>;
+  const double p = scalars.p;
+  const bool is_whole = p == rint(p), is_odd = is_whole && p / 2 != rint(p / 2);
+  store_function<In, Design>(layout, batch, input, output, [=](Argument<Real> w) -> Real {
+    if (p == 0) return 1;
+    const bool is_regular = is_whole ? w.scaled != 0 : w.scaled > 0;
+    if (!is_regular) {
+      if (p < 0) return not_a_number<Real>();
+      return is_whole ? 0 : w.zero_within(scalars.tolerance);
+    }
+    const Real size = power(fabs(w.scaled), w.exponent, p);
+    return is_odd ? copysign(size, w.scaled) : size;
+  });
+}
+
+}  // namespace cuinv
