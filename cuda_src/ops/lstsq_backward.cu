@@ -1,5 +1,5 @@
 // The gradients of least squares, given G for X = P B, where P is A's pseudo-inverse. B's is
-// gB = P^H G, and A's is (B - A X) (P gB)^H - gB X^H + P^H X (G - P A G)^H.
+// gB = P^H G, and A's is (B - A X) (P gB)^H - gB X^H + P^H X (G - A^H gB)^H.
 #include "core/sheet.cuh"
 
 namespace cuinv {
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(Design::Threads)
   DealtRows<T, M, N, Lanes> rows;
   rows.template add_product<R>(b, adjoint(inner));
   rows.template add_product<R>(negated(gb), adjoint(x));
-  set_product<N>(b, a, g), subtract_product<M>(g, p, b), set_product<N>(b, adjoint(p), x);
+  subtract_product<M>(g, adjoint(a), gb), set_product<N>(b, adjoint(p), x);
   rows.template add_product<R>(b, adjoint(g));
   rows.put(a);
   a.store(of_a, items), gb.store(of_b, items);

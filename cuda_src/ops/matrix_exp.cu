@@ -9,7 +9,7 @@ struct Taylor {
   static constexpr bool Single = sizeof(Real) == 4;
   static constexpr int Degree = Single ? 12 : 18;
   static constexpr Real Reach = Single ? 1.4 : 1.09;
-  static constexpr int Ceiling = Single ? 30 : 320;  // an exponent, for which the cube is in range
+  static constexpr int Ceiling = Single ? 24 : 300;  // an exponent, for which the cube is in range
 
   static __device__ constexpr Real coefficient(int k) {
     double factorial = 1;

@@ -1,5 +1,5 @@
 // The gradient of a matrix A that is not wide, given G for its pseudo-inverse X. With P = X X^H and
-// S = X G^H, it is G^H P - A S P + X^H (S - S X A - G X^H).
+// S = X G^H, it is (G^H - A S) P + X^H (S - S X A - G X^H).
 #include "core/sheet.cuh"
 
 namespace cuinv {
@@ -21,11 +21,13 @@ __global__ void __launch_bounds__(Design::Threads)
   a.load(as, a_layout, items), x.load(xs, x_layout, items), g.load(gs, g_layout, items);
 
   set_product<M>(p, x, adjoint(x)), set_product<M>(s, x, adjoint(g));
-  DealtRows<T, M, N, Lanes> rows;
-  rows.template add_product<N>(adjoint(g), p);
-  set_product<N>(p, s, p), set_product<M>(inner, x, a);
-  rows.template add_product<N>(negated(a), p);
+  DealtRows<T, M, N, Lanes> residual, rows;
+  residual.take(adjoint(g));
+  residual.template add_product<N>(negated(a), s);
+  set_product<M>(inner, x, a);
+  residual.put(a);
   subtract_product<N>(s, s, inner), subtract_product<M>(s, g, adjoint(x));
+  rows.template add_product<N>(a, p);
   rows.template add_product<N>(adjoint(x), s);
   rows.put(a);
   a.store(output, items);
