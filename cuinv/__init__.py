@@ -14,8 +14,10 @@ from cuinv.linalg.cholesky import cholesky, cholesky_ex, cholesky_inverse, chole
 from cuinv.linalg.conditioning import cond, matrix_rank, pinv
 from cuinv.linalg.decompositions import eigh, eigvalsh, householder_product, qr, svd, svdvals
 from cuinv.linalg.determinants import det, logdet, slogdet
+from cuinv.linalg.eig import eig, eigvals
 from cuinv.linalg.explanation import explain
 from cuinv.linalg.inverses import inv, inv_ex, inverse, tensorinv
+from cuinv.linalg.ldl import ldl_factor, ldl_factor_ex, ldl_solve
 from cuinv.linalg.least_squares import lstsq
 from cuinv.linalg.lu import lu, lu_factor, lu_factor_ex, lu_solve
 from cuinv.linalg.matrix_functions import (
@@ -27,9 +29,12 @@ from cuinv.linalg.matrix_functions import (
     nearest_rotation,
     polar,
 )
+from cuinv.linalg.norms import matrix_norm, norm, vector_norm
 from cuinv.linalg.powers import matrix_power
+from cuinv.linalg.products import cross, matmul, multi_dot, vecdot
 from cuinv.linalg.safe import safe_inv
 from cuinv.linalg.solves import solve, solve_ex, solve_slogdet, solve_triangular, tensorsolve
+from cuinv.linalg.structured import diagonal, vander
 from cuinv.wrappers import publish as _publish
 
 __version__ = "0.1.0"
@@ -45,8 +50,12 @@ __all__ = [
     "cholesky_inverse",
     "cholesky_solve",
     "cond",
+    "cross",
     "det",
+    "diagonal",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "explain",
     "get_num_threads",
@@ -54,20 +63,27 @@ __all__ = [
     "inv",
     "inv_ex",
     "inverse",
+    "ldl_factor",
+    "ldl_factor_ex",
+    "ldl_solve",
     "logdet",
     "lstsq",
     "lu",
     "lu_factor",
     "lu_factor_ex",
     "lu_solve",
+    "matmul",
     "matrix_exp",
     "matrix_exph",
     "matrix_logh",
+    "matrix_norm",
     "matrix_power",
     "matrix_powerh",
     "matrix_rank",
     "matrix_sqrth",
+    "multi_dot",
     "nearest_rotation",
+    "norm",
     "patch_torch",
     "pinv",
     "polar",
@@ -85,6 +101,9 @@ __all__ = [
     "svdvals",
     "tensorinv",
     "tensorsolve",
+    "vander",
+    "vecdot",
+    "vector_norm",
 ]
 
 _publish(globals(), _ArgumentError)

@@ -35,7 +35,10 @@ def accept(label: str, argument: object, indices: bool = False) -> tuple[Bridge,
     if bridge := find(argument) or (isinstance(argument, NUMPY.input_types) and NUMPY):
         return bridge, (bridge.accept_indices if indices else bridge.accept)(label, argument)
     if _is_instance(argument, "dask.array", "Array"):
-        raise DTypeError(f"{label} must be in memory, got a Dask array: only batches can be lazy")
+        raise DTypeError(
+            f"{label} must be in memory, got a Dask array: only the functions of batches of "
+            "matrices can be lazy"
+        )
     if hasattr(type(argument), "todense"):
         raise DTypeError(f"{label} must be dense, got a sparse {type_name(argument)}")
     if foreign.has_protocols(argument):

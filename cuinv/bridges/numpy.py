@@ -96,7 +96,7 @@ def as_pivots(array: NDArray[Any]) -> NDArray[Any]:
     """For integers whose width the caller did not choose. Those out of range stay so."""
     if array.dtype.kind != "i":
         return array
-    return array.astype(np.int64).clip(0, np.iinfo(np.int32).max).astype(np.int32)
+    return array.astype(np.int64).clip(-(2**31), 2**31 - 1).astype(np.int32)
 
 
 def _check_plain(label: str, value: object) -> None:

@@ -17,7 +17,7 @@ from cuinv.backends.cpu import threads
 from cuinv.bridges import array_likes
 from cuinv.bridges.base import type_name
 from cuinv.errors import DTypeError, LinAlgError, ShapeError
-from cuinv.linalg import arguments, least_squares, systems
+from cuinv.linalg import arguments, axes, least_squares, systems
 from cuinv.linalg.public import FUNCTIONS, MATRICES, MATRICES_OR_VECTORS, NUMBERS, VECTORS
 from cuinv.precision import half
 from cuinv.settings import Override
@@ -27,6 +27,7 @@ _NO_ITEMS = 0, 0  # a batch that no other output's shape starts with
 # A solve's first result and these have the whole batch. Its others describe A, and have A's.
 _OF_EACH_SYSTEM = {"residuals"}
 _OF_EACH_MATRIX = {"pivots", "tau"}  # operands that do not broadcast
+_AXES = "dim", "dim1", "dim2"  # options that say where the matrices are
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ class _Task:
         except LinAlgError as error:
             raise error._within_whole([int(numbers.flat[0]) for numbers in positions]) from None
         kept = [(results[i], results[i].ndim - rank) for i, rank in self.kept]
-        first, axes = kept[0]
+        first, batch = kept[0]
         # Some have the batch of A, and Dask wants the whole.
-        others = [_broadcast(x, first.shape[:axes] + x.shape[own:]) for x, own in kept[1:]]
+        others = [_broadcast(x, first.shape[:batch] + x.shape[own:]) for x, own in kept[1:]]
         return (first, *others) if others else first
 
 
@@ -92,6 +93,9 @@ def map_function(name: str, args: Sequence[Any], options: dict[str, Any]) -> Any
         key: _whole_items(f"cuinv.{name}: {key}", a, ranks[key]) for key, a in operands.items()
     }
 
+    ndim = next(iter(operands.values())).ndim
+    for key in options.keys() & _AXES:
+        options[key] = _among_the_last_two(f"cuinv.{name}: {key}", options[key], ndim)
     batches = _batches(operands, ranks)
     batch = _whole_batch(name, ranks, batches)
     sample = _rehearse(function, operands, batches, options)
@@ -153,6 +157,14 @@ def _whole_items(label: str, array: Any, rank: int) -> Any:
     return array.rechunk(("auto",) * batch + (-1,) * rank, block_size_limit=limit)
 
 
+def _among_the_last_two(label: str, dim: object, ndim: int) -> int | tuple[int, ...]:
+    """Counted from the end, since a rehearsal has another number of batch axes."""
+    found = tuple(axis - ndim for axis in axes.named(label, dim, ndim))
+    if any(axis < -2 for axis in found):
+        raise ShapeError(f"{label} must be among a Dask array's last two axes, got {dim}")
+    return found if isinstance(dim, tuple | list) else found[0]
+
+
 def _whole_batch(name: str, ranks: dict[str, int], batches: list[Shape]) -> Shape:
     """Chunks could fit each other where the whole arrays do not, so those are checked here."""
     try:
@@ -202,7 +214,7 @@ def _map(task: _Task, operands: dict[str, Any], ranks: dict[str, int], outputs: 
         {f"out{i}_{axis}": n for axis, n in enumerate(x.shape[2:])} for i, x in enumerate(outputs)
     ]
     signature = "->".join(
-        ",".join(f"({','.join(axes)})" for axes in side)
+        ",".join(f"({','.join(core)})" for core in side)
         for side in (cores + [[]] * len(positions), sizes)
     )
     metas = tuple(np.empty_like(first._meta, x.dtype, shape=()) for x in outputs)

@@ -4,9 +4,9 @@ import math
 
 from cuinv import bridges, dispatch
 from cuinv.backends import selection
-from cuinv.backends.routes import Route
+from cuinv.backends.routes import LIBRARY, Route
 from cuinv.errors import ShapeError
-from cuinv.linalg import arguments
+from cuinv.linalg import arguments, integers
 from cuinv.linalg.public import FUNCTIONS
 from cuinv.ops.declaration import Request
 from cuinv.views import View
@@ -18,7 +18,8 @@ def explain(A: object, op: str = "inv") -> Route:
     Args:
         op: The name of a function. The answer is for its main work, with its other arguments at
             their defaults, and for `matrix_power` with a positive power. A negative power, and
-            `cond` in a norm that needs no singular values, take the route of `inv`.
+            `cond` in a norm that needs no singular values, take the route of `inv`. The norms of
+            singular values take that of `svdvals`. For a product, the other factors are like `A`.
 
     Returns:
         The named tuple `(backend, reason)`, which prints as one line. `backend` is a name that
@@ -34,10 +35,14 @@ def explain(A: object, op: str = "inv") -> Route:
     if op not in FUNCTIONS:
         known = ", ".join(map(repr, sorted(FUNCTIONS)))
         raise ValueError(f"cuinv.explain: op must be one of {known}, got {op!r}")
-    label, (main, ranks, is_square) = "cuinv.explain: A", FUNCTIONS[op]
-    bridge, array = bridges.accept(label, A)
+    label, (main, ranks, is_square, when) = "cuinv.explain: A", FUNCTIONS[op]
+    may_pass_on = main is None or when is not None
+    exact = integers.accept(label, A) if may_pass_on else None
+    bridge, array = exact or bridges.accept(label, A)
+    if exact or main is None or (when and not when(array)):
+        return Route(LIBRARY, "the array library's arithmetic")
     shape, strides = tuple(array.shape), bridge.strides(array)
-    if ranks:
+    if ranks or when:
         (arguments.require_square if is_square else arguments.require_matrices)(label, array)
     else:  # it takes no batch, and reads all of A as one matrix
         n = math.isqrt(math.prod(shape))

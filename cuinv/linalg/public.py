@@ -19,9 +19,12 @@ MATRICES_OR_VECTORS = -1  # by torch's rule for the B of a general solve
 
 
 class Declared(NamedTuple):
-    op: Op  # the one that does its main work
+    op: Op | None  # the one that does its main work, unless the array library's arithmetic does
     ranks: dict[str, int]  # of an item of each parameter that can be a batch
     is_square: bool  # whether its first operand must be
+    when: (
+        Callable[[Any], bool] | None
+    )  # given that operand, whether the op serves; by default always
 
 
 FUNCTIONS: dict[str, Declared] = {}
@@ -30,11 +33,15 @@ shortcuts.depend_on(selection.forced)
 shortcuts.depend_on(half.setting)
 
 
-def public(op: Op, square: bool = False, **ranks: int) -> Callable[[F], F]:
-    """A function with no `ranks` takes no batch. `square` asks for more than the op does."""
+def public(
+    op: Op | None, square: bool = False, when: Callable[[Any], bool] | None = None, **ranks: int
+) -> Callable[[F], F]:
+    """A function with no `ranks` takes no Dask array. `square` asks for more than the op does."""
 
     def decorate(function: F) -> F:
-        FUNCTIONS[function.__name__] = Declared(op, ranks, square or op.is_square)
+        FUNCTIONS[function.__name__] = Declared(
+            op, ranks, square or bool(op and op.is_square), when
+        )
         slow = stand_in(_for_dask_and_cupy, function) if ranks else function
         return shortcuts.with_shortcuts(function, slow)
 

@@ -73,7 +73,7 @@ def _attempt(m: Algebra, routine: Routine, a: Array) -> tuple[Values, Array | No
         return results, mask
     wide = dtypes.promote([dtype, dtypes.float64])
     if wide is not dtype and (results := _try(m, routine, arrays.cast(a, wide))) is not None:
-        types = [dtype if arrays.dtype(x).is_complex else dtype.real_part for x in results]
+        types = [dtype.complex if arrays.dtype(x).is_complex else dtype.real_part for x in results]
         return [*map(arrays.cast, results, types)], None
     return routine(xp.zeros_like(a)), xp.zeros_like(a[:1, :1], dtype=bool)
 

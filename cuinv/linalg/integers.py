@@ -1,0 +1,57 @@
+"""Calls of the functions that divide nothing, and so keep integers as they are."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from cuinv import bridges
+from cuinv.bridges import array_likes
+from cuinv.bridges.base import Bridge
+from cuinv.linalg import out_rules
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.linalg.out_rules import STRICT, OutRules
+from cuinv.ops.algebra import Algebra
+
+
+def accept(label: str, argument: object) -> tuple[Bridge, Any] | None:
+    """The bridge and the array, if it holds integers or bools of NumPy, CuPy or torch."""
+    if not (bridge := bridges.find(argument)):
+        if bridges.is_array_like(argument):
+            argument = array_likes.read(label, argument)
+        if not isinstance(argument, bridges.NUMPY.input_types):
+            return None
+        bridge = bridges.NUMPY
+    array = bridge.accept_integers(label, argument)
+    return None if array is None else (bridge, array)
+
+
+def call_of(function: str, **operands: object) -> Call:
+    """An ordinary call, unless all the operands are integers of one library."""
+    found: list[tuple[Bridge, Any]] = []
+    for name, operand in operands.items():
+        accepted = accept(f"cuinv.{function}: {name}", operand)
+        if accepted is None or (found and accepted[0] is not found[0][0]):
+            return Call(function, **operands)
+        found.append(accepted)
+    return IntegerCall(function, found[0][0], [array for _, array in found])
+
+
+class IntegerCall(Call):
+    """It has no `dtype` and runs no operation: the library computes, and promotes."""
+
+    def __init__(self, function: str, bridge: Bridge, arrays: list[Any]) -> None:
+        Algebra.__init__(self, bridge, function)
+        self.bridge, self._like = bridge, arrays[0]
+        self.operands = [np.asarray(a) if type(a) is np.matrix else a for a in arrays]
+
+    def widened(self, array: Any) -> Any:
+        return array
+
+    def finish(self, result: Any, out: Array | None, rules: OutRules = STRICT) -> Array:
+        result = self.bridge.row_major(result)
+        if out is not None:
+            wanted = tuple(result.shape), result.dtype, result
+            out_rules.check(self.function, self.bridge, (out,), (), [wanted])
+            (result,) = self.bridge.deliver(self.function, [result], (out,))
+        return cast(Array, result)

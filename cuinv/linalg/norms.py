@@ -1,0 +1,210 @@
+"""Norms of vectors and of matrices."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from cuinv import dtypes
+from cuinv.errors import ArgumentError, DTypeError, ShapeError
+from cuinv.linalg import arguments, axes, direct, p_norms
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.linalg.p_norms import Axes
+from cuinv.linalg.public import MATRICES, public
+from cuinv.ops.svd import SVD
+from cuinv.ops.svdvals import SVDVALS
+
+_OF_MATRICES = "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf
+
+
+@public(None)
+def vector_norm(
+    input: Array,
+    ord: float = 2,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """The p-norm of each vector. Neither it nor its gradient leaves the range if the answer fits.
+
+    Args:
+        ord: Any real p. inf and -inf give the largest and the least magnitude, and 0 counts the
+            entries that are not zero.
+        dim: The axes that together make a vector. By default, all.
+        keepdim: Whether those axes stay, with length 1.
+        dtype: One of the array's library to work in, which must hold every value of `input`.
+
+    Returns:
+        A real array. The gradient at a vector of zeros is zero.
+
+    Raises:
+        ShapeError: `dim` does not fit, or the vectors are empty and `ord` is negative or inf.
+        DTypeError: Another argument does not fit.
+
+    Example:
+        >>> cuinv.vector_norm(np.array([[3.0, 4.0], [3e200, 4e200]]), dim=1)
+        array([5.e+000, 5.e+200])
+    """
+    if (
+        _is_usual(ord, 2, keepdim, dtype, out)
+        and (found := direct.two_norm(input, dim)) is not None
+    ):
+        return cast(Array, found)
+    with Call("vector_norm", input=input) as call:
+        return call.finish(_of_vectors(call, _in_dtype(call, dtype), ord, dim, keepdim), out)
+
+
+@public(None, input=MATRICES)
+def matrix_norm(
+    input: Array,
+    ord: float | str = "fro",
+    dim: Sequence[int] = direct.MATRIX_AXES,
+    keepdim: bool = False,
+    *,
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """A norm of each matrix.
+
+    Args:
+        ord: `"fro"` for the 2-norm of the entries, at any scale. 1 for the largest sum of
+            magnitudes in a column, inf for that in a row, and 2 for the largest singular value; or
+            their negatives for the least. `"nuc"` for the sum of the singular values.
+        dim: The axes of the rows and of the columns.
+        keepdim, dtype: As for `vector_norm`.
+
+    Returns:
+        A real array. A matrix that is not finite gives NaN, unless `ord` is ±1 or ±inf.
+
+    Raises:
+        ShapeError: `dim` does not fit, or `ord` asks for the least of nothing.
+        DTypeError, ValueError: Another argument does not fit.
+
+    Example:
+        >>> cuinv.matrix_norm(np.array([[[3.0, 0.0], [0.0, -4.0]]]), "nuc")
+        array([7.])
+    """
+    is_usual = dim is direct.MATRIX_AXES and _is_usual(ord, "fro", keepdim, dtype, out)
+    if is_usual and (found := direct.two_norm(input, dim)) is not None:
+        return cast(Array, found)
+    with Call("matrix_norm", input=input) as call:
+        return call.finish(_of_matrices(call, _in_dtype(call, dtype), ord, dim, keepdim), out)
+
+
+@public(None)
+def norm(
+    input: Array,
+    ord: float | str | None = None,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """`vector_norm` over one axis, or `matrix_norm` over two.
+
+    Args:
+        ord: By default, the 2-norm of the entries.
+        dim: By default all, and there must then be one or two if `ord` is given.
+
+    Example:
+        >>> cuinv.norm(np.array([[3.0, 0.0], [0.0, -4.0]]), 2), cuinv.norm(np.array([3.0, -4.0]))
+        (array(4.), array(5.))
+    """
+    if (
+        _is_usual(ord, None, keepdim, dtype, out)
+        and (found := direct.two_norm(input, dim)) is not None
+    ):
+        return cast(Array, found)
+    with Call("norm", input=input) as call:
+        a = _in_dtype(call, dtype)
+        count = a.ndim if dim is None else len(dim) if isinstance(dim, (tuple, list)) else 1
+        if count not in (1, 2) and not (ord is None and dim is None):
+            raise ShapeError(f"cuinv.norm: the norm must be over 1 or 2 dimensions, got {count}")
+        if ord is None or (count == 1 and not isinstance(ord, str)):
+            result = _of_vectors(call, a, 2 if ord is None else ord, dim, keepdim)
+        else:
+            result = _of_matrices(call, a, ord, (0, 1) if dim is None else dim, keepdim)
+        return call.finish(result, out)
+
+
+def _is_usual(ord: object, default: object, keepdim: object, dtype: object, out: object) -> bool:
+    return (
+        type(ord) is type(default)
+        and ord == default
+        and keepdim is False
+        and dtype is None
+        and out is None
+    )
+
+
+def _in_dtype(call: Call, dtype: Any) -> Any:
+    """The operand in working precision. A `dtype` overrules the policy."""
+    (a,) = call.operands
+    if dtype is not None:
+        name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)
+        own, wanted = call.bridge.dtype(a), dtypes.FLOATING.get(name.removeprefix("torch."))
+        is_alike = wanted is not None and wanted.is_complex == own.is_complex
+        if wanted is None or not is_alike or dtypes.promote([own, wanted]) is not wanted:
+            raise DTypeError(
+                f"{call.label('dtype')} must be {own.name} or a wider one of its kind, got {dtype}"
+            )
+        call.dtype = wanted
+    return call.widened(a)
+
+
+def _of_vectors(call: Call, x: Any, ord: object, dim: object, keepdim: object) -> Any:
+    p, shape = arguments.real(call.label("ord"), ord), x.shape
+    x = x if x.ndim else x[None]
+    over = () if dim is None else axes.named(call.label("dim"), dim, x.ndim)
+    over = over or tuple(range(x.ndim))
+    if p < 0 or p == math.inf:
+        _require_entries(call, ord, x, over)
+    return _shaped(call, p_norms.norm(call, x, p, over), shape, over, keepdim)
+
+
+def _of_matrices(call: Call, a: Any, ord: Any, dim: object, keepdim: object) -> Any:
+    if not isinstance(ord, (str, numbers.Real)) or ord not in _OF_MATRICES:
+        raise ArgumentError(
+            f"{call.label('ord')} must be ±1, ±2, ±inf, 'fro' or 'nuc', got {ord!r}"
+        )
+    arguments.require_matrices(call.label("input"), a)
+    over = axes.named(call.label("dim"), dim, a.ndim, 2)
+    if ord == "fro":
+        return _shaped(call, p_norms.norm(call, a, 2, over, math.nan), a.shape, over, keepdim)
+    if ord in ("nuc", 2, -2):
+        values, axis, needed = _singular_values(call, call.xp.moveaxis(a, over, (-2, -1))), -1, over
+    else:
+        summed, axis = over if ord in (1, -1) else over[::-1]
+        values, needed = p_norms.norm(call, a, 1, (summed,)), (axis,)
+    if ord in (-1, -2, -math.inf):
+        _require_entries(call, ord, a, needed)
+        result = call.xp.amin(values, axis)
+    else:
+        is_sum = ord == "nuc" or not values.shape[axis]
+        result = values.sum(axis) if is_sum else call.xp.amax(values, axis)
+    return _shaped(call, result, a.shape, over, keepdim)
+
+
+def _singular_values(call: Call, a: Any) -> Any:
+    """Their gradient is made of the vectors."""
+    return call.run(SVD, a)[1] if call.bridge.needs_gradient(a) else call.run(SVDVALS, a)[0]
+
+
+def _require_entries(call: Call, ord: object, a: Any, over: Axes) -> None:
+    if any(a.shape[axis] == 0 for axis in over):
+        raise ShapeError(
+            f"{call.label('input')} must not be empty along dim for ord={ord}, "
+            f"got shape {tuple(a.shape)}"
+        )
+
+
+def _shaped(call: Call, norms: Any, shape: Sequence[int], over: Axes, keepdim: object) -> Any:
+    if call.flag("keepdim", keepdim):
+        return norms.reshape([1 if axis in over else size for axis, size in enumerate(shape)])
+    return norms.reshape([size for axis, size in enumerate(shape) if axis not in over])

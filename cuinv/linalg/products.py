@@ -1,0 +1,186 @@
+"""Products of matrices and of vectors. All but those of small matrices are the array library's."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial, reduce
+from typing import Any, cast
+
+from cuinv import dtypes
+from cuinv.bridges.base import type_name
+from cuinv.errors import DTypeError, ShapeError
+from cuinv.linalg import axes, direct, integers
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.call import Call
+from cuinv.linalg.integers import IntegerCall
+from cuinv.linalg.public import MATRICES, public
+from cuinv.ops.matmul import MATMUL
+
+# Measured on one core, the BLAS of NumPy and of torch draws level with the kernel at this side.
+_LARGEST_SMALL = 16
+
+
+def _is_small(a: Any) -> bool:
+    return bool(a.ndim > 1 and a.shape[-2] <= _LARGEST_SMALL and a.shape[-1] <= _LARGEST_SMALL)
+
+
+@public(MATMUL, when=_is_small, input=MATRICES, other=MATRICES)
+def matmul(input: Array, other: Array, *, out: Array | None = None) -> Array:
+    """The product `input @ other`, on cuinv's kernel if no side is longer than 16.
+
+    Args:
+        input: Matrices of shape `(*, m, n)`, or one vector.
+        other: Matrices of shape `(*, n, p)`, or one vector. The batches broadcast.
+
+    Returns:
+        An array of shape `(*, m, p)`, less the axis of each vector. Integers stay so.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.matmul(np.array([[1, 2], [3, 4]]), np.array([1, 1]))
+        array([3, 7])
+    """
+    if out is None and (found := direct.matrix_product(input, other, _is_small)) is not None:
+        return cast(Array, found)
+    with integers.call_of("matmul", input=input, other=other) as call:
+        a, b = call.operands
+        _check_sides(call, "input and other", a, b)
+        return call.finish(_product(call, a, b, last=True), out)
+
+
+@public(MATMUL, when=_is_small)
+def multi_dot(tensors: Sequence[Array], *, out: Array | None = None) -> Array:
+    """The product of a chain of matrices, in the order that takes the fewest multiplications.
+
+    Args:
+        tensors: Two or more matrices, with no batch. The first and the last may be vectors.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.multi_dot([np.ones(2), np.ones((2, 3)), np.ones((3, 2))])
+        array([6., 6.])
+    """
+    label = "cuinv.multi_dot: tensors"
+    if not isinstance(tensors, (list, tuple)):
+        raise DTypeError(f"{label} must be a list or tuple of arrays, got {type_name(tensors)}")
+    if len(tensors) < 2:
+        raise ShapeError(f"{label} must hold at least 2 arrays, got {len(tensors)}")
+    operands = {f"tensors[{i}]": tensor for i, tensor in enumerate(tensors)}
+    with integers.call_of("multi_dot", **operands) as call:
+        chain = call.operands
+        for i, a in enumerate(chain):
+            if a.ndim != 2 and not (a.ndim == 1 and i in (0, len(chain) - 1)):
+                raise ShapeError(f"{label}[{i}] must be one matrix, got shape {tuple(a.shape)}")
+            if i:
+                _check_sides(call, f"tensors[{i - 1}] and tensors[{i}]", chain[i - 1], a)
+        return call.finish(_chain_product(call, [call.widened(a) for a in chain]), out)
+
+
+@public(None)
+def vecdot(x: Array, y: Array, *, dim: int = -1, out: Array | None = None) -> Array:
+    """The sum of `conj(x) * y` along the axis `dim`, once the two are broadcast.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.vecdot(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 1.0]))
+        array([3., 7.])
+    """
+    if _is_usual(dim, out) and (found := direct.product("vecdot", x, y)) is not None:
+        return cast(Array, found)
+    with integers.call_of("vecdot", x=x, y=y) as call:
+        xp, (a, b) = call.xp, [call.widened(a) for a in call.operands]
+        shape = axes.broadcast(call.label("x and y"), a.shape, b.shape) or (1,)
+        (axis,) = axes.named(call.label("dim"), dim, len(shape), 1)
+        a, b = [v if v.shape == shape else xp.broadcast_to(v, shape) for v in (a, b)]
+        if isinstance(call, IntegerCall) or not hasattr(xp.linalg, "vecdot"):  # CuPy has none
+            return call.finish((a.conj() * b).sum(axis), out)
+        with _library_scope(call, a):
+            return call.finish(xp.linalg.vecdot(a, b, axis=axis), out)
+
+
+@public(None)
+def cross(input: Array, other: Array, *, dim: int = -1, out: Array | None = None) -> Array:
+    """The cross products of the vectors along the axis `dim`, whose length must be 3.
+
+    Args:
+        input, other: Arrays with as many dimensions as each other. The other axes broadcast.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.cross(np.array([1, 0, 0]), np.array([0, 1, 0]))
+        array([0, 0, 1])
+    """
+    if _is_usual(dim, out) and (found := direct.product("cross", input, other, 3)) is not None:
+        return cast(Array, found)
+    with integers.call_of("cross", input=input, other=other) as call:
+        label, (a, b) = call.label("input and other"), [call.widened(a) for a in call.operands]
+        (axis,) = axes.named(call.label("dim"), dim, a.ndim, 1)
+        if a.ndim != b.ndim or a.shape[axis] != 3 or b.shape[axis] != 3:
+            raise ShapeError(
+                f"{label} must have as many dimensions, and length 3 along dim {dim}, got shapes "
+                f"{tuple(a.shape)} and {tuple(b.shape)}"
+            )
+        axes.broadcast(label, a.shape, b.shape)
+        return call.finish(call.xp.linalg.cross(a, b, axis=axis), out)
+
+
+def _is_usual(dim: object, out: object) -> bool:
+    return type(dim) is int and dim == -1 and out is None
+
+
+def _check_sides(call: Call, names: str, a: Any, b: Any) -> None:
+    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ShapeError(
+            f"{call.label(names)} must have as many columns in the first as rows in the second, "
+            f"got shapes {tuple(a.shape)} and {tuple(b.shape)}"
+        )
+
+
+def _product(call: Call, a: Any, b: Any, last: bool = False) -> Any:
+    batch = axes.broadcast(call.label("input and other"), a.shape[:-2], b.shape[:-2], "batches")
+    is_floating = not isinstance(call, IntegerCall)
+    is_torchs = call.xp.__name__ == "torch"
+    is_folded = is_torchs and a.ndim > 2 and b.ndim == 2  # torch makes one long product of these
+    if is_floating and _is_small(a) and _is_small(b) and not is_folded:
+        a, b = call.widened(a), call.widened(b)
+        if a.shape[:-2] != b.shape[:-2]:
+            a, b = [call.xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b)]
+        return call.product(a, b)
+    # torch itself sums half precision in single, and far faster than it multiplies a wider copy.
+    if not (last and is_floating and is_torchs and call.dtype in (dtypes.float16, dtypes.bfloat16)):
+        a, b = call.widened(a), call.widened(b)
+    with _library_scope(call, a):
+        return call.xp.matmul(a, b)
+
+
+def _library_scope(call: Call, a: Any) -> AbstractContextManager[object]:
+    """torch's only keeps autocast out, and cannot be asked about a meta tensor."""
+    is_idle = call.xp.__name__ == "torch" and not call.bridge.autocast_dtype(a)
+    return nullcontext() if is_idle else call.bridge.library_scope(a)
+
+
+def _chain_product(call: Call, chain: list[Any]) -> Any:
+    """The textbook's dynamic programme, over each run of the chain from `i` up to `j`."""
+    rows, columns = (a.shape[k] if a.ndim == 2 else 1 for a, k in ((chain[0], 0), (chain[-1], 1)))
+    sides = [rows, *[a.shape[0] for a in chain[1:]], columns]
+    if all(side == rows for side in sides):  # every order costs the same
+        return reduce(partial(_product, call), chain)
+    costs, cuts = {(i, i + 1): 0 for i in range(len(chain))}, {}
+    for j in range(2, len(chain) + 1):
+        for i in reversed(range(j - 1)):
+            for k in range(i + 1, j):
+                cost = costs[i, k] + costs[k, j] + sides[i] * sides[k] * sides[j]
+                if k == i + 1 or cost <= costs[i, j]:
+                    costs[i, j], cuts[i, j] = cost, k
+
+    def run(i: int, j: int) -> Any:
+        return _product(call, run(i, cuts[i, j]), run(cuts[i, j], j)) if j > i + 1 else chain[i]
+
+    return run(0, len(chain))

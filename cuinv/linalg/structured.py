@@ -1,0 +1,64 @@
+"""Diagonals of matrices, and Vandermonde matrices."""
+
+from typing import cast
+
+from cuinv import bridges
+from cuinv.bridges import foreign
+from cuinv.errors import ArgumentError
+from cuinv.linalg import arguments, integers
+from cuinv.linalg.arguments import Array
+from cuinv.linalg.public import MATRICES, public
+
+
+@public(None, A=MATRICES)
+def diagonal(A: Array, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Array:
+    """A view of each matrix's diagonal, in its own dtype under any policy.
+
+    Args:
+        offset: How far it is above the main diagonal.
+        dim1, dim2: The axes of the rows and of the columns.
+
+    Returns:
+        `A` without those two axes, and with the diagonal as its last. NumPy's view is read-only.
+
+    Raises:
+        ShapeError, DTypeError: An argument does not fit.
+
+    Example:
+        >>> cuinv.diagonal(np.arange(9).reshape(3, 3), offset=1)
+        array([1, 5])
+    """
+    label = "cuinv.diagonal: A"
+    bridge, a = integers.accept(label, A) or bridges.accept(label, A)
+    arguments.require_matrices(label, a)
+    pair = arguments.axes("cuinv.diagonal: dim1 and dim2", (dim1, dim2), a.ndim)
+    view = bridge.namespace.diagonal(a, arguments.integer("cuinv.diagonal: offset", offset), *pair)
+    is_foreign = not bridges.find(A) and foreign.has_protocols(A)
+    return cast(Array, foreign.hand_back(bridge.copy(view), A) if is_foreign else view)
+
+
+@public(None)
+def vander(x: Array, *, N: int | None = None) -> Array:
+    """The Vandermonde matrix of each vector: its columns are `x` to the powers 0 to `N - 1`.
+
+    Args:
+        x: Vectors of shape `(*, n)`. Integers give 64-bit integers.
+        N: The number of columns, by default n.
+
+    Raises:
+        DTypeError, ValueError: An argument does not fit.
+
+    Example:
+        >>> cuinv.vander(np.array([2, 3]), N=4)
+        array([[ 1,  2,  4,  8],
+               [ 1,  3,  9, 27]])
+    """
+    with integers.call_of("vander", x=x) as call:
+        xp, a = call.xp, call.widened(call.operands[0])
+        column = a[..., None] if a.ndim else a[None, None]
+        count = column.shape[-2] if N is None else arguments.integer(call.label("N"), N)
+        if count < 0:
+            raise ArgumentError(f"{call.label('N')} must not be negative, got {N}")
+        repeated = xp.broadcast_to(column, (*column.shape[:-1], max(count - 1, 0)))
+        factors = xp.concatenate([xp.ones_like(column), repeated], -1)
+        return call.finish(xp.cumprod(factors, -1)[..., :count], None)
