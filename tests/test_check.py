@@ -41,7 +41,8 @@ def test_it_passes_on_the_gpu(capsys):
     text = capsys.readouterr().out
     assert re.search(r"Checks on cuda:0 +kernel +cusolver +cublas", text)
     on_gpu = text.partition("Checks on cuda:0")[2]
-    assert [name for name in FIRST if not re.search(rf"^  {name} .*ok", on_gpu, re.M)] == []
+    names = [name for name, case in FIRST.items() if case.in_cupy]
+    assert [name for name in names if not re.search(rf"^  {name} .*ok", on_gpu, re.M)] == []
     assert re.search(r"torch graph +ok [\d.]+ +ok, refuses +ok [\d.]+", text)
 
 

@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 
 import cuinv
 from cuinv.backends.cpu import threads
-from support.functions import BATCHED, DECOMPOSITIONS, ONE_EACH
+from support.functions import DECOMPOSITIONS, LAZY, ONE_EACH
 from support.matrices import assert_same_bits, gaussian, well_conditioned
 
 DECOMPOSING = {case.name for case in DECOMPOSITIONS}
@@ -34,7 +34,7 @@ def assert_lazily_equal(call, operands, lazy):
         assert_same_bits(np.asarray(found), wanted)
 
 
-@pytest.mark.parametrize("case", BATCHED, ids=str)
+@pytest.mark.parametrize("case", LAZY, ids=str)
 @pytest.mark.parametrize(("batch", "dtype"), [((5, 3), "complex64"), ((), "float16")])
 def test_every_function_with_its_matrices_split(case, batch, dtype):
     operands = case.operands(batch, 3, dtype)
@@ -43,7 +43,9 @@ def test_every_function_with_its_matrices_split(case, batch, dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", [case for case in ONE_EACH if case.batched], ids=str)
+@pytest.mark.parametrize(
+    "case", [case for case in ONE_EACH if case in LAZY and case.in_cupy], ids=str
+)
 def test_cupy_chunks(case):
     import cupy
 
@@ -122,7 +124,7 @@ def test_tolerances_may_be_lazy_too(name, keyword):
         assert_lazily_equal(call, (a, tolerance), lazy)
 
 
-@pytest.mark.parametrize("case", [c for c in BATCHED if c.name in DECOMPOSING], ids=str)
+@pytest.mark.parametrize("case", [c for c in LAZY if c.name in DECOMPOSING], ids=str)
 def test_decompositions_of_empty_input(case):
     for batch, n in ((0,), 3), ((4,), 0):
         operands = case.operands(batch, n, "float64")
@@ -134,6 +136,19 @@ def test_decompositions_of_empty_input(case):
 def test_empty_input(batch, n):
     a = np.ones((*batch, n, n), int)
     assert_lazily_equal(cuinv.safe_inv, [a], [da.from_array(a, 2)])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        partial(cuinv.matrix_norm, ord=1, dim=(2, 1), keepdim=True),
+        partial(cuinv.diagonal, offset=1, dim1=2, dim2=1),
+        lambda a: cuinv.matmul(a, np.arange(8).reshape(4, 2)),
+    ],
+)
+def test_integers_and_axes_that_are_counted_from_the_front(call):
+    a = np.arange(60).reshape(5, 3, 4)
+    assert_lazily_equal(call, [a], [da.from_array(a, 2)])
 
 
 def test_a_filter_that_leaves_one_matrix():
@@ -203,6 +218,11 @@ def test_a_task_uses_one_thread(monkeypatch):
         (lambda a: cuinv.matrix_rank(a, a[:, 0, 0] * 1j), cuinv.DTypeError, "tol must be real"),
         (lambda a: cuinv.lstsq(a, a, driver="qr"), ValueError, "driver must be one of"),
         (lambda a: cuinv.tensorinv(a[0], 1), cuinv.DTypeError, "got a Dask array"),
+        (lambda a: cuinv.vecdot(a, a), cuinv.DTypeError, "got a Dask array"),
+        (lambda a: cuinv.multi_dot([a[0], a[1]]), cuinv.DTypeError, "got a Dask array"),
+        (lambda a: cuinv.matmul(a, a[0, 0]), cuinv.ShapeError, "at least 2 dimensions"),
+        (lambda a: cuinv.matrix_norm(a, dim=(0, 1)), cuinv.ShapeError, "last two axes"),
+        (lambda a: cuinv.diagonal(a, dim1=0), cuinv.ShapeError, "last two axes"),
         (lambda a: cuinv.inv(da.ma.masked_equal(a, 0)), cuinv.DTypeError, "must not be masked"),
     ],
 )

@@ -51,7 +51,7 @@ def diagonal():
 
     routes = [library_method("indexing", by_library)]
     op = Op(
-        "diagonal",
+        "diagonal_sizes",
         {"A": "mn"},
         [Output("sizes", "k", real_by_policy), INFO],
         failure=Failure(lambda failed: f"has {failed.code} zeros", "nothing"),
@@ -60,17 +60,19 @@ def diagonal():
     )
 
     @public(op, A=MATRICES)
-    def diagonal(A, *, out=None):
-        return Call("diagonal", A=A).only(op, out, check=True)
+    def diagonal_sizes(A, *, out=None):
+        return Call("diagonal_sizes", A=A).only(op, out, check=True)
 
-    yield diagonal
-    del OPS["diagonal"], FUNCTIONS["diagonal"]
+    yield diagonal_sizes
+    del OPS["diagonal_sizes"], FUNCTIONS["diagonal_sizes"]
 
 
 def test_a_declaration_is_enough(library, diagonal):
     a = np.arange(48, dtype=np.complex64).reshape(2, 8, 3)
-    assert cuinv.explain(library.put(a), "diagonal") == ("library", "indexing")
-    with pytest.raises(library.error, match=r"^cuinv.diagonal: 1 of 2 .* index 0, has 1 zeros\.$"):
+    assert cuinv.explain(library.put(a), "diagonal_sizes") == ("library", "indexing")
+    with pytest.raises(
+        library.error, match=r"^cuinv.diagonal_sizes: 1 of 2 .* index 0, has 1 zeros\.$"
+    ):
         diagonal(library.put(a))
     expected, out = np.float32([[1, 5, 9], [25, 29, 33]]), library.put(np.zeros((2, 3), np.float32))
     np.testing.assert_array_equal(

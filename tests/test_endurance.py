@@ -203,7 +203,7 @@ def test_results_too_large_for_memory_are_refused(python):
                 return "allocate" in str(error)
 
         found = set()
-        for case in [case for case in ONE_EACH if case.batched]:
+        for case in [case for case in ONE_EACH if case.batched and not case.is_view]:
             operands = case.operands((), 3, "float32")
             arrays = [np.broadcast_to(a, (10**12, *a.shape)) for a in operands]
             tensors = [torch.tensor(a).expand(10**12, *a.shape) for a in operands]

@@ -23,7 +23,8 @@ seeded = settings(
     suppress_health_check=list(HealthCheck),
 )
 batches = st.lists(st.integers(0, 4), max_size=3).map(tuple) | st.tuples(st.integers(15, 40))
-BORROWING = "cond", "logdet"  # some of whose arithmetic is the array library's
+# Some of their arithmetic is the array library's.
+BORROWING = "cond", "logdet", "matmul", "matrix_norm", "norm", "vecdot", "vector_norm"
 SPECIAL = [0.0, -0.0, np.nan, np.inf, -np.inf, "max", "tiny", "smallest_subnormal"]
 
 
@@ -34,7 +35,12 @@ class Problem(NamedTuple):
 
 
 def draw_problem(data, site, cases, batches=batches):
-    case = data.draw(st.sampled_from([case for case in cases if case.batched]), label="function")
+    case = data.draw(
+        st.sampled_from(
+            [case for case in cases if case.batched and not case.is_view and site.has(case)]
+        ),
+        label="function",
+    )
     if site.on_gpu:  # every other pair would be a kernel to compile
         n, dtype = 3, data.draw(st.sampled_from(["float64", "complex64", "float16"]))
     else:

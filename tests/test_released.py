@@ -9,7 +9,7 @@ import pickle
 import pytest
 import torch
 
-from cuinv.cli import info
+from cuinv.cli import info, survey
 from released import write
 
 RELEASES = sorted(path.parent.name for path in write.HERE.glob("*/signatures.json"))
@@ -70,4 +70,5 @@ def test_an_exported_program_gives_the_same_answers(release):
 @every_release
 def test_bench_saves_the_same_fields(release, monkeypatch, tmp_path):
     monkeypatch.setattr(info, "why_no_gpu", lambda: "the CPU is quicker")
+    monkeypatch.setattr(survey, "FUNCTIONS", ["det"])  # the whole survey takes minutes
     assert set(record(release, "bench")) <= set(write.bench_fields(tmp_path))

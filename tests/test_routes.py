@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 import threading
 
 import numpy as np
@@ -14,10 +15,13 @@ from cuinv.ops import vendors
 from cuinv.ops.declaration import OPS
 from cuinv.ops.inv import INV
 from cuinv.ops.methods import Work
+from cuinv.testing.table import FIRST
 from cuinv.views import Device
+from support.libraries import CuPy
 
 LIMIT = routes.largest_n(INV, "cpu", "kernel", dtypes.float64)
 NOT_LINEAR_ALGEBRA = "backend", "explain", "get_num_threads", "patch_torch", "set_num_threads"
+PASSED_ON = r"norm$|^ldl_|^(eig|eigvals|cross|diagonal|vander|vecdot)$"
 FUNCTIONS = [
     name
     for name in cuinv.__all__
@@ -40,8 +44,12 @@ def test_explain_on_the_cpu(n, start):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_explain_answers_for_every_function_with_a_name_that_can_be_forced(library, name):
     a = library.put(np.eye(4, dtype=np.float32))
+    if not FIRST[name].in_cupy and isinstance(library, CuPy):
+        with pytest.raises(cuinv.BackendError, match="CuPy has no LDL"):
+            cuinv.explain(a, name)
+        return
     route = cuinv.explain(a, name)
-    assert route.backend == "kernel"
+    assert route.backend == ("library" if re.search(PASSED_ON, name) else "kernel")
     with cuinv.backend(route.backend):
         assert cuinv.explain(a, name).backend == route.backend
 
@@ -55,6 +63,21 @@ def test_explain_knows_each_function_s_shapes():
     for name in "inv", "matrix_power", "tensorsolve":
         with pytest.raises(cuinv.ShapeError, match="square"):
             cuinv.explain(np.ones((8, 3)), name)
+
+
+@pytest.mark.parametrize(
+    ("a", "backend"),
+    [
+        (np.ones((16, 16)), "kernel"),
+        (np.ones((17, 17)), "library"),
+        (np.ones(3), "library"),
+        (np.ones((3, 3), int), "library"),
+    ],
+)
+def test_explain_knows_which_products_are_passed_on(launches, a, backend):
+    cuinv.matmul(a, a.copy())
+    assert cuinv.explain(a, "matmul").backend == (launches[0].backend if launches else "library")
+    assert cuinv.explain(a, "multi_dot").backend == backend
 
 
 def test_safe_inv_is_composed_around_another_route(launches):
@@ -114,8 +137,10 @@ def test_explain_counts_a_broadcast_matrix_once(cuda):
     assert cuinv.explain(cuda.library.put(a.copy())).backend == "cublas"
 
 
-def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), op=INV):
-    work = Work(Device(kind), dtypes.FLOATING[dtype], (n, n), n, batch)
+def choose(
+    n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), op=INV, library="numpy"
+):
+    work = Work(Device(kind), dtypes.FLOATING[dtype], (n, n), n, batch, library=library)
     return routes.choose(op, work, forced, lambda name: "is absent" if name in without else None)[1]
 
 
@@ -124,7 +149,8 @@ def choose(n, batch=1, dtype="float32", kind="cuda", forced=None, without=(), op
 )
 def test_only_among_vendors_does_the_batch_play_a_part(op):
     for kind, dtype, n in itertools.product(op.routes, dtypes.FLOATING, 3 ** np.arange(8)):
-        found = {choose(int(n), batch, dtype, kind, op=op).backend for batch in (1, 50, 10**6)}
+        how = {"op": op, "library": "torch" if op.name.startswith("ldl_") else "numpy"}
+        found = {choose(int(n), batch, dtype, kind, **how).backend for batch in (1, 50, 10**6)}
         assert len(found) == 1 or found <= {"cublas", "cusolver", "magma"}
 
 

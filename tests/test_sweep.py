@@ -84,14 +84,15 @@ def test_every_route_of_a_gpu_is_tried():
     assert [routes - set(cell["routes"]) for cell in report["cells"]] == [set()] * 5
 
 
-@pytest.mark.parametrize("op", ["solve", "lu", "cholesky_solve", "lstsq"])
+@pytest.mark.parametrize("op", ["solve", "lu", "cholesky_solve", "lstsq", "eig", "norm"])
 def test_another_function_is_checked_and_timed(no_gpu, monkeypatch, tmp_path, op):
     monkeypatch.setattr(sweep, "SIZES", (3,))
     monkeypatch.setattr(sweep, "SMALL_BATCHES", ())
     monkeypatch.setattr(sweep, "DTYPES", ("float16",))
     assert main(["bench", "--full", "--op", op, "--json", "a.json"]) == 0
     report = json.loads((tmp_path / "a.json").read_text())
-    assert (report["op"], list(report["cells"][0]["routes"])) == (op, ["kernel", "lapack"])
+    routes = ["library"] if op in ("eig", "norm") else ["kernel", "lapack"]
+    assert (report["op"], list(report["cells"][0]["routes"])) == (op, routes)
 
 
 @pytest.mark.parametrize("name", [name for name, case in FIRST.items() if case.batched])

@@ -56,9 +56,8 @@ def _at_unit_length(m: Algebra, v: Array, change: Array) -> Array:
 def _by_library(m: Algebra, request: Request, a: Array, vectors: bool = True) -> Values:
     def routine(a: Array) -> Values:
         found = m.xp.linalg.eig(a) if vectors else [m.xp.linalg.eigvals(a)]
-        return [
-            m.arrays.as_dtype(x, m.arrays.dtype(a).complex) for x in found
-        ]  # NumPy's may be real
+        dtype = m.arrays.dtype(a).complex  # NumPy's results may be real
+        return [m.arrays.as_dtype(x, dtype) for x in found]
 
     (w, *rest), scale = spectral.guarded(m, routine, a)
     turned = [spectral.by_the_sign_rule(m, v)[0] for v in rest]

@@ -69,6 +69,13 @@ def sign_error(vectors: Array) -> float:
     return _distance(greatest, abs(wide).max(-2), _allowance(vectors), least=1)
 
 
+def spectrum_error(a: Array, values: Array) -> float:
+    """In any order: each eigenvalue must have one of the values beside it. They are far apart."""
+    expected = np.linalg.eigvals(widen(a)).astype(complex)
+    gaps = abs(expected[..., None] - widen(values)[..., None, :])
+    return entry_error(np.take_along_axis(values, gaps.argmin(-1), -1), expected, a.shape[-1])
+
+
 def svd_slack(dtype: DTypeLike, n: int) -> float:
     """A factor on the allowances. In double precision, LAPACK's SVD takes 49 roundings for zero."""
     return 1 + 49 / (12 + 2 * n) if epsilon(dtype) == epsilon(float) else 1

@@ -150,6 +150,41 @@ def nearest_rotation(a: Array) -> Array:
     return _refined_factor(a, left, values, right)
 
 
+def symmetric(a: Array, hermitian: bool) -> Array:
+    """The matrices that their lower triangles stand for in an LDL factorisation."""
+    below = np.tril(a, -1).mT
+    return np.asarray(np.tril(a) + (below.conj() if hermitian else below))
+
+
+def ldl_product(ld: Array, pivots: Array, hermitian: bool) -> Array:
+    """Undoes the steps of the factorisation, from the last."""
+    product = np.zeros_like(ld)
+    for item in np.ndindex(ld.shape[:-2]):
+        a, end = product[item], ld.shape[-1]
+        while end > 0:
+            pivot = pivots[item][end - 1]
+            start = end - 1 - (pivot < 0)
+            columns = np.vstack([np.eye(end - start), ld[item][end:, start:end]])
+            block = symmetric(ld[item][start:end, start:end], hermitian)
+            a[start:, start:] += columns @ block @ (columns.conj() if hermitian else columns).T
+            pair = [end - 1, abs(pivot) - 1]
+            a[pair] = a[pair[::-1]]
+            a[:, pair], end = a[:, pair[::-1]], start
+    return product
+
+
+def ldl_solve(ld: Array, pivots: Array, b: Array, hermitian: bool = False) -> Array:
+    return np.linalg.solve(ldl_product(ld, pivots, hermitian), b)
+
+
+def norm(a: Array, ord: Any = None, dim: Any = (-2, -1), keepdim: bool = False) -> Any:
+    return np.asarray(np.linalg.norm(a, ord, dim, keepdim))
+
+
+def vander(x: Array, N: int) -> Array:
+    return np.asarray(x[..., None] ** np.arange(N))
+
+
 def _refined_factor(a: Array, left: Array, values: Array, right: Array) -> Array:
     """U V^H after a step of Newton's, since LAPACK's SVD can be dozens of roundings out."""
     inner, sums = left.conj().mT @ a @ right.conj().mT, values[..., None] + values[..., None, :]

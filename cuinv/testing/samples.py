@@ -72,6 +72,15 @@ class Sampler(NamedTuple):
         left[..., :1] *= np.resize([1, -1], self.batch)[..., None, None]
         return np.asarray(left * (real._values() * weights) @ right.mT)
 
+    def nonnormal(self) -> Array:
+        """Its eigenvalues are far apart. A real one has a pair of them that are complex."""
+        basis, n = self._basis(self.rows, seed=0), self.rows
+        noise = np.triu(gaussian((*self.batch, n, n), self.dtype, seed=3), 1) / (4 * max(n, 1))
+        schur = noise + self._values() * np.resize([1, -1], n) * np.eye(n)
+        if n > 1:
+            schur[..., :2, :2] = [[0.5, 1], [-1.5, 0.25]]
+        return np.asarray(basis @ schur @ basis.conj().mT)
+
     def deficient(self) -> Array:
         """In every other one the last column repeats the first, so rounding keeps the rank."""
         a = self.general()
@@ -95,6 +104,23 @@ class Sampler(NamedTuple):
 
     def factors(self) -> tuple[Array, Array]:
         return references.lu_factor(self.general())
+
+    def ldl_factors(self) -> tuple[Array, Array]:
+        """A 2 x 2 block comes first, and every step exchanges a row with the last."""
+        n, a = self.rows, self.dominant()
+        pivots = np.full((*self.batch, n), n, np.int32)
+        pivots[..., : 2 * (n > 1)] = -n
+        return np.tril(a, -1) + a.real * np.eye(n), pivots
+
+    def chain(self) -> tuple[Array, ...]:
+        """Three lone matrices, whose product is cheapest from the right."""
+        lone = self._replace(batch=())
+        return lone.general(), lone.dominant(), lone.sides()
+
+    def triples(self) -> tuple[Array, ...]:
+        """Two sets of rows of length 3, none of which is nearly parallel to its partner."""
+        noise = gaussian((2, *self.batch, self.rows, 3), self.dtype) / 4
+        return tuple(part + axis for part, axis in zip(noise, np.eye(3), strict=False))
 
     def tensor(self) -> Array:
         """One matrix of twice the size, with each axis split in two."""

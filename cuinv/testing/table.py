@@ -38,11 +38,20 @@ class Case:
     by_svd: bool = False  # whether it may hold the error of LAPACK's singular vectors
     differentiable: bool = True  # whether all its results are, at such operands
     lacking: tuple[str, ...] = ()  # the routes that refuse it at any size, or only repeat another
+    in_cupy: bool = True  # whether CuPy has anything to hand it to
+    listed: bool = False  # whether its operands go in one list
+    vectors: bool = False  # whether its first operand may have one axis
+    is_view: bool = False  # whether its result is one, to which no policy applies
 
     def __str__(self) -> str:
         shape = ["tall"] * any(self.excess[:1]) + ["wide"] * any(self.excess[1:])
         options = (f"{key}={value}" for key, value in self.options.items())
         return "-".join([self.name, *self.kinds.split(), *shape, *options])
+
+    @property
+    def is_passed_on(self) -> bool:
+        """Whether the array's library does all the work beyond the smallest sizes."""
+        return "cusolver" in self.lacking
 
     @property
     def matrices(self) -> int:
@@ -58,12 +67,18 @@ class Case:
         return [a if a.dtype == np.int32 else a.astype(dtype) for a in made]
 
     def call(self, module: Any, operands: Iterable[Any], **more: Any) -> tuple[Any, ...]:
-        return as_tuple(getattr(module, self.name)(*operands, **self.options, **more))
+        return as_tuple(self.bound(getattr(module, self.name))(*operands, **more))
+
+    def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function with the row's options, so that it takes the operands alone."""
+        if self.listed:
+            return lambda *operands, **more: function([*operands], **self.options, **more)
+        return partial(function, **self.options)
 
     def expected(self, operands: Sequence[Array]) -> tuple[Any, ...]:
         wide = map(measures.widen, operands)
         info = [np.zeros(operands[0].shape[:-2], np.int32)] * self.name.endswith("_ex")
-        return (*as_tuple(self.reference(*wide, **self.options)), *info) if self.reference else ()
+        return (*as_tuple(self.bound(self.reference)(*wide)), *info) if self.reference else ()
 
     def judge(self, operands: Sequence[Array], results: Sequence[Array], n: int) -> float:
         """The worst error as a fraction of that allowed at size n. Above 1 it raises Mismatch."""
@@ -91,6 +106,25 @@ def _eigenpairs(read: Callable[[Array], Array]) -> Residuals:
     }
 
 
+def _eig_residual(a: Array, w: Array, v: Array) -> float:
+    return residual(measures.widen(v) * measures.widen(w)[..., None, :], a, v)
+
+
+def _ldl(name: str, hermitian: bool, **more: Any) -> Case:
+    def error(a: Array, ld: Array, pivots: Array, *_: Array) -> float:
+        measures.expect(pivots.dtype == np.int32, f"the pivots have dtype {pivots.dtype}")
+        product = ref.ldl_product(measures.widen(ld), pivots, hermitian)
+        whole = ref.symmetric(measures.widen(a), hermitian)
+        return entry_error(product.astype(ld.dtype), whole, a.shape[-1])
+
+    residuals: Residuals = {
+        "L D L^T - A": error,
+        "LD above its diagonal": lambda a, ld, *_: measures.triangularity(ld.mT),
+    }
+    options = {"hermitian": hermitian}
+    return _by_ldl(name, "indefinite", lambda a, **_: (None, None), options, residuals, **more)
+
+
 _INVERSE: Residuals = {"the inverse": lambda a, x, *_: inverse_error(a, x)}
 _SOLUTION: Residuals = {"A X - B": lambda a, b, x, *_: residual(b, a, x)}
 _LLH: Residuals = {"L L^H - A": lambda a, root, *_: residual(a, root, root.conj().mT)}
@@ -113,6 +147,12 @@ _POLAR: Residuals = {
     "U H - A": residual,
     "U^H U - I": lambda a, u, h: orthogonality(u),
 } | _HERMITIAN
+_SPECTRUM: Residuals = {"the values": lambda a, w, *_: measures.spectrum_error(a, w)}
+_EIG: Residuals = _SPECTRUM | {
+    "A V - V W": _eig_residual,
+    "the lengths of V": lambda a, w, v: orthogonality(v.mT[..., None]),
+    "the signs of V": lambda a, w, v: measures.sign_error(v),
+}
 _BY_LOWER = _eigenpairs(lambda a: ref.hermitian(measures.widen(a)))
 _BY_UPPER = _eigenpairs(lambda a: ref.hermitian(measures.widen(a).conj().mT))
 
@@ -130,6 +170,10 @@ _by_svd = partial(_oblong, by_svd=True)
 _reflections = partial(_oblong, "householder_product", triangular=True)
 _of_a_matrix = partial(Case, lacking=("cublas", "magma"))
 _of_values = partial(_hermitian, residuals=_HERMITIAN, one_kernel=True)
+_passed_on = partial(Case, lacking=("cusolver", "cublas", "magma"))
+_by_ldl = partial(_passed_on, triangular=True, differentiable=False, in_cupy=False)
+_of_entries = partial(_passed_on, square=False)
+_of_vectors = partial(_of_entries, vectors=True)
 
 # A function's first row is the one that is timed, and that serves the tests which need only one.
 CASES = [
@@ -229,6 +273,25 @@ CASES = [
     _of_values("matrix_exph", "indefinite", ref.of_eigenvalues(np.exp)),
     _of_values("matrix_powerh", "spread", ref.of_eigenvalues(np.power), {"p": -0.25}),
     _hermitian("matrix_powerh", "indefinite", ref.of_eigenvalues(np.power), {"p": 3}),
+    _passed_on("eig", "nonnormal", lambda a: (None, None), {}, _EIG),
+    _passed_on("eigvals", "nonnormal", lambda a: None, {}, _SPECTRUM),
+    _ldl("ldl_factor", hermitian=False, raises=True),
+    _ldl("ldl_factor_ex", hermitian=True),
+    *[
+        _by_ldl("ldl_solve", "ldl_factors sides", ref.ldl_solve, {"hermitian": hermitian})
+        for hermitian in (False, True)
+    ],
+    *[_of_entries("matrix_norm", "separated", ref.norm, {"ord": p}) for p in (2, "nuc")],
+    _of_entries("matrix_norm", "general", ref.norm, excess=_WIDE),
+    _of_entries("matrix_norm", "general", ref.norm, {"ord": np.inf}, excess=_TALL),
+    _of_entries("norm", "general", ref.norm, {"ord": 1, "dim": (-1, -2), "keepdim": True}),
+    *[_of_vectors("vector_norm", "general", ref.norm, {"ord": p, "dim": -1}) for p in (2, 0.5)],
+    _of_vectors("matmul", "general sides", lambda a, b: a @ b, square=True),
+    _of_vectors("multi_dot", "chain", la.multi_dot, square=True, batched=False, listed=True),
+    _of_vectors("vecdot", "dominant positive", np.vecdot, square=True),
+    _of_vectors("cross", "triples", la.cross),
+    _of_vectors("vander", "general", ref.vander, {"N": 4}),
+    _of_entries("diagonal", "general", la.diagonal, {"offset": -1}, is_view=True),
     _raising("tensorinv", "tensor", la.tensorinv, batched=False),
     _raising("tensorsolve", "tensor_equation", la.tensorsolve, batched=False),
 ]

@@ -14,7 +14,7 @@ from support.layouts import Arrangement
 from support.matrices import gaussian
 from support.sites import VENDORS, assert_close
 
-_NEVER_WAIT = r"\w+_ex|(s?log)?det|lu|\w+_solve|solve_triangular|safe_inv"
+_NEVER_WAIT = r"(?!ldl)(\w+_ex|(s?log)?det|lu|\w+_solve|solve_triangular|safe_inv)"
 NEVER_WAIT = [case for case in ONE_EACH if re.fullmatch(_NEVER_WAIT, case.name)]
 # Each vendor, with what it does itself. All leave substitution and products to cuBLAS.
 _BY_CUBLAS = "lu_solve", "solve_triangular", "cholesky_solve", "cholesky_inverse", "matrix_power"
@@ -137,7 +137,7 @@ def unaligned(a, offset=1, gap=0):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", ONE_EACH, ids=str)
+@pytest.mark.parametrize("case", [case for case in ONE_EACH if not case.is_view], ids=str)
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 @pytest.mark.parametrize("usual_site", ["cupy"], indirect=True)
 def test_unaligned_arrays(usual_site, case, dtype):

@@ -13,7 +13,7 @@ from support.tensors import noise_like, tensor
 
 EXACT = torch.int32, torch.int64, torch.bool
 SMOOTH = [case for case in CASES if case.differentiable]
-ONE_SMOOTH = [case for case in ONE_EACH if case.differentiable]
+ONE_SMOOTH = [case for case in ONE_EACH if case.differentiable and not case.is_view]
 every_case = pytest.mark.parametrize("case", SMOOTH, ids=str)
 every_function = pytest.mark.parametrize("case", ONE_SMOOTH, ids=str)
 
@@ -105,7 +105,7 @@ def test_second_derivatives_agree_in_every_order(case):
     function, (first, *others) = problem(case, batch=(), n=2)
 
     def scalar(a):
-        return sum(x.sin().sum() for x in function(a, *others))
+        return sum(x.sin().real.sum() for x in function(a, *others))
 
     expected = jacrev(jacrev(scalar))(first)
     for outer, inner in (jacfwd, jacfwd), (jacrev, jacfwd), (jacfwd, jacrev):
@@ -143,7 +143,8 @@ def test_meta_tensors(case):
 @pytest.mark.parametrize("case", [case for case in CASES if case not in SMOOTH], ids=str)
 def test_the_other_rows_compile_whole_too(case):
     torch.compiler.reset()
-    operands = [torch.tensor(a, requires_grad=True) for a in case.operands((2,), 3, "complex64")]
+    tracked = not case.name.startswith("ldl_")  # tracing their backward pass raises, as in torch
+    operands = [torch.tensor(a, requires_grad=tracked) for a in case.operands((2,), 3, "complex64")]
     compiled = torch.compile(lambda *x: case.call(cuinv, x), backend="aot_eager", fullgraph=True)
     expected = case.call(cuinv, operands)
     torch.testing.assert_close(tuple(compiled(*operands)), tuple(expected))
@@ -165,7 +166,8 @@ def test_autocast_changes_nothing_but_the_result_of_half_input(device, case):
     with torch.autocast(device, torch.bfloat16):
         inside, from_half = gradients(function, inputs), gradients(function, halves)
     torch.testing.assert_close(inside, gradients(function, inputs), rtol=0, atol=0)
-    assert (from_half[0].dtype, from_half[-1].dtype) == (torch.float32, torch.bfloat16)
+    wanted = torch.bfloat16 if case.is_view else torch.float32
+    assert (from_half[0].real.dtype, from_half[-1].dtype) == (wanted, torch.bfloat16)
 
 
 @pytest.mark.parametrize("name", ["solve_ex", "cholesky_ex", "lu_factor_ex"])

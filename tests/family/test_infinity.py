@@ -17,11 +17,15 @@ DIVIDING = [
     in ("lu_solve", "solve_triangular", "cholesky_solve", "cholesky_inverse", "spd_inv")
     and not case.options.get("unitriangular")
 ]
-# The zeroth power reads no entry.
-READING = [case for case in CASES if case.options.get("n") != 0]
+# The zeroth power reads no entry, and nor does a view.
+READING = [case for case in CASES if case.options.get("n") != 0 and not case.is_view]
 # Torch's lu_factor raises no LinAlgError, so its `_ex` form stands for it.
 UNPATCHED = "cond", "lu", "lu_factor", *[case.name for case in DECOMPOSITIONS]
-PATCHED = [case for case in READING if torchs_module(case) and case.name not in UNPATCHED]
+PATCHED = [
+    case
+    for case in READING
+    if torchs_module(case) and case.name not in UNPATCHED and not case.is_passed_on
+]
 
 
 def sizes(site):

@@ -56,7 +56,7 @@ def test_a_slightly_wrong_result_is_noticed(case):
     results = case.call(cuinv, operands)
     for i, x in enumerate(results):
         if x.size:
-            wrong = x * np.float32(1.0001) + np.float32(1e-4) if x.dtype.kind == "f" else x == 0
+            wrong = x * np.float32(1.0001) + np.float32(1e-4) if x.dtype.kind in "fc" else x == 0
             with pytest.raises(Mismatch):
                 case.judge(operands, [*results[:i], wrong, *results[i + 1 :]], 3)
 
@@ -113,11 +113,12 @@ def assert_values(site, case, dtype):
     with site.forcing():
         results = [site.get(x) for x in case.call(cuinv, given)]
     case.judge(operands, results, 3)
-    kept = "float32" if dtype == "float16" and "lu_factor" in case.name else dtype
+    kept = "float32" if dtype == "float16" and "_factor" in case.name else dtype
+    kept = np.result_type(dtype, "complex64").name if case.name in ("eig", "eigvals") else kept
     numbers = results[:1] if case.name == "safe_inv" else results
     floating = {x.dtype.name for x in numbers if x.dtype.kind != "i"}  # `judge` checks the rest
     assert floating <= {kept, np.dtype(kept).type().real.dtype.name}
-    assert all(x.flags.c_contiguous for x in results)
+    assert case.is_view or all(x.flags.c_contiguous for x in results)
     assert all(map(np.array_equal, map(site.get, given), operands))
 
 
@@ -191,7 +192,7 @@ def test_larger_decompositions_go_to_the_library(site, case):
 
 @on((["numpy", "cupy"], CASES), (["cpu", "cuda"], ONE_EACH))
 def test_above_the_kernels(site, case):
-    n = largest_n(site.library, "solve", "float64") + 1
+    n = 33 if case.is_passed_on else largest_n(site.library, "solve", "float64") + 1
     site.assert_right(case, case.operands((2,), n, "float64"), n)
 
 
@@ -233,6 +234,9 @@ def test_numpys_odd_layouts(case):
         lambda a: a.astype(a.dtype.newbyteorder()),
     ):
         changed = case.call(cuinv, map(change, operands))
+        if case.name == "vecdot":  # NumPy's order of summation goes by the layout
+            case.judge(operands, changed, 5)
+            continue
         for found, expected in zip(changed, case.call(cuinv, operands), strict=True):
             assert_same_bits(found, expected)
 
@@ -300,6 +304,8 @@ def test_a_matrix_of_zeros(site, case):
         assert site.run(case, operands)[-1].tolist() == [[0, 0, 0], [0, 0, 1]]
         with site.forcing(case), pytest.raises(cuinv.LinAlgError, match="check_errors=False"):
             case.call(cuinv, map(site.put, operands), check_errors=True)
+    elif not case.batched:
+        assert not site.run(case, operands)[0].any()
     else:
         results = [x[0] if x.size else x for x in site.run(case, operands)]
         case.judge([a[0] for a in operands], results, 3)
@@ -362,7 +368,10 @@ class TestArguments:
     def test_bad_shapes(self, usual_site, case):
         operands = case.operands((2,), 3, "float64")
         position = case.matrices
-        changes = [lambda a: a.ravel(), *[lambda a: a[..., :-1]] * case.square]
+        changes = [
+            *[lambda a: a.ravel()] * (not case.vectors),
+            *[lambda a: a[..., :-1]] * case.square,
+        ]
         for change in changes:
             changed = [change(a) if i == position else a for i, a in enumerate(operands)]
             with pytest.raises(cuinv.ShapeError, match=f"cuinv.{case.name}: "):
@@ -389,6 +398,8 @@ class TestArguments:
             assert_same_bits(np.asarray(found), expected.astype(dtype))
 
     def test_the_policy(self, usual_site, case):
+        if case.is_view:
+            pytest.skip("a view has its operand's dtype")
         operands = case.operands((2,), 3, "float16")
         wide = usual_site.run(
             case, [a.astype("float32") if a.dtype != "int32" else a for a in operands]

@@ -1,4 +1,4 @@
-"""CuPy's SVD, eigh and QR need routines that have no stand-in, so NumPy's take their place."""
+"""NumPy's decompositions and product replace CuPy's, which need routines that have no stand-in."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +8,9 @@ import numpy as np
 
 
 def install() -> None:
-    for name in "svd", "eigh", "eigvalsh", "qr":
+    for name in "svd", "eigh", "eigvalsh", "eig", "eigvals", "qr":
         setattr(cupy.linalg, name, _on_the_host(getattr(np.linalg, name)))
+    cupy.matmul = _on_the_host(lambda a, b: a @ b.get())
 
 
 def _on_the_host(function: Callable[..., Any]) -> Callable[..., Any]:

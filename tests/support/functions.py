@@ -8,10 +8,12 @@ import torch
 import cuinv
 from cuinv.linalg.public import FUNCTIONS
 from cuinv.testing.measures import widen
+from cuinv.testing.references import ldl_product
 from cuinv.testing.table import CASES, FIRST
 
 ONE_EACH = list(FIRST.values())
 BATCHED = [case for case in CASES if case.batched]
+LAZY = [case for case in BATCHED if FUNCTIONS[case.name].ranks]  # those that take Dask arrays
 TAKING_OUT = [c for c in ONE_EACH if "out" in inspect.signature(getattr(cuinv, c.name)).parameters]
 # The two inverses have kernels too, but also files of their own that try every size.
 ALL_KERNELS = [case for case in ONE_EACH if case.one_kernel]
@@ -46,6 +48,9 @@ def by_torch(case, operands):
     tensors = [torch.tensor(widen(a)) for a in operands]
     if case.name == "solve_slogdet":  # for torch's rules of broadcasting
         results = torch.linalg.solve(*tensors), *torch.linalg.slogdet(tensors[0])
+    elif case.name == "ldl_solve":  # torch's own can crash on operands that broadcast
+        a = torch.tensor(ldl_product(widen(operands[0]), operands[1], **case.options))
+        results = [torch.linalg.lu_solve(*torch.linalg.lu_factor(a), tensors[2])]
     elif torchs_module(case) and case.options.get("pivot", True):
         results = case.call(torchs_module(case), tensors)
     else:

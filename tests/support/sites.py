@@ -26,8 +26,13 @@ class Site:
         self.library, self.backend, self.on_gpu = library, backend, on_gpu
         self.put, self.get = library.put, library.get
 
+    def has(self, case):
+        return case.in_cupy or not isinstance(self.library, libraries.CuPy)
+
     def forcing(self, case=None):
         """Where the route lacks the function, the usual choice serves."""
+        if case and not self.has(case):
+            pytest.skip(f"CuPy has no {case.name}")
         if self.backend is None or (case and self.backend in case.lacking):
             return contextlib.nullcontext()
         return cuinv.backend(self.backend)
@@ -82,7 +87,7 @@ def on(*groups):
         for names, cases in groups
         for name in names
         for case in cases
-        if _backend(name) not in case.lacking
+        if _backend(name) not in case.lacking and (case.in_cupy or not name.startswith("cupy"))
     }
     params = [pytest.param(*pair, id=key, marks=_marks(pair[0])) for key, pair in pairs.items()]
     return pytest.mark.parametrize(("site", "case"), params, indirect=["site"])

@@ -1,0 +1,96 @@
+"""Norms: torch's rules for their arguments, and the whole range of each dtype."""
+
+import itertools
+from math import inf, nan
+
+import numpy as np
+import pytest
+import torch
+from torch.func import grad, hessian, vmap
+
+import cuinv
+from support.libraries import CuPy
+from support.matrices import gaussian
+
+ORDERS = [None, "fro", "nuc", 0, 1, -1, 2, -2, 3, 0.5, inf, -inf]
+DIMS = [None, 0, -1, 3, (), (1,), (0, 1), (-1, 0), (1, 1), (0, 1, 2)]
+SCALES = [("float32", 1e25), ("float32", 1e-25), ("complex64", 1e37), ("complex128", 1e-300)]
+
+
+@pytest.mark.parametrize("name", ["norm", "vector_norm", "matrix_norm"])
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3), (2, 3, 4), (0, 3), (2, 0, 3)], ids=str)
+@pytest.mark.parametrize("wrap", [np.asarray, torch.tensor])
+@pytest.mark.filterwarnings("ignore:Casting complex values")  # torch's own, for a lone number
+def test_whatever_torch_takes_and_nothing_else(name, shape, wrap):
+    a = np.asarray(gaussian(shape, "complex128"))
+    for args in itertools.product(ORDERS, DIMS, [False, True]):
+        try:
+            expected = getattr(torch.linalg, name)(torch.tensor(a), *args).numpy()
+        except (RuntimeError, TypeError, IndexError):
+            with pytest.raises(RuntimeError, match=f"^cuinv.{name}: "):
+                getattr(cuinv, name)(wrap(a), *args)
+        else:
+            found = np.asarray(getattr(cuinv, name)(wrap(a), *args))
+            np.testing.assert_allclose(found, expected, 1e-13, err_msg=str(args), strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), SCALES)
+@pytest.mark.parametrize("p", [2, 3, 150, -1, -2])
+def test_a_norm_that_fits_is_right_beside_any_other(usual_site, dtype, scale, p):
+    if isinstance(usual_site.library, CuPy) and dtype == "complex128" and p not in (2, -1):
+        pytest.skip("the simulator lacks pow in double precision")
+    a, scales = gaussian((4, 5), dtype), np.array([1, scale, 0, 1])
+    expected = np.linalg.vector_norm(a.astype(complex), ord=p, axis=1) * scales
+    a, rtol = (a * scales[:, None]).astype(dtype), 100 * np.finfo(dtype).eps
+    np.testing.assert_allclose(usual_site.vector_norm(a, p, -1), expected, rtol)
+    np.testing.assert_allclose(usual_site.vector_norm(a.T, p, 0), expected, rtol)
+    np.testing.assert_allclose(usual_site.vector_norm(a[1], p), expected[1], rtol)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), SCALES)
+@pytest.mark.parametrize("p", [2, 3, -1])
+@pytest.mark.parametrize("weight", [2.0**-10, 2.0**16])
+def test_so_is_its_gradient_under_a_loss_scale(dtype, scale, p, weight):
+    def gradient(module):
+        return grad(lambda x: module.vector_norm(x, p) * weight)
+
+    scaled = (torch.tensor(gaussian((2, 5), dtype)) * scale).requires_grad_()
+    wide = scaled.detach().to(torch.promote_types(scaled.dtype, torch.float64))
+    expected = vmap(gradient(torch.linalg))(wide / scale).to(scaled.dtype)
+    torch.testing.assert_close(vmap(gradient(cuinv))(scaled), expected)
+    cuinv.vector_norm(scaled, p, 1).backward(torch.full((2,), weight))
+    torch.testing.assert_close(scaled.grad, expected)
+
+
+@pytest.mark.parametrize("wrap", [np.float32, torch.tensor])
+@pytest.mark.parametrize("tiny", [0.0, 2.0**-100])
+def test_a_tiny_vector_is_not_taken_for_zeros(wrap, tiny):
+    a = wrap([[3.0, 4], [0, tiny]])
+    assert cuinv.vector_norm(a, dim=-1).tolist() == [5, tiny]
+    assert cuinv.vector_norm(a.T, dim=0).tolist() == [5, tiny]
+
+
+def test_derivatives_at_zeros(device):
+    zeros = torch.zeros(2, 2, device=device, requires_grad=True)
+    assert not torch.autograd.grad(cuinv.matrix_norm(zeros), zeros)[0].any()
+    assert not grad(cuinv.matrix_norm)(zeros).any()
+    x = torch.tensor([0.0, 2], device=device)
+    found = hessian(lambda x: cuinv.vector_norm(x * 1j))(x)
+    assert found.tolist() == [[0.5, 0], [0, 0]]
+
+
+def test_infinity_is_nan_only_in_the_norms_of_singular_values(usual_site):
+    a = np.float32([[[3, 0], [0, 4]], [[inf, 0], [0, 1]]])
+    for p, expected in {"fro": [5, nan], "nuc": [7, nan], 2: [4, nan], 1: [4, inf]}.items():
+        np.testing.assert_array_equal(usual_site.matrix_norm(a, p), expected)
+    np.testing.assert_array_equal(usual_site.vector_norm(a, 2, (1, 2)), [5, inf])
+
+
+@pytest.mark.parametrize("xp", [np, torch])
+def test_dtype_may_only_widen(xp):
+    a = xp.full((4,), 60000, dtype=xp.float16)
+    found = cuinv.vector_norm(a, dtype=xp.float64)
+    assert (found.dtype, found.item()) == (xp.float64, 120000)
+    for dtype in xp.float32, xp.complex128, xp.int64, "wide":
+        with pytest.raises(cuinv.DTypeError, match="dtype must be float64 or a wider"):
+            cuinv.norm(found, dtype=dtype)
