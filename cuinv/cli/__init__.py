@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     about = "your own matrices, of shape (..., n, n); by default, three generated workloads"
     race.add_argument("file", nargs="?", type=Path, metavar="FILE.npy", help=about)
     race.add_argument("--full", action="store_true", help="sweep sizes, batches, dtypes and routes")
-    timed = [name for name, case in FIRST.items() if case.batched]
+    timed = [name for name, case in FIRST.items() if case.batched and case.in_cupy]
     race.add_argument("--op", choices=timed, metavar="NAME", help="sweep only this function")
     race.add_argument("--json", type=Path, metavar="FILE", help="save the figures of --full")
     race.add_argument("--plot", type=Path, metavar="FILE", help="draw them, as .png, .svg or .pdf")

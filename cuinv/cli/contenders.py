@@ -80,7 +80,7 @@ def _find(module: Any, op: str) -> Callable[..., Any]:
     function: Callable[..., Any] | None = getattr(module, f"{op}_ex", getattr(module, op, None))
     if function is None:
         raise NotImplementedError(f"{module.__name__} has no {op}")
-    return partial(function, **FIRST[op].options)
+    return FIRST[op].bound(function)
 
 
 def _trial(function: Callable[..., Any], problem: Problem, wrap: Any = None) -> Trial:

@@ -1,4 +1,4 @@
-"""Every function beside torch's, by size and batch, with and without its gradient."""
+"""Every function that cuinv speeds up, beside torch's, with and without its gradient."""
 
 import itertools
 import math
@@ -17,10 +17,14 @@ from cuinv.cli.contenders import Trial
 from cuinv.testing.measures import Mismatch
 from cuinv.testing.table import FIRST
 
+_PARTLY_OURS = "matmul", "matrix_norm"  # the rest that are passed on would race torch with itself
 FUNCTIONS = [
     name
     for name, case in FIRST.items()
-    if case.batched and name != "inverse" and not name.endswith("_ex")
+    if case.batched
+    and (name in _PARTLY_OURS or not case.is_passed_on)
+    and name != "inverse"
+    and not name.endswith("_ex")
 ]
 WITH_GRADIENTS = [name for name in FUNCTIONS if FIRST[name].differentiable]
 SIZES = 2, 3, 4, 8, 16, 32, 64, 128

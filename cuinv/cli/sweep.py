@@ -4,6 +4,7 @@ import itertools
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from operator import itemgetter
 from typing import Any
 
@@ -92,7 +93,10 @@ def _measure(cell: Report, kind: str, op: str) -> Report:
     chosen = cuinv.explain(contenders.to_device(matrices, problem.on_gpu), op).backend
     row: Report = {**cell, "chosen": chosen, "routes": {}, "peers": {}, "wrong": {}, "not_run": {}}
 
-    for route, form in info.forms_of_routes(kind):
+    forms = [*info.forms_of_routes(kind)]
+    if chosen == "library":  # a function that is passed on would ignore any other name
+        forms = [(chosen, nullcontext()), *([] if FIRST[op].is_passed_on else forms)]
+    for route, form in forms:
         try:
             with cuinv.backend(route.partition("-")[0]), form:
                 row["routes"][route] = timing.measure(_checked, problem, budget)._asdict()
