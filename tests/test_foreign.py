@@ -1,6 +1,7 @@
 """Other DLPack producers come back as their own kind of array."""
 
 import inspect
+import itertools
 import re
 import types
 from pathlib import Path
@@ -64,7 +65,9 @@ def assert_tracing_is_refused(jax, label, function, x):
 def test_a_traced_operand_is_refused_with_a_remedy(jax, name):
     case = FIRST[name]
     arrays = map(jax.numpy.asarray, case.operands((), 4, "float64"))
-    operands = dict(zip(inspect.signature(getattr(cuinv, name)).parameters, arrays, strict=False))
+    keys = inspect.signature(getattr(cuinv, name)).parameters
+    keys = (f"tensors[{i}]" for i in itertools.count()) if case.listed else keys
+    operands = dict(zip(keys, arrays, strict=False))
     for key, operand in operands.items():
 
         def call(x, key=key):

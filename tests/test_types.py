@@ -84,13 +84,16 @@ cuinv.cond(floats, "frob")  # type: ignore[arg-type]
 
 def call(case, operands):
     options = (f"{key}={value!r}" for key, value in case.options.items())
+    if case.listed:
+        count = len(case.operands((), 4, "float64"))
+        operands = [f"[{', '.join(operands[:count])}]", *operands[count:]]
     return f"cuinv.{case.name}({', '.join([*operands, *options])})"
 
 
 def lines_for(case):
     """What the function really returns decides which fields are checked."""
     function, operands = getattr(cuinv, case.name), case.operands((), 4, "float64")
-    result, count = function(*operands, **case.options), len(operands)
+    result, count = case.bound(function)(*operands), len(operands)
     fields = [f".{field}" for field in getattr(result, "_fields", ())] or [""]
     assert all(type(x) is np.ndarray for x in case.call(cuinv, operands))
     for name, (_, expected) in KINDS.items():
@@ -99,7 +102,8 @@ def lines_for(case):
     for position in range(count):
         for wrong in "'hello'", "None", "{0: 1.0}":
             given = [wrong if i == position else "floats" for i in range(count)]
-            yield f"{call(case, given)}  # type: ignore[arg-type]"
+            code = "list-item" if case.listed else "arg-type"
+            yield f"{call(case, given)}  # type: ignore[{code}]"
     if "out" in inspect.signature(function).parameters:
         out = f"out=({', '.join(['tensor'] * len(fields))})"
         yield f"assert_type({call(case, ['tensor'] * count + [out])}{fields[0]}, torch.Tensor)"

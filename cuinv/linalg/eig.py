@@ -2,8 +2,8 @@
 
 from typing import Generic, NamedTuple
 
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.eig import EIG, EIGVALS
 
@@ -14,7 +14,7 @@ class EigResult(NamedTuple, Generic[Array]):
 
 
 @public(EIG, input=MATRICES)
-def eig(input: Array, *, out: tuple[Array, Array] | None = None) -> EigResult[Array]:
+def eig(input: Operand[Array], *, out: tuple[Array, Array] | None = None) -> EigResult[Array]:
     """The eigenvalues and right eigenvectors of each matrix, by the array's own library.
 
     Args:
@@ -38,7 +38,7 @@ def eig(input: Array, *, out: tuple[Array, Array] | None = None) -> EigResult[Ar
 
 
 @public(EIGVALS, input=MATRICES)
-def eigvals(input: Array, *, out: Array | None = None) -> Array:
+def eigvals(input: Operand[Array], *, out: Array | None = None) -> Array:
     """The eigenvalues of `eig`, without the work of finding its vectors.
 
     Example:

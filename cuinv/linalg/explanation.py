@@ -1,18 +1,20 @@
 """Tells users what a call would do."""
 
 import math
+from typing import Any
 
 from cuinv import bridges, dispatch
 from cuinv.backends import selection
 from cuinv.backends.routes import LIBRARY, Route
 from cuinv.errors import ShapeError
 from cuinv.linalg import arguments, integers
+from cuinv.linalg.hints import Operand
 from cuinv.linalg.public import FUNCTIONS
 from cuinv.ops.declaration import Request
 from cuinv.views import View
 
 
-def explain(A: object, op: str = "inv") -> Route:
+def explain(A: Operand[Any], op: str = "inv") -> Route:
     """Say which route `op` would take for `A`, and why, without running it.
 
     Args:

@@ -8,8 +8,7 @@ from cuinv import bridges
 from cuinv.bridges import array_likes
 from cuinv.bridges.base import Bridge
 from cuinv.linalg import out_rules
-from cuinv.linalg.arguments import Array
-from cuinv.linalg.call import Call
+from cuinv.linalg.call import Call, Result
 from cuinv.linalg.out_rules import STRICT, OutRules
 from cuinv.ops.algebra import Algebra
 
@@ -48,10 +47,10 @@ class IntegerCall(Call):
     def widened(self, array: Any) -> Any:
         return array
 
-    def finish(self, result: Any, out: Array | None, rules: OutRules = STRICT) -> Array:
+    def finish(self, result: Any, out: Result | None, rules: OutRules = STRICT) -> Result:
         result = self.bridge.row_major(result)
         if out is not None:
             wanted = tuple(result.shape), result.dtype, result
             out_rules.check(self.function, self.bridge, (out,), (), [wanted])
             (result,) = self.bridge.deliver(self.function, [result], (out,))
-        return cast(Array, result)
+        return cast(Result, result)

@@ -4,8 +4,8 @@ from typing import Generic, NamedTuple
 
 from cuinv.errors import ShapeError
 from cuinv.linalg import systems
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, VECTORS, public
 from cuinv.ops.ldl import LDL_FACTOR, LDL_SOLVE
 from cuinv.options import HERMITIAN
@@ -24,7 +24,7 @@ class LdlFactorExResult(NamedTuple, Generic[Array]):
 
 @public(LDL_FACTOR, input=MATRICES)
 def ldl_factor(
-    input: Array, *, hermitian: bool = False, out: tuple[Array, Array] | None = None
+    input: Operand[Array], *, hermitian: bool = False, out: tuple[Array, Array] | None = None
 ) -> LdlFactorResult[Array]:
     """Factor each symmetric matrix as `L D L^T`, by torch or SciPy. It has no derivative.
 
@@ -54,7 +54,7 @@ def ldl_factor(
 
 @public(LDL_FACTOR, input=MATRICES)
 def ldl_factor_ex(
-    input: Array,
+    input: Operand[Array],
     *,
     hermitian: bool = False,
     check_errors: bool = False,
@@ -74,7 +74,12 @@ def ldl_factor_ex(
 
 @public(LDL_SOLVE, LD=MATRICES, pivots=VECTORS, B=MATRICES)
 def ldl_solve(
-    LD: Array, pivots: Array, B: Array, *, hermitian: bool = False, out: Array | None = None
+    LD: Operand[Array],
+    pivots: Operand[Array],
+    B: Operand[Array],
+    *,
+    hermitian: bool = False,
+    out: Array | None = None,
 ) -> Array:
     """Solve `A X = B`, given the result of `ldl_factor(A)`. It has no derivative.
 

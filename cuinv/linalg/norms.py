@@ -3,15 +3,15 @@
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from cuinv import dtypes
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
 from cuinv.linalg import arguments, axes, direct, p_norms
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.p_norms import Axes
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.svd import SVD
@@ -22,7 +22,7 @@ _OF_MATRICES = "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf
 
 @public(None)
 def vector_norm(
-    input: Array,
+    input: Operand[Array],
     ord: float = 2,
     dim: int | Sequence[int] | None = None,
     keepdim: bool = False,
@@ -61,8 +61,8 @@ def vector_norm(
 
 @public(None, input=MATRICES)
 def matrix_norm(
-    input: Array,
-    ord: float | str = "fro",
+    input: Operand[Array],
+    ord: float | Literal["fro", "nuc"] = "fro",
     dim: Sequence[int] = direct.MATRIX_AXES,
     keepdim: bool = False,
     *,
@@ -98,8 +98,8 @@ def matrix_norm(
 
 @public(None)
 def norm(
-    input: Array,
-    ord: float | str | None = None,
+    input: Operand[Array],
+    ord: float | Literal["fro", "nuc"] | None = None,
     dim: int | Sequence[int] | None = None,
     keepdim: bool = False,
     *,

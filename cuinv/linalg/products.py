@@ -9,8 +9,8 @@ from cuinv import dtypes
 from cuinv.bridges.base import type_name
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.linalg import axes, direct, integers
-from cuinv.linalg.arguments import Array
 from cuinv.linalg.call import Call
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.integers import IntegerCall
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.matmul import MATMUL
@@ -24,7 +24,7 @@ def _is_small(a: Any) -> bool:
 
 
 @public(MATMUL, when=_is_small, input=MATRICES, other=MATRICES)
-def matmul(input: Array, other: Array, *, out: Array | None = None) -> Array:
+def matmul(input: Operand[Array], other: Operand[Array], *, out: Array | None = None) -> Array:
     """The product `input @ other`, on cuinv's kernel if no side is longer than 16.
 
     Args:
@@ -50,7 +50,7 @@ def matmul(input: Array, other: Array, *, out: Array | None = None) -> Array:
 
 
 @public(MATMUL, when=_is_small)
-def multi_dot(tensors: Sequence[Array], *, out: Array | None = None) -> Array:
+def multi_dot(tensors: Sequence[Operand[Array]], *, out: Array | None = None) -> Array:
     """The product of a chain of matrices, in the order that takes the fewest multiplications.
 
     Args:
@@ -80,7 +80,9 @@ def multi_dot(tensors: Sequence[Array], *, out: Array | None = None) -> Array:
 
 
 @public(None)
-def vecdot(x: Array, y: Array, *, dim: int = -1, out: Array | None = None) -> Array:
+def vecdot(
+    x: Operand[Array], y: Operand[Array], *, dim: int = -1, out: Array | None = None
+) -> Array:
     """The sum of `conj(x) * y` along the axis `dim`, once the two are broadcast.
 
     Raises:
@@ -104,7 +106,9 @@ def vecdot(x: Array, y: Array, *, dim: int = -1, out: Array | None = None) -> Ar
 
 
 @public(None)
-def cross(input: Array, other: Array, *, dim: int = -1, out: Array | None = None) -> Array:
+def cross(
+    input: Operand[Array], other: Operand[Array], *, dim: int = -1, out: Array | None = None
+) -> Array:
     """The cross products of the vectors along the axis `dim`, whose length must be 3.
 
     Args:

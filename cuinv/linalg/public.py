@@ -22,9 +22,8 @@ class Declared(NamedTuple):
     op: Op | None  # the one that does its main work, unless the array library's arithmetic does
     ranks: dict[str, int]  # of an item of each parameter that can be a batch
     is_square: bool  # whether its first operand must be
-    when: (
-        Callable[[Any], bool] | None
-    )  # given that operand, whether the op serves; by default always
+    # Given that operand, whether the op serves. By default it always does.
+    when: Callable[[Any], bool] | None
 
 
 FUNCTIONS: dict[str, Declared] = {}
@@ -43,9 +42,23 @@ def public(
             op, ranks, square or bool(op and op.is_square), when
         )
         slow = stand_in(_for_dask_and_cupy, function) if ranks else function
+        if "dim" in function.__annotations__:
+            slow = stand_in(_with_numpys_keywords, slow)
         return shortcuts.with_shortcuts(function, slow)
 
     return decorate
+
+
+def _with_numpys_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch takes these spellings too."""
+
+    def wrapper(*args: Any, **options: Any) -> Any:
+        for numpys, own in ("axis", "dim"), ("keepdims", "keepdim"):
+            if numpys in options and own not in options:
+                options[own] = options.pop(numpys)
+        return function(*args, **options)
+
+    return wrapper
 
 
 def _for_dask_and_cupy(function: Callable[..., Any]) -> Callable[..., Any]:

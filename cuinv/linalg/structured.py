@@ -6,12 +6,12 @@ from cuinv import bridges
 from cuinv.bridges import foreign
 from cuinv.errors import ArgumentError
 from cuinv.linalg import arguments, integers
-from cuinv.linalg.arguments import Array
+from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
 
 
 @public(None, A=MATRICES)
-def diagonal(A: Array, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Array:
+def diagonal(A: Operand[Array], *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Array:
     """A view of each matrix's diagonal, in its own dtype under any policy.
 
     Args:
@@ -38,7 +38,7 @@ def diagonal(A: Array, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Ar
 
 
 @public(None)
-def vander(x: Array, *, N: int | None = None) -> Array:
+def vander(x: Operand[Array], *, N: int | None = None) -> Array:
     """The Vandermonde matrix of each vector: its columns are `x` to the powers 0 to `N - 1`.
 
     Args:

@@ -43,3 +43,18 @@ def test_results_have_torchs_fields_shapes_and_dtypes(name):
     assert getattr(ours, "_fields", None) == getattr(theirs, "__match_args__", None)
     ours, theirs = (x if isinstance(x, tuple) else (x,) for x in (ours, theirs))
     assert [(x.shape, x.dtype) for x in ours] == [(x.shape, x.dtype) for x in theirs]
+
+
+def test_numpys_spellings_of_the_axes_work_as_in_torch():
+    a = torch.arange(18.0).reshape(3, 2, 3)
+    for name, operands, options in [
+        ("norm", [a], {"axis": 1, "keepdims": True}),
+        ("vector_norm", [a], {"axis": 0}),
+        ("matrix_norm", [a], {"axis": (0, 1), "keepdims": True}),
+        ("vecdot", [a, a], {"axis": 1}),
+        ("cross", [a, a * a], {"axis": 0}),
+    ]:
+        found, expected = (getattr(la, name)(*operands, **options) for la in (cuinv, torch.linalg))
+        torch.testing.assert_close(found, expected)
+    with pytest.raises(TypeError, match="axis"):
+        cuinv.norm(a, dim=0, axis=1)
