@@ -51,8 +51,8 @@ def vector_norm(
         array([5.e+000, 5.e+200])
     """
     if (
-        _is_usual(ord, 2, keepdim, dtype, out)
-        and (found := direct.two_norm(input, dim)) is not None
+        dtype is out is None
+        and (found := direct.norm("vector_norm", input, ord, dim, keepdim)) is not None
     ):
         return cast(Array, found)
     with Call("vector_norm", input=input) as call:
@@ -63,7 +63,7 @@ def vector_norm(
 def matrix_norm(
     input: Operand[Array],
     ord: float | Literal["fro", "nuc"] = "fro",
-    dim: Sequence[int] = direct.MATRIX_AXES,
+    dim: Sequence[int] = (-2, -1),
     keepdim: bool = False,
     *,
     dtype: Any = None,
@@ -89,8 +89,10 @@ def matrix_norm(
         >>> cuinv.matrix_norm(np.array([[[3.0, 0.0], [0.0, -4.0]]]), "nuc")
         array([7.])
     """
-    is_usual = dim is direct.MATRIX_AXES and _is_usual(ord, "fro", keepdim, dtype, out)
-    if is_usual and (found := direct.two_norm(input, dim)) is not None:
+    if (
+        dtype is out is None
+        and (found := direct.norm("matrix_norm", input, ord, dim, keepdim)) is not None
+    ):
         return cast(Array, found)
     with Call("matrix_norm", input=input) as call:
         return call.finish(_of_matrices(call, _in_dtype(call, dtype), ord, dim, keepdim), out)
@@ -117,8 +119,8 @@ def norm(
         (array(4.), array(5.))
     """
     if (
-        _is_usual(ord, None, keepdim, dtype, out)
-        and (found := direct.two_norm(input, dim)) is not None
+        dtype is out is None
+        and (found := direct.norm("norm", input, ord, dim, keepdim)) is not None
     ):
         return cast(Array, found)
     with Call("norm", input=input) as call:
@@ -131,16 +133,6 @@ def norm(
         else:
             result = _of_matrices(call, a, ord, (0, 1) if dim is None else dim, keepdim)
         return call.finish(result, out)
-
-
-def _is_usual(ord: object, default: object, keepdim: object, dtype: object, out: object) -> bool:
-    return (
-        type(ord) is type(default)
-        and ord == default
-        and keepdim is False
-        and dtype is None
-        and out is None
-    )
 
 
 def _in_dtype(call: Call, dtype: Any) -> Any:

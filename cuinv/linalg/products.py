@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, cast
 
 from cuinv import dtypes
@@ -23,6 +23,12 @@ def _is_small(a: Any) -> bool:
     return bool(a.ndim > 1 and a.shape[-2] <= _LARGEST_SMALL and a.shape[-1] <= _LARGEST_SMALL)
 
 
+def _suit_the_kernel(a: Any, b: Any) -> bool:
+    """Given one matrix for a whole batch, torch makes one long product."""
+    is_folded = a.ndim > 2 and b.ndim == 2 and hasattr(a, "is_cuda")
+    return _is_small(a) and _is_small(b) and not is_folded
+
+
 @public(MATMUL, when=_is_small, input=MATRICES, other=MATRICES)
 def matmul(input: Operand[Array], other: Operand[Array], *, out: Array | None = None) -> Array:
     """The product `input @ other`, on cuinv's kernel if no side is longer than 16.
@@ -41,15 +47,23 @@ def matmul(input: Operand[Array], other: Operand[Array], *, out: Array | None = 
         >>> cuinv.matmul(np.array([[1, 2], [3, 4]]), np.array([1, 1]))
         array([3, 7])
     """
-    if out is None and (found := direct.matrix_product(input, other, _is_small)) is not None:
+    is_torchs = out is None and direct.is_plain(input, other) and not _suit_the_kernel(input, other)
+    if is_torchs and (found := direct.call("matmul", input, other)) is not None:
         return cast(Array, found)
     with integers.call_of("matmul", input=input, other=other) as call:
         a, b = call.operands
         _check_sides(call, "input and other", a, b)
-        return call.finish(_product(call, a, b, last=True), out)
+        return call.finish(
+            _product(
+                call,
+                a,
+                b,
+            ),
+            out,
+        )
 
 
-@public(MATMUL, when=_is_small)
+@public(None)
 def multi_dot(tensors: Sequence[Operand[Array]], *, out: Array | None = None) -> Array:
     """The product of a chain of matrices, in the order that takes the fewest multiplications.
 
@@ -68,6 +82,12 @@ def multi_dot(tensors: Sequence[Operand[Array]], *, out: Array | None = None) ->
         raise DTypeError(f"{label} must be a list or tuple of arrays, got {type_name(tensors)}")
     if len(tensors) < 2:
         raise ShapeError(f"{label} must hold at least 2 arrays, got {len(tensors)}")
+    if (
+        out is None
+        and direct.is_plain(*tensors)
+        and (found := direct.call("multi_dot", tensors)) is not None
+    ):
+        return cast(Array, found)
     operands = {f"tensors[{i}]": tensor for i, tensor in enumerate(tensors)}
     with integers.call_of("multi_dot", **operands) as call:
         chain = call.operands
@@ -76,7 +96,8 @@ def multi_dot(tensors: Sequence[Operand[Array]], *, out: Array | None = None) ->
                 raise ShapeError(f"{label}[{i}] must be one matrix, got shape {tuple(a.shape)}")
             if i:
                 _check_sides(call, f"tensors[{i - 1}] and tensors[{i}]", chain[i - 1], a)
-        return call.finish(_chain_product(call, [call.widened(a) for a in chain]), out)
+        with _library_scope(call, chain[0]):
+            return call.finish(_chain_product(call.xp, [call.widened(a) for a in chain]), out)
 
 
 @public(None)
@@ -92,7 +113,11 @@ def vecdot(
         >>> cuinv.vecdot(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 1.0]))
         array([3., 7.])
     """
-    if _is_usual(dim, out) and (found := direct.product("vecdot", x, y)) is not None:
+    if (
+        out is None
+        and direct.is_plain(x, y)
+        and (found := direct.call("vecdot", x, y, dim=dim)) is not None
+    ):
         return cast(Array, found)
     with integers.call_of("vecdot", x=x, y=y) as call:
         xp, (a, b) = call.xp, [call.widened(a) for a in call.operands]
@@ -121,7 +146,11 @@ def cross(
         >>> cuinv.cross(np.array([1, 0, 0]), np.array([0, 1, 0]))
         array([0, 0, 1])
     """
-    if _is_usual(dim, out) and (found := direct.product("cross", input, other, 3)) is not None:
+    if (
+        out is None
+        and direct.is_plain(input, other)
+        and (found := direct.call("cross", input, other, dim=dim)) is not None
+    ):
         return cast(Array, found)
     with integers.call_of("cross", input=input, other=other) as call:
         label, (a, b) = call.label("input and other"), [call.widened(a) for a in call.operands]
@@ -135,10 +164,6 @@ def cross(
         return call.finish(call.xp.linalg.cross(a, b, axis=axis), out)
 
 
-def _is_usual(dim: object, out: object) -> bool:
-    return type(dim) is int and dim == -1 and out is None
-
-
 def _check_sides(call: Call, names: str, a: Any, b: Any) -> None:
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ShapeError(
@@ -147,18 +172,17 @@ def _check_sides(call: Call, names: str, a: Any, b: Any) -> None:
         )
 
 
-def _product(call: Call, a: Any, b: Any, last: bool = False) -> Any:
+def _product(call: Call, a: Any, b: Any) -> Any:
     batch = axes.broadcast(call.label("input and other"), a.shape[:-2], b.shape[:-2], "batches")
     is_floating = not isinstance(call, IntegerCall)
     is_torchs = call.xp.__name__ == "torch"
-    is_folded = is_torchs and a.ndim > 2 and b.ndim == 2  # torch makes one long product of these
-    if is_floating and _is_small(a) and _is_small(b) and not is_folded:
+    if is_floating and _suit_the_kernel(a, b):
         a, b = call.widened(a), call.widened(b)
         if a.shape[:-2] != b.shape[:-2]:
             a, b = [call.xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b)]
         return call.product(a, b)
     # torch itself sums half precision in single, and far faster than it multiplies a wider copy.
-    if not (last and is_floating and is_torchs and call.dtype in (dtypes.float16, dtypes.bfloat16)):
+    if not (is_floating and is_torchs and call.dtype in (dtypes.float16, dtypes.bfloat16)):
         a, b = call.widened(a), call.widened(b)
     with _library_scope(call, a):
         return call.xp.matmul(a, b)
@@ -170,12 +194,12 @@ def _library_scope(call: Call, a: Any) -> AbstractContextManager[object]:
     return nullcontext() if is_idle else call.bridge.library_scope(a)
 
 
-def _chain_product(call: Call, chain: list[Any]) -> Any:
+def _chain_product(xp: Any, chain: list[Any]) -> Any:
     """The textbook's dynamic programme, over each run of the chain from `i` up to `j`."""
     rows, columns = (a.shape[k] if a.ndim == 2 else 1 for a, k in ((chain[0], 0), (chain[-1], 1)))
     sides = [rows, *[a.shape[0] for a in chain[1:]], columns]
     if all(side == rows for side in sides):  # every order costs the same
-        return reduce(partial(_product, call), chain)
+        return reduce(xp.matmul, chain)
     costs, cuts = {(i, i + 1): 0 for i in range(len(chain))}, {}
     for j in range(2, len(chain) + 1):
         for i in reversed(range(j - 1)):
@@ -185,6 +209,6 @@ def _chain_product(call: Call, chain: list[Any]) -> Any:
                     costs[i, j], cuts[i, j] = cost, k
 
     def run(i: int, j: int) -> Any:
-        return _product(call, run(i, cuts[i, j]), run(cuts[i, j], j)) if j > i + 1 else chain[i]
+        return xp.matmul(run(i, cuts[i, j]), run(cuts[i, j], j)) if j > i + 1 else chain[i]
 
     return run(0, len(chain))

@@ -44,7 +44,7 @@ def public(
         slow = stand_in(_for_dask_and_cupy, function) if ranks else function
         if "dim" in function.__annotations__:
             slow = stand_in(_with_numpys_keywords, slow)
-        return shortcuts.with_shortcuts(function, slow)
+        return shortcuts.with_shortcuts(function, slow) if op else slow
 
     return decorate
 

@@ -5,7 +5,7 @@ from typing import cast
 from cuinv import bridges
 from cuinv.bridges import foreign
 from cuinv.errors import ArgumentError
-from cuinv.linalg import arguments, integers
+from cuinv.linalg import arguments, direct, integers
 from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
 
@@ -28,6 +28,11 @@ def diagonal(A: Operand[Array], *, offset: int = 0, dim1: int = -2, dim2: int = 
         >>> cuinv.diagonal(np.arange(9).reshape(3, 3), offset=1)
         array([1, 5])
     """
+    if (
+        direct.is_plain(A)
+        and (found := direct.call("diagonal", A, offset=offset, dim1=dim1, dim2=dim2)) is not None
+    ):
+        return cast(Array, found)
     label = "cuinv.diagonal: A"
     bridge, a = integers.accept(label, A) or bridges.accept(label, A)
     arguments.require_matrices(label, a)
@@ -53,6 +58,8 @@ def vander(x: Operand[Array], *, N: int | None = None) -> Array:
         array([[ 1,  2,  4,  8],
                [ 1,  3,  9, 27]])
     """
+    if direct.is_plain(x) and (found := direct.call("vander", x, N=N)) is not None:
+        return cast(Array, found)
     with integers.call_of("vander", x=x) as call:
         xp, a = call.xp, call.widened(call.operands[0])
         column = a[..., None] if a.ndim else a[None, None]

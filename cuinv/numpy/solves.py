@@ -49,7 +49,7 @@ def inv(a: Any) -> Any:
 
 @faster
 def solve(a: Any, b: Any) -> Any:
-    if type(a) is type(b) is np.ndarray and _is_too_little(a, b):
+    if type(a) is type(b) is np.ndarray and b.ndim > 2 and _is_too_little(a, b):
         return _numpys_solve(a, b)
     (a, is_single), (b, is_b_single) = operand(a, FACTORS), operand(b)
     sides = b if b.ndim in (1, a.ndim) else as_matrices(b, a)
@@ -68,7 +68,7 @@ def solve(a: Any, b: Any) -> Any:
 
 def _is_too_little(a: Any, b: Any) -> bool:
     """Whether our broadcasting would cost more than the kernel saves."""
-    return bool(b.ndim > 2 and a.size + b.size < 2048 and b.shape[:-2] != a.shape[:-2])
+    return bool(a.size + b.size < 2048 and b.shape[:-2] != a.shape[:-2])
 
 
 @with_shortcuts
@@ -97,7 +97,7 @@ def slogdet(a: Any) -> Any:
 def matrix_power(a: Any, n: Any) -> Any:
     if operator.index(n) < 0:
         a, n = inv(as_array(a)), -operator.index(n)
-    if not (a.ndim > 2 and _is_worth_multiplying(a, n) if type(a) is np.ndarray else is_on_gpu(a)):
+    if not (_is_worth_multiplying(a, n) if type(a) is np.ndarray else is_on_gpu(a)):
         return _numpys_power(a, n)
     result = powers.matrix_power(a, n)  # NumPy too multiplies in single precision
     check_finite(result)
@@ -105,9 +105,9 @@ def matrix_power(a: Any, n: Any) -> Any:
 
 
 def _is_worth_multiplying(a: Any, n: int) -> bool:
-    """NumPy's BLAS is as fast for a few matrices, or for larger ones."""
-    is_many_and_small = math.prod(a.shape[:-2]) >= 32 and is_ours(a, 8)
-    return n > 1 and is_many_and_small and a.dtype.char in "fdFD" and a.dtype.isnative
+    """NumPy's BLAS is as fast for larger matrices, or for the squares of a few."""
+    is_enough = n > 2 or (n == 2 and math.prod(a.shape[:-2]) >= 32)
+    return is_enough and is_ours(a, 8) and a.dtype.char in "fdFD" and a.dtype.isnative
 
 
 @faster

@@ -9,7 +9,6 @@ import torch
 from torch.func import grad, hessian, vmap
 
 import cuinv
-from support.libraries import CuPy
 from support.matrices import gaussian
 
 ORDERS = [None, "fro", "nuc", 0, 1, -1, 2, -2, 3, 0.5, inf, -inf]
@@ -37,8 +36,6 @@ def test_whatever_torch_takes_and_nothing_else(name, shape, wrap):
 @pytest.mark.parametrize(("dtype", "scale"), SCALES)
 @pytest.mark.parametrize("p", [2, 3, 150, -1, -2])
 def test_a_norm_that_fits_is_right_beside_any_other(usual_site, dtype, scale, p):
-    if isinstance(usual_site.library, CuPy) and dtype == "complex128" and p not in (2, -1):
-        pytest.skip("the simulator lacks pow in double precision")
     a, scales = gaussian((4, 5), dtype), np.array([1, scale, 0, 1])
     expected = np.linalg.vector_norm(a.astype(complex), ord=p, axis=1) * scales
     a, rtol = (a * scales[:, None]).astype(dtype), 100 * np.finfo(dtype).eps

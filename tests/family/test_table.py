@@ -398,9 +398,11 @@ class TestArguments:
             assert_same_bits(np.asarray(found), expected.astype(dtype))
 
     def test_the_policy(self, usual_site, case):
-        if case.is_view:
-            pytest.skip("a view has its operand's dtype")
         operands = case.operands((2,), 3, "float16")
+        if case.is_view:
+            with cuinv.precision.policy(half="float32"):
+                assert usual_site.run(case, operands)[0].dtype == "float16"
+            return
         wide = usual_site.run(
             case, [a.astype("float32") if a.dtype != "int32" else a for a in operands]
         )

@@ -234,6 +234,7 @@ INLINE V square_root(V v) {
 INLINE bool any(bool holds) { return holds; }
 INLINE bool any(int holds) { return holds; }
 
+// Of a comparison's result. AVX2 looks only at the signs.
 template <class Mask>
 INLINE bool any(Mask mask) {
 #if defined(__AVX512F__)

@@ -12,9 +12,9 @@ constexpr struct Taylor {
   }
 } Series;
 
-template <class Z, bool InLanes>
+template <class Matrix>
 class Exponential {
-  using Matrix = Form<Z, InLanes>;
+  using Z = typename Matrix::Z;
   using Real = typename Z::Real;
   using Reals = typename Z::Reals;
   using Mask = typename Z::Mask;
@@ -26,7 +26,7 @@ class Exponential {
       IsSingle ? 24 : 300;  // an exponent, for which the cube is in range
 
  public:
-  NOINLINE explicit Exponential(int n)
+  NOINLINE explicit Exponential(auto n)
       : a_(n, n), square_(n, n), cube_(n, n), x_(n, n), next_(n, n) {}
 
   NOINLINE void compute(const Real* in, Real* out) {
@@ -34,19 +34,19 @@ class Exponential {
     const Mask largest = find_largest(a_), invalid = Scaling<Z>(largest).not_finite;
     Mask squarings =
         maximum(P::shift_right(largest, P::FractionBits) - P::Bias - Ceiling, Mask{}) & ~invalid;
-    if (any(invalid | squarings)) {
+    if (any(invalid | (squarings > 0))) {
       a_.fill([=, all = a_.view()](int i, int v) {
         return all(i, v).times(P::power_of_two(-squarings)).zero_where(invalid);
       });
     }
-    set_product(square_, a_, 0, a_), set_product(cube_, square_, 0, a_);
+    product(square_, a_, a_), product(cube_, square_, a_);
     const Mask halvings = count_halvings(one_norm(square_), one_norm(cube_));
-    if (any(halvings))
+    if (any(halvings > 0))
       shrink(a_, halvings), shrink(square_, 2 * halvings), shrink(cube_, 3 * halvings);
     sum_series();
     Matrix *x = &x_, *spare = &a_;
     for (squarings += halvings; any(squarings > 0); squarings -= 1) {
-      set_product(*spare, *x, 0, *x);
+      product(*spare, *x, *x);
       if (any(squarings <= 0)) {
         spare->fill([=, own = x->view(), squared = spare->view()](int i, int v) {
           return select(squarings > 0, squared(i, v), own(i, v));
@@ -59,6 +59,8 @@ class Exponential {
   }
 
  private:
+  static NOINLINE void product(Matrix& c, Matrix& a, Matrix& b) { multiply(c, a.entries(), b); }
+
   static NOINLINE Reals one_norm(Matrix& a) {
     const auto all = a.view();
     Reals norm{};
@@ -67,7 +69,7 @@ class Exponential {
       for (int i = 0; i < a.rows; i++) sum += (Reals)all(i, v).magnitude();
       norm = maximum(norm, sum);
     }
-    return InLanes ? norm : maximum_of_lanes(norm);
+    return Matrix::Group > 1 ? norm : maximum_of_lanes(norm);
   }
 
   static NOINLINE void shrink(Matrix& a, Mask halvings) {
@@ -88,7 +90,7 @@ class Exponential {
   INLINE void sum_series() {
     for (int k = Degree - 3; k >= 0; k -= 3) {
       const bool is_first = k == Degree - 3;
-      if (!is_first) set_product(next_, cube_, 0, x_);
+      if (!is_first) product(next_, cube_, x_);
       const Reals top = broadcast<Real>(is_first ? Series.terms[Degree] : 1);
       const Reals second = broadcast<Real>(Series.terms[k + 2]),
                   first = broadcast<Real>(Series.terms[k + 1]);
@@ -110,19 +112,15 @@ class Exponential {
 }  // namespace
 
 KERNEL Index matrix_exp(const Job& job, Index first, Index last) {
-  const int n = job.operands[0].rows;
-  return with_numbers(job.operands[0], [&]<class Z>() {
-    using Real = typename Z::Real;
-    const auto run = [&]<bool InLanes>() {
-      Exponential<Z, InLanes> exponential(n);
-      const Input<Real> matrices{job.operands[0]};
-      return for_each_group(
-          first, last, Form<Z, InLanes>::Group,
-          [&](Chunk, const Real* in, Real* out) { return exponential.compute(in, out), 0; },
-          matrices, Output<Real>{job.results[0], matrices.length});
+  return with_form_to_multiply(job.operands[0], last - first, [&]<class Matrix>(auto n, auto) {
+    using Real = typename Matrix::Real;
+    Exponential<Matrix> exponential(n);
+    const auto run = [&](Chunk, const Real* in, Real* out) {
+      return exponential.compute(in, out), 0;
     };
-    return suits_lanes<Z>(n, n, last - first) ? run.template operator()<true>()
-                                              : run.template operator()<false>();
+    const Input<Real> matrices{job.operands[0]};
+    return for_each_group(first, last, Matrix::Group, run, matrices,
+                          Output<Real>{job.results[0], matrices.length});
   });
 }
 
