@@ -37,7 +37,7 @@ def call(name: str, *args: Any, **options: Any) -> Any:
 
 def norm(name: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
     """For sums, extremes and the 2-norm of entries, unless that needs rescaling."""
-    if not (type(ord) in (int, float, str, type(None)) and is_plain(x) and x.is_cpu):
+    if not (type(ord) in (int, float, str, type(None)) and is_plain(x) and x.is_cpu and x.numel()):
         return None
     if ord in (1, math.inf, -math.inf):
         return call(name, x, ord, dim, keepdim)
@@ -53,9 +53,9 @@ def norm(name: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
         or (norms := call(name, x, ord, dim, keepdim)) is None
     ):
         return None
-    if (count := norms.numel()) > 1:
+    if norms.numel() > 1:
         least, greatest = (value.item() for value in norms.detach().aminmax())
     else:
-        least = greatest = norms.item() if count else 1
+        least = greatest = norms.item()
     limit = p_norms.limit_of(bridge.dtype(x), 2)
     return norms if 1 / limit <= least <= greatest <= limit else None

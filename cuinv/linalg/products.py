@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, cast
 
 from cuinv import dtypes
 from cuinv.bridges.base import type_name
+from cuinv.bridges.shortcuts import with_shortcuts
 from cuinv.errors import DTypeError, ShapeError
 from cuinv.linalg import axes, direct, integers
 from cuinv.linalg.call import Call
@@ -53,17 +54,10 @@ def matmul(input: Operand[Array], other: Operand[Array], *, out: Array | None = 
     with integers.call_of("matmul", input=input, other=other) as call:
         a, b = call.operands
         _check_sides(call, "input and other", a, b)
-        return call.finish(
-            _product(
-                call,
-                a,
-                b,
-            ),
-            out,
-        )
+        return call.finish(_product(call, a, b, last=True), out)
 
 
-@public(None)
+@public(MATMUL, when=_is_small)
 def multi_dot(tensors: Sequence[Operand[Array]], *, out: Array | None = None) -> Array:
     """The product of a chain of matrices, in the order that takes the fewest multiplications.
 
@@ -82,12 +76,16 @@ def multi_dot(tensors: Sequence[Operand[Array]], *, out: Array | None = None) ->
         raise DTypeError(f"{label} must be a list or tuple of arrays, got {type_name(tensors)}")
     if len(tensors) < 2:
         raise ShapeError(f"{label} must hold at least 2 arrays, got {len(tensors)}")
-    if (
-        out is None
-        and direct.is_plain(*tensors)
-        and (found := direct.call("multi_dot", tensors)) is not None
-    ):
+    is_torchs = out is None and direct.is_plain(*tensors) and not all(map(_is_small, tensors))
+    if is_torchs and (found := direct.call("multi_dot", tensors)) is not None:
         return cast(Array, found)
+    return cast(Array, _multi_dot(*tensors, out=out))
+
+
+@with_shortcuts
+def _multi_dot(*tensors: Any, out: Any) -> Any:
+    """A shortcut does not look inside a list, so here each array is an argument."""
+    label = "cuinv.multi_dot: tensors"
     operands = {f"tensors[{i}]": tensor for i, tensor in enumerate(tensors)}
     with integers.call_of("multi_dot", **operands) as call:
         chain = call.operands
@@ -96,8 +94,7 @@ def multi_dot(tensors: Sequence[Operand[Array]], *, out: Array | None = None) ->
                 raise ShapeError(f"{label}[{i}] must be one matrix, got shape {tuple(a.shape)}")
             if i:
                 _check_sides(call, f"tensors[{i - 1}] and tensors[{i}]", chain[i - 1], a)
-        with _library_scope(call, chain[0]):
-            return call.finish(_chain_product(call.xp, [call.widened(a) for a in chain]), out)
+        return call.finish(_chain_product(call, [call.widened(a) for a in chain]), out)
 
 
 @public(None)
@@ -172,7 +169,7 @@ def _check_sides(call: Call, names: str, a: Any, b: Any) -> None:
         )
 
 
-def _product(call: Call, a: Any, b: Any) -> Any:
+def _product(call: Call, a: Any, b: Any, last: bool = False) -> Any:
     batch = axes.broadcast(call.label("input and other"), a.shape[:-2], b.shape[:-2], "batches")
     is_floating = not isinstance(call, IntegerCall)
     is_torchs = call.xp.__name__ == "torch"
@@ -182,7 +179,7 @@ def _product(call: Call, a: Any, b: Any) -> Any:
             a, b = [call.xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b)]
         return call.product(a, b)
     # torch itself sums half precision in single, and far faster than it multiplies a wider copy.
-    if not (is_floating and is_torchs and call.dtype in (dtypes.float16, dtypes.bfloat16)):
+    if not (last and is_floating and is_torchs and call.dtype in (dtypes.float16, dtypes.bfloat16)):
         a, b = call.widened(a), call.widened(b)
     with _library_scope(call, a):
         return call.xp.matmul(a, b)
@@ -194,12 +191,12 @@ def _library_scope(call: Call, a: Any) -> AbstractContextManager[object]:
     return nullcontext() if is_idle else call.bridge.library_scope(a)
 
 
-def _chain_product(xp: Any, chain: list[Any]) -> Any:
+def _chain_product(call: Call, chain: list[Any]) -> Any:
     """The textbook's dynamic programme, over each run of the chain from `i` up to `j`."""
     rows, columns = (a.shape[k] if a.ndim == 2 else 1 for a, k in ((chain[0], 0), (chain[-1], 1)))
     sides = [rows, *[a.shape[0] for a in chain[1:]], columns]
     if all(side == rows for side in sides):  # every order costs the same
-        return reduce(xp.matmul, chain)
+        return reduce(partial(_product, call), chain)
     costs, cuts = {(i, i + 1): 0 for i in range(len(chain))}, {}
     for j in range(2, len(chain) + 1):
         for i in reversed(range(j - 1)):
@@ -209,6 +206,6 @@ def _chain_product(xp: Any, chain: list[Any]) -> Any:
                     costs[i, j], cuts[i, j] = cost, k
 
     def run(i: int, j: int) -> Any:
-        return xp.matmul(run(i, cuts[i, j]), run(cuts[i, j], j)) if j > i + 1 else chain[i]
+        return _product(call, run(i, cuts[i, j]), run(cuts[i, j], j)) if j > i + 1 else chain[i]
 
     return run(0, len(chain))

@@ -105,3 +105,10 @@ def test_vander_is_square_by_default_and_may_be_narrow():
     assert [cuinv.vander([2.0], N=N).tolist() for N in (0, 1)] == [[[]], [[1]]]
     with pytest.raises(ValueError, match="N must not be negative"):
         cuinv.vander([2.0], N=-1)
+
+
+@on_the_cpu
+def test_a_warm_chain_tells_its_operands_apart(wrap):
+    a, b, c = map(wrap, gaussian((3, 3, 3)))
+    for x, y, z in [(a, a, a)] * 4 + [(a, b, a)] * 4 + [(a, b, c)] * 4 + [(c, c, b)]:
+        np.testing.assert_allclose(cuinv.multi_dot([x, y, z]), x @ y @ z, 1e-12)

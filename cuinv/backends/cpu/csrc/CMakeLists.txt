@@ -54,11 +54,14 @@ function(add_instruction_set name sources)
   target_link_libraries(_kernels PRIVATE ${name})
 endfunction()
 
-add_instruction_set(baseline "${OPS}")
-
 # Ask the compiler, not the host: the two differ when cross-compiling.
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ cstddef CUINV_X86)
+if(CUINV_X86 AND NOT CUINV_SANITIZE)
+  # Few x86 processors lack AVX2, so there the baseline is built for a short compilation.
+  set(HURRY -O1)
+endif()
+add_instruction_set(baseline "${OPS}" ${HURRY})
 if(CUINV_X86)
   add_instruction_set(avx2 "${OPS}" -mavx2 -mfma -mf16c)
   add_instruction_set(avx512 "${OPS}" -mfma -mavx512bw -mavx512dq -mavx512vl)

@@ -112,15 +112,25 @@ class Exponential {
 }  // namespace
 
 KERNEL Index matrix_exp(const Job& job, Index first, Index last) {
-  return with_form_to_multiply(job.operands[0], last - first, [&]<class Matrix>(auto n, auto) {
+  const int n = job.operands[0].rows;
+  const auto run = [&]<class Matrix>(auto size, auto) {
     using Real = typename Matrix::Real;
-    Exponential<Matrix> exponential(n);
-    const auto run = [&](Chunk, const Real* in, Real* out) {
+    Exponential<Matrix> exponential(size);
+    const auto step = [&](Chunk, const Real* in, Real* out) {
       return exponential.compute(in, out), 0;
     };
     const Input<Real> matrices{job.operands[0]};
-    return for_each_group(first, last, Matrix::Group, run, matrices,
+    return for_each_group(first, last, Matrix::Group, step, matrices,
                           Output<Real>{job.results[0], matrices.length});
+  };
+  return with_numbers(job.operands[0], [&]<class Z>() {
+    const bool in_lanes = suits_lanes<Z>(n, n, last - first);
+    if constexpr (Z::IsComplex) {  // which gain too little from unrolling to repay its build time
+      return in_lanes ? run.template operator()<Form<Z, true>>(n, n)
+                      : run.template operator()<Form<Z, false>>(n, n);
+    } else {
+      return with_form<Z>(n, n, in_lanes, run);
+    }
   });
 }
 
