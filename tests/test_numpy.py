@@ -556,3 +556,21 @@ class TestCuPy:
         with cupy.cuda.Device(1):
             a = cupy.asarray(definite((), 3, "float32"))
         assert {f(a).device.id for f in (la.inv, la.det, la.matrix_rank, la.trace)} == {1}
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ([[1, 1], [1, 1 + 1e-11], [0, 0]], [1, 2.3, 1e-8]),
+        ([[1e300, 1e300], [1e300, 1.0000001e300], [0, 0]], [1e305, -1e305, 1]),
+        ([[1, 0], [1, 1e-200], [1, 2]], [1e-200, 2e-200, 4e-200]),
+    ],
+)
+def test_residuals_that_would_cancel_or_leave_the_range(a, b):
+    with np.errstate(all="raise"):
+        np.testing.assert_allclose(la.lstsq(a, b)[1], np.linalg.lstsq(a, b)[1])
+
+
+def test_a_stack_that_cannot_be_solved_names_the_cause():
+    with pytest.raises(la.LinAlgError, match="cannot take float16"):
+        la.lstsq(np.ones((2, 3, 3), np.float16), np.ones(3))

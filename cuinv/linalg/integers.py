@@ -7,6 +7,7 @@ import numpy as np
 from cuinv import bridges
 from cuinv.bridges import array_likes
 from cuinv.bridges.base import Bridge
+from cuinv.errors import DTypeError
 from cuinv.linalg import out_rules
 from cuinv.linalg.call import Call, Result
 from cuinv.linalg.out_rules import STRICT, OutRules
@@ -43,6 +44,18 @@ class IntegerCall(Call):
         Algebra.__init__(self, bridge, function)
         self.bridge, self._like = bridge, arrays[0]
         self.operands = [np.asarray(a) if type(a) is np.matrix else a for a in arrays]
+        if not bridge.promotes and any(a.dtype != arrays[0].dtype for a in arrays):
+            raise DTypeError(f"{self.label('the operands')} must have one dtype, got {self._types}")
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        if exception[0] in (TypeError, NotImplementedError):
+            refusal = f"the array library cannot do this in {self._types}"
+            raise DTypeError(self.label(refusal)) from exception[1]
+
+    @property
+    def _types(self) -> str:
+        return " and ".join(str(a.dtype) for a in self.operands)
 
     def widened(self, array: Any) -> Any:
         return array

@@ -45,13 +45,13 @@ def check_info(info: Any, message: str) -> None:
         raise LinAlgError(message)
 
 
-def check_growth(a: Any, x: Any, b: Any = None) -> None:
-    """Declines NumPy arrays unless |A| |X| is within DOUBTFUL |B|. By default |B| is 1."""
-    bound = DOUBTFUL**2 * (1.0 if b is None else _squares(b))
+def check_growth(a: Any, x: Any, b: Any = None, most: float = DOUBTFUL) -> None:
+    """Declines NumPy arrays unless |A| |X| is within `most` times |B|. By default |B| is 1."""
+    bound = most**2 * (1.0 if b is None else _squares(b))
     if _squares(a) * _squares(x) <= bound < math.inf:
         return
     with np.errstate(all="ignore"):  # the matrices may only differ in scale from one another
-        bounds = DOUBTFUL**2 * (1.0 if b is None else _squares_of_each(b))
+        bounds = most**2 * (1.0 if b is None else _squares_of_each(b))
         growths = _squares_of_each(a) * _squares_of_each(x)
         check_all((growths <= bounds) & (growths < math.inf))
 

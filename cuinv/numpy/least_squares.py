@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from cuinv.bridges.shortcuts import with_shortcuts
 from cuinv.linalg import systems
 from cuinv.linalg.call import Call
-from cuinv.numpy.failures import DOUBTFUL, NO_SVD, check_finite
+from cuinv.numpy.failures import DOUBTFUL, NO_SVD, check_finite, check_growth
 from cuinv.numpy.operands import Declined, as_array, as_matrices, operand, rounded
 from cuinv.numpy.routing import faster
 from cuinv.ops.lstsq import LSTSQ
@@ -17,6 +17,7 @@ from cuinv.ops.svdvals import SVDVALS
 
 # NumPy finds the solution and the singular values together, so it wins beyond these.
 _LARGEST, _MOST_ENTRIES = 64, 1 << 15
+_MOST_GROWTH = 1e4
 
 
 @faster
@@ -41,7 +42,13 @@ def lstsq(
     Raises:
         LinAlgError: The shapes do not fit, or a matrix of `a` holds NaN or infinity.
     """
-    return _lstsq(as_array(a), as_array(b), rcond)
+    try:
+        return _lstsq(as_array(a), as_array(b), rcond)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, LinAlgError) or max(np.ndim(a), np.ndim(b)) <= 2:
+            raise
+        # NumPy would only say that it takes no stacks.
+        raise LinAlgError(f"lstsq cannot solve this stack: {error}") from None
 
 
 def _lstsq(a: Any, b: Any, rcond: Any) -> tuple[Any, Any, Any, Any]:
@@ -63,6 +70,8 @@ def _lstsq(a: Any, b: Any, rcond: Any) -> tuple[Any, Any, Any, Any]:
         raise LinAlgError(NO_SVD)
 
     if m > n and (is_stack or int(rank) == n):
+        if numpy_can:  # or A X - B would cancel, or overflow, where NumPy's method does not
+            check_growth(a, x, sides, _MOST_GROWTH)
         residuals = _sums_of_squares(a, x, sides)
     else:
         residuals = np.empty_like(values, shape=(*x.shape[:-2], 0))

@@ -53,7 +53,7 @@ def operand(a: Any, largest: int | None = None) -> tuple[Any, bool]:
     if (dtype := a.dtype) is _FLOAT64:
         return a, False
     if (letter := dtype.char) not in _DOUBLE:
-        raise Declined
+        raise Declined(f"cuinv.numpy cannot take {dtype}")
     return a.astype(_DOUBLE[letter], copy=False), letter in "fF"
 
 

@@ -35,7 +35,7 @@ def faster(ours: F) -> F:
             return ours(*args, **options)
         except LinAlgError:
             raise
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, FloatingPointError):
             pass
         return numpys(*args, **options)
 

@@ -20,6 +20,9 @@ from cuinv.ops.methods import Routes, library
 from cuinv.ops.solve import SOLVE
 from cuinv.options import ADJOINT
 
+# By whether the precision is double. Tiny entries can decide eigenvalues, so they must be kept.
+_CEILINGS = {False: 2.0**110, True: 2.0**1000}
+
 
 class _Derivative(Derivative):
     """With X = V^-1 dA V, dw = diag(X) and dV = V (X / gaps), but for lengths and phases."""
@@ -59,7 +62,9 @@ def _by_library(m: Algebra, request: Request, a: Array, vectors: bool = True) ->
         dtype = m.arrays.dtype(a).complex  # NumPy's results may be real
         return [m.arrays.as_dtype(x, dtype) for x in found]
 
-    (w, *rest), scale = spectral.guarded(m, routine, a)
+    is_on_cpu = m.arrays.device(a).kind == "cpu"
+    ceiling = _CEILINGS[m.arrays.dtype(a).is_double] if is_on_cpu else None
+    (w, *rest), scale = spectral.guarded(m, routine, a, ceiling)
     turned = [spectral.by_the_sign_rule(m, v)[0] for v in rest]
     return w / scale[..., 0], *[spectral.unless_invalid(v, scale) for v in turned]
 

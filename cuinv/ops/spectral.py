@@ -45,13 +45,15 @@ def unit_scale(m: Algebra, a: Array) -> Array:
     return xp.exp2(-xp.clip(xp.floor(xp.log2(xp.where(largest > 0, largest, 1))), -limit, limit))
 
 
-def guarded(m: Algebra, routine: Routine, a: Array) -> tuple[Values, Array]:
+def guarded(
+    m: Algebra, routine: Routine, a: Array, ceiling: float | None = None
+) -> tuple[Values, Array]:
     """The routine's results for the matrices times their scales, and those scales.
 
     A scale is NaN where the results mean nothing. They have working precision.
     """
     xp, a = m.xp, m.arrays.as_dtype(a, m.arrays.dtype(a).working)
-    scale = scale_of(m, a)
+    scale = scale_of(m, a, ceiling)
     results, converged = _attempt(m, routine, xp.where(scale > 0, a * scale, 0))
     return results, scale if converged is None else xp.where(converged, scale, math.nan)
 

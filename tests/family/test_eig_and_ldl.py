@@ -90,3 +90,8 @@ def test_cupy_is_refused_by_name(name):
 
     with pytest.raises(cuinv.BackendError, match=f"^cuinv.{name}: .*CuPy has no LDL"):
         FIRST[name].call(cuinv, map(cupy.asarray, FIRST[name].operands((2,), 3, "float32")))
+
+
+def test_tiny_entries_beside_huge_ones_still_decide_eigenvalues():
+    values = cuinv.eigvals(np.float32([[0, 1e30], [1e-30, 0]]))
+    np.testing.assert_allclose(np.sort(values), [-1, 1], rtol=1e-6)

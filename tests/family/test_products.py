@@ -112,3 +112,13 @@ def test_a_warm_chain_tells_its_operands_apart(wrap):
     a, b, c = map(wrap, gaussian((3, 3, 3)))
     for x, y, z in [(a, a, a)] * 4 + [(a, b, a)] * 4 + [(a, b, c)] * 4 + [(c, c, b)]:
         np.testing.assert_allclose(cuinv.multi_dot([x, y, z]), x @ y @ z, 1e-12)
+
+
+def test_integers_that_the_library_refuses_are_named():
+    a = torch.ones(3, 3, dtype=torch.int32)
+    with pytest.raises(cuinv.DTypeError, match=r"cuinv\.cross: .*int32 and torch\.int64"):
+        cuinv.cross(a, a.long())
+    with pytest.raises(cuinv.DTypeError, match=r"cuinv\.matmul: .*bool"):
+        cuinv.matmul(a.bool(), a.bool())
+    with pytest.raises(cuinv.DTypeError, match=r"cuinv\.cross: .*bool"):
+        cuinv.cross(np.ones(3, bool), np.ones(3, bool))
