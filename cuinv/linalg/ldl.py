@@ -2,7 +2,6 @@
 
 from typing import Generic, NamedTuple
 
-from cuinv.errors import ShapeError
 from cuinv.linalg import systems
 from cuinv.linalg.call import Call
 from cuinv.linalg.hints import Array, Operand
@@ -106,12 +105,7 @@ def ldl_solve(
     with Call("ldl_solve", LD=LD, B=B) as call:
         (ld, b), flags = call.operands, HERMITIAN * call.flag("hermitian", hermitian)
         systems.check_sides(call, ("LD", "B"), ld, b, left=True)
-        rows = call.accept("pivots", pivots, indices=True)
-        if rows.shape != ld.shape[:-1]:
-            raise ShapeError(
-                f"{call.label('pivots')} must have shape {tuple(ld.shape[:-1])}, "
-                f"got {tuple(rows.shape)}"
-            )
+        rows = systems.accept_pivots(call, pivots, ld)
         check = call.bridge.device(ld).kind == "cpu"
         x, _ = systems.solve(call, LDL_SOLVE, [ld, rows], b, flags, check=check)
         return call.finish(x, out)

@@ -3,7 +3,6 @@
 from typing import Generic, NamedTuple
 
 from cuinv import options
-from cuinv.errors import ShapeError
 from cuinv.linalg import systems
 from cuinv.linalg.call import Call
 from cuinv.linalg.hints import Array, Operand
@@ -118,12 +117,7 @@ def lu_solve(
         (lu, b), left = call.operands, call.flag("left", left)
         flags = options.ADJOINT * call.flag("adjoint", adjoint)
         systems.check_sides(call, ("LU", "B"), lu, b, left)
-        rows = call.accept("pivots", pivots, indices=True)
-        if rows.shape != lu.shape[:-1]:
-            raise ShapeError(
-                f"{call.label('pivots')} must have shape {tuple(lu.shape[:-1])}, "
-                f"got {tuple(rows.shape)}"
-            )
+        rows = systems.accept_pivots(call, pivots, lu)
         check = call.bridge.device(lu).kind == "cpu"
         x, _ = systems.solve(call, LU_SOLVE, [lu, rows], b, flags, left=left, check=check)
         return call.finish(x, out)

@@ -7,7 +7,7 @@ from typing import Any, cast
 from cuinv import bridges
 from cuinv.bridges import array_likes
 from cuinv.bridges.base import Bridge
-from cuinv.linalg import arguments, out_rules
+from cuinv.linalg import arguments, integers, out_rules
 from cuinv.linalg.call import Call
 from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, public
@@ -39,11 +39,11 @@ def matrix_power(input: Operand[Array], n: int, *, out: Array | None = None) -> 
     label, n = "cuinv.matrix_power: input", arguments.integer("cuinv.matrix_power: n", n)
     if bridges.is_array_like(input):
         input = array_likes.read(label, input)
-    bridge = bridges.NUMPY if isinstance(input, list | tuple) else bridges.find(input)
-    if n >= 0 and bridge and (integers := bridge.accept_integers(label, input)) is not None:
-        arguments.require_square(label, integers)
-        with bridge.scope(integers) or nullcontext():
-            return cast(Array, _integer_power(bridge, integers, n, out))
+    if n >= 0 and (accepted := integers.accept(label, input)):
+        bridge, a = accepted
+        arguments.require_square(label, a)
+        with bridge.scope(a) or nullcontext():
+            return cast(Array, _integer_power(bridge, a, n, out))
     with Call("matrix_power", input=input) as call:
         base = call.matrices()
         if n < 0:

@@ -17,6 +17,17 @@ def holds_vectors(a: Any, b: Any) -> bool:
     return bool(b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape == a.shape[:-1]))
 
 
+def accept_pivots(call: Call, pivots: object, factors: Any) -> Any:
+    """Indices, one for each row of the factors."""
+    rows = call.accept("pivots", pivots, indices=True)
+    if rows.shape != factors.shape[:-1]:
+        raise ShapeError(
+            f"{call.label('pivots')} must have shape {tuple(factors.shape[:-1])}, "
+            f"got {tuple(rows.shape)}"
+        )
+    return rows
+
+
 def check_sides(
     call: Call, names: tuple[str, str], a: Any, b: Any, left: bool, square: bool = True
 ) -> None:
