@@ -62,6 +62,7 @@ struct Storage<T, 0> : SmallBuffer<T> {
 template <int Length, class Z>
 NOINLINE void read_group(const typename Z::Real* from, Z* to, int length) {
   if (Length) length = Length;
+  prefetch(from, length * Z::Lanes);
   if (is_short_run(length)) return short_runs_to_lanes(from, vectors_of(to), length);
   runs_to_lanes<Length>(strided(from, length), vectors_of(to), length);
 }
@@ -69,6 +70,7 @@ NOINLINE void read_group(const typename Z::Real* from, Z* to, int length) {
 template <int Length, class Z>
 NOINLINE void write_group(Z* from, typename Z::Real* to, int length) {
   if (Length) length = Length;
+  prefetch(to, length * Z::Lanes);
   if (is_short_run(length)) return lanes_to_short_runs(vectors_of(from), to, length);
   lanes_to_runs<Length>(vectors_of(from), strided(to, length), length);
 }
@@ -134,7 +136,6 @@ class Lanes {
 
   // These take a group in dense memory. Only square matrices may lie by columns.
   INLINE void read(const Real* from, bool by_columns = false) {
-    prefetch<KnownLength * Group>(from);
     read_group<KnownLength>(from, &storage_[0], length());
     if (!KnownLength) next_input_ = from + Group * length();
     if (by_columns) transpose();

@@ -30,10 +30,9 @@ INLINE void prefetch_far(const Real* address, std::ptrdiff_t ahead) {
 }
 
 // Asks for a later group, if they are small. A large one is asked for piece by piece.
-template <int GroupLength, class Real>
-INLINE void prefetch(const Real* group) {
-  if constexpr (GroupLength * sizeof(Real) <= PrefetchBytes)
-    prefetch_run(group, GroupLength, 2 * PrefetchBytes);
+template <class Real>
+INLINE void prefetch(const Real* group, int length) {
+  if (length * sizeof(Real) <= PrefetchBytes) prefetch_run(group, length, 2 * PrefetchBytes);
 }
 
 }  // namespace cuinv::CUINV_ISA

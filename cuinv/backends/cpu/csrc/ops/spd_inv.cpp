@@ -33,7 +33,7 @@ NOINLINE void invert_in_place(Lanes<Z, Size, Size>& matrix) {
 // Inverts by way of L D L^H, since roots and divisions are most of the work at the least sizes.
 // Returns the first pivot that is not positive, counting from 1, and marks those with no answer.
 template <class Z, int N>
-INLINE auto invert_without_roots(Lanes<Z, Constant<N>, Constant<N>>& matrix, auto& invalid) {
+INLINE auto invert_without_roots(Z* matrix, auto& invalid) {
   Z a[N][N], inverse[N][N];  // the lower triangles of A and of L^-1
   typename Z::Reals reciprocals[N], poison{};
   typename Z::Mask found{};
@@ -61,11 +61,44 @@ INLINE auto invert_without_roots(Lanes<Z, Constant<N>, Constant<N>>& matrix, aut
     UNROLL
     for (int t = i + 1; t < N; t++)
       sum.add_product(inverse[t][i].conjugate(), inverse[t][j].times(reciprocals[t]));
-    matrix(i, j) = sum;
-    matrix(j, i) = j < i ? sum.conjugate() : Z(sum.part[0]);
+    matrix[e] = sum;
+    matrix[j * N + i] = j < i ? sum.conjugate() : Z(sum.part[0]);
   });
   invalid = (found != 0) | (poison != poison);
   return found;
+}
+
+// The least matrices go several groups at a time, since a call for each would be felt.
+template <class Z, int N, class Real = typename Z::Real>
+Index invert_in_registers(const Job& job, Index first, Index last) {
+  constexpr int Length = N * N * Z::Parts, Groups = divide_up(16, Length);
+  const auto invert = [](Chunk chunk, const Real* in, Real* out, int* info) INLINE_LAMBDA {
+    Index failures = 0;
+    UNROLL_BY(1)
+    for (int item = 0; item < (Groups > 1 ? chunk.count : 1); item += Z::Lanes) {
+      const Real* const from = in + item * Length;
+      Real* const to = out + item * Length;
+      prefetch(from, Z::Lanes * Length), prefetch(to, Z::Lanes * Length);
+      Z a[N * N];
+      typename Z::Mask invalid;
+      if constexpr (N == 1) {
+        a[0] = load_numbers<Z>(from);
+      } else {
+        runs_to_lanes<Length>(strided(from, Length), vectors_of(a));
+      }
+      const auto found = invert_without_roots<Z, N>(a, invalid);
+      if constexpr (N == 1) {
+        store_numbers(to, a[0]);
+      } else {
+        lanes_to_runs<Length>(vectors_of(a), strided(to, Length));
+      }
+      fill_nan_where<Z::Lanes>(invalid, to, Length);
+      failures += store_info<Z::Lanes>(found, info + item, smaller(Z::Lanes, chunk.count - item));
+    }
+    return failures;
+  };
+  return for_each_group(first, last, Groups * Z::Lanes, invert, Input<Real>{job.operands[0]},
+                        Output<Real>{job.results[0], Length}, Output<int>{job.results[1], 1});
 }
 
 // Given the entries of L, which may be x's own, sets x to (L L^H)^-1.
@@ -100,23 +133,10 @@ Index invert_positive(const Job& job, bool is_factored, Index first, Index last)
     constexpr int Group = Matrix::Group;
     const Input<Real> matrices{given};
     Matrix a(n, n), room(n, n);
-    const auto finish = [&](Chunk group, auto found, auto invalid, Real* out, int* info)
-                            INLINE_LAMBDA {
-                              a.write(out);
-                              fill_nan_where<Group>(invalid, out, matrices.length);
-                              return store_info<Group>(found, info, group.count);
-                            };
     const auto invert = [&](Chunk group, const Real* in, Real* out, int* info) INLINE_LAMBDA {
-      if constexpr (Known<Size>) {
-        if (typename Matrix::Mask invalid; !is_factored) {
-          a.read(in);
-          const auto found = invert_without_roots(a, invalid);
-          return finish(group, found, invalid, out, info);
-        }
-      }
       const bool in_place = Group > 1 && n <= LargestInvertedInPlace;
       auto lower = a.entries().op(FactorsTranspose<Matrix> ? Transposed : 0);
-      if (!is_factored) {
+      if (!Known<Size> && !is_factored) {
         a.read(in, FactorsTranspose<Matrix>);
         factor_cholesky(a);
       } else if (in_place) {
@@ -134,7 +154,9 @@ Index invert_positive(const Job& job, bool is_factored, Index first, Index last)
       if constexpr (!Known<Size>) {
         if (!in_place) invert_by_tiles(lower, a, room);
       }
-      return finish(group, found, invalid, out, info);
+      a.write(out);
+      fill_nan_where<Group>(invalid, out, matrices.length);
+      return store_info<Group>(found, info, group.count);
     };
     return for_each_group(first, last, Group, invert, matrices,
                           Output<Real>{job.results[0], matrices.length},
@@ -145,7 +167,18 @@ Index invert_positive(const Job& job, bool is_factored, Index first, Index last)
 }  // namespace
 
 KERNEL Index spd_inv(const Job& job, Index first, Index last) {
-  return invert_positive(job, false, first, last);
+  return with_numbers(job.operands[0], [&]<class Z>() {
+    const int n = job.operands[0].rows;
+    if (n == 1) return invert_in_registers<Z, 1>(job, first, last);
+    return with_size<Z::IsComplex ? LargestUnrolled : 2 * LargestUnrolled>(
+        n, [&]<class Size>(Size) {
+          if constexpr (Known<Size>) {
+            return invert_in_registers<Z, Known<Size>>(job, first, last);
+          } else {
+            return invert_positive(job, false, first, last);
+          }
+        });
+  });
 }
 
 KERNEL Index cholesky_inverse(const Job& job, Index first, Index last) {
