@@ -41,8 +41,8 @@ LARGEST = {
     "linalg_polar": _limits(32),
     "linalg_matrix_sqrth": _limits(32),
 }
-# Of the longer side. Beyond it torch is quicker for one thin matrix.
-_LONGEST_ON_A_CPU = {"linalg_qr": 96, "linalg_householder_product": 96}
+# Of the longer side, which is otherwise 1,024. Beyond it torch draws level for one thin matrix.
+_LONGEST_ON_A_CPU = {"linalg_householder_product": 96}
 _SQUARE = {"_linalg_eigh", "linalg_matrix_exp", "linalg_matrix_sqrth"}
 _OF_ANY_SHAPE = {"linalg_lu_factor_ex", *decompositions.OPERATIONS} - _SQUARE
 # The fewest matrices that repay a pass through Python. A GPU's is an estimate.

@@ -317,3 +317,29 @@ def test_entries_of_every_size_do_not_delay_convergence(site, dtype, n):
     a = np.triu(sizes).astype(dtype)
     assert_orthonormal(site.svd(a)[0], a)
     assert_orthonormal(site.eigh(a, "U")[1], a)
+
+
+@on_kernels
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_triangle_of_two_rows_keeps_the_digits_of_both_values(site, mirrored):
+    rng = np.random.default_rng(0)
+    a = np.float32(np.triu(gaussian((2000, 2, 2)) * 10 ** rng.uniform(-5, 5, (2000, 2, 2))))
+    a = a[:, ::-1, ::-1].mT if mirrored else a
+    (u, s, vh), wide = site.svd(a), np.float64(a)
+    greatest = np.linalg.svdvals(wide)[:, 0]
+    least = abs(wide[:, 0, 0] * wide[:, 1, 1]) / greatest
+    np.testing.assert_allclose(s, np.stack([greatest, least], 1), rtol=4 * epsilon("float32"))
+    assert_within_rounding(one_norm(u * s[:, None] @ vh - wide), a, one_norm(wide))
+
+
+@on_kernels
+@pytest.mark.parametrize("name", ["eigh", "svd", "svdvals", "matrix_rank"])
+def test_every_count_of_lanes_gives_the_same_bits(site, name):
+    """Small matrices are swept two groups at a time, and the second may be short or absent."""
+    a = gaussian((70, 3, 3), "float32")
+    a[::9] = np.eye(3)
+    a[11] = np.nan
+    whole = as_tuple(FUNCTIONS[name](site, a))
+    for count in range(1, 35):
+        for x, y in zip(as_tuple(FUNCTIONS[name](site, a[-count:])), whole, strict=True):
+            assert_same_bits(x, y[-count:])

@@ -1,6 +1,6 @@
 // f(A) = V f(w) V^H for a Hermitian matrix, and Sylvester's equation with one.
 #include "core/elementary.hpp"
-#include "ops/spectral/eigh.hpp"
+#include "ops/spectral/decomposer.hpp"
 
 namespace cuinv::CUINV_ISA {
 namespace {
@@ -31,26 +31,23 @@ NOINLINE Reals evaluate(Function f, const double* scalars, Reals w, Reals larges
 
 Index apply_function(const Job& job, Function f, Index first, Index last) {
   const int n = job.operands[0].rows;
-  return with_form_to_decompose(job.operands[0], n, n, last - first, [&]<class Z, bool InLanes>() {
-    using Real = typename Z::Real;
-    Eigh<Z, InLanes> eigh(n, true);
-    Form<Z, InLanes> x(n, n);
-    const auto run = [&](Chunk, const Real* in, Real* out) {
-      eigh.factor(in);
-      auto& w = eigh.values();
-      const auto largest = w(0, n - 1).part[0];
-      w.fill([&, all = w.view()](int, int v) {
-        return Numbers<Real, 1>(
-            evaluate<Real>(f, job.scalars, all(0, v).part[0], largest, eigh.exponent));
+  return with_decomposer<Eigh, EighOfTwo>(
+      job, first, last, n, [&]<class Matrix, class Z = typename Matrix::Z>(auto& decomposer) {
+        using Real = typename Z::Real;
+        Matrix x(n, n);
+        const auto finish = [&](auto& eigh, Real* out) {
+          auto& w = eigh.values();
+          const auto largest = w(0, n - 1).part[0];
+          w.fill([&, all = w.view()](int, int v) {
+            return Numbers<Real, 1>(
+                evaluate<Real>(f, job.scalars, all(0, v).part[0], largest, eigh.scaling.exponent));
+          });
+          take_transpose(eigh.spare, eigh.vectors, true);
+          set_hermitian_product(x, eigh.vectors, 0, w, eigh.spare);
+          write_valid(x, out, eigh.invalid);
+        };
+        return decomposer.run(finish, Output<Real>{job.results[0], length_of(x)});
       });
-      take_transpose(eigh.spare, eigh.vectors, true);
-      set_hermitian_product(x, eigh.vectors, 0, w, eigh.spare);
-      write_valid(x, out, eigh.invalid);
-      return 0;
-    };
-    return for_each_group(first, last, x.Group, run, Input<Real>{job.operands[0]},
-                          Output<Real>{job.results[0], length_of(x)});
-  });
 }
 
 }  // namespace
@@ -73,30 +70,31 @@ KERNEL Index matrix_powerh(const Job& job, Index first, Index last) {
 
 KERNEL Index sylvester(const Job& job, Index first, Index last) {
   const int n = job.operands[0].rows;
-  return with_form_to_decompose(job.operands[0], n, n, last - first, [&]<class Z, bool InLanes>() {
-    using Real = typename Z::Real;
-    Eigh<Z, InLanes> eigh(n, true);
-    Form<Z, InLanes> x(n, n), adjoint(n, n), &v = eigh.vectors, &room = eigh.spare;
-    const auto half = broadcast(Real{0.5}), sign = job.options & Hermitian ? half : -half;
-    const auto run = [&](Chunk, const Real* h, const Real* c, Real* out) {
-      eigh.factor(h), read(x, c);
-      set_product(room, x, 0, v), set_product(x, v, Adjoint, room), take_transpose(room, x, true);
-      auto& w = eigh.values();
-      x.fill([&, scale = Scale<Z>(-eigh.exponent), own = x.view(), mirror = room.view()](int i,
-                                                                                         int j) {
-        const Z part = own(i, j).times(half) + mirror(i, j).times(sign);
-        const auto sum = scale((w(0, i) + w.view()(0, j)).part[0]);
-        return select(sum > 0, Z::from_parts([&](int p) { return part.part[p] / sum; }),
-                      select(part.equals(Z{}), Z{}, Z::not_a_number()));
+  return with_decomposer<Eigh, EighOfTwo>(
+      job, first, last, n, [&]<class Matrix, class Z = typename Matrix::Z>(auto& decomposer) {
+        using Real = typename Z::Real;
+        Matrix x(n, n), adjoint(n, n);
+        const auto half = broadcast(Real{0.5}), sign = job.options & Hermitian ? half : -half;
+        const auto finish = [&](auto& eigh, const Real* c, Real* out) {
+          auto &v = eigh.vectors, &room = eigh.spare;
+          read(x, c);
+          set_product(room, x, 0, v), set_product(x, v, Adjoint, room),
+              take_transpose(room, x, true);
+          auto& w = eigh.values();
+          x.fill([&, scale = Scale<Z>(-eigh.scaling.exponent), own = x.view(),
+                  mirror = room.view()](int i, int j) {
+            const Z part = own(i, j).times(half) + mirror(i, j).times(sign);
+            const auto sum = scale((w(0, i) + w.view()(0, j)).part[0]);
+            return select(sum > 0, Z::from_parts([&](int p) { return part.part[p] / sum; }),
+                          select(part.equals(Z{}), Z{}, Z::not_a_number()));
+          });
+          take_transpose(adjoint, v, true), set_product(room, x, 0, adjoint),
+              set_product(x, v, 0, room);
+          write_valid(x, out, eigh.invalid);
+        };
+        return decomposer.run(finish, Input<Real>{job.operands[1]},
+                              Output<Real>{job.results[0], length_of(x)});
       });
-      take_transpose(adjoint, v, true), set_product(room, x, 0, adjoint),
-          set_product(x, v, 0, room);
-      write_valid(x, out, eigh.invalid);
-      return 0;
-    };
-    return for_each_group(first, last, x.Group, run, Input<Real>{job.operands[0]},
-                          Input<Real>{job.operands[1]}, Output<Real>{job.results[0], length_of(x)});
-  });
 }
 
 }  // namespace cuinv::CUINV_ISA

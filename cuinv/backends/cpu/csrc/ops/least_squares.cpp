@@ -53,7 +53,8 @@ class PseudoInverse {
     rank = Mask{} + k;
     if (!any(~is_full_)) return;
     u_.fill([&, all = r_.view()](int i, int v) { return all(i, v).times(lowering_); });
-    invalid |= svd_.factor(u_) & ~is_full_;
+    svd_.reduce(u_), svd_.iteration().diagonalize();
+    invalid |= svd_.iteration().failed & ~is_full_;
     svd_.take_vectors(u_, w_);
     rank = is_full_ ? rank : cutoff_.rank(svd_.values());
   }

@@ -54,15 +54,16 @@ KERNEL Index householder_product(const Job& job, Index first, Index last) {
     Reflections<Z, InLanes> h(count, m, 0, n, is_long);
     const auto run = [&](Chunk, const Real* vectors, const Real* factors, Real* out) {
       a.read(vectors, is_long), taus.read(factors);
-      typename Z::Reals poison{};
-      for (int c = 0; c < count; c++) (h.taus[c] = taus(0, c)).poison(poison);
+      for (int c = 0; c < count; c++) h.taus[c] = taus(0, c);
       if (!is_long) take_transpose(h.vectors, a);
-      h.vectors.fill([&, from = (is_long ? a : h.vectors).view()](int c, int v) {
-        const auto i = typename Z::Mask{} + a.columns_of(v);
-        const Z entry = select((i > c) & (i < m), from(c, v), select(i == c, Z::one(), Z{}));
-        return entry.poison(poison), entry;
+      h.vectors.fill([=, from = (is_long ? a : h.vectors).view()](int c, int v) {
+        constexpr int Span = Form<Z, InLanes>::Span;
+        if (v * Span > c && (v + 1) * Span <= m) return from(c, v);
+        const auto i = typename Z::Mask{} + Form<Z, InLanes>::columns_of(v);
+        return select((i > c) & (i < m), from(c, v), select(i == c, Z::one(), Z{}));
       });
-      const auto invalid = InLanes ? poison != poison : maximum_of_lanes(-(poison != poison)) != 0;
+      const auto invalid =
+          Scaling<Z>(maximum(find_largest(h.vectors), find_largest(taus))).not_finite;
       h.expand(a);
       write_valid(a, out, invalid, is_long);
       return 0;

@@ -1,5 +1,5 @@
 // The singular value decomposition, and what follows from the values alone.
-#include "ops/spectral/svd.hpp"
+#include "ops/spectral/decomposer.hpp"
 
 namespace cuinv::CUINV_ISA {
 namespace {
@@ -9,30 +9,27 @@ Index with_vectors(const Job& job, bool is_full, Index first, Index last) {
   const int m = maximum(given.rows, given.columns), k = smaller(given.rows, given.columns);
   const int width = is_full ? m : k;
   const bool is_wide = given.rows < given.columns;
-  return with_form_to_decompose(given, m, width, last - first, [&]<class Z, bool InLanes>() {
-    using Real = typename Z::Real;
-    Svd<Z, InLanes> svd(job, width);
-    // A wide matrix is W S U^T, so its two sides change places.
-    const bool is_lifted = svd.a.is_long && !is_wide && !is_full;
-    Form<Z, InLanes> u(is_lifted ? k : m, width), w(k, k), room(is_lifted * k, m);
-    auto &left = is_wide ? w : u, &right = is_wide ? u : w;
-    Form<Z, InLanes> vh(right.columns, right.rows);
-    const auto run = [&](Chunk, const Real* in, Real* to_left, Real* values, Real* to_right) {
-      const auto scaling = svd.factor(in);
-      write_unscaled(svd.square.values(), values, -scaling.exponent, svd.invalid);
-      svd.square.take_vectors(u, w);
-      if (!is_lifted) svd.q.multiply(u, width);
-      apply_sign_rule(right, &left);
-      take_transpose(vh, right);
-      is_lifted ? svd.write_lifted(u, room, to_left) : write_valid(left, to_left, svd.invalid);
-      write_valid(vh, to_right, svd.invalid);
-      return 0;
-    };
-    return for_each_group(first, last, u.Group, run, Input<Real>{given},
-                          Output<Real>{job.results[0], given.rows * left.columns * Z::Parts},
-                          Output<Real>{job.results[1], k},
-                          Output<Real>{job.results[2], length_of(vh)});
-  });
+  return with_decomposer<Svd, SvdOfTwo>(
+      job, first, last, width, [&]<class Matrix, class Z = typename Matrix::Z>(auto& decomposer) {
+        using Real = typename Z::Real;
+        // A wide matrix is W S U^T, so its two sides change places.
+        const bool is_lifted = decomposer.own.is_long && !is_wide && !is_full;
+        Matrix u(is_lifted ? k : m, width), w(k, k), room(is_lifted * k, m);
+        auto &left = is_wide ? w : u, &right = is_wide ? u : w;
+        Matrix vh(right.columns, right.rows);
+        const auto finish = [&](auto& svd, Real* to_left, Real* values, Real* to_right) {
+          write_unscaled(svd.values(), values, -svd.scaling.exponent, svd.invalid);
+          svd.take_vectors(u, w);
+          if (!is_lifted) svd.lift(u);
+          apply_sign_rule(right, &left);
+          take_transpose(vh, right);
+          is_lifted ? svd.write_lifted(u, room, to_left) : write_valid(left, to_left, svd.invalid);
+          write_valid(vh, to_right, svd.invalid);
+        };
+        return decomposer.run(
+            finish, Output<Real>{job.results[0], given.rows * left.columns * Z::Parts},
+            Output<Real>{job.results[1], k}, Output<Real>{job.results[2], length_of(vh)});
+      });
 }
 
 // Infinite for a singular matrix. The norm is 2, -2, or 0 for the nuclear one.
@@ -52,14 +49,13 @@ enum class Wanted { Values, Rank, Condition };
 
 Index from_values(const Job& job, Wanted wanted, Index first, Index last) {
   const Matrices& given = job.operands[0];
-  return with_form_to_decompose(
-      given, given.rows, given.columns, last - first, [&]<class Z, bool InLanes>() {
+  return with_decomposer<Svd, SvdOfTwo>(
+      job, first, last, 0, [&]<class Matrix, class Z = typename Matrix::Z>(auto& decomposer) {
         using Real = typename Z::Real;
-        constexpr int Group = Form<Z, InLanes>::Group;
-        Svd<Z, InLanes> svd(job, 0);
-        auto& values = svd.square.values();
-        const auto run = [&](Chunk, const Real* in, Real* numbers, std::int64_t* ranks) {
-          const auto scaling = svd.factor(in);
+        constexpr int Group = Matrix::Group;
+        const auto finish = [&](auto& svd, Real* numbers, std::int64_t* ranks) {
+          const auto scaling = svd.scaling;
+          auto& values = svd.values();
           if (wanted == Wanted::Values) {
             write_unscaled(values, numbers, -scaling.exponent, svd.invalid);
           } else if (wanted == Wanted::Condition) {
@@ -69,11 +65,11 @@ Index from_values(const Job& job, Wanted wanted, Index first, Index last) {
                                    broadcast<Real>(job.scalars[1])};
             store_ranks<Group>(cutoff.rank(values), svd.invalid | cutoff.is_nan(), ranks);
           }
-          return 0;
         };
-        return for_each_group(
-            first, last, Group, run, Input<Real>{given},
-            result_if<Real>(wanted != Wanted::Rank, job, 0, wanted == Wanted::Values ? svd.k : 1),
+        return decomposer.run(
+            finish,
+            result_if<Real>(wanted != Wanted::Rank, job, 0,
+                            wanted == Wanted::Values ? smaller(given.rows, given.columns) : 1),
             result_if<std::int64_t>(wanted == Wanted::Rank, job, 0, 1));
       });
 }

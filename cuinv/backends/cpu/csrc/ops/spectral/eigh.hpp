@@ -1,6 +1,7 @@
 // A = V diag(w) V^H for a Hermitian matrix, by way of a real tridiagonal one.
 #pragma once
 
+#include "ops/spectral/iteration.hpp"
 #include "ops/spectral/reflections.hpp"
 #include "ops/spectral/tridiagonal.hpp"
 
@@ -38,43 +39,48 @@ NOINLINE void reflect_both_sides(Reflections<Z, InLanes>& h, int c, Matrix& a,
 
 template <class Z, bool InLanes>
 class Eigh {
-  using Matrix = Form<Z, InLanes>;
-  using Core = Tridiagonal<typename Z::Real, InLanes>;
+  using Core = Iteration<Tridiagonal, RealForm<Z, InLanes>>;
 
  public:
+  using Matrix = Form<Z, InLanes>;
+  const int n;
   Matrix vectors, spare;
-  typename Z::Mask exponent, invalid;  // the values are those of A times 2^exponent
+  Scaling<Z> scaling;  // the values are those of A times 2^exponent
+  typename Z::Mask invalid;
 
-  NOINLINE Eigh(int n, bool with_vectors)
-      : vectors(n, n),
+  // So many vectors are wanted: all or none.
+  NOINLINE Eigh(const Job& job, int width)
+      : n(job.operands[0].rows),
+        vectors(n, n),
         spare(n, n),
+        from_upper_(job.options & Upper),
         row_(1, n),
-        z_(with_vectors * n, n),
-        room_(with_vectors * !InLanes * n, n),
         h_(n - 1, n, 1, n),
-        core_(n) {}
+        core_(n, width) {}
 
   auto& values() { return core_.values; }
+  auto& iteration() { return core_; }
 
-  NOINLINE void factor(const typename Z::Real* dense, bool from_upper = false) {
+  NOINLINE void reduce(const typename Z::Real* dense) {
     Matrix& a = vectors;
-    const int n = a.rows;
     a.read(dense);
-    make_hermitian(a, from_upper, spare);
-    const auto scaling = normalize(a);
+    make_hermitian(a, from_upper_, spare);
+    scaling = normalize(a);
     for (int c = 0; c < n; c++) {
       core_.d[c] = Core::narrow(a(c, c).part[0]);
       if (c + 1 < n) core_.e[c] = Core::narrow(h_.make(c, a.entries()));
       if (c + 2 < n) reflect_both_sides(h_, c, a, row_);  // the last only turns a phase
     }
-    exponent = scaling.exponent;
-    invalid = scaling.not_finite | core_.diagonalize(z_.rows ? &z_ : nullptr);
-    if (z_.rows) Core::expand(vectors, z_, room_), h_.multiply(vectors, n);
+  }
+
+  INLINE void conclude() {
+    invalid = scaling.not_finite | core_.failed;
+    if (core_.has_vectors) core_.expand(vectors, core_.left), h_.multiply(vectors, n);
   }
 
  private:
+  const bool from_upper_;
   Matrix row_;
-  RealForm<Z, InLanes> z_, room_;
   Reflections<Z, InLanes> h_;
   Core core_;
 };

@@ -85,9 +85,8 @@ class LongColumns {
     const Z head = columns(c, c);
     x.set(0, first, select(Matrix::columns_of(first) > c, x(0, first), Z{}));
     x.set(0, last - 1, select(Matrix::columns_of(last - 1) < length, x(0, last - 1), Z{}));
-    typename Z::Mask largest{};
-    for (int v = first; v < last; v++) largest = maximum(largest, largest_part(x(0, v)));
-    const Reflector<Z> h(head, maximum_of_lanes(largest), [&](Reals scale) INLINE_LAMBDA {
+    const auto largest = maximum_of_lanes(largest_in_row(x, first, last));
+    const Reflector<Z> h(head, largest, [&](Reals scale) INLINE_LAMBDA {
       const Z sums = sum_over<Z>(first, last, [&](int v, Z& sum) INLINE_LAMBDA {
         sum.part[0] += squared_size(x(0, v).times(scale));
       });

@@ -95,6 +95,7 @@ struct Scaling {
   Mask excess;  // of the largest entry over the target, as an exponent
   Mask exponent, not_finite, has_nan;
 
+  Scaling() = default;
   INLINE explicit Scaling(Mask largest, int headroom = 0)
       : excess(maximum(Mask{}, minimum(-Scale<Z>::exponent_for(largest), Mask{} + headroom))),
         exponent(Scale<Z>::exponent_for(largest) + excess),
@@ -102,32 +103,62 @@ struct Scaling {
         has_nan((typename Z::Reals)largest != (typename Z::Reals)largest) {}
 };
 
-// Of each matrix, as `largest_part` gives it.
+// Of the vectors [first, last) of a row, as `largest_part` gives it. Pairs shorten the chain.
+template <class Z, bool InLanes>
+INLINE auto largest_in_row(Rows<Z, InLanes> row, int first, int last) {
+  typename Z::Mask largest{};
+  for (; first + 4 <= last; first += 4) {
+    const auto of_pair = [&](int v) INLINE_LAMBDA {
+      return maximum(largest_part(row(0, v)), largest_part(row(0, v + 1)));
+    };
+    largest = maximum(largest, maximum(of_pair(first), of_pair(first + 2)));
+  }
+  for (; first < last; first++) largest = maximum(largest, largest_part(row(0, first)));
+  return largest;
+}
+
+// Calls f(row, vectors) for each row. In lanes there are no gaps, so one call covers them all.
+template <class Matrix>
+INLINE void for_each_run(Matrix& a, auto f) {
+  const auto all = a.view();
+  if constexpr (Matrix::Group > 1) {
+    f(all, a.rows * a.columns);
+  } else {
+    for (int i = 0, rows = a.rows, vectors = a.vectors; i < rows; i++) f(all.from(i, 0), vectors);
+  }
+}
+
+// Replaces each vector x by f(x).
+INLINE void transform(auto& a, auto f) {
+  for_each_run(a, [&](auto row, int vectors) INLINE_LAMBDA {
+    for (int v = 0; v < vectors; v++) row.set(0, v, f(row(0, v)));
+  });
+}
+
+// Of each matrix.
 template <class Matrix, class Mask = typename Matrix::Mask>
 NOINLINE Mask find_largest(Matrix& a) {
-  const auto all = a.view();
   Mask largest{};
-  for (int i = 0; i < a.rows; i++) {
-    for (int v = 0; v < a.vectors; v++) largest = maximum(largest, largest_part(all(i, v)));
-  }
+  for_each_run(a, [&](auto row, int vectors) INLINE_LAMBDA {
+    largest = maximum(largest, largest_in_row(row, 0, vectors));
+  });
   return Matrix::Group == 1 ? maximum_of_lanes(largest) : largest;
 }
 
 // Scales each matrix. One that is not finite becomes zero.
 template <class Matrix, class Z = typename Matrix::Z>
 NOINLINE Scaling<Z> normalize(Matrix& a, int headroom = 0) {
-  const auto all = a.view();
   const Scaling<Z> found(find_largest(a), headroom);
-  const Scale<Z> scale(found.exponent);
-  a.fill([&](int i, int v) { return scale(all(i, v)).zero_where(found.not_finite); });
+  transform(a, [scale = Scale<Z>(found.exponent), not_finite = found.not_finite](Z z) {
+    return scale(z).zero_where(not_finite);
+  });
   return found;
 }
 
 template <class Matrix>
 NOINLINE void take_transpose(Matrix& to, Matrix& from, bool conjugated = false) {
   to.take_transpose(from);
-  if (Matrix::Z::IsComplex && conjugated)
-    to.fill([all = to.view()](int i, int v) { return all(i, v).conjugate(); });
+  if (Matrix::Z::IsComplex && conjugated) transform(to, [](auto z) { return z.conjugate(); });
 }
 
 constexpr int Adjoint = Transposed | Conjugated;
@@ -152,12 +183,21 @@ INLINE void subtract_product(Matrix& c, Matrix& a, int op, Matrix& b) {
 // From one triangle, and the real part of the diagonal.
 template <class Matrix, class Z = typename Matrix::Z>
 NOINLINE void make_hermitian(Matrix& a, bool from_upper, Matrix& room) {
-  room.take_transpose(a);
-  a.fill([=, n = a.columns, own = a.view(), mirror = room.view()](int i, int v) {
-    const auto j = Matrix::columns_of(v);
-    const Z other = select(from_upper ? j < i : j > i, mirror(i, v).conjugate(), own(i, v));
-    return select(j < n, select(j == i, Z(own(i, v).part[0]), other), Z{});
-  });
+  const auto own = a.view();
+  if constexpr (Matrix::Group > 1) {
+    for (int i = 0, n = a.rows; i < n; i++) {
+      for (int j = 0; j < i; j++)
+        from_upper ? own.set(i, j, own(j, i).conjugate()) : own.set(j, i, own(i, j).conjugate());
+      if (Z::IsComplex) own.set(i, i, Z(own(i, i).part[0]));
+    }
+  } else {
+    room.take_transpose(a);
+    a.fill([=, n = a.columns, mirror = room.view()](int i, int v) {
+      const auto j = Matrix::columns_of(v);
+      const Z other = select(from_upper ? j < i : j > i, mirror(i, v).conjugate(), own(i, v));
+      return select(j < n, select(j == i, Z(own(i, v).part[0]), other), Z{});
+    });
+  }
 }
 
 // Sets C to op(V) diag(w) V^H, exactly Hermitian. It destroys the last factor.
@@ -218,9 +258,7 @@ NOINLINE void write_valid(Matrix& a, typename Z::Real* to, typename Z::Mask inva
 template <class Matrix, class Z = typename Matrix::Z>
 NOINLINE void write_unscaled(Matrix& a, typename Z::Real* to, typename Z::Mask exponent,
                              typename Z::Mask invalid, bool by_columns = false) {
-  a.fill([scale = Scale<Z>(exponent), all = a.view()](int i, int v) {
-    return scale(all(i, v)) + Z{};
-  });
+  transform(a, [scale = Scale<Z>(exponent)](Z z) { return scale(z) + Z{}; });
   write_valid(a, to, invalid, by_columns);
 }
 

@@ -105,7 +105,13 @@ class Reflections {
       const int right = smaller(left + width, columns);
       for (int c = (is_unit ? smaller(count, right) : count) - 1; c >= 0; c--) {
         if constexpr (InLanes) x.prefetch_share(c);
-        reflect(c, false, x, is_unit ? maximum(c, left) : left, right);
+        if (InLanes && is_unit) {  // its own column needs no sum
+          const Z factor = -taus[c];
+          for (int i = c; i < length; i++) add_product(x.view(), i, c, vectors(c, i), factor);
+          if (c + 1 < right) reflect(c, false, x, c + 1, right);
+        } else {
+          reflect(c, false, x, is_unit ? maximum(c, left) : left, right);
+        }
       }
     }
   }
@@ -151,7 +157,7 @@ class Reflections {
   }
 
  private:
-  static constexpr int Strip = Z::IsComplex ? 1 : 2;  // vectors
+  static constexpr int Strip = Z::IsComplex && InLanes ? 1 : 2;  // vectors
 
   static constexpr int Unrolled = InLanes ? 2 * LargestUnrolled : 0;
 

@@ -49,7 +49,13 @@ class Reflector {
     if (Z::IsComplex) largest = maximum(largest, largest_part(Z(first.part[Z::Parts - 1])));
     const Mask is_done = largest == 0;
     const Mask size = maximum(maximum(largest, largest_part(first)), Mask{} + LeastNormal);
-    scale_ = Z((Reals)size).normalizer();
+    // Most columns need no scale, and the branch spares them the wait for one.
+    const Mask is_extreme = ~(((Reals)size >= 1) & ((Reals)size < Greatest));
+    Reals unscale = scale_ = Z::one().part[0];
+    if (any(is_extreme)) [[unlikely]] {
+      scale_ = is_extreme ? Z((Reals)size).normalizer() : scale_;
+      unscale = is_extreme ? (Reals)(size & -LeastNormal) : unscale;
+    }
     const Z alpha = first.times(scale_);
     const Reals norm = square_root(sum_of_squares(scale_)),
                 image = alpha.part[0] < 0 ? norm : -norm;
@@ -57,13 +63,16 @@ class Reflector {
     factor_ = Z::IsComplex ? gap.conjugate().times(1 / squared_size(gap)) : gap.reciprocal();
     factor_ = factor_.zero_where(is_done);
     tau = Z::from_parts([&](int p) { return -gap.part[p] / image; }).zero_where(is_done);
-    beta = is_done ? first.part[0] : image * (Reals)(size & -LeastNormal);
+    beta = is_done ? first.part[0] : image * unscale;
   }
 
   // Given the column's entry there. The first is 1.
   INLINE Z entry_of_v(Z entry) const { return entry.times(scale_) * factor_; }
 
  private:
+  // The squares of the longest column still fit, and so does their reciprocal.
+  static constexpr typename Z::Real Greatest = sizeof(typename Z::Real) == 4 ? 0x1p55 : 0x1p487;
+
   Reals scale_;
   Z factor_;
 };

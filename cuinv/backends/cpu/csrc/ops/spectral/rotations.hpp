@@ -1,77 +1,40 @@
-// What the QR iterations share. They are real, and work on a vector of matrices or on one.
+// What the QR sweeps share. They are real, and work on one matrix, on a vector of matrices, or on
+// twins of those.
 //
 // Each lane has its own active block, and is frozen outside it. So a matrix has the same bits
 // among any neighbours.
 #pragma once
 
+#include "core/twins.hpp"
 #include "ops/spectral/matrices.hpp"
 
 namespace cuinv::CUINV_ISA {
 
 template <class T>
 INLINE T absolute(T x) {
-  if constexpr (std::is_floating_point_v<T>) {
+  if constexpr (IsTwins<T>) {
+    return {absolute(x.first), absolute(x.second)};
+  } else if constexpr (std::is_floating_point_v<T>) {
     return sizeof(T) == 4 ? __builtin_fabsf(x) : __builtin_fabs(x);
   } else {
     return (T)Numbers<ElementOf<T>, 1>(x).magnitude();
   }
 }
 
-// A long chain of rotations leaves subnormal entries in the vectors, which matter to no result, and
-// which an x86 processor is very slow to make.
-class FlushToZero {
-#ifdef __SSE2__
+template <class Matrix, class T>
+class Sweeps {
  public:
-  INLINE explicit FlushToZero(int n) : is_on_(n > 32), own_(is_on_ ? _mm_getcsr() : 0) {
-    if (is_on_) _mm_setcsr(own_ | _MM_FLUSH_ZERO_ON);
-  }
-  INLINE ~FlushToZero() {
-    if (is_on_) _mm_setcsr(own_);
-  }
-
- private:
-  const bool is_on_;
-  const unsigned own_;
-#else
- public:
-  INLINE explicit FlushToZero(int) {}
-#endif
-};
-
-template <class Real, bool InLanes>
-class Iteration {
- public:
-  using R = Numbers<Real, 1>;
+  using R = typename Matrix::Z;
+  using Real = typename R::Real;
   using Reals = typename R::Reals;
-  using T = std::conditional_t<InLanes, Reals, Real>;  // scalars have less latency
-  using Matrix = Form<R, InLanes>;
+
+  // The matrices whose rows become the vectors: one for each twin, or null if none are wanted.
+  struct Vectors {
+    Matrix *first, *second;
+  };
 
   const int n;
-  SmallBuffer<T> d, e;  // the diagonal, and the entries beside it
-  Matrix values;        // one row, which `sort` fills
-
-  NOINLINE explicit Iteration(int n) : n(n), d(n), e(n), values(1, n), sorted_(n) {}
-
-  static INLINE T narrow(Reals x) {
-    if constexpr (InLanes) {
-      return x;
-    } else {
-      return x[0];
-    }
-  }
-
-  // Sets the first rows and columns of X to the transpose of Z, and the rest to the identity's.
-  template <class Wide, class Z = typename Wide::Z>
-  NOINLINE static void expand(Wide& x, Matrix& z, Matrix& room) {
-    if (!InLanes) room.take_transpose(z);
-    x.fill([&, n = z.rows, columns = room.view()](int i, int v) {
-      const auto j = Wide::columns_of(v);
-      const Z unit = select(j == i, Z::one(), Z{});
-      if (i >= n || v >= z.vectors) return unit;
-      // A frozen lane's rotations by nothing may have changed the signs of its zeros.
-      return select(j < n, Z((InLanes ? z(v, i) : columns(i, v)).part[0] + 0), unit);
-    });
-  }
+  T *const d, *const e;  // the diagonal, and the entries beside it
 
  protected:
   static constexpr Real Epsilon = std::numeric_limits<Real>::epsilon();
@@ -81,6 +44,23 @@ class Iteration {
   // after so many more.
   static constexpr int LastSweeps = 40;
 
+  static INLINE T number(Real x) { return x - T{}; }
+
+  static INLINE T choose(auto holds, T yes, T no) {
+    return for_both([](auto mask, auto a, auto b) INLINE_LAMBDA { return mask ? a : b; }, holds,
+                    yes, no);
+  }
+
+  // Calls f(matrix, x...) for each of the matrices, with its own part of each x as a vector.
+  static INLINE void for_each_matrix(Vectors z, auto f, auto... x) {
+    if (!z.first) return;
+    if constexpr (IsTwins<T>) {
+      f(*z.first, x.first...), f(*z.second, x.second...);
+    } else {
+      f(*z.first, (x - Reals{})...);
+    }
+  }
+
   // Takes (f, g) to (r, 0), or does nothing unless it is wanted.
   struct Rotation {
     T c, s, r;
@@ -89,64 +69,41 @@ class Iteration {
       const T square = multiply_add(f, f, g * g), root = square_root(square);
       const T inverse = 1 / square;  // which need not wait for the root
       const auto holds = is_wanted & (square > Floor * Floor / 64);
-      c = holds ? f * inverse * root : 1, s = holds ? g * inverse * root : 0, r = holds ? root : f;
+      c = choose(holds, f * inverse * root, number(1)), s = choose(holds, g * inverse * root, T{});
+      r = choose(holds, root, f);
     }
 
-    // On two rows.
-    INLINE void apply(Matrix* z, int i, int j) const {
-      if (!z) return;
-      const Reals cosine = widen(c), sine = widen(s);
-      const auto first = z->view().from(i, 0), second = z->view().from(j, 0);
-      for (int v = 0, end = z->vectors; v < end; v++) {
+    INLINE void apply(Vectors z, int i, int j) const { rotate_rows(z, i, j, c, s); }
+  };
+
+  static INLINE void rotate_rows(Vectors z, int i, int j, T c, T s) {
+    const auto rotate = [=](Matrix& rows, Reals cosine, Reals sine) INLINE_LAMBDA {
+      const auto first = rows.view().from(i, 0), second = rows.view().from(j, 0);
+      for (int v = 0, end = rows.vectors; v < end; v++) {
         const Reals x = first(0, v).part[0], y = second(0, v).part[0];
         first.set(0, v, R(multiply_add(sine, y, cosine * x)));
         second.set(0, v, R(multiply_subtract(sine, x, cosine * y)));
       }
-    }
-  };
-
-  static INLINE Reals widen(T x) { return x - Reals{}; }
-  static INLINE T number(int i) { return Real(i) - T{}; }
+    };
+    for_each_matrix(z, rotate, c, s);
+  }
 
   // For [[a, b], [b, a + 2 h]], how far below a is the eigenvalue nearer to it: Wilkinson's shift.
   static INLINE T drop(T h, T b) {
     const T square = b * b, root = square_root(multiply_add(h, h, square));
-    return square / (h < 0 ? h - root : h + root);
+    return square / choose(h < 0, h - root, h + root);
   }
 
   // Returns the norm. No subnormal value is left, which a frozen lane's neighbours could flush.
-  INLINE T prepare() {
+  INLINE T prepare() const {
     e[n - 1] = T{};
     T norm{};
     for (int i = 0; i < n; i++) {
-      d[i] = absolute(d[i]) < std::numeric_limits<Real>::min() ? 0 : d[i];
+      d[i] = choose(absolute(d[i]) < std::numeric_limits<Real>::min(), T{}, d[i]);
       norm = maximum(norm, absolute(d[i]) + absolute(e[i]));
     }
     return norm;
   }
-
-  // Sorts d into `values`, and the rows of both matrices with it. Equal values do not move.
-  NOINLINE void sort(bool descending, Matrix* first, Matrix* second) {
-    Reals* const x = sorted_;
-    for (int i = 0; i < n; i++) x[i] = descending ? -widen(d[i]) : widen(d[i]);
-    for (int i = 0; i < n; i++) {
-      const Reals own = x[i];
-      Reals least = own;
-      auto partner = typename R::Mask{} + i;
-      for (int j = i + 1; j < n; j++) {
-        const auto is_less = x[j] < least;
-        partner = is_less ? j : partner, least = is_less ? x[j] : least;
-      }
-      put(values.view(), 0, i, R((descending ? -least : least) + 0));
-      if (!any(partner != i)) continue;
-      for (int j = i + 1; j < n; j++) x[j] = partner == j ? own : x[j];
-      if (first) first->exchange_rows(i, partner, i);
-      if (second) second->exchange_rows(i, partner, i);
-    }
-  }
-
- private:
-  SmallBuffer<Reals> sorted_;
 };
 
 }  // namespace cuinv::CUINV_ISA

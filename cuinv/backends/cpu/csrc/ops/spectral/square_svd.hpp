@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/spectral/bidiagonal.hpp"
+#include "ops/spectral/iteration.hpp"
 #include "ops/spectral/reflections.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -9,20 +10,14 @@ namespace cuinv::CUINV_ISA {
 template <class Z, bool InLanes>
 class SquareSvd {
   using Matrix = Form<Z, InLanes>;
-  using Core = Bidiagonal<typename Z::Real, InLanes>;
+  using Core = Iteration<Bidiagonal, RealForm<Z, InLanes>>;
 
  public:
   NOINLINE SquareSvd(int n, bool with_vectors)
-      : n_(n),
-        core_(n),
-        down_(n, n, 0, n),
-        across_(n - 1, n, 1, n),
-        left_(with_vectors * n, n),
-        right_(with_vectors * n, n),
-        room_(with_vectors * !InLanes * n, n) {}
+      : n_(n), core_(n, with_vectors), down_(n, n, 0, n), across_(n - 1, n, 1, n) {}
 
-  // Destroys A. Returns the lanes that did not converge.
-  NOINLINE typename Z::Mask factor(Matrix& a) {
+  // Destroys A.
+  NOINLINE void reduce(Matrix& a) {
     for (int c = 0; c < n_; c++) {
       core_.d[c] = Core::narrow(down_.make(c, a.entries()));
       if (c + 1 == n_) break;
@@ -30,10 +25,10 @@ class SquareSvd {
       core_.e[c] = Core::narrow(across_.make(c, a.entries().op(Transposed)));
       if (Z::IsComplex || c + 2 < n_) reflect_rows(c, a);
     }
-    return left_.rows ? core_.diagonalize(&left_, &right_) : core_.diagonalize(nullptr, nullptr);
   }
 
   auto& values() { return core_.values; }
+  auto& iteration() { return core_; }
 
   // For real matrices, whether U W^T has determinant -1. Of its factors, each reflection has.
   INLINE typename Z::Mask is_mirrored() const {
@@ -45,8 +40,8 @@ class SquareSvd {
 
   // A larger U gets the identity's entries besides.
   NOINLINE void take_vectors(Matrix& u, Matrix& w) {
-    Core::expand(u, left_, room_), down_.multiply(u, n_);
-    Core::expand(w, right_, room_), across_.multiply(w, n_);
+    core_.expand(u, core_.left), down_.multiply(u, n_);
+    core_.expand(w, core_.right), across_.multiply(w, n_);
   }
 
  private:
@@ -79,7 +74,6 @@ class SquareSvd {
   const int n_;
   Core core_;
   Reflections<Z, InLanes> down_, across_;
-  RealForm<Z, InLanes> left_, right_, room_;
 };
 
 // Singular values up to max(atol, rtol * the largest) count as zero.

@@ -10,9 +10,11 @@ struct Svd {
   using Matrix = Form<Z, InLanes>;
   Tall<Matrix> a;
   const int m = a.m, k = a.k;
+  const bool is_long = a.is_long;
   Reflections<Z, InLanes> q;
   Matrix r;
   SquareSvd<Z, InLanes> square;
+  Scaling<Z> scaling;
   typename Z::Mask invalid;
 
   // U will have so many columns, if any.
@@ -22,12 +24,22 @@ struct Svd {
         r(q.count, k),
         square(k, width) {}
 
-  NOINLINE Scaling<Z> factor(const typename Z::Real* dense) {
-    const auto scaling = a.read_scaled(dense);
+  auto& values() { return square.values(); }
+  auto& iteration() { return square.iteration(); }
+
+  NOINLINE void reduce(const typename Z::Real* dense) {
+    scaling = a.read_scaled(dense);
     if (m > k) q.triangularize(a, r);
-    invalid = scaling.not_finite | square.factor(m > k ? r : a);
-    return scaling;
+    square.reduce(m > k ? r : a);
   }
+
+  INLINE void conclude() { invalid = scaling.not_finite | iteration().failed; }
+
+  INLINE auto is_mirrored() const { return square.is_mirrored(); }
+  INLINE void take_vectors(Matrix& u, Matrix& w) { square.take_vectors(u, w); }
+
+  // Replaces X by Q X.
+  INLINE void lift(Matrix& x) { q.multiply(x, x.columns); }
 
   // Writes Q X for a square X, by way of a matrix of the shape that `a` has.
   NOINLINE void write_lifted(Matrix& x, Matrix& room, typename Z::Real* to) {

@@ -5,38 +5,36 @@
 
 namespace cuinv::CUINV_ISA {
 
-template <class Real, bool InLanes>
-class Tridiagonal : public Iteration<Real, InLanes> {
-  using Base = Iteration<Real, InLanes>;
-  using Base::Epsilon, Base::Floor, Base::number;
-  using typename Base::Matrix, typename Base::R, typename Base::Rotation, typename Base::T;
+template <class Matrix, class T>
+class Tridiagonal : public Sweeps<Matrix, T> {
+  using Base = Sweeps<Matrix, T>;
+  using Base::Epsilon, Base::Floor, Base::number, Base::choose;
+  using typename Base::R, typename Base::Rotation, typename Base::Vectors;
   static constexpr int Patience = 10;  // sweeps, of which three are usual
 
  public:
-  using Base::Base;
+  static constexpr bool IsTwoSided = false;
 
-  // Unless z is null, its rows become the vectors. Returns the lanes that did not converge.
-  NOINLINE typename R::Mask diagonalize(Matrix* z) {
-    const FlushToZero flush(this->n);
+  // Returns zero in the lanes that converged.
+  INLINE T diagonalize(Vectors z, Vectors) const {
     const T norm = this->prepare();
     put_small_end_first(z);
     T failed{};
     for (int first = 0; first + 2 < this->n; first++) {
-      T floor = Floor - T{};
+      T floor = number(Floor);
       for (int sweeps = 0;; sweeps++) {
         if (sweeps == Patience) floor = maximum(floor, norm * (Epsilon / 2));
         const Block block = find_block(first, floor);
         if (block.last == first) break;
         if (sweeps == Patience + Base::LastSweeps) {
-          failed += block.own_last - number(first);
+          failed = failed + (block.own_last - number(first));
           break;
         }
         sweep(first, block, z);
       }
     }
     if (this->n > 1) solve_pair(this->n - 2, z);
-    this->sort(false, z, nullptr);
-    return Base::widen(failed) != 0;
+    return failed;
   }
 
  private:
@@ -47,26 +45,27 @@ class Tridiagonal : public Iteration<Real, InLanes> {
 
   // The values are found from the top. Were the large ones first, their shifts would swamp the
   // rest.
-  INLINE void put_small_end_first(Matrix* z) {
+  INLINE void put_small_end_first(Vectors z) const {
     const int n = this->n;
     T *const d = this->d, *const e = this->e;
     const auto flips = absolute(d[0]) > absolute(d[n - 1]);
-    const auto exchange = [=](T& a, T& b) {
+    const auto exchange = [=](T& a, T& b) INLINE_LAMBDA {
       const T own = a;
-      a = flips ? b : a, b = flips ? own : b;
+      a = choose(flips, b, a), b = choose(flips, own, b);
     };
     for (int i = 0; 2 * i + 1 < n; i++) exchange(d[i], d[n - 1 - i]), exchange(e[i], e[n - 2 - i]);
-    if (!z) return;
-    const R flipped(Base::widen(flips ? number(1) : number(0))), kept = R::one() - flipped;
-    z->fill([=](int i, int v) {
-      const auto j = Matrix::columns_of(v);
-      return select(j == i, kept, R{}) + select(j == n - 1 - i, flipped, R{});
-    });
+    const auto start = [=](Matrix& rows, auto flipped) INLINE_LAMBDA {
+      rows.fill([=](int i, int v) {
+        const auto j = Matrix::columns_of(v);
+        return select(j == i, R(1 - flipped), R{}) + select(j == n - 1 - i, R(flipped), R{});
+      });
+    };
+    Base::for_each_matrix(z, start, choose(flips, number(1), T{}));
   }
 
   // An entry is negligible beside its neighbours on the diagonal, so small blocks keep their
   // digits.
-  INLINE Block find_block(int first, T floor) {
+  INLINE Block find_block(int first, T floor) const {
     T *const d = this->d, *const e = this->e;
     Block block{first, number(first), d[first]};
     for (int i = first, end = this->n - 1; i < end; i++) {
@@ -74,14 +73,15 @@ class Tridiagonal : public Iteration<Real, InLanes> {
       const T bound = absolute(d[i] * d[i + 1]) * (Epsilon * Epsilon / 4) + floor * floor;
       const auto is_reached = block.own_last == number(i);
       const auto goes_on = is_reached & (size * size > bound);
-      e[i] = is_reached ^ goes_on ? 0 : e[i];
+      e[i] = choose(is_reached ^ goes_on, T{}, e[i]);
       if (!any(goes_on)) break;
-      block = {i + 1, goes_on ? number(i + 1) : block.own_last, goes_on ? d[i + 1] : block.corner};
+      block = {i + 1, choose(goes_on, number(i + 1), block.own_last),
+               choose(goes_on, d[i + 1], block.corner)};
     }
     return block;
   }
 
-  INLINE void sweep(int first, const Block& block, Matrix* z) {
+  INLINE void sweep(int first, const Block& block, Vectors z) const {
     T *const d = this->d, *const e = this->e;
     T g = block.corner - d[first] + Base::drop((d[first + 1] - d[first]) / 2, e[first]);
     T f = e[block.last - 1], b = f, p{};
@@ -89,26 +89,26 @@ class Tridiagonal : public Iteration<Real, InLanes> {
       const auto is_active = number(i) < block.own_last;
       const Rotation rotation(g, f, is_active);
       const auto [c, s, length] = rotation;
-      e[i + 1] = number(i + 1) < block.own_last ? length : e[i + 1];
+      e[i + 1] = choose(number(i + 1) < block.own_last, length, e[i + 1]);
       const T below = d[i + 1] - p, r = multiply_add(d[i] - below, s, c * (b + b));
       p = s * r;
       d[i + 1] = below + p;
-      g = is_active ? multiply_add(c, r, -b) : g;
+      g = choose(is_active, multiply_add(c, r, -b), g);
       const T next = e[i > first ? i - 1 : i];
-      f = is_active ? s * next : next, b = c * next;
+      f = choose(is_active, s * next, next), b = c * next;
       rotation.apply(z, i + 1, i);
     }
-    d[first] -= p;
-    e[first] = number(first) < block.own_last ? g : e[first];
+    d[first] = d[first] - p;
+    e[first] = choose(number(first) < block.own_last, g, e[first]);
   }
 
   // The last two values need no iteration.
-  INLINE void solve_pair(int i, Matrix* z) {
+  INLINE void solve_pair(int i, Vectors z) const {
     T *const d = this->d, *const e = this->e;
-    const auto is_coupled = find_block(i, Floor - T{}).own_last > number(i);
-    const T drop = is_coupled ? Base::drop((d[i + 1] - d[i]) / 2, e[i]) : 0;
-    d[i] -= drop, d[i + 1] += drop;
-    if (z) Rotation(e[i], -drop, is_coupled).apply(z, i, i + 1);
+    const auto is_coupled = find_block(i, number(Floor)).own_last > number(i);
+    const T drop = choose(is_coupled, Base::drop((d[i + 1] - d[i]) / 2, e[i]), T{});
+    d[i] = d[i] - drop, d[i + 1] = d[i + 1] + drop;
+    if (z.first) Rotation(e[i], -drop, is_coupled).apply(z, i, i + 1);
   }
 };
 
