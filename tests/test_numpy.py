@@ -119,7 +119,7 @@ def assert_alike(name, found, expected, single_digits=False):
 
 def without_numpy(name):
     """Our part of a function, which raises where it would leave the call to NumPy."""
-    return inspect.getclosurevars(getattr(la, name)).nonlocals["ours"]
+    return getattr(la, name)._ours
 
 
 def compare(calls):
@@ -574,3 +574,13 @@ def test_residuals_that_would_cancel_or_leave_the_range(a, b):
 def test_a_stack_that_cannot_be_solved_names_the_cause():
     with pytest.raises(la.LinAlgError, match="cannot take float16"):
         la.lstsq(np.ones((2, 3, 3), np.float16), np.ones(3))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("scale", [1e-160, 1, 1e160])
+def test_a_determinant_never_clears_a_singular_system(dtype, scale):
+    """Each is consistent, so its solution may be modest."""
+    for seed in range(20):
+        a = draw((8, 8), dtype, seed).round()
+        a[5] = a[seed % 5] * (seed % 3) + a[7] * (seed % 2)
+        compare([call("solve", a * scale, a.sum(1) * scale)])

@@ -84,7 +84,7 @@ def lstsq(
                 shortcuts.forgo()
                 has_residuals = not bool(((rank >= 0) & (rank < n)).any())
         if has_residuals:
-            residuals = _sums_of_squares(call, a, x, sides)
+            residuals = sums_of_squares(call, a, x, sides)
         return call.finish_all(
             LstsqResult, (x[..., 0] if is_vector else x, residuals, rank, values), out
         )
@@ -99,7 +99,7 @@ def _cutoff(call: Call, rcond: object, longer_side: int) -> float:
     return call.dtype.epsilon if given < 0 else min(given, 1.0)
 
 
-def _sums_of_squares(call: Call, a: Any, x: Any, b: Any) -> Any:
+def sums_of_squares(call: Call, a: Any, x: Any, b: Any) -> Any:
     whole = call.xp.broadcast_to(call.widened(a), (*x.shape[:-2], *a.shape[-2:]))
     differences = call.product(whole, x) - call.widened(b)
     return (differences * call.conjugate(differences)).real.sum(-2)

@@ -1,15 +1,16 @@
 """Powers of matrices."""
 
+import operator
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, cast
+from typing import Any
 
 from cuinv import bridges
 from cuinv.bridges import array_likes
 from cuinv.bridges.base import Bridge
-from cuinv.linalg import arguments, integers, out_rules
+from cuinv.linalg import arguments, integers
 from cuinv.linalg.call import Call
 from cuinv.linalg.hints import Array, Operand
+from cuinv.linalg.integers import IntegerCall
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.inv import INV
 from cuinv.ops.matmul import MATMUL
@@ -42,8 +43,8 @@ def matrix_power(input: Operand[Array], n: int, *, out: Array | None = None) -> 
     if n >= 0 and (accepted := integers.accept(label, input)):
         bridge, a = accepted
         arguments.require_square(label, a)
-        with bridge.scope(a) or nullcontext():
-            return cast(Array, _integer_power(bridge, a, n, out))
+        with IntegerCall("matrix_power", bridge, [a]) as whole:
+            return whole.finish(_integer_power(bridge, a, n), out)
     with Call("matrix_power", input=input) as call:
         base = call.matrices()
         if n < 0:
@@ -53,25 +54,20 @@ def matrix_power(input: Operand[Array], n: int, *, out: Array | None = None) -> 
         else:  # a selection, so that the result has a gradient, of zero
             a = call.widened(base)
             base = call.xp.where(call.xp.ones_like(a, dtype=bool), call.identity(a), a)
-        result = _power(base, max(abs(n), 1), call.product)
+        result = by_squaring(base, max(abs(n), 1), call.product)
         return call.finish(call.bridge.copy(result) if n == 1 else result, out)
 
 
-def _integer_power(bridge: Bridge, a: Any, n: int, out: object) -> Any:
+def _integer_power(bridge: Bridge, a: Any, n: int) -> Any:
     if n == 0 and 0 not in a.shape:
         indices = bridge.arange(a.shape[-1], a)
         a = bridge.namespace.zeros_like(a) + (indices[:, None] == indices)
-    result = _power(a, max(n, 1), lambda left, right: left @ right)
-    if out is None:
-        return bridge.copy(result)
-    out_rules.check("matrix_power", bridge, (out,), (), [(tuple(a.shape), result.dtype, result)])
-    return bridge.deliver("matrix_power", [result], (out,))[0]
+    return by_squaring(a, n) if n > 1 else bridge.copy(a)
 
 
-def _power(base: Any, n: int, multiply: Callable[[Any, Any], Any]) -> Any:
-    result = base
-    for bit in reversed(range(n.bit_length() - 1)):
-        result = multiply(result, result)
-        if n >> bit & 1:
-            result = multiply(result, base)
-    return result
+def by_squaring(base: Any, n: int, multiply: Callable[[Any, Any], Any] = operator.matmul) -> Any:
+    """The power n, which must be positive."""
+    if n == 1:
+        return base
+    root = by_squaring(base, n // 2, multiply) if n > 3 else base
+    return multiply(multiply(root, root), base) if n & 1 else multiply(root, root)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial, reduce
+from functools import partial
 from typing import Any, cast
 
 from cuinv import dtypes
 from cuinv.bridges.base import type_name
 from cuinv.bridges.shortcuts import with_shortcuts
 from cuinv.errors import DTypeError, ShapeError
-from cuinv.linalg import axes, direct, integers
+from cuinv.linalg import axes, chains, direct, integers
 from cuinv.linalg.call import Call
 from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.integers import IntegerCall
@@ -94,7 +94,8 @@ def _multi_dot(*tensors: Any, out: Any) -> Any:
                 raise ShapeError(f"{label}[{i}] must be one matrix, got shape {tuple(a.shape)}")
             if i:
                 _check_sides(call, f"tensors[{i - 1}] and tensors[{i}]", chain[i - 1], a)
-        return call.finish(_chain_product(call, [call.widened(a) for a in chain]), out)
+        widened = [call.widened(a) for a in chain]
+        return call.finish(chains.product(widened, partial(_product, call)), out)
 
 
 @public(None)
@@ -189,23 +190,3 @@ def _library_scope(call: Call, a: Any) -> AbstractContextManager[object]:
     """torch's only keeps autocast out, and cannot be asked about a meta tensor."""
     is_idle = call.xp.__name__ == "torch" and not call.bridge.autocast_dtype(a)
     return nullcontext() if is_idle else call.bridge.library_scope(a)
-
-
-def _chain_product(call: Call, chain: list[Any]) -> Any:
-    """The textbook's dynamic programme, over each run of the chain from `i` up to `j`."""
-    rows, columns = (a.shape[k] if a.ndim == 2 else 1 for a, k in ((chain[0], 0), (chain[-1], 1)))
-    sides = [rows, *[a.shape[0] for a in chain[1:]], columns]
-    if all(side == rows for side in sides):  # every order costs the same
-        return reduce(partial(_product, call), chain)
-    costs, cuts = {(i, i + 1): 0 for i in range(len(chain))}, {}
-    for j in range(2, len(chain) + 1):
-        for i in reversed(range(j - 1)):
-            for k in range(i + 1, j):
-                cost = costs[i, k] + costs[k, j] + sides[i] * sides[k] * sides[j]
-                if k == i + 1 or cost <= costs[i, j]:
-                    costs[i, j], cuts[i, j] = cost, k
-
-    def run(i: int, j: int) -> Any:
-        return _product(call, run(i, cuts[i, j]), run(cuts[i, j], j)) if j > i + 1 else chain[i]
-
-    return run(0, len(chain))

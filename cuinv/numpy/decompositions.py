@@ -9,7 +9,7 @@ from numpy.linalg._linalg import EighResult, QRResult, SVDResult
 from cuinv.linalg import decompositions
 from cuinv.linalg.cholesky import cholesky_ex
 from cuinv.numpy.failures import NO_EIGENVALUES, NO_SVD, NOT_DEFINITE, check_finite, check_info
-from cuinv.numpy.operands import FACTORS, SPECTRA, is_on_gpu, operand, rounded
+from cuinv.numpy.operands import FACTORS, SPECTRA, operand, rounded
 from cuinv.numpy.routing import faster
 
 
@@ -24,8 +24,8 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
 
 @faster
 def qr(a: Any, mode: Any = "reduced") -> Any:
-    if mode == "raw" and is_on_gpu(a):
-        return _numpys_qr(a, mode)  # which passes it to CuPy's
+    if mode == "raw":
+        return _numpys_qr(a, mode)  # which passes CuPy's arrays on to CuPy
     a, is_single = operand(a, SPECTRA)
     q, r = decompositions.qr(a, mode)
     check_finite(r)

@@ -20,6 +20,7 @@ NO_SVD = "SVD did not converge"
 
 # Beyond this condition number, rounding may decide whether a matrix counts as singular.
 DOUBTFUL = 1e13
+_LOG_OF_HALF_DOUBTFUL = math.log(DOUBTFUL / 2)
 
 # It gives None unless the array is small, dense and of double precision.
 _quick_squares = native.sum_of_squares if native else lambda array: None
@@ -54,6 +55,12 @@ def check_growth(a: Any, x: Any, b: Any = None, most: float = DOUBTFUL) -> None:
         bounds = most**2 * (1.0 if b is None else _squares_of_each(b))
         growths = _squares_of_each(a) * _squares_of_each(x)
         check_all((growths <= bounds) & (growths < math.inf))
+
+
+def is_surely_regular(a: Any, log_det: float) -> bool:
+    """The condition number of one matrix is under 2 (|A| / sqrt(n))^n / |det A|."""
+    mean = _squares(a) / (n := len(a))
+    return 1e-290 < mean < math.inf and n / 2 * math.log(mean) - log_det < _LOG_OF_HALF_DOUBTFUL
 
 
 def _squares(array: Any) -> float:

@@ -1,12 +1,12 @@
 """The functions that `cupy.linalg` lacks or restricts. Any other array goes to NumPy's own."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from cuinv.linalg import chains
 from cuinv.numpy.operands import Declined
 from cuinv.numpy.routing import for_cupy
 
@@ -56,27 +56,15 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     first, *middle, last = arrays
     if middle and ({x.ndim for x in middle} != {2} or {first.ndim, last.ndim} - {1, 2}):
         raise Declined
-    rows = first.shape[0] if first.ndim == 2 else 1
-    columns = last.shape[1] if last.ndim == 2 else 1
-    sizes = [rows, *(x.shape[0] for x in middle), math.prod(last.shape[:1]), columns]
-
-    @functools.cache
-    def cheapest(start: int, stop: int) -> tuple[int, int]:
-        """The fewest multiplications for these arrays, and where to split them for that."""
-        ends = sizes[start] * sizes[stop]
-        costs = [
-            (cheapest(start, split)[0] + cheapest(split, stop)[0] + ends * sizes[split], split)
-            for split in range(start + 1, stop)
-        ]
-        return min(costs, default=(0, start))
-
-    def product(start: int, stop: int, out: Any = None) -> Any:
-        if stop - start == 1:
-            return arrays[start]
-        split = cheapest(start, stop)[1]
-        return np.dot(product(start, split), product(split, stop), out=out)
-
-    return product(0, len(arrays), out)
+    if not middle:
+        return np.dot(first, last, out=out)
+    result = chains.product(arrays, np.dot)
+    if out is None:
+        return result
+    if (out.shape, out.dtype) != (result.shape, result.dtype):
+        raise Declined
+    out[...] = result
+    return out
 
 
 @for_cupy

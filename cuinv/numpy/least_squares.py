@@ -7,7 +7,7 @@ from numpy.linalg import LinAlgError
 from numpy.typing import ArrayLike, NDArray
 
 from cuinv.bridges.shortcuts import with_shortcuts
-from cuinv.linalg import systems
+from cuinv.linalg import least_squares, systems
 from cuinv.linalg.call import Call
 from cuinv.numpy.failures import DOUBTFUL, NO_SVD, check_finite, check_growth
 from cuinv.numpy.operands import Declined, as_array, as_matrices, operand, rounded
@@ -18,6 +18,7 @@ from cuinv.ops.svdvals import SVDVALS
 # NumPy finds the solution and the singular values together, so it wins beyond these.
 _LARGEST, _MOST_ENTRIES = 64, 1 << 15
 _MOST_GROWTH = 1e4
+_RANKS = [*np.arange(_LARGEST + 1, dtype=np.int32)]  # a scalar is slow to make
 
 
 @faster
@@ -66,8 +67,11 @@ def _lstsq(a: Any, b: Any, rcond: Any) -> tuple[Any, Any, Any, Any]:
         check_finite(x)
         if (kept := int(rank)) and values.item(kept - 1) * DOUBTFUL < values.item(0):
             raise Declined
+        rank = _RANKS[kept]
     elif (rank < 0).any():
         raise LinAlgError(NO_SVD)
+    else:
+        rank = rank.astype(np.int32)[()]
 
     if m > n and (is_stack or int(rank) == n):
         if numpy_can:  # or A X - B would cancel, or overflow, where NumPy's method does not
@@ -75,9 +79,10 @@ def _lstsq(a: Any, b: Any, rcond: Any) -> tuple[Any, Any, Any, Any]:
         residuals = _sums_of_squares(a, x, sides)
     else:
         residuals = np.empty_like(values, shape=(*x.shape[:-2], 0))
-    is_single = is_single and is_b_single
-    x = rounded(x[..., 0] if b.ndim == 1 else x, is_single)
-    return x, rounded(residuals, is_single), rank.astype(np.int32)[()], rounded(values, is_single)
+    x = x[..., 0] if b.ndim == 1 else x
+    if is_single and is_b_single:
+        return rounded(x, True), rounded(residuals, True), rank, rounded(values, True)
+    return x, residuals, rank, values
 
 
 @with_shortcuts
@@ -107,10 +112,7 @@ def _check_stacks(a: Any, b: Any) -> None:
 
 def _sums_of_squares(a: Any, x: Any, b: Any) -> Any:
     if type(a) is np.ndarray:
-        differences = a @ x - b
-        if differences.shape[1:] == (1,):  # the commonest case, where every microsecond counts
-            return np.array([np.vdot(differences, differences).real])
-        return np.einsum("...ij,...ij->...j", differences.conj(), differences).real
-    with Call("lstsq", a=a, x=x) as call:
-        whole = call.xp.broadcast_to(call.operands[0], (*x.shape[:-2], *a.shape[-2:]))
-        return (abs(call.product(whole, x) - b) ** 2).sum(-2)
+        differences = (a.dot(x) if x.ndim == 2 else a @ x) - b  # `dot` starts in half the time
+        return np.vecdot(differences, differences, axis=-2).real
+    with Call("lstsq", a=a, x=x, b=b) as call:
+        return least_squares.sums_of_squares(call, *call.operands)

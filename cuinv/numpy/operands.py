@@ -16,9 +16,9 @@ FACTORS, SPECTRA = 256, 128
 _LONGEST = 4096
 
 _OUR_BACKENDS = () if selection.why_missing("cpu", "kernel") else (None, "kernel")
-_FLOAT64 = np.dtype("d")
+_FLOAT64, _COMPLEX128 = np.dtype("d"), np.dtype("D")
 _DOUBLE: dict[str, Any] = dict.fromkeys("fd?" + np.typecodes["AllInteger"], _FLOAT64)
-_DOUBLE |= dict.fromkeys("FD", np.dtype("D"))
+_DOUBLE |= dict.fromkeys("FD", _COMPLEX128)
 _SINGLE = {"d": np.dtype("f"), "D": np.dtype("F")}
 
 
@@ -50,7 +50,7 @@ def operand(a: Any, largest: int | None = None) -> tuple[Any, bool]:
         return a, False
     if largest and not is_ours(a, largest):
         raise Declined
-    if (dtype := a.dtype) is _FLOAT64:
+    if (dtype := a.dtype) is _FLOAT64 or dtype is _COMPLEX128:
         return a, False
     if (letter := dtype.char) not in _DOUBLE:
         raise Declined(f"cuinv.numpy cannot take {dtype}")

@@ -13,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from cuinv.bridges.replays import native
 from cuinv.numpy.operands import PLAIN, is_on_gpu
 from cuinv.wrappers import F
 
@@ -52,13 +53,15 @@ def for_cupy(ours: F) -> F:
             return numpys(*args, **options)
         return _on_gpu(array, ours, numpys, args, options)
 
-    return _published(wrapper, ours, numpys)
+    forwarder: Function = native.Forwarder(np.ndarray, numpys, wrapper) if native else wrapper
+    return _published(forwarder, ours, numpys)
 
 
 def _published(wrapper: Function, ours: F, numpys: Function) -> F:
     """With NumPy's signature and docstring, under the name that pickles should hold."""
     functools.update_wrapper(wrapper, numpys, ("__name__", "__qualname__"), ())
     wrapper.__module__, wrapper.__doc__ = "cuinv.numpy", ours.__doc__ or numpys.__doc__
+    vars(wrapper)["_ours"] = ours
     return cast(F, wrapper)
 
 

@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.linalg import LinAlgError
 from numpy.linalg import matrix_power as _numpys_power
 from numpy.linalg import solve as _numpys_solve
 from numpy.linalg._linalg import SlogdetResult
@@ -18,6 +19,7 @@ from cuinv.numpy.failures import (
     check_finite,
     check_growth,
     check_info,
+    is_surely_regular,
 )
 from cuinv.numpy.operands import (
     FACTORS,
@@ -57,8 +59,7 @@ def solve(a: Any, b: Any) -> Any:
         x, info = solves.solve_ex(a, sides)
         check_info(info, SINGULAR)
     elif a.shape[-1] <= _CHEAP_TO_INVERT:
-        x, ok = _solve_and_judge(a, sides)
-        check_all(ok)
+        x = _solve_small(a, sides)
         check_finite(x)
     else:
         x, _ = solves.solve_ex(a, sides)
@@ -71,9 +72,22 @@ def _is_too_little(a: Any, b: Any) -> bool:
     return bool(a.size + b.size < 2048 and b.shape[:-2] != a.shape[:-2])
 
 
+def _solve_small(a: Any, b: Any) -> Any:
+    """A singular matrix can have a modest solution, so the matrix itself is judged."""
+    if a.ndim == 2 and a.nbytes >= 400:  # from here on, the determinant is the cheaper test
+        try:
+            x, _, log_det = solves.solve_slogdet(a, b)
+        except LinAlgError:
+            raise Declined from None
+        if is_surely_regular(a, float(log_det)):
+            return x
+    x, ok = _solve_and_judge(a, b)
+    check_all(ok)
+    return x
+
+
 @with_shortcuts
 def _solve_and_judge(a: Any, b: Any) -> tuple[Any, Any]:
-    """A singular matrix can have a modest solution, so only its inverse is sure to show it."""
     return solves.solve_ex(a, b).result, safe.safe_inv(a, rcond=1 / DOUBTFUL).ok
 
 
@@ -95,19 +109,18 @@ def slogdet(a: Any) -> Any:
 
 @faster
 def matrix_power(a: Any, n: Any) -> Any:
-    if operator.index(n) < 0:
-        a, n = inv(as_array(a)), -operator.index(n)
-    if not (_is_worth_multiplying(a, n) if type(a) is np.ndarray else is_on_gpu(a)):
+    if (n := operator.index(n)) < 0:
+        a, n = inv(as_array(a)), -n
+    if type(a) is np.ndarray and n > 1 and a.ndim > 1 and a.dtype.char in "fdFD":
+        # NumPy's BLAS is as fast for larger matrices, or for the squares of a few.
+        is_too_little = n == 2 and (a.ndim == 2 or math.prod(a.shape[:-2]) < 32)
+        if is_too_little or a.shape[-1] > 8 or not (is_ours(a, 8) and a.dtype.isnative):
+            return powers.by_squaring(a, n)
+    elif not is_on_gpu(a):
         return _numpys_power(a, n)
     result = powers.matrix_power(a, n)  # NumPy too multiplies in single precision
     check_finite(result)
     return result
-
-
-def _is_worth_multiplying(a: Any, n: int) -> bool:
-    """NumPy's BLAS is as fast for larger matrices, or for the squares of a few."""
-    is_enough = n > 2 or (n == 2 and math.prod(a.shape[:-2]) >= 32)
-    return is_enough and is_ours(a, 8) and a.dtype.char in "fdFD" and a.dtype.isnative
 
 
 @faster

@@ -7,13 +7,19 @@ def address(array: Any, /) -> int: ...
 def sum_of_squares(array: Any, /) -> float | None: ...
 def instruction_sets() -> list[str]: ...
 
+class Forwarder:
+    def __init__(
+        self, kind: type, usual: Callable[..., Any], other: Callable[..., Any], /
+    ) -> None: ...
+    def __call__(self, *args: Any, **options: Any) -> Any: ...
+
 class Plan:
     def __init__(
         self,
         instruction_set: str,
         op: str,
         operands: Sequence[tuple[str, bool, Sequence[int], Sequence[int]]],
-        results: Sequence[tuple[str, bool, Sequence[int], Sequence[int]]],
+        results: Sequence[tuple[tuple[str, bool, Sequence[int], Sequence[int]], int]],
         options: int,
         count: int,
         slices: tuple[int, int],

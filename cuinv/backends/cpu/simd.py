@@ -16,6 +16,8 @@ _WORK_PER_THREAD = 10_000_000
 _WORK_PER_SLICE = 8_000_000
 # With no load to balance, fewer start-ups are better. But Ctrl-C is noticed only between slices.
 _WORK_PER_LONE_SLICE = 1_000_000_000
+# A slice's fresh pages are cleared together, and should still be in the cache when it writes them.
+_BYTES_PER_SLICE = 1 << 20
 # Winning the GIL back from another thread can take milliseconds, so a brief call keeps it.
 _WORK_UNDER_THE_GIL = 200_000
 _MOST_LANES = 32
@@ -34,9 +36,10 @@ def plan(task: Task) -> Launch:
     )
     cost = itemsize * longer * max(1, op.factorisations * n + sides) * (n + 16)
     operands = [*map(_layout, task.operands)]
-    results = [(x.dtype.real, False, (), ()) if x.is_dense else _layout(x) for x in task.results]
+    results = [*map(_output, task.results)]
     shared = _WORK_PER_SLICE * max(1, op.factorisations)  # a costly operation must fill lanes too
-    slices = _slice(_WORK_PER_LONE_SLICE // cost), _slice(shared // cost)
+    cached = max(_MOST_LANES, _BYTES_PER_SLICE // max(1, *[size for _, size in results]))
+    slices = _slice(min(cached, _WORK_PER_LONE_SLICE // cost)), _slice(shared // cost)
     work = (batch := task.batch) * cost
     fixed = task.options, batch, slices, work < _WORK_UNDER_THE_GIL
     native = Plan(instruction_set, op.name, operands, results, *fixed)
@@ -61,6 +64,12 @@ def plan(task: Task) -> Launch:
 def _layout(view: View) -> tuple[str, bool, Shape, Shape]:
     _, shape, strides, dtype, _ = view.merge_batch_axes()
     return dtype.real, dtype.is_complex, shape, strides
+
+
+def _output(view: View) -> tuple[tuple[str, bool, Shape, Shape], int]:
+    if not view.is_dense:
+        return _layout(view), 0
+    return (view.dtype.real, False, (), ()), math.prod(view.shape[-2:]) * view.dtype.itemsize
 
 
 def _slice(items: int) -> int:

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "python/device_launch.hpp"
+#include "python/forwarder.hpp"
 #include "python/plan.hpp"
 #include "python/shortcuts.hpp"
 #include "python/tensors.hpp"
@@ -16,15 +17,19 @@ static std::optional<double> sum_of_squares(nb::handle object) {
   const int type = PyArray_TYPE(array);
   npy_intp count = type == NPY_CDOUBLE ? 2 : 1;
   for (int axis = 0; axis < PyArray_NDIM(array); axis++) count *= PyArray_DIM(array, axis);
-  if ((type != NPY_DOUBLE && type != NPY_CDOUBLE) || !PyArray_ISCARRAY_RO(array) || count > 1024)
+  if ((type != NPY_DOUBLE && type != NPY_CDOUBLE) || !PyArray_ISCARRAY_RO(array) || count > 8192)
     return {};
   const auto* x = static_cast<const double*>(PyArray_DATA(array));
-  double sums[4] = {};
-  for (; count >= 4; count -= 4, x += 4) {
-    for (int i = 0; i < 4; i++) sums[i] += x[i] * x[i];
+  typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
+  Pair sums[4] = {};
+  for (; count >= 8; count -= 8, x += 8) {
+    const auto* pairs = reinterpret_cast<const Pair*>(x);
+    for (int i = 0; i < 4; i++) sums[i] += pairs[i] * pairs[i];
   }
-  for (int i = 0; i < count; i++) sums[0] += x[i] * x[i];
-  return sums[0] + sums[1] + sums[2] + sums[3];
+  const Pair both = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  double sum = both[0] + both[1];
+  for (int i = 0; i < count; i++) sum += x[i] * x[i];
+  return sum;
 }
 
 NB_MODULE(_kernels, module) {
@@ -77,6 +82,7 @@ NB_MODULE(_kernels, module) {
       .def("call", &Shortcuts::operator());
 
   cuinv_bind_patch(module);
+  module.attr("Forwarder") = Forwarder::make_type();
 
   // Several times as fast as `array.ctypes.data`. Asking for no format lets bfloat16 through.
   module.def("address", [](nb::handle array) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -15,6 +16,7 @@
 #include "core/job.hpp"
 #include "core/threads.hpp"
 #include "python/interruption.hpp"
+#include "python/pages.hpp"
 
 namespace cuinv {
 
@@ -73,8 +75,8 @@ class Plan {
  public:
   // The format, whether it is complex, the shape and the strides.
   using Operand = std::tuple<std::string_view, bool, std::vector<Index>, std::vector<Index>>;
-  // A dense result needs no shape or strides.
-  using Output = Operand;
+  // A dense result needs no shape or strides, and has the bytes of an item instead.
+  using Output = std::pair<Operand, Index>;
   // The items that a thread takes at a time: if it is alone, and otherwise.
   using Slices = std::tuple<Index, Index>;
 
@@ -89,10 +91,10 @@ class Plan {
         keeps_gil_(keeps_gil) {
     for (const auto& operand : operands_) matrices_.push_back(describe(operand));
     layouts_.reserve(outputs_.size());
-    for (const auto& output : outputs_) {
-      const bool is_dense = std::get<2>(output).empty();
-      results_.push_back({nullptr, find_format(std::get<0>(output)),
-                          is_dense ? nullptr : &layouts_.emplace_back(describe(output))});
+    for (const auto& [output, item_bytes] : outputs_) {
+      results_.push_back(
+          {nullptr, find_format(std::get<0>(output)),
+           std::get<2>(output).empty() ? nullptr : &layouts_.emplace_back(describe(output))});
     }
   }
   Plan(const Plan&) = delete;  // the job points into the operands
@@ -124,6 +126,15 @@ class Plan {
 
     if (ignores_gil) return kernel_(job, 0, count_);
 
+    const auto pages = [&](size_t i, Index first, Index last) {
+      const Index bytes = outputs_[i].second;
+      return Pages(addresses[operands_.size() + i] + first * bytes, (last - first) * bytes);
+    };
+    // Asking takes a microsecond or two, which a smaller result would feel.
+    bool is_fresh = false;
+    for (size_t i = 0; shares == 1 && !is_fresh && i < outputs_.size(); i++)
+      is_fresh = pages(i, 0, count_).are_fresh(500 << 10);
+
     Interruption interruption;
     job.checkpoint = [](void* argument) { static_cast<Interruption*>(argument)->check(); };
     job.checkpoint_argument = &interruption;
@@ -132,6 +143,9 @@ class Plan {
       const Index slice = shares > 1 ? 1 : threads == 1 ? alone : shared;
       const auto work = [&](Index first, Index last) {
         interruption.check();
+        for (size_t i = 0; is_fresh && i < outputs_.size(); i++) {
+          if (const Pages own = pages(i, first, last); own.are_fresh(32 << 10)) own.map();
+        }
         Job own = job;
         own.share = first % shares, own.shares = shares;
         return kernel_(own, first / shares, first / shares + last - first);

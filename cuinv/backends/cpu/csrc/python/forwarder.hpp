@@ -1,0 +1,68 @@
+// Passes a call on to NumPy's function in less time than a Python frame would take.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <structmember.h>
+
+#include "python/calls.hpp"
+
+namespace cuinv {
+
+// Forwarder(kind, usual, other) calls `usual` if its first argument has exactly that type, or is a
+// list or tuple that starts with one. Otherwise it calls `other`. It lives for ever.
+struct Forwarder {
+  PyObject ob_base;
+  vectorcallfunc entry;
+  PyObject *kind, *usual, *other, *attributes;
+
+  static nb::object make_type() {
+    static PyMemberDef members[] = {
+        {"__vectorcalloffset__", T_PYSSIZET, offsetof(Forwarder, entry), READONLY, nullptr},
+        {"__dictoffset__", T_PYSSIZET, offsetof(Forwarder, attributes), READONLY, nullptr},
+        {}};
+    static PyGetSetDef properties[] = {
+        {"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}};
+    // Like a function, it is pickled by its name.
+    static PyMethodDef methods[] = {
+        {"__reduce__",
+         [](PyObject* self, PyObject*) { return PyObject_GetAttrString(self, "__qualname__"); },
+         METH_NOARGS, nullptr},
+        {}};
+    PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(create)},
+                           {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+                           {Py_tp_descr_get, reinterpret_cast<void*>(bind)},
+                           {Py_tp_members, members},
+                           {Py_tp_getset, properties},
+                           {Py_tp_methods, methods},
+                           {}};
+    PyType_Spec spec{"cuinv.numpy.Forwarder", sizeof(Forwarder), 0,
+                     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL, slots};
+    return checked(PyType_FromSpec(&spec));
+  }
+
+ private:
+  static PyObject* create(PyTypeObject* type, PyObject* args, PyObject*) {
+    PyObject *kind, *usual, *other;
+    if (!PyArg_ParseTuple(args, "OOO", &kind, &usual, &other)) return nullptr;
+    auto* self = reinterpret_cast<Forwarder*>(type->tp_alloc(type, 0));
+    if (!self) return nullptr;
+    self->entry = forward, self->kind = Py_NewRef(kind);
+    self->usual = Py_NewRef(usual), self->other = Py_NewRef(other);
+    return &self->ob_base;
+  }
+
+  static PyObject* bind(PyObject* self, PyObject* owner, PyObject*) {
+    return owner ? PyMethod_New(self, owner) : Py_NewRef(self);
+  }
+
+  static PyObject* forward(PyObject* object, PyObject* const* args, size_t count, PyObject* names) {
+    const auto& self = *reinterpret_cast<Forwarder*>(object);
+    PyObject* first = PyVectorcall_NARGS(count) ? args[0] : Py_None;
+    if ((PyList_CheckExact(first) || PyTuple_CheckExact(first)) && Py_SIZE(first))
+      first = PySequence_Fast_ITEMS(first)[0];
+    const bool is_usual = reinterpret_cast<PyObject*>(Py_TYPE(first)) == self.kind;
+    return PyObject_Vectorcall(is_usual ? self.usual : self.other, args, count, names);
+  }
+};
+
+}  // namespace cuinv
