@@ -5,15 +5,9 @@
 // Teams past the end of the batch, and rows past the last, work on whatever they find.
 #pragma once
 
-#include "core/tile.cuh"
+#include "core/window.cuh"
 
 namespace cuinv {
-
-// Items [first, first + count) of a batch.
-struct Share {
-  long long first;
-  int count;  // not positive for a warp past the end
-};
 
 template <int Height, int Width, int TeamLanes, int BlockWarps>
 struct Teams {
@@ -75,7 +69,10 @@ struct Teams {
 template <class Stored, class Design>
 using TileOf = Tile<Stored, Design::M, Design::N, Design::Count, Design::Rows>;
 
-// Memory that any of these tiles may use in its turn.
+template <class Stored, class Design>
+using WindowOf = Window<Stored, Design::M, Design::N, Design::Count, Design::Rows>;
+
+// Memory that any of these tiles or windows may use in its turn.
 template <class... Tiles>
 union TileMemory {};
 template <class First, class... Rest>
@@ -110,6 +107,24 @@ struct RowsOf {
   static constexpr int N = Design::N, Rows = Design::Rows;
 
   T a[Rows][N];
+
+  // From a batch in any layout, by way of a WindowOf. Only a square one may be `transposed`.
+  template <class In>
+  DEVICE void load(void* memory, const char* data, const Layout& layout, Share items,
+                   bool transposed = false) {
+    if (WindowOf<In, Design>::Parts > 1) fill([](int, int) { return T{}; });
+    WindowOf<In, Design>::read(memory, data, layout, items, [&](const auto& from) {
+      UNROLL
+      for (int r = 0; r < Rows; r++) {
+        const int i = Design::row_or_last(r);
+        if (!transposed) from.take(Design::slot(), i, a[r]);
+        UNROLL
+        for (int j = 0; transposed && j < N; j++) {
+          if (from.holds(Design::slot(), j)) a[r][j] = from.at(Design::slot(), j, i);
+        }
+      }
+    });
+  }
 
   template <class Tile>
   DEVICE void take(Tile from, bool transposed = false) {
@@ -165,14 +180,22 @@ struct RowsOf {
     __syncwarp();
   }
 
-  // The same, and on to a dense output. Only a square matrix may be `transposed` here.
+  // The same for a dense output, by way of a WindowOf. Only a square matrix may be `transposed`.
   template <class Out, class Place>
   DEVICE void store(void* memory, Out* output, Share items, Place place,
                     bool transposed = false) const {
-    Out* const run = output + items.first * Design::M * N;
-    const TileOf<Out, Design> to(memory, run);
-    put(to, place, transposed);
-    to.copy_out(run, items.count);
+    WindowOf<Out, Design>::write(memory, output, items, [&](const auto& to) {
+      UNROLL
+      for (int r = 0; r < Rows; r++) {
+        if (!Design::exists(r)) continue;
+        if (!transposed) to.put(Design::slot(), place(r), a[r]);
+        UNROLL
+        for (int j = 0; transposed && j < N; j++) {
+          if (to.holds(Design::slot(), j))
+            to.row(Design::slot(), j)[place(r)] = Format<Out>::narrow(a[r][j]);
+        }
+      }
+    });
   }
 };
 

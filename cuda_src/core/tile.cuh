@@ -33,11 +33,22 @@ class Tile {
       : vectors_(static_cast<uint4*>(shared)),
         skew_(Skewed ? reinterpret_cast<size_t>(run) % 32 / Size : 0) {}
 
+  static DEVICE bool can_copy(const char* data, const Layout& layout) {
+    return layout.is_dense && reinterpret_cast<size_t>(data) % Alignment == 0;
+  }
+
+  // A tile of `count` matrices that lie in a dense run.
+  static DEVICE Tile copy(void* shared, const Stored* run, unsigned count) {
+    const Tile tile(shared, run);
+    tile.copy_in(run, count);
+    return tile;
+  }
+
   // A tile of matrices [first, first + count) of a batch in any layout.
   static DEVICE Tile load(void* shared, const char* data, const Layout& layout, long long first,
                           unsigned count) {
     const Stored* const run = reinterpret_cast<const Stored*>(data) + first * Elements;
-    const bool dense = layout.is_dense && reinterpret_cast<size_t>(data) % Alignment == 0;
+    const bool dense = can_copy(data, layout);
     const Tile tile(shared, dense ? run : nullptr);
     if (dense) {
       tile.copy_in(run, count);

@@ -11,9 +11,9 @@ __global__ void __launch_bounds__(Design::Threads)
   constexpr int N = Design::N;
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
-  void* const memory = tile_memory<Design, TileOf<In, Design>, TileOf<Out, Design>>();
+  void* const memory = tile_memory<Design, WindowOf<In, Design>, WindowOf<Out, Design>>();
   RowsOf<T, Design> rows;
-  rows.take(load_tile<In, Design>(memory, input, layout, items), options & Upper);
+  rows.template load<In>(memory, input, layout, items, options & Upper);
   const int status = factor_cholesky<Design>(rows.a);
   const T blank = select(status != 0, not_a_number<T>(), T{});
   UNROLL
