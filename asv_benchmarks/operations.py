@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cuinv.cli.survey import FUNCTIONS
+from cuinv.cli.rehearsal import FUNCTIONS
 
 from .race import CPU_LIBRARIES, DTYPES, GPU_LIBRARIES, Brief, prepare_op
 

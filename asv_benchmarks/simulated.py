@@ -3,9 +3,11 @@
 import importlib.util
 from typing import Any
 
-from cuinv import dtypes
+from cuinv.cli import rehearsal
+from cuinv.cli.rehearsal import Job
 
-from .model import h100, profile
+from .model import profile
+from .model.estimate import estimate
 from .race import DTYPES
 
 # The simulator checks every allocation, slowly. On a GPU both libraries reuse their memory.
@@ -31,20 +33,38 @@ def _require_simulator() -> None:
         raise NotImplementedError(reason)
 
 
+def _require_kernel(job: Job) -> None:
+    _require_simulator()
+    if not rehearsal.kernels(job):
+        raise NotImplementedError("no own kernel takes this size")
+
+
 class ModelledH100:
-    """Modelled, not measured: the inverse's time over the limit that its bytes or flops set."""
+    """Modelled, not measured: a kernel's time over the limit that its bytes or flops set."""
 
     params: Any = [3, 4, 8, 16, 24, 32, 48, 64, 96, 128], DTYPES
     param_names = "n", "dtype"
     unit = "modelled time / limit"
 
     def setup(self, n: int, dtype: str) -> None:
-        _require_simulator()
-        if n > profile.largest_n(dtypes.FLOATING[dtype]):
-            raise NotImplementedError("no own kernel takes this size")
+        _require_kernel(Job("inv", dtype, n))
 
     def track_ratio(self, n: int, dtype: str) -> float:
-        return h100.estimate(profile.profile(dtypes.FLOATING[dtype], n)).ratio
+        return estimate(profile.profiles(Job("inv", dtype, n))[0]).ratio
+
+
+class ModelledFamily:
+    """The same for each function in float32. Of several kernels, the worst counts."""
+
+    params: Any = rehearsal.FUNCTIONS, [3, 8, 16, 32]
+    param_names = "function", "n"
+    unit = ModelledH100.unit
+
+    def setup(self, function: str, n: int) -> None:
+        _require_kernel(Job(function, "float32", n))
+
+    def track_ratio(self, function: str, n: int) -> float:
+        return max(estimate(x).ratio for x in profile.profiles(Job(function, "float32", n)))
 
 
 class HostTime:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cuinv.cli import survey, workloads
+from cuinv.cli import rehearsal, survey, workloads
 from cuinv.cli.contenders import Problem, Trial
 
 from .race import CPU_LIBRARIES, GPU_LIBRARIES, Brief, prepare, require_gpu
@@ -33,7 +33,7 @@ class GpuTraining(Training):
 class SmallCalls(Brief):
     """Warm calls on float32 tensors of 4 x 4, as in a loop."""
 
-    params: Any = [1, 32], survey.FUNCTIONS, [False, True], ["cuinv", "torch"]
+    params: Any = [1, 32], rehearsal.FUNCTIONS, [False, True], ["cuinv", "torch"]
     param_names = "batch", "op", "gradient", "library"
     device = "cpu"
 

@@ -110,19 +110,29 @@ def _make_plan(arrays: Arrays, op: Op, views: Sequence[View], request: Request) 
         raise ArgumentError(f"cuinv: {op.name} does not take the options and scalars of {request}")
     method, _ = route(arrays, op, views, request)
     device, batch = views[0].device, views[0].shape[:-2]
-    distinct = distinct_batch(batch, [view.strides for view in views])
-    shapes = [distinct + view.shape[len(batch) :] for view in views]
-    outputs = op.results(shapes, [view.dtype for view in views], request.widen)
+    distinct, outputs = _distinct_outputs(op, views, request)
     if 0 in views[0].shape or all(0 in shape for shape, _ in outputs):
         return Plan(device, batch, distinct, outputs, None, None)
 
     launch = None
     if not method.compose:
-        operands = tuple([_as_matrices(view, distinct) for view in views])
-        results = tuple([_dense(shape, len(batch), dtype, device) for shape, dtype in outputs])
-        task = Task(op, operands, results, request.check_errors, request.options)
-        launch = selection.load(device.kind, method.backend).plan(task)
+        launch = selection.load(device.kind, method.backend).plan(task_for(op, views, request))
     return Plan(device, batch, distinct, outputs, method, launch)
+
+
+def task_for(op: Op, views: Sequence[View], request: Request) -> Task:
+    distinct, outputs = _distinct_outputs(op, views, request)
+    operands = tuple([_as_matrices(view, distinct) for view in views])
+    results = [_dense(shape, len(distinct), dtype, views[0].device) for shape, dtype in outputs]
+    return Task(op, operands, tuple(results), request.check_errors, request.options)
+
+
+def _distinct_outputs(
+    op: Op, views: Sequence[View], request: Request
+) -> tuple[Shape, list[tuple[Shape, DType]]]:
+    distinct = distinct_batch(views[0].shape[:-2], [view.strides for view in views])
+    shapes = [distinct + view.shape[len(distinct) :] for view in views]
+    return distinct, op.results(shapes, [view.dtype for view in views], request.widen)
 
 
 def _as_matrices(view: View, batch: Shape) -> View:

@@ -8,7 +8,7 @@ import pytest
 from cuinv.arrays import as_tuple
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
-from cuinv.cli import contenders, main, survey, sweep, timing, workloads
+from cuinv.cli import contenders, main, rehearsal, survey, sweep, timing, workloads
 from cuinv.cli.contenders import Problem
 from cuinv.testing.table import FIRST
 from support.functions import torchs_module
@@ -63,7 +63,7 @@ def test_every_function_is_surveyed(with_survey, tmp_path):
     assert main(["bench", "--full", "--json", "a.json", "--plot", "a.svg"]) == 0
     rows = json.loads((tmp_path / "a.json").read_text())["survey"]
     cells = [(row["gradient"], row["op"], row["batch"]) for row in rows]
-    every = itertools.product((False, True), survey.FUNCTIONS, (1, 32, 40))
+    every = itertools.product((False, True), rehearsal.FUNCTIONS, (1, 32, 40))
     assert cells == [cell for cell in every if cell[:2] != (True, "matrix_rank")]
     assert all(row["torch"] > 0 < row["cuinv"] for row in rows)
     assert "with the gradient" in (tmp_path / "a.svg").read_text()

@@ -1,1 +1,1 @@
-"""A throughput model of the inverse's kernels on an H100. Its times are modelled, not measured."""
+"""A model of the CUDA kernels on three GPUs. Its times are modelled, not measured."""

@@ -1,52 +1,70 @@
-"""Prints the modelled time of the inverse on an H100, over the limit set by its bytes or flops."""
+"""Prints the modelled time of each kernel, beside the limit that its bytes set."""
 
 import argparse
 import itertools
 import os
 from concurrent.futures import ProcessPoolExecutor
 
-from cuinv import dtypes
+from cuinv.cli import rehearsal
+from cuinv.cli.rehearsal import Job
 
-from . import goals, h100
-from .profile import largest_n, profile
+from . import goals
+from .estimate import estimate
+from .gpus import GPUS
+from .profile import Profile, profiles
 
 DTYPES = "float32", "float64", "complex64", "complex128"
+_HEADING = (
+    "Modelled, not measured; only the seconds of compiling are measured. Times are for each matrix"
+    "\nof a large batch, but 'lone' is that of one warp. The busiest resources come last."
+    f"\n{'GPU':8}{'kernel':21}{'dtype':11}  n regs spill warps compile s lone us       ns"
+    "  x limit  goal"
+)
 
 
-def _row(case: tuple[str, int]) -> tuple[str, bool]:
-    dtype, n = dtypes.FLOATING[case[0]], case[1]
-    kernel = profile(dtype, n)
-    estimate = h100.estimate(kernel)
-    is_met = estimate.ratio <= goals.ratio(dtype, n) and kernel.spilled_bytes <= goals.SPILLED_BYTES
-    loads = sorted(estimate.nanoseconds.items(), key=lambda item: -item[1])[:3]
-    design = kernel.launch.instance.rpartition("::")[2].removesuffix(">")
+def _row(name: str, kernel: Profile) -> tuple[str, bool]:
+    task, found = kernel.task, estimate(kernel)
+    goal = goals.nanoseconds(task, found.limit) if name == "H100" else None
+    is_crowded = name == "T4" and task.n <= 32 and kernel.resident_warps < goals.LEAST_WARPS
+    is_missed = found.time > (goal or found.time) or kernel.spilled_bytes > goals.SPILLED_BYTES
+    loads = sorted(found.nanoseconds.items(), key=lambda item: -item[1])[:3]
     text = (
-        f"{dtype.name:11}{n:4}  {design:31}{kernel.registers:4}"
-        f"{kernel.spilled_bytes:6}{h100.resident_warps(kernel):6}{goals.ratio(dtype, n):6.1f}  "
-        + "".join(f"{time / estimate.limit:5.2f} {pipe:7}" for pipe, time in loads)
+        f"{name:8}{task.op.name:21}{task.operands[0].dtype.name:11}{task.n:3}{kernel.registers:5}"
+        f"{kernel.spilled_bytes:6}{kernel.resident_warps:6}{kernel.compile_seconds:10.1f}"
+        f"{found.lone / 1000:8.1f}{found.time:9.3g}{found.ratio:9.2f}"
+        + (f"{goal / found.limit:6.1f}  " if goal else " " * 8)
+        + "".join(f"{time / found.limit:5.2f} {pipe:8}" for pipe, time in loads)
     )
-    return text + ("" if is_met else "MISSED"), is_met
+    text += "".join(f"\n    Doubtful: {doubt} " for doubt in kernel.work.doubts)
+    return text + "MISSED" * (is_missed or is_crowded), is_missed or is_crowded
+
+
+def _rows(case: tuple[str, Job]) -> list[tuple[str, bool]]:
+    name, job = case
+    return [_row(name, kernel) for kernel in profiles(job, GPUS[name])]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m asv_benchmarks.model", description=__doc__)
-    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
-    parser.add_argument("--sizes", nargs="+", type=int, default=range(2, 129), metavar="N")
+    parser.add_argument("functions", nargs="*", metavar="FUNCTION", help="by default, all")
+    parser.add_argument("--gradients", action="store_true", help="their backward passes instead")
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES[:1])
+    parser.add_argument("--sizes", nargs="+", type=int, default=(3, 8, 16, 32), metavar="N")
+    parser.add_argument("--gpus", nargs="+", choices=GPUS, default=["H100"])
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), metavar="N")
     options = parser.parse_args()
-    cases = [
-        (name, n)
-        for name, n in itertools.product(options.dtypes, options.sizes)
-        if 0 < n <= largest_n(dtypes.FLOATING[name])
-    ]
-    print("Modelled, not measured. The last columns are the busiest resources' times / the limit.")
-    print(f"{'dtype':11}{'n':>4}  {'design':31}regs spill warps  goal")
-    missed = 0
-    with ProcessPoolExecutor(os.cpu_count()) as pool:
-        for text, is_met in pool.map(_row, cases):
+    if unknown := {*options.functions} - {*rehearsal.FUNCTIONS}:
+        parser.error(f"{', '.join(sorted(unknown))} is not one of {', '.join(rehearsal.FUNCTIONS)}")
+    choices = options.gpus, options.functions or rehearsal.FUNCTIONS, options.dtypes, options.sizes
+    cases = [(gpu, Job(*job, options.gradients)) for gpu, *job in itertools.product(*choices)]
+    print(_HEADING)
+    verdicts = []
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for text, is_missed in itertools.chain.from_iterable(pool.map(_rows, cases)):
             print(text.rstrip(), flush=True)
-            missed += not is_met
-    print(f"{missed} of {len(cases)} kernels miss their goal")
-    return 1 if missed else 0
+            verdicts.append(is_missed)
+    print(f"{sum(verdicts)} of {len(verdicts)} kernels miss a goal")
+    return int(any(verdicts) or not verdicts)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,36 @@
-"""What every kernel of the inverse is held to, in single and double precision."""
+"""What the kernels are held to. The times are those modelled for an H100."""
 
-from cuinv.dtypes import DType
+from cuinv.backends.tasks import Task
 
 SPILLED_BYTES = 64
+LEAST_WARPS = 8  # on a T4, to n = 32
+
+# To n = 4, 8, 16 and 32. The first are multiples of the limit, for real numbers.
+_FACTORS, _SOLVES = (1.2, 1.2, 1.5, 2.5), (1.3, 1.3, 1.8, 2.8)
+_RATIOS = {
+    **dict.fromkeys(["lu_factor", "plu", "cholesky", "spd_inv", "matmul"], _FACTORS),
+    **dict.fromkeys(["det", "slogdet", "solve", "solve_slogdet", "lu_solve"], _SOLVES),
+    **dict.fromkeys(["solve_triangular", "cholesky_solve"], _SOLVES),
+}
+# These are for float32 alone. From n = 5, the iterations have nanoseconds instead.
+_QR = 1.2, 1.3, 2, 3
+_ITERATIONS = {"eigh": (3, 3, 20, 150), "svd": (4, 6, 40, 300), "polar": (4, 6, 40, 300)}
 
 
-def ratio(dtype: DType, n: int) -> float:
-    """The most modelled time, over the limit."""
+def nanoseconds(task: Task, limit: float) -> float | None:
+    """The most time for each matrix, where there is a goal."""
+    name, dtype, n = task.op.name.removesuffix("_full"), task.operands[0].dtype, task.n
+    band = (n > 4) + (n > 8) + (n > 16)
+    if name == "inv":
+        if n > 32:
+            return limit * (3.5 if n % 32 else 2.1)
+        return limit * ((1.4, 2.0) if dtype.is_complex else (1.2, 1.5))[n > 16]
     if n > 32:
-        return 3.5 if n % 32 else 2.1
-    if dtype.is_complex:
-        return 1.4 if n <= 16 else 2.0
-    return 1.2 if n <= 16 else 1.5
+        return None
+    if name in _RATIOS or name.endswith("_backward"):
+        return limit * _RATIOS.get(name, _FACTORS)[band] * (1.5 if dtype.is_complex else 1)
+    if dtype.name == "float32" and name == "qr":
+        return limit * _QR[band]
+    if dtype.name == "float32" and name in _ITERATIONS:
+        return _ITERATIONS[name][band] * (limit if n <= 4 else 1)
+    return None

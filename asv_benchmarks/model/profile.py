@@ -1,51 +1,45 @@
 """What one of the product's kernels does for each matrix of a dense, random batch."""
 
 import ctypes
+import math
 import re
 import sys
-from collections import Counter
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuinv import dtypes
-from cuinv.backends import routes
-from cuinv.backends.cuda import ops
 from cuinv.backends.cuda.configuration import Configuration
 from cuinv.backends.tasks import Task
-from cuinv.dtypes import DType
-from cuinv.ops.declaration import OPS
-from cuinv.views import Device, Shape, View, dense_strides
+from cuinv.cli import rehearsal
+from cuinv.cli.rehearsal import Job, Kernel
 
 from . import sass
+from .gpus import GPUS, Gpu
 
 TESTS = str(Path(__file__).parents[2] / "tests")  # where the simulator lives
 _SECTOR_BYTES = 32
-# What the assembler makes of some statements, and the least share of their words that it keeps. It
-# drops the unused part of a vector load.
-_KEPT = {
-    "shfl.": (("SHFL",), 0.98),
-    "fma.": (("FFMA", "DFMA"), 0.98),
-    "st.shared": (("STS",), 0.98),
-    "ld.shared": (("LDS",), 0.75),
-}
 _BLOCKS = 4  # their traffic and their bank conflicts differ a little
 
 
 class Profile(NamedTuple):
-    dtype: DType
-    n: int
+    gpu: Gpu
+    task: Task
     launch: Configuration
     # As compiled:
     registers: int
     shared_bytes: int
     spilled_bytes: int  # with any array that could not be kept in registers
-    # As simulated, per matrix:
-    instructions: dict[str, float]  # of whole warps, by SASS opcode
-    stalls: float  # the clocks for which the assembler holds those warps back
-    bank_conflicts: float
-    global_bytes: float
+    compile_seconds: float  # measured, on this processor
+    # As simulated, for the whole launch:
+    work: sass.Work
+    bank_conflicts: int
+    global_bytes: int
+
+    @property
+    def resident_warps(self) -> int:
+        return self.gpu.resident_warps(self.launch.threads, self.registers, self.shared_bytes)
 
 
 def simulator() -> Any:
@@ -56,93 +50,72 @@ def simulator() -> Any:
     return gpusim
 
 
-def largest_n(dtype: DType) -> int:
-    return routes.largest_n(OPS["inv"], "cuda", "kernel", dtype) or 0
+def profiles(job: Job, gpu: Gpu = GPUS["H100"]) -> list[Profile]:
+    """Of each kernel that the call launches; or, if it asks for gradients, that those add."""
+    forward = rehearsal.kernels(job._replace(gradient=False)) if job.gradient else {}
+    return [
+        _profile(rehearsal.kernels(job, _filling_batch(kernel.task))[name], gpu)
+        for name, kernel in rehearsal.kernels(job).items()
+        if name not in forward
+    ]
 
 
-def configure(name: str, dtype: DType, n: int, batch: int = 1) -> Configuration:
-    """For dense matrices, and a result of their own dtype."""
-    a = View(0, (batch, n, n), dense_strides((batch, n, n), dtype.itemsize), dtype, Device("cuda"))
-    configuration: Configuration = ops.find(name)(Task(OPS[name], (a,), (a,), check=False))
-    return configuration
+def _filling_batch(task: Task) -> int:
+    huge = task.map_views(lambda view: view._replace(shape=(1 << 20, *view.shape[1:])))
+    return math.ceil(_BLOCKS * (1 << 20) / rehearsal.configure(huge).blocks)
 
 
-def profile(dtype: DType, n: int, name: str = "inv") -> Profile:
+def _profile(kernel: Kernel, gpu: Gpu) -> Profile:
     from cupy.cuda import nvrtc
 
     from cuinv.backends.cuda import compiler
 
-    batch = _BLOCKS * round(2**20 / configure(name, dtype, n, 2**20).blocks)
-    file, instance, *_ = configuration = configure(name, dtype, n, batch)
-    with compiler.compiled(file, instance, "sm_90", "-lineinfo", "--ptxas-options=-v") as program:
+    file, instance, *_ = launch = rehearsal.configure(kernel.task)
+    options, start = ("-lineinfo", "--ptxas-options=-v"), time.thread_time()
+    with compiler.compiled(file, instance, gpu.architecture, *options) as program:
+        seconds = time.thread_time() - start
         ptx, cubin = nvrtc.getPTX(program), nvrtc.getCUBIN(program) + b"\0"
         symbol, log = nvrtc.getLoweredName(program, instance), nvrtc.getProgramLog(program)
 
-    launch = _simulate(ptx, symbol, configuration, dtype, (batch, n, n), 1 + (name == "safe_inv"))
-    counts, stalls = sass.executions(sass.disassemble(cubin), launch["line_visits"])
-    _confirm(counts, launch["line_visits"], ptx.decode())
+    counters = _simulate(ptx, symbol, launch, kernel)
     return Profile(
-        dtype,
-        n,
-        configuration,
+        gpu,
+        kernel.task,
+        launch,
         registers=_reported(r"Used (\d+) registers", log),
         shared_bytes=_reported(r"(\d+) bytes smem", log),
         spilled_bytes=_reported(r"(\d+) bytes stack frame", log),
-        instructions={opcode: count / batch for opcode, count in counts.items()},
-        stalls=stalls / batch,
-        bank_conflicts=launch["bank_conflicts"] / batch,
-        global_bytes=(launch["load_sectors"] + launch["store_sectors"]) * _SECTOR_BYTES / batch,
+        compile_seconds=seconds,
+        work=sass.work(sass.disassemble(cubin), ptx.decode(), counters["line_visits"]),
+        bank_conflicts=counters["bank_conflicts"],
+        global_bytes=(counters["load_sectors"] + counters["store_sectors"]) * _SECTOR_BYTES,
     )
 
 
 def _reported(pattern: str, log: str) -> int:
-    return max(map(int, re.findall(pattern, log)))
+    return max(map(int, re.findall(pattern, log)), default=0)
 
 
-def _simulate(
-    ptx: bytes, symbol: str, launch: Configuration, dtype: DType, shape: Shape, numbers: int
-) -> Any:
-    """`numbers` outputs follow the inverse. It needs no `gpusim.install`, so works beside a GPU."""
+def _simulate(ptx: bytes, symbol: str, launch: Configuration, kernel: Kernel) -> Any:
+    """It needs no `gpusim.install`, and so works beside a GPU."""
     gpusim = simulator()
     from gpusim import kernels, memory
 
-    parts = np.random.default_rng(0).standard_normal((*shape, 1 + dtype.is_complex))
-    a = parts.astype(dtypes.to_numpy(dtype.real_part))
-    sizes = a.nbytes, a.nbytes, *[8 * len(a)] * numbers
-    addresses = [memory.allocate(size, 0) for size in sizes]
-    ctypes.memmove(memory.host_address(addresses[0], a.nbytes), a.ctypes.data, a.nbytes)
-    # At the end are a null any_failed, and Terms that reject nothing.
-    arguments = [np.asarray(x) for x in (*launch.arguments, *addresses, 0, np.zeros(5))]
+    sizes = [*map(len, kernel.memory), *[x.shape[0] * x.strides[0] for x in kernel.task.results]]
+    sizes += [launch.workspace_bytes] * bool(launch.workspace_bytes)
+    addresses = [memory.allocate(max(size, 1), 0) for size in sizes]
+    for address, contents in zip(addresses, kernel.memory, strict=False):
+        ctypes.memmove(memory.host_address(address, len(contents)), contents, len(contents))
+    arrays = [*addresses]
+    for place in launch.absent:
+        arrays.insert(place, 0)
+    any_failed = 0
+    arguments = [np.asarray(x) for x in (*launch.arguments, *arrays, any_failed, kernel.scalars)]
     pointers = np.array([argument.ctypes.data for argument in arguments])
 
     with gpusim.configured(count_lines=True, check_races=False):
         function = kernels.Module(ptx).function(symbol)
-        function.launch((_BLOCKS, 1, 1), (launch.threads, 1, 1), 0, 0, pointers.ctypes.data)
+        function.launch((launch.blocks, 1, 1), (launch.threads, 1, 1), 0, 0, pointers.ctypes.data)
     for address in addresses:
         memory.free(address)
     return gpusim.launches[-1]
-
-
-def _confirm(counts: Counter[str], visits: dict[int, int], ptx: str) -> None:
-    """Raises if the blocks' counts leave out work that the simulator saw."""
-    lines = ptx.splitlines()
-    for statement, (names, share) in _KEPT.items():
-        simulated = sum(
-            times * _words(lines[line - 1])
-            for line, times in visits.items()
-            if statement in lines[line - 1]
-        )
-        carried = sum(
-            times * sass.words(opcode)
-            for opcode, times in counts.items()
-            if opcode.startswith(names)
-        )
-        if carried < share * simulated:
-            raise RuntimeError(f"{simulated} of {statement} ran, but the SASS shows {carried}")
-
-
-def _words(statement: str) -> int:
-    """As `sass.words`. The assembler may join neighbouring accesses into a wider one."""
-    if access := re.search(r"\.shared(?:\.v(\d))?\.[a-z](\d+)", statement):
-        return max(1, int(access[1] or 1) * int(access[2]) // 32)
-    return 1

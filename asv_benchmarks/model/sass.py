@@ -2,17 +2,19 @@
 
 The simulator runs PTX, and counts the warps that reach each line of it. With -lineinfo, every SASS
 instruction names the line that it came from, so those counts carry over to its basic block.
+Where the assembler has unrolled a loop, a line's count is shared among its copies.
 """
 
+import itertools
 import re
 import statistics
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _LINE = re.compile(r'\s+//## File ".*", line (\d+)')
 _LABEL = re.compile(r"(\S+):$")
@@ -23,6 +25,30 @@ _CONTROL_WORD = re.compile(
 _TARGET = re.compile(r"\.L_x_\d+")
 _BRANCHES = "BRA", "BRX"  # the second lists the targets of its table
 _ENDS_A_BLOCK = *_BRANCHES, "EXIT", "CALL", "RET"
+# Statements that the assembler turns into exactly one instruction, so that copies can be counted.
+_ANCHORS = {
+    re.compile(rf"(^|\s){statement}"): names
+    for statement, names in [
+        (r"fma\.", ("FFMA", "DFMA")),
+        (r"mul\.rn\.f", ("FMUL", "DMUL")),
+        (r"(add|sub)\.rn\.f", ("FADD", "DADD")),
+        (r"shfl\.", ("SHFL",)),
+        (r"ld\.global", ("LDG",)),
+        (r"st\.global", ("STG",)),
+    ]
+}
+# What it makes of some statements, and the least and the most of their words that it may keep. It
+# drops the unused part of a vector load, and a load that it has made before.
+_KEPT = {
+    "shfl.": (("SHFL",), 0.95, 1.05),
+    "fma.": (("FFMA", "DFMA"), 0.95, 1.05),
+    "st.shared": (("STS",), 0.95, 1.1),
+    "ld.shared": (("LDS",), 0.6, 1.1),
+}
+_SLACK = 16  # words for each warp, since it drops some dead stores
+# The clocks until a result that a warp must wait for is there. All are assumed.
+_LATENCIES = {"LDG": 500, "LD": 500, "LDL": 35, "LDS": 30, "SHFL": 25, "REDUX": 30}
+_OTHER_LATENCY = 20
 
 
 class Instruction(NamedTuple):
@@ -31,6 +57,8 @@ class Instruction(NamedTuple):
     is_guarded: bool
     ptx_line: int
     stall: int = 1  # the clocks before its warp may start the next
+    sets: int = 7  # the scoreboard that its result will clear; 7 is none
+    awaits: int = 0  # a bit for each scoreboard
 
     @property
     def name(self) -> str:
@@ -55,21 +83,75 @@ def disassemble(cubin: bytes) -> str:
         return subprocess.check_output(command, text=True)
 
 
-def executions(listing: str, visits: Mapping[int, int]) -> tuple[Counter[str], int]:
-    """The warp instructions that run, by opcode, and the sum of their stalls.
+class Work(NamedTuple):
+    instructions: Counter[str]  # of whole warps, by opcode
+    stalls: float  # the clocks for which the assembler holds those warps back
+    clocks_alone: float  # the same, with their waits for results
+    doubts: list[str]  # where these counts and the simulator's disagree
 
-    `visits` has the warps that reach each line of the PTX.
-    """
-    counts: Counter[str] = Counter()
-    stalls = 0
-    for block in _fast_path(_blocks(listing)):
+
+def work(listing: str, ptx: str, visits: Mapping[int, int]) -> Work:
+    """`visits` has the warps that reach each line of the PTX."""
+    statements = dict(enumerate(ptx.splitlines(), 1))
+    blocks = _fast_path(everything := _blocks(listing))
+    anchors = [
+        [i.ptx_line for i in block.instructions if _is_anchor(i, statements.get(i.ptx_line, ""))]
+        for block in blocks
+    ]
+    copies = Counter(itertools.chain(*anchors))
+    runs: list[tuple[Instruction, float]] = []
+    for block, own in zip(blocks, anchors, strict=True):
         # The assembler moves a few instructions between blocks, so the majority decides.
         lines = [i.ptx_line for i in block.instructions if i.ptx_line in visits]
-        times = max(statistics.multimode(visits[line] for line in lines), default=0)
-        for instruction in block.instructions:
-            counts[instruction.opcode] += times
-            stalls += times * instruction.stall
-    return +counts, stalls
+        times: float = max(statistics.multimode(visits[line] for line in lines), default=0)
+        shared_by = [copies[line] for line in own if visits.get(line) == times]
+        times /= min(statistics.multimode(shared_by), default=1)
+        runs += [(instruction, times) for instruction in block.instructions if times]
+
+    counts: Any = Counter()
+    clock, waits, ready = 0, 0.0, [0] * 8
+    for instruction, times in runs:
+        counts[instruction.opcode] += times
+        awaited = [ready[board] - clock for board in range(6) if instruction.awaits >> board & 1]
+        wait = max([0, *awaited])
+        ready[instruction.sets] = clock + wait + _LATENCIES.get(instruction.name, _OTHER_LATENCY)
+        clock, waits = clock + wait + instruction.stall, waits + wait * times
+    stalls = sum(instruction.stall * times for instruction, times in runs)
+    # It removes some shuffles, such as those of a constant.
+    kept = {i.ptx_line for block in everything for i in block.instructions if i.name == "SHFL"}
+    statements = {n: text for n, text in statements.items() if n in kept or "shfl." not in text}
+    return Work(counts, stalls, stalls + waits, [*_doubts(runs, statements, visits)])
+
+
+def _is_anchor(instruction: Instruction, statement: str) -> bool:
+    return any(instruction.name in names and p.search(statement) for p, names in _ANCHORS.items())
+
+
+def _doubts(
+    runs: list[tuple[Instruction, float]], statements: Mapping[int, str], visits: Mapping[int, int]
+) -> Iterator[str]:
+    """Where the blocks' counts leave out work that the simulator saw, or add to it."""
+    for kind, (names, least, most) in _KEPT.items():
+        lines = {line for line in visits if kind in statements.get(line, "")}
+        simulated = sum(visits[line] * _words_in_ptx(statements[line]) for line in lines)
+        # A division has FMAs of its own, which carry its line.
+        own = [
+            (times * words(i.opcode), i.is_guarded)
+            for i, times in runs
+            if i.name in names and (kind != "fma." or i.ptx_line in lines)
+        ]
+        carried, slack = sum(count for count, _ in own), _SLACK * visits[min(visits)]
+        # A guarded instruction takes its turn even where the PTX branches around it.
+        certain = sum(count for count, is_guarded in own if not is_guarded)
+        if carried < least * simulated - slack or certain > most * simulated:
+            yield f"{simulated} of {kind} ran, but the SASS shows {carried:.0f}"
+
+
+def _words_in_ptx(statement: str) -> int:
+    """The assembler may join neighbouring accesses into a wider one."""
+    if access := re.search(r"\.shared(?:\.v(\d))?\.[a-z](\d+)", statement):
+        return max(1, int(access[1] or 1) * int(access[2]) // 32)
+    return 1
 
 
 def words(opcode: str) -> int:
@@ -85,7 +167,9 @@ def _blocks(listing: str) -> list[Block]:
         if match := _LINE.match(text):
             ptx_line = int(match[1])
         elif match := _CONTROL_WORD.match(text):
-            latest[-1] = latest[-1]._replace(stall=max(1, int(match[1], 16) >> 41 & 15))
+            control = int(match[1], 16) >> 41
+            stall, sets, awaits = max(1, control & 15), control >> 5 & 7, control >> 11 & 63
+            latest[-1] = latest[-1]._replace(stall=stall, sets=sets, awaits=awaits)
         elif match := _LABEL.match(text):
             if blocks[-1].instructions:
                 blocks.append(Block())

@@ -8,7 +8,8 @@ unless it calls `forgo`.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,14 @@ def depend_on(setting: ThreadSetting[Any]) -> None:
         _table.add_setting(setting)
 
 
+@contextmanager
+def recording() -> Iterator[list[Step]]:
+    """The operations that this thread runs meanwhile. It takes no shortcut."""
+    steps: list[Step] = []
+    with Override(_steps, steps):
+        yield steps
+
+
 def note(op: Op, request: Request, operands: Sequence[Any], results: Sequence[Any]) -> None:
     if (steps := _steps.value) is not None:
         steps.append(Step(op, request, operands, results))
@@ -73,8 +82,7 @@ def forgo() -> None:
 def _learn(
     function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any], given: list[Any]
 ) -> tuple[Any, "Replay | None"]:
-    steps: list[Step] = []
-    with Override(_steps, steps):
+    with recording() as steps:
         result = function(*args, **options)
     bridge, reader = _served[type(given[0])]
     if not steps or any(_served[type(array)][0] is not bridge for array in given):

@@ -14,18 +14,10 @@ import cuinv
 from cuinv.arrays import as_tuple
 from cuinv.cli import workloads
 from cuinv.cli.contenders import Trial
+from cuinv.cli.rehearsal import FUNCTIONS
 from cuinv.testing.measures import Mismatch
 from cuinv.testing.table import FIRST
 
-_PARTLY_OURS = "matmul", "matrix_norm"  # the rest that are passed on would race torch with itself
-FUNCTIONS = [
-    name
-    for name, case in FIRST.items()
-    if case.batched
-    and (name in _PARTLY_OURS or not case.is_passed_on)
-    and name != "inverse"
-    and not name.endswith("_ex")
-]
 WITH_GRADIENTS = [name for name in FUNCTIONS if FIRST[name].differentiable]
 SIZES = 2, 3, 4, 8, 16, 32, 64, 128
 BATCHES = 1, 32, None  # the last is a large one

@@ -2,38 +2,35 @@
 
 import pytest
 
-from asv_benchmarks.model import goals, h100, profile, sass
-from cuinv import dtypes
+from asv_benchmarks.model import goals, sass
+from asv_benchmarks.model.gpus import GPUS
+from asv_benchmarks.model.profile import profiles
+from cuinv.cli.rehearsal import Job
 
-# For each design, the sizes that come closest to their goals.
-CASES = [
-    ("float32", 3),
-    ("float32", 16),
-    ("float32", 25),
-    ("float32", 96),
-    ("float64", 26),
-    ("complex128", 21),
-    ("complex128", 25),
+# For each design, the sizes that come closest to its limits.
+JOBS = [
+    Job("cholesky", "complex128", 32),
 ]
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize(("name", "n"), CASES)
-def test_the_modelled_time_meets_its_goal(name, n):
-    dtype = dtypes.FLOATING[name]
-    kernel = profile.profile(dtype, n)
-    assert 1 <= h100.estimate(kernel).ratio <= goals.ratio(dtype, n)
-    assert kernel.spilled_bytes <= goals.SPILLED_BYTES
-    fmas = kernel.instructions["DFMA" if dtype.real == "float64" else "FFMA"] * 32
-    assert 0.5 < fmas / n**3 / (4 if dtype.is_complex else 1) < 2
+@pytest.mark.parametrize("job", JOBS, ids=str)
+def test_a_kernel_fits_a_t4(job):
+    kernels = profiles(job, GPUS["T4"])
+    assert kernels
+    for kernel in kernels:
+        assert kernel.spilled_bytes <= goals.SPILLED_BYTES
+        assert kernel.resident_warps >= goals.LEAST_WARPS
+        assert kernel.work.doubts == []
 
 
 @pytest.mark.simulator
-@pytest.mark.parametrize(("name", "n"), [("float32", 2), ("complex64", 17), ("float32", 33)])
-def test_the_safe_inverse_is_modelled_to_cost_under_half_as_much_again(name, n):
-    plain, safe = (profile.profile(dtypes.FLOATING[name], n, op) for op in ("inv", "safe_inv"))
-    assert 1 < h100.estimate(safe).ratio / h100.estimate(plain).ratio < 1.5
-    assert safe.spilled_bytes <= goals.SPILLED_BYTES
+@pytest.mark.parametrize(("dtype", "n"), [("float32", 3), ("float32", 96), ("complex128", 25)])
+def test_an_inverse_is_counted_at_about_its_flops(dtype, n):
+    (kernel,) = profiles(Job("inv", dtype, n))
+    fmas = kernel.work.instructions["FFMA" if dtype == "float32" else "DFMA"] * 32
+    assert 0.5 < fmas / kernel.task.batch / n**3 / (4 if "complex" in dtype else 1) < 2
+    assert kernel.spilled_bytes <= goals.SPILLED_BYTES
 
 
 def listing(*lines):
@@ -53,8 +50,25 @@ def test_a_block_runs_as_often_as_most_of_its_lines():
         *(".L_x_0:", 2, "FFMA R3, R2, R2, R3", 3, "@P0 BRA `(.L_x_0)"),
         *(4, "EXIT"),
     )
-    counts, _ = sass.executions(code, {1: 2, 2: 20, 3: 20, 4: 2})
+    counts = sass.work(code, "", {1: 2, 2: 20, 3: 20, 4: 2}).instructions
     assert counts == {"S2R": 2, "LDC": 2, "MOV": 2, "FFMA": 20, "BRA": 20, "EXIT": 2}
+
+
+def test_the_copies_in_an_unrolled_loop_share_its_count():
+    fma = "FFMA R3, R2, R2, R3"
+    code = listing(
+        *(1, "MOV R2, 0x4", ".L_x_0:", 2, *[fma] * 4, 3, "@P0 BRA `(.L_x_0)"),
+        *(".L_x_1:", 2, fma, 3, "@P0 BRA `(.L_x_1)", 4, "EXIT"),  # the remainder
+    )
+    found = sass.work(code, "mov;\nfma.rn.f32;\nbra;\nret;", {1: 1, 2: 200, 3: 200, 4: 1})
+    assert (found.instructions["FFMA"], found.doubts) == (200, [])
+
+
+@pytest.mark.parametrize("visits", [{1: 1, 2: 500}, {1: 500, 2: 1}])
+def test_counts_that_disagree_with_the_simulators_are_reported(visits):
+    code = listing(1, "MOV R2, 0x4", "MOV R3, 0x4", "MOV R4, 0x4", 2, "STS [R2], R3", "EXIT")
+    (doubt,) = sass.work(code, "mov;\nst.shared.f32;", visits).doubts
+    assert doubt == f"{visits[2]} of st.shared ran, but the SASS shows {visits[1]}"
 
 
 def test_the_assemblers_slow_paths_are_left_out():
@@ -63,4 +77,4 @@ def test_the_assemblers_slow_paths_are_left_out():
         *(".L_x_0:", "MUFU.RCP R0, R9", ".L_x_1:", "BRA.DIV UR4, `(.L_x_2)", "EXIT"),
         *(".L_x_2:", "SHFL.IDX PT, R1, R2, R3, R4", "BRA `(.L_x_1)", "slowpath:", "RET.REL R2"),
     )
-    assert sass.executions(code, {1: 3})[0] == {"BRA": 3, "MUFU.RCP": 3, "BRA.DIV": 3, "EXIT": 3}
+    assert sass.work(code, "", {1: 3})[0] == {"BRA": 3, "MUFU.RCP": 3, "BRA.DIV": 3, "EXIT": 3}

@@ -1,0 +1,107 @@
+"""Finds the kernels that a call would launch on a GPU, by making it on the CPU."""
+
+import ctypes
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import cuinv
+from cuinv import bridges, dispatch
+from cuinv.backends import routes
+from cuinv.backends.cuda import ops
+from cuinv.backends.cuda.configuration import Configuration
+from cuinv.backends.tasks import Task
+from cuinv.bridges import shortcuts
+from cuinv.bridges.replays import Step
+from cuinv.ops.methods import Work
+from cuinv.testing.table import FIRST
+from cuinv.views import Device, View
+
+_PARTLY_OURS = "matmul", "matrix_norm"  # the rest that are passed on launch nothing of cuinv's
+FUNCTIONS = [
+    name
+    for name, case in FIRST.items()
+    if case.batched
+    and (name in _PARTLY_OURS or not case.is_passed_on)
+    and name != "inverse"
+    and not name.endswith("_ex")
+]
+_GPU = Device("cuda")
+# NumPy has neither of these. Their values are made in the second dtype.
+_ONLY_IN_TORCH = {"bfloat16": "float32", "complex32": "complex64"}
+
+
+class Job(NamedTuple):
+    function: str
+    dtype: str
+    n: int | tuple[int, int]  # or the rows and columns
+    gradient: bool = False
+    sides: int = 1  # of a solve
+
+    @property
+    def needs_torch(self) -> bool:
+        return self.gradient or self.dtype in _ONLY_IN_TORCH
+
+
+class Kernel(NamedTuple):
+    task: Task
+    memory: list[bytes]  # of each operand
+    scalars: Sequence[float]
+
+
+def configure(task: Task) -> Configuration:
+    configuration: Configuration = ops.find(task.op.name)(task)
+    return configuration
+
+
+def kernels(job: Job, batch: int = 2) -> dict[str, Kernel]:
+    """By the names of their instances, in the order of their first launches."""
+    with shortcuts.recording() as steps:
+        _call(job, batch)
+    found: dict[str, Kernel] = {}
+    for kernel in filter(None, map(_on_a_gpu, steps)):
+        found.setdefault(configure(kernel.task).instance, kernel)
+    return found
+
+
+def _call(job: Job, batch: int) -> None:
+    case, dtype = FIRST[job.function], _ONLY_IN_TORCH.get(job.dtype, job.dtype)
+    sides = job.sides if "sides" in case.kinds and case.name != "matmul" else job.n
+    operands: list[Any] = case.operands((batch,), job.n, dtype, width=sides, is_mild=True)
+    if job.needs_torch:
+        torch = import_module("torch")
+        operands = [
+            x if x.dtype == torch.int32 else x.requires_grad_(job.gradient)
+            for x in [_in_torch(torch, a, job.dtype) for a in operands]
+        ]
+    results = case.call(cuinv, operands)
+    if job.gradient and (tracked := [x for x in results if x.requires_grad and x.numel()]):
+        torch.autograd.backward(tracked, [torch.ones_like(x) for x in tracked])
+
+
+def _in_torch(torch: Any, a: Any, dtype: str) -> Any:
+    is_narrowed = dtype in _ONLY_IN_TORCH and a.dtype == _ONLY_IN_TORCH[dtype]
+    return torch.from_numpy(a).to(getattr(torch, dtype) if is_narrowed else None)
+
+
+def _on_a_gpu(step: Step) -> Kernel | None:
+    """None if it would take another route there."""
+    op, request, operands, _ = step
+    bridge = bridges.find(operands[0])
+    assert bridge
+    own = [*map(bridge.describe, operands)]
+    views = [view._replace(device=_GPU) for view in own]
+    _, shape, _, dtype, _ = views[0]
+    n = op.longest_side([view.shape for view in views])
+    work = Work(_GPU, dtype, shape[-2:], n, shape[0], request.options)
+    methods = [method for method in op.routes.get("cuda", ()) if method.when(work)]
+    method = next((method for method in methods if not routes.why_unfit(method, work)), None)
+    if not method or method.backend != "kernel":
+        return None
+    task = dispatch.task_for(op, views, request).map_views(View.merge_batch_axes)
+    return Kernel(task, [*map(_memory, own)], request.scalars)
+
+
+def _memory(view: View) -> bytes:
+    last = sum((size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True))
+    return ctypes.string_at(view.address, last + view.dtype.itemsize)
