@@ -23,13 +23,13 @@ _HEADING = (
 
 
 def _row(name: str, kernel: Profile) -> tuple[str, bool]:
-    task, found = kernel.task, estimate(kernel)
+    task, n, found = kernel.task, goals.size(kernel.task), estimate(kernel)
     goal = goals.nanoseconds(task, found.limit) if name == "H100" else None
-    is_crowded = name == "T4" and task.n <= 32 and kernel.resident_warps < goals.LEAST_WARPS
+    is_crowded = name == "T4" and n <= 32 and kernel.resident_warps < goals.LEAST_WARPS
     is_missed = found.time > (goal or found.time) or kernel.spilled_bytes > goals.SPILLED_BYTES
     loads = sorted(found.nanoseconds.items(), key=lambda item: -item[1])[:3]
     text = (
-        f"{name:8}{task.op.name:21}{task.operands[0].dtype.name:11}{task.n:3}{kernel.registers:5}"
+        f"{name:8}{task.op.name:21}{task.operands[0].dtype.name:11}{n:3}{kernel.registers:5}"
         f"{kernel.spilled_bytes:6}{kernel.resident_warps:6}{kernel.compile_seconds:10.1f}"
         f"{found.lone / 1000:8.1f}{found.time:9.3g}{found.ratio:9.2f}"
         + (f"{goal / found.limit:6.1f}  " if goal else " " * 8)

@@ -17,9 +17,13 @@ _QR = 1.2, 1.3, 2, 3
 _ITERATIONS = {"eigh": (3, 3, 20, 150), "svd": (4, 6, 40, 300), "polar": (4, 6, 40, 300)}
 
 
+def size(task: Task) -> int:
+    return max(task.operands[0].shape[-2:])
+
+
 def nanoseconds(task: Task, limit: float) -> float | None:
     """The most time for each matrix, where there is a goal."""
-    name, dtype, n = task.op.name.removesuffix("_full"), task.operands[0].dtype, task.n
+    name, dtype, n = task.op.name.removesuffix("_full"), task.operands[0].dtype, size(task)
     band = (n > 4) + (n > 8) + (n > 16)
     if name == "inv":
         if n > 32:
