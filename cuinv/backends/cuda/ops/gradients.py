@@ -24,8 +24,6 @@ def _in_sheets(template: str, task: Task, *widths: int) -> Configuration:
 eigh_backward = partial(_in_sheets, "eigh_backward")
 svd_backward = partial(_in_sheets, "svd_backward")
 qr_backward = partial(_in_sheets, "qr_backward")
-lu_backward = partial(_in_sheets, "lu_backward")
-lu_unpack = partial(_in_sheets, "lu_unpack")
 
 
 def values_backward(task: Task) -> Configuration:
@@ -52,9 +50,3 @@ def _all_in_sheets(template: str, task: Task, *widths: int) -> Configuration:
     if row_bytes > _LONGEST_SHARED_ROW:
         lanes = WARP
     return Teams(m, n, lanes, warps=1).configure(task, f"ops/{template}.cu", template, *widths)
-
-
-def lu_product_backward(task: Task) -> Configuration:
-    # There is no info. G's layout takes the place of its own, and is not read.
-    task = task._replace(operands=(*task.operands, task.operands[-1]))
-    return lu_backward(task)._replace(absent=(3,))

@@ -19,8 +19,6 @@ _MOST_ROWS = 5
 _LANE_BYTES = 672
 # Half of a lane's registers hold its part of a block's matrix; a step needs many of the rest.
 _BLOCK_LANE_BYTES = 512
-# A product reads its operands from shared memory, so small tiles, for many warps, matter most.
-_PRODUCT_LANE_BYTES = 128
 
 
 class BlockPerMatrix(NamedTuple):  # in core/block.cuh
@@ -40,11 +38,6 @@ def inv(task: Task, template: str = "inverse", *more: bool) -> Configuration:
 
 def safe_inv(task: Task) -> Configuration:
     return inv(task, "safe_inverse", bool(task.options & EQUILIBRATED))
-
-
-def inv_backward(task: Task) -> Configuration:
-    teams = _for_products(task.operands[0].dtype.working.itemsize, task.n)
-    return teams.configure(task, "ops/inverse_backward.cu", "inverse_backward")
 
 
 def cond(task: Task) -> Configuration:
@@ -70,8 +63,3 @@ def _design(size: int, n: int) -> Teams | BlockPerMatrix:
     row_lanes = 8 if n * size <= _BLOCK_LANE_BYTES and n <= 64 else 16
     columns = _BLOCK_LANE_BYTES // (ceil_div(n, row_lanes) * size)
     return BlockPerMatrix(n, row_lanes, ceil_div(n, WARP // row_lanes * columns))
-
-
-def _for_products(size: int, n: int) -> Teams:
-    lanes = lanes_for(n, max(1, _PRODUCT_LANE_BYTES // (n * size)))
-    return Teams(n, n, lanes, warps_for(lanes, 2 * n * n * size))

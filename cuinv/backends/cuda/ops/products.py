@@ -1,7 +1,7 @@
 """Products. Nothing here has been timed."""
 
 from cuinv.backends.cuda.configuration import Configuration, instance, usual_arguments
-from cuinv.backends.cuda.tiling import THREADS
+from cuinv.backends.cuda.tiling import THREADS, Teams, lanes_for, warps_for
 from cuinv.backends.tasks import Task
 from cuinv.views import ceil_div
 
@@ -18,3 +18,10 @@ def matmul(task: Task, template: str = "matmul") -> Configuration:
 def solve_backward(task: Task) -> Configuration:
     g, x = task.operands
     return matmul(task._replace(operands=(g, x.transposed())), "solve_backward")
+
+
+def inv_backward(task: Task) -> Configuration:
+    n, size = task.n, task.operands[0].dtype.working.itemsize
+    lanes = lanes_for(n, max(1, 128 // (n * size)))
+    teams = Teams(n, n, lanes, warps_for(lanes, 2 * n * n * size))
+    return teams.configure(task, "ops/inverse_backward.cu", "inverse_backward")
