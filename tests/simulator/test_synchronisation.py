@@ -1,4 +1,4 @@
-"""Races in shared memory, and threads that do not meet where they should."""
+"""Races in memory, and threads that do not meet where they should."""
 
 import numpy as np
 import pytest
@@ -49,6 +49,40 @@ def test_last_reader_does_not_hide_the_others(run, threads, sync):
         run(f"out[t] = slots[0]; {sync}; if (t == blockDim.x - 1) slots[0] = 1;", threads)
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("hazard", HAZARDS)
+@pytest.mark.parametrize("kind", ["char", "int"])
+def test_race_in_global_memory(kernel, hazard, kind, reverse):
+    def run(sync, blocks, threads, distance):
+        body = HAZARDS[hazard].format(sync=sync).replace("[t", "[i").replace("= t;", "= i + 1;")
+        start = "const int i = blockIdx.x * blockDim.x + t;"
+        function = kernel(f"volatile {kind}* slots, int* out, int distance", start + body)
+        function((blocks,), (threads,), (cp.zeros(64, "i"), cp.zeros(64, "i"), np.int32(distance)))
+
+    with gpusim.configured(reverse=reverse):
+        run("__syncwarp()", 2, 32, WITHIN_A_WARP)
+        run("__syncthreads()", 1, 64, ACROSS_WARPS)
+        for too_weak in [
+            ("", 2, 32, WITHIN_A_WARP),
+            ("__syncwarp()", 1, 64, ACROSS_WARPS),
+            ("__syncthreads()", 2, 32, ACROSS_WARPS),
+        ]:
+            with pytest.raises(DeviceFault, match="global-memory race"):
+                run(*too_weak)
+
+
+def test_a_blocks_own_read_does_not_hide_an_earlier_blocks(kernel):
+    body = "int x = *flag; __syncthreads(); if (blockIdx.x == 1) *flag = x + 1;"
+    with pytest.raises(DeviceFault, match=r"global-memory race .* an earlier read"):
+        kernel("volatile int* flag", body)((2,), (1,), (cp.zeros(1, "i"),))
+
+
+def test_blocks_may_raise_the_same_flag(kernel):
+    flag = cp.zeros(1, "i")
+    kernel("int* flag", "*flag = 1;")((3,), (64,), (flag,))
+    assert flag.tolist() == [1]
+
+
 def test_race_on_one_byte_of_a_word(run):
     own_byte = "((volatile char*)slots)[t] = t;"
     run(own_byte)
@@ -71,7 +105,7 @@ def test_unchecked_race_shows_in_one_order_only(run):
 @pytest.mark.parametrize(("reverse", "last"), [(False, 2), (True, 0)])
 def test_order_of_blocks(kernel, reverse, last):
     out = cp.empty(1, "i")
-    with gpusim.configured(reverse=reverse):
+    with gpusim.configured(reverse=reverse, check_races=False):
         kernel("int* out", "*out = blockIdx.x;")((3,), (1,), (out,))
     assert out.item() == last
 

@@ -12,10 +12,7 @@
 class Interpreter {
  public:
   Interpreter(const Launch& launch, const AllocationTable& allocations, Counters& counters)
-      : launch_(launch),
-        counters_(counters),
-        races_(launch.shared_bytes),
-        memory_(launch, allocations, races_, counters) {
+      : launch_(launch), counters_(counters), memory_(launch, allocations, races_, counters) {
     for (int index = 0; index * u64(kWarpSize) < launch.block.volume(); index++) {
       warps_.emplace_back(index, launch.program);
     }

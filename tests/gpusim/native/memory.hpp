@@ -17,6 +17,7 @@ class Memory {
       : launch_(launch), allocations_(allocations), races_(races), counters_(counters) {}
 
   void start_block() {
+    races_.start_block();
     shared_.assign(launch_.shared_bytes, char(kPoison));
     local_.assign(launch_.block.volume() * launch_.local_bytes, char(kPoison));
   }
@@ -56,13 +57,13 @@ class Memory {
       if (location.space == Space::kGlobal) global_lanes |= lane_bit(lane);
       if (location.space == Space::kShared) shared_lanes |= lane_bit(lane);
 
-      const bool watched = location.space == Space::kShared && launch_.check_races;
+      const bool watched = location.space <= Space::kShared && launch_.check_races;
       if (instruction.kind == Kind::kLoad) {
         load<Element>(instruction, operands, lane, bytes);
-        if (watched) races_.read(thread, location.address, length);
+        if (watched) races_.read(location.space, thread, location.address, length);
       } else if (instruction.kind == Kind::kStore) {
         const bool changed = store<Element>(instruction, operands, lane, bytes);
-        if (watched) races_.write(thread, location.address, length, changed);
+        if (watched) races_.write(location.space, thread, location.address, length, changed);
       } else {
         modify<Element>(instruction, operands, lane, bytes);
       }
