@@ -584,3 +584,22 @@ def test_a_determinant_never_clears_a_singular_system(dtype, scale):
         a = draw((8, 8), dtype, seed).round()
         a[5] = a[seed % 5] * (seed % 3) + a[7] * (seed % 2)
         compare([call("solve", a * scale, a.sum(1) * scale)])
+
+
+def test_edges_of_the_quick_paths():
+    compare(
+        [
+            call("matrix_power", np.full((2, 2), 0.5), 2**1100),
+            call("lstsq", np.full((3, 2), np.nan), np.ones((3, 0))),
+            call("lstsq", np.eye(3, 2), np.array([1, 1, 1e200])),
+        ]
+    )
+    stacked = la.lstsq(np.eye(3, 2)[None], np.array([1, 1, 1e200]))
+    assert stacked[1].tolist() == [[np.inf]]
+
+
+def test_a_forwarded_function_can_be_compiled():
+    import torch
+
+    cube = torch.compile(lambda a: la.multi_dot([a, a, a]), fullgraph=True, backend="eager")
+    np.testing.assert_array_equal(cube(2 * np.eye(3)), 8 * np.eye(3))

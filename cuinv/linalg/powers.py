@@ -67,7 +67,9 @@ def _integer_power(bridge: Bridge, a: Any, n: int) -> Any:
 
 def by_squaring(base: Any, n: int, multiply: Callable[[Any, Any], Any] = operator.matmul) -> Any:
     """The power n, which must be positive."""
-    if n == 1:
-        return base
-    root = by_squaring(base, n // 2, multiply) if n > 3 else base
-    return multiply(multiply(root, root), base) if n & 1 else multiply(root, root)
+    result = base
+    for bit in bin(n)[3:]:
+        result = multiply(result, result)
+        if bit == "1":
+            result = multiply(result, base)
+    return result

@@ -54,7 +54,7 @@ def check_growth(a: Any, x: Any, b: Any = None, most: float = DOUBTFUL) -> None:
     with np.errstate(all="ignore"):  # the matrices may only differ in scale from one another
         bounds = most**2 * (1.0 if b is None else _squares_of_each(b))
         growths = _squares_of_each(a) * _squares_of_each(x)
-        check_all((growths <= bounds) & (growths < math.inf))
+        check_all((growths <= bounds) & (bounds < math.inf))
 
 
 def is_surely_regular(a: Any, log_det: float) -> bool:

@@ -65,7 +65,8 @@ def _lstsq(a: Any, b: Any, rcond: Any) -> tuple[Any, Any, Any, Any]:
     x, rank, values = _fit(a, sides, None if rcond is None else float(rcond))
     if numpy_can:
         check_finite(x)
-        if (kept := int(rank)) and values.item(kept - 1) * DOUBTFUL < values.item(0):
+        kept = int(rank)
+        if kept < 0 or (kept and values.item(kept - 1) * DOUBTFUL < values.item(0)):
             raise Declined
         rank = _RANKS[kept]
     elif (rank < 0).any():
@@ -111,8 +112,8 @@ def _check_stacks(a: Any, b: Any) -> None:
 
 
 def _sums_of_squares(a: Any, x: Any, b: Any) -> Any:
-    if type(a) is np.ndarray:
-        differences = (a.dot(x) if x.ndim == 2 else a @ x) - b  # `dot` starts in half the time
-        return np.vecdot(differences, differences, axis=-2).real
-    with Call("lstsq", a=a, x=x, b=b) as call:
+    if type(a) is np.ndarray and x.ndim == 2:  # whose range has been checked
+        differences = a.dot(x) - b  # `dot` starts in half the time of `@`
+        return np.vecdot(differences, differences, axis=0).real
+    with Call("lstsq", a=a, x=x, b=b) as call, np.errstate(all="ignore"):
         return least_squares.sums_of_squares(call, *call.operands)

@@ -8,6 +8,7 @@ final.
 import functools
 import sys
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, cast
 
 import numpy as np
@@ -53,8 +54,34 @@ def for_cupy(ours: F) -> F:
             return numpys(*args, **options)
         return _on_gpu(array, ours, numpys, args, options)
 
-    forwarder: Function = native.Forwarder(np.ndarray, numpys, wrapper) if native else wrapper
+    if not native:
+        return _published(wrapper, ours, numpys)
+    forwarder = _Forwarder(np.ndarray, numpys, wrapper)
+    forwarder._wrapper = wrapper
     return _published(forwarder, ours, numpys)
+
+
+class _LikeAFunction:
+    """The base of the extension's forwarders, which take NumPy's arrays past any Python frame."""
+
+    __slots__ = ()
+
+    def __call__(self: Any, *args: Any, **options: Any) -> Any:
+        """Only torch.compile, which cannot look into the extension, goes this way."""
+        return self._wrapper(*args, **options)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self: Any) -> str:
+        return str(self.__qualname__)
+
+    def __repr__(self: Any) -> str:
+        return f"<function {self.__name__} at {id(self):#x}>"
+
+
+if native:
+    _Forwarder = native.forwarder_type(_LikeAFunction)
 
 
 def _published(wrapper: Function, ours: F, numpys: Function) -> F:

@@ -35,6 +35,7 @@ from cuinv.numpy.operands import (
 from cuinv.numpy.routing import faster
 
 _CHEAP_TO_INVERT = 8
+_BYTES_FOR_DET = 400  # from which one matrix is quicker to judge by its determinant
 
 
 @faster
@@ -74,7 +75,7 @@ def _is_too_little(a: Any, b: Any) -> bool:
 
 def _solve_small(a: Any, b: Any) -> Any:
     """A singular matrix can have a modest solution, so the matrix itself is judged."""
-    if a.ndim == 2 and a.nbytes >= 400:  # from here on, the determinant is the cheaper test
+    if a.ndim == 2 and a.nbytes >= _BYTES_FOR_DET:
         try:
             x, _, log_det = solves.solve_slogdet(a, b)
         except LinAlgError:

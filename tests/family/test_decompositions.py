@@ -343,3 +343,9 @@ def test_every_count_of_lanes_gives_the_same_bits(site, name):
     for count in range(1, 35):
         for x, y in zip(as_tuple(FUNCTIONS[name](site, a[-count:])), whole, strict=True):
             assert_same_bits(x, y[-count:])
+
+
+@pytest.mark.parametrize(("dtype", "least"), [("float32", 1e-27), ("float64", 1e-230)])
+def test_a_tiny_sine_does_not_stall_the_sweeps(kernel_site, dtype, least):
+    a = np.array([[0, 1e-20, 1], [1e-20, 0, least], [1, least, 0]], dtype)
+    np.testing.assert_allclose(kernel_site.eigvalsh(a), [-1, 0, 1], atol=4 * epsilon(dtype), rtol=0)

@@ -136,7 +136,7 @@ Index invert_positive(const Job& job, bool is_factored, Index first, Index last)
     const auto invert = [&](Chunk group, const Real* in, Real* out, int* info) INLINE_LAMBDA {
       const bool in_place = Group > 1 && n <= LargestInvertedInPlace;
       auto lower = a.entries().op(FactorsTranspose<Matrix> ? Transposed : 0);
-      if (!Known<Size> && !is_factored) {
+      if (!Known<Size> && !is_factored) {  // known sizes are factored by invert_in_registers
         a.read(in, FactorsTranspose<Matrix>);
         factor_cholesky(a);
       } else if (in_place) {

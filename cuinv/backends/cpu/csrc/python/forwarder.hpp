@@ -15,29 +15,21 @@ struct Forwarder {
   vectorcallfunc entry;
   PyObject *kind, *usual, *other, *attributes;
 
-  static nb::object make_type() {
+  // The base has no fields, and gives it all its methods.
+  static nb::object make_type(nb::type_object base) {
     static PyMemberDef members[] = {
         {"__vectorcalloffset__", T_PYSSIZET, offsetof(Forwarder, entry), READONLY, nullptr},
         {"__dictoffset__", T_PYSSIZET, offsetof(Forwarder, attributes), READONLY, nullptr},
         {}};
     static PyGetSetDef properties[] = {
         {"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}};
-    // Like a function, it is pickled by its name.
-    static PyMethodDef methods[] = {
-        {"__reduce__",
-         [](PyObject* self, PyObject*) { return PyObject_GetAttrString(self, "__qualname__"); },
-         METH_NOARGS, nullptr},
-        {}};
     PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(create)},
-                           {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
-                           {Py_tp_descr_get, reinterpret_cast<void*>(bind)},
                            {Py_tp_members, members},
                            {Py_tp_getset, properties},
-                           {Py_tp_methods, methods},
                            {}};
     PyType_Spec spec{"cuinv.numpy.Forwarder", sizeof(Forwarder), 0,
                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL, slots};
-    return checked(PyType_FromSpec(&spec));
+    return checked(PyType_FromSpecWithBases(&spec, base.ptr()));
   }
 
  private:
@@ -49,10 +41,6 @@ struct Forwarder {
     self->entry = forward, self->kind = Py_NewRef(kind);
     self->usual = Py_NewRef(usual), self->other = Py_NewRef(other);
     return &self->ob_base;
-  }
-
-  static PyObject* bind(PyObject* self, PyObject* owner, PyObject*) {
-    return owner ? PyMethod_New(self, owner) : Py_NewRef(self);
   }
 
   static PyObject* forward(PyObject* object, PyObject* const* args, size_t count, PyObject* names) {

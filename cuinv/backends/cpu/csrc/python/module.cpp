@@ -82,7 +82,7 @@ NB_MODULE(_kernels, module) {
       .def("call", &Shortcuts::operator());
 
   cuinv_bind_patch(module);
-  module.attr("Forwarder") = Forwarder::make_type();
+  module.def("forwarder_type", Forwarder::make_type);
 
   // Several times as fast as `array.ctypes.data`. Asking for no format lets bfloat16 through.
   module.def("address", [](nb::handle array) {

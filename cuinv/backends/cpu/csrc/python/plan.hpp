@@ -111,6 +111,9 @@ class Plan {
   }
 
  private:
+  // In bytes. Asking about a page takes a microsecond or two, which less work would feel.
+  static constexpr size_t LeastResultToMap = 500 << 10, LeastSliceToMap = 32 << 10;
+
   bool launch(std::span<const std::uintptr_t> addresses, const double* scalars, bool ignores_gil,
               int threads, std::uintptr_t openmp, int shares) const {
     if (addresses.size() != operands_.size() + results_.size()) {
@@ -130,10 +133,9 @@ class Plan {
       const Index bytes = outputs_[i].second;
       return Pages(addresses[operands_.size() + i] + first * bytes, (last - first) * bytes);
     };
-    // Asking takes a microsecond or two, which a smaller result would feel.
     bool is_fresh = false;
     for (size_t i = 0; shares == 1 && !is_fresh && i < outputs_.size(); i++)
-      is_fresh = pages(i, 0, count_).are_fresh(500 << 10);
+      is_fresh = pages(i, 0, count_).are_fresh(LeastResultToMap);
 
     Interruption interruption;
     job.checkpoint = [](void* argument) { static_cast<Interruption*>(argument)->check(); };
@@ -144,7 +146,7 @@ class Plan {
       const auto work = [&](Index first, Index last) {
         interruption.check();
         for (size_t i = 0; is_fresh && i < outputs_.size(); i++) {
-          if (const Pages own = pages(i, first, last); own.are_fresh(32 << 10)) own.map();
+          if (const Pages own = pages(i, first, last); own.are_fresh(LeastSliceToMap)) own.map();
         }
         Job own = job;
         own.share = first % shares, own.shares = shares;

@@ -20,7 +20,8 @@ class Decomposer {
   INLINE Decomposer(const Job& job, Index first, Index last, int width)
       : own(job, width), given_(job.operands[0]), first_(first), last_(last) {
     if constexpr (MayHaveTwin) {
-      if (last - first > Group && given_.rows * given_.columns <= 256) twin_.emplace(job, width);
+      if (last - first > Group && given_.rows * given_.columns <= MostEntries)
+        twin_.emplace(job, width);
     }
   }
 
@@ -41,6 +42,7 @@ class Decomposer {
 
  private:
   static constexpr int Group = Matrix::Group;
+  static constexpr int MostEntries = 256;  // of twins, which must share the cache
   static constexpr bool Iterates = requires(Decomposition d) { d.iteration(); };
   // With AVX2 the sweeps wait on their roots. Wider vectors keep the divider busy on their own.
   static constexpr bool MayHaveTwin = Iterates && Group > 1 && VectorBytes == 32;

@@ -68,7 +68,7 @@ class Iteration {
   NOINLINE void diagonalize() {
     const FlushToZero flush(n);
     const Method<Matrix, T> method{{n, &d[0], &e[0]}};
-    conclude(widen(method.diagonalize({wanted(left), nullptr}, {wanted(right), nullptr})));
+    sort(widen(method.diagonalize({wanted(left), nullptr}, {wanted(right), nullptr})));
   }
 
   NOINLINE void diagonalize_with(Iteration& twin) {
@@ -79,7 +79,7 @@ class Iteration {
     const auto outcome =
         method.diagonalize({wanted(left), &twin.left}, {wanted(right), &twin.right});
     for (int i = 0; i < n; i++) d[i] = method.d[i].first, twin.d[i] = method.d[i].second;
-    conclude(outcome.first), twin.conclude(outcome.second);
+    sort(outcome.first), twin.sort(outcome.second);
   }
 
   // Sets the first rows and columns of X to the transpose of Z, and the rest to the identity's.
@@ -100,7 +100,7 @@ class Iteration {
   INLINE Matrix* wanted(Matrix& vectors) const { return has_vectors ? &vectors : nullptr; }
 
   // Sorts d into `values`, and the vectors with it. Equal values do not move.
-  INLINE void conclude(Reals outcome) {
+  INLINE void sort(Reals outcome) {
     const Size n = this->n;
     failed = outcome != 0;
     Reals* const x = &sorted_[0];

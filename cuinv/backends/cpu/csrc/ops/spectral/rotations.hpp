@@ -67,9 +67,9 @@ class Sweeps {
 
     INLINE Rotation(T f, T g, auto is_wanted) {
       const T square = multiply_add(f, f, g * g), root = square_root(square);
-      const T inverse = 1 / square;  // which need not wait for the root
+      const T inverse = 1 / square * root;  // the division need not wait for the root
       const auto holds = is_wanted & (square > Floor * Floor / 64);
-      c = choose(holds, f * inverse * root, number(1)), s = choose(holds, g * inverse * root, T{});
+      c = choose(holds, f * inverse, number(1)), s = choose(holds, g * inverse, T{});
       r = choose(holds, root, f);
     }
 
