@@ -8,8 +8,8 @@ import pytest
 
 import cuinv
 import gpusim
-from asv_benchmarks.model.profile import configure
 from cuinv import dtypes
+from support.launches import configure
 from support.matrices import assert_inverse, well_conditioned
 
 pytestmark = pytest.mark.nvrtc
