@@ -4,7 +4,7 @@ TORCH_INDEX ?=
 PYTEST_ARGS ?= -n auto --maxprocesses 4
 # Where gpu-report writes, and what it runs.
 FOLDER ?= gpu-report/$(shell date +%Y%m%d-%H%M%S)
-STAGES ?= check sweep family tests
+STAGES ?= check kernels sweep family tests
 
 BIN := .venv/bin
 CSRC := cuinv/backends/cpu/csrc

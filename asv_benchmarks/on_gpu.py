@@ -2,18 +2,26 @@
 
 import argparse
 import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import cast
 
 import cuinv
 from cuinv.arrays import as_tuple
-from cuinv.cli import contenders, info, sweep, timing, workloads
+from cuinv.backends import routes
+from cuinv.backends.selection import Name
+from cuinv.cli import contenders, info, rehearsal, sweep, timing, workloads
 from cuinv.cli.contenders import Problem
 from cuinv.testing.table import FIRST
 
 from .race import large_batch, require_gpu
 
-OPERATIONS = "solve", "det", "cholesky", "lu_factor", "solve_triangular"
+# The most important come first, in case time runs out.
+_FIRST = "inv", "solve", "det", "cholesky", "lu_factor", "eigh", "svd", "qr", "lstsq"
+OPERATIONS = [*dict.fromkeys([*_FIRST, *rehearsal.FUNCTIONS])]
 DTYPES = "float32", "float64", "complex64"
-SIZES = 3, 4, 8, 16, 32, 64, 128
+SIZES = (3, 8, 32, 64), (4, 16, 48, 128)
+_LEAST_FOR_ROUTES = 32  # below which no other route could win
 
 
 def bytes_per_second() -> float:
@@ -38,33 +46,48 @@ def row(op: str, dtype: str, n: int, bandwidth: float) -> str:
             text += f"  {name} {timing.ratio(theirs, ours)}"
         elif not theirs.startswith("NotImplementedError"):
             text += f"  {name} raised {theirs.partition(':')[0]}"
+    if n >= _LEAST_FOR_ROUTES:
+        text += "".join(_other_routes(problem, route, ours))
     return text
+
+
+def _other_routes(problem: Problem, chosen: str, ours: timing.Timing) -> Iterator[str]:
+    """A function that has only two routes takes any other name for "library"."""
+    matrices, seen = problem.first(2).operands[FIRST[problem.op].matrices], {chosen}
+    for name in routes.BACKENDS["cuda"]:
+        with suppress(cuinv.BackendError), cuinv.backend(cast(Name, name)):
+            route = cuinv.explain(contenders.to_device(matrices, True), problem.op).backend
+            if route not in seen:
+                seen.add(route)
+                theirs = timing.measure(contenders.ours, problem, sweep.GPU_BUDGET)
+                yield f"  [{route} {timing.ratio(theirs, ours)}]"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Time cuinv beside its peers, on the GPU.")
     parser.add_argument("--operations", nargs="+", default=OPERATIONS, metavar="NAME")
     parser.add_argument("--dtypes", nargs="+", default=DTYPES, metavar="NAME")
-    parser.add_argument("--sizes", nargs="+", type=int, default=SIZES, metavar="N")
+    parser.add_argument("--sizes", nargs="+", type=int, metavar="N")
     options = parser.parse_args()
     require_gpu()
     info.report()
-    cases = [
-        (op, dtype, n)
-        for dtype, op, n in itertools.product(options.dtypes, options.operations, options.sizes)
-    ]
-    contenders.compile_together(cases)
     bandwidth = bytes_per_second()
     print(f"\nThe limit is the operands' and results' bytes at {bandwidth / 1e9:.0f} GB/s.")
-    print(f"{'':<17}dtype         n  route         ns each  x limit  peers' time over ours")
+    print("The last columns are the time of each peer, and of [each other route], over ours.")
+    print(f"{'':<21}dtype         n  route         ns each  x limit")
     failures = 0
-    for op, dtype, n in cases:
-        print(f"{op:<17}{dtype:<11}{n:>4}  ", end="")
-        try:
-            print(row(op, dtype, n, bandwidth), flush=True)
-        except RuntimeError as error:
-            print(f"FAILED: {error}", flush=True)
-            failures += 1
+    for sizes, dtype in itertools.product(
+        [options.sizes] if options.sizes else SIZES, options.dtypes
+    ):
+        cases = [(op, dtype, n) for op in options.operations for n in sizes]
+        contenders.compile_together(cases)
+        for op, _, n in cases:
+            print(f"{op:<21}{dtype:<11}{n:>4}  ", end="")
+            try:
+                print(row(op, dtype, n, bandwidth), flush=True)
+            except RuntimeError as error:
+                print(f"FAILED: {error}", flush=True)
+                failures += 1
     return 1 if failures else 0
 
 

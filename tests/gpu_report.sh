@@ -15,8 +15,8 @@ if [ -n "${SIMULATED:-}" ]; then
 fi
 
 for stage in "$@"; do
-    if ! [[ $stage =~ ^(check|sweep|family|tests)$ ]]; then
-        echo "The stages are check, sweep, family and tests, not $stage" >&2
+    if ! [[ $stage =~ ^(check|kernels|sweep|family|tests)$ ]]; then
+        echo "The stages are check, kernels, sweep, family and tests, not $stage" >&2
         exit 2
     elif [ -e "$folder/$stage.txt" ]; then
         echo "$folder/$stage.txt exists already, and is not overwritten" >&2
@@ -35,6 +35,7 @@ trap 'kill -INT $!; wait; exit 130' INT TERM  # timeout leaves the terminal's pr
 for stage in "$@"; do
     case $stage in
         check) run=("${on_gpu[@]}" OMP_NUM_THREADS=1 "$python" -m cuinv check --jobs "$jobs") ;;
+        kernels) run=("${on_gpu[@]}" OMP_NUM_THREADS="$jobs" "$python" -m asv_benchmarks.kernels) ;;
         sweep) run=("${on_gpu[@]}" "$python" -m cuinv bench --full --op inv --json "$folder/sweep.json") ;;
         family) run=("${on_gpu[@]}" "$python" -m asv_benchmarks.on_gpu) ;;
         tests) run=(env OMP_NUM_THREADS=1 "$python" -m pytest -v -rfE --tb=short -n "$jobs"

@@ -52,12 +52,12 @@ def simulator() -> Any:
 
 def profiles(job: Job, gpu: Gpu = GPUS["H100"]) -> list[Profile]:
     """Of each kernel that the call launches; or, if it asks for gradients, that those add."""
-    forward = rehearsal.kernels(job._replace(gradient=False)) if job.gradient else {}
-    return [
-        _profile(rehearsal.kernels(job, _filling_batch(kernel.task))[name], gpu)
-        for name, kernel in rehearsal.kernels(job).items()
-        if name not in forward
-    ]
+    return [profile(job, name, gpu) for name in rehearsal.own_kernels(job)]
+
+
+def profile(job: Job, instance: str, gpu: Gpu) -> Profile:
+    batch = _filling_batch(rehearsal.kernels(job)[instance].task)
+    return _profile(rehearsal.kernels(job, batch)[instance], gpu)
 
 
 def _filling_batch(task: Task) -> int:

@@ -1,4 +1,4 @@
-"""python -m cuinv info | check | bench | run"""
+"""python -m cuinv info | check | bench | run | warm"""
 
 import argparse
 import json
@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cuinv.cli import bench, check, info, plot, run, sweep, workloads
+from cuinv.cli import bench, check, info, plot, run, sweep, warm, workloads
+from cuinv.errors import BackendError
 from cuinv.testing.table import FIRST
 
 
@@ -30,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     about = "run a script under patch_torch, and count the calls that cuinv takes"
     runner = commands.add_parser("run", help=about, usage="%(prog)s SCRIPT [ARGS ...]")
     runner.add_argument("script", metavar="SCRIPT", help="all that follows it is the script's")
+    warm.add_arguments(commands.add_parser("warm", help="compile GPU kernels into the cache"))
     argv = sys.argv[1:] if argv is None else list(argv)
     options = parser.parse_args(argv[:2] if argv[:1] == ["run"] else argv)
 
@@ -37,6 +39,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not Path(options.script).exists():
             runner.error(f"{options.script} does not exist")
         return run.script(argv[1:])
+    if options.command == "warm":
+        try:
+            warm.run(options)
+        except BackendError as error:
+            print(f"cuinv warm: {error}", file=sys.stderr)
+            return 2
+        return 0
     if options.command == "info":
         info.report()
         return 0

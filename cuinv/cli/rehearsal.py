@@ -1,9 +1,11 @@
 """Finds the kernels that a call would launch on a GPU, by making it on the CPU."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
+
+import numpy as np
 
 import cuinv
 from cuinv import bridges, dispatch
@@ -12,9 +14,12 @@ from cuinv.backends.cuda import ops
 from cuinv.backends.cuda.configuration import Configuration
 from cuinv.backends.tasks import Task
 from cuinv.bridges import shortcuts
+from cuinv.bridges.base import Bridge
 from cuinv.bridges.replays import Step
+from cuinv.ops.algebra import Algebra
+from cuinv.ops.declaration import Op, Request, Values
 from cuinv.ops.methods import Work
-from cuinv.testing.table import FIRST
+from cuinv.testing.table import FIRST, Case
 from cuinv.views import Device, View
 
 _PARTLY_OURS = "matmul", "matrix_norm"  # the rest that are passed on launch nothing of cuinv's
@@ -54,19 +59,25 @@ def configure(task: Task) -> Configuration:
     return configuration
 
 
-def kernels(job: Job, batch: int = 2) -> dict[str, Kernel]:
-    """By the names of their instances, in the order of their first launches."""
+def kernels(job: Job, batch: int = 2, case: Case | None = None) -> dict[str, Kernel]:
+    """By the names of their instances. The options are those of the function's first `case`."""
     with shortcuts.recording() as steps:
-        _call(job, batch)
+        _call(job, batch, case or FIRST[job.function])
     found: dict[str, Kernel] = {}
-    for kernel in filter(None, map(_on_a_gpu, steps)):
+    for kernel in _on_a_gpu(steps):
         found.setdefault(configure(kernel.task).instance, kernel)
     return found
 
 
-def _call(job: Job, batch: int) -> None:
-    case, dtype = FIRST[job.function], _ONLY_IN_TORCH.get(job.dtype, job.dtype)
-    sides = job.sides if "sides" in case.kinds and case.name != "matmul" else job.n
+def own_kernels(job: Job) -> dict[str, Kernel]:
+    """The same, but with a gradient only those that it adds."""
+    forward = kernels(job._replace(gradient=False)) if job.gradient else {}
+    return {name: kernel for name, kernel in kernels(job).items() if name not in forward}
+
+
+def _call(job: Job, batch: int, case: Case) -> None:
+    dtype = _ONLY_IN_TORCH.get(job.dtype, job.dtype)
+    sides = int(np.max(job.n)) if case.name == "matmul" else job.sides  # a product is square
     operands: list[Any] = case.operands((batch,), job.n, dtype, width=sides, is_mild=True)
     if job.needs_torch:
         torch = import_module("torch")
@@ -84,22 +95,34 @@ def _in_torch(torch: Any, a: Any, dtype: str) -> Any:
     return torch.from_numpy(a).to(getattr(torch, dtype) if is_narrowed else None)
 
 
-def _on_a_gpu(step: Step) -> Kernel | None:
-    """None if it would take another route there."""
-    op, request, operands, _ = step
-    bridge = bridges.find(operands[0])
-    assert bridge
-    own = [*map(bridge.describe, operands)]
-    views = [view._replace(device=_GPU) for view in own]
-    _, shape, _, dtype, _ = views[0]
-    n = op.longest_side([view.shape for view in views])
-    work = Work(_GPU, dtype, shape[-2:], n, shape[0], request.options)
-    methods = [method for method in op.routes.get("cuda", ()) if method.when(work)]
-    method = next((method for method in methods if not routes.why_unfit(method, work)), None)
-    if not method or method.backend != "kernel":
-        return None
-    task = dispatch.task_for(op, views, request).map_views(View.merge_batch_axes)
-    return Kernel(task, [*map(_memory, own)], request.scalars)
+def _on_a_gpu(steps: Iterable[Step]) -> Iterator[Kernel]:
+    """A step may take another route there, and so launch no kernel of ours, or be composed."""
+    for op, request, operands, _ in steps:
+        bridge = bridges.find(operands[0])
+        assert bridge
+        own = [*map(bridge.describe, operands)]
+        views = [view._replace(device=_GPU) for view in own]
+        _, shape, _, dtype, _ = views[0]
+        n = op.longest_side([view.shape for view in views])
+        work = Work(_GPU, dtype, shape[-2:], n, shape[0], request.options)
+        methods = [method for method in op.routes.get("cuda", ()) if method.when(work)]
+        method = next((method for method in methods if not routes.why_unfit(method, work)), None)
+        if method and method.compose:
+            with shortcuts.recording() as inner, np.errstate(all="ignore"):
+                method.compose(_Recorded(bridge, op.name), request, *map(bridge.detach, operands))
+            yield from _on_a_gpu(inner)
+        elif method and method.backend == "kernel":
+            task = dispatch.task_for(op, views, request).map_views(View.merge_batch_axes)
+            yield Kernel(task, [*map(_memory, own)], request.scalars)
+
+
+class _Recorded(Algebra):
+    """For the steps of a composition. Only those that pass through a bridge are recorded."""
+
+    arrays: Bridge
+
+    def apply(self, op: Op, operands: Values, request: Request) -> Values:
+        return self.arrays.run(op, operands, request)
 
 
 def _memory(view: View) -> bytes:

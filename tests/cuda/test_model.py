@@ -2,9 +2,11 @@
 
 import pytest
 
+from asv_benchmarks import kernels
 from asv_benchmarks.model import goals, sass
 from asv_benchmarks.model.gpus import GPUS
 from asv_benchmarks.model.profile import profiles
+from cuinv.cli import rehearsal
 from cuinv.cli.rehearsal import Job
 
 # For each design, the sizes that come closest to its limits.
@@ -16,9 +18,9 @@ JOBS = [
 @pytest.mark.simulator
 @pytest.mark.parametrize("job", JOBS, ids=str)
 def test_a_kernel_fits_a_t4(job):
-    kernels = profiles(job, GPUS["T4"])
-    assert kernels
-    for kernel in kernels:
+    found = profiles(job, GPUS["T4"])
+    assert found
+    for kernel in found:
         assert kernel.spilled_bytes <= goals.SPILLED_BYTES
         assert kernel.resident_warps >= goals.LEAST_WARPS
         assert kernel.work.doubts == []
@@ -78,3 +80,12 @@ def test_the_assemblers_slow_paths_are_left_out():
         *(".L_x_2:", "SHFL.IDX PT, R1, R2, R3, R4", "BRA `(.L_x_1)", "slowpath:", "RET.REL R2"),
     )
     assert sass.work(code, "", {1: 3})[0] == {"BRA": 3, "MUFU.RCP": 3, "BRA.DIV": 3, "EXIT": 3}
+
+
+@pytest.mark.gpu_torch
+def test_a_kernel_is_timed_beside_its_model():
+    job = Job("inv", "float32", 2, gradient=True)
+    ((name, model),) = kernels._prepare("sm_90", job)
+    words = kernels.row(rehearsal.kernels(job, 5)[name], model, large_bytes=4096).split()
+    assert words[:3] == ["inv_backward", "float32", "2"]
+    assert float(words[4]) == pytest.approx(model.time, rel=0.01)

@@ -38,14 +38,22 @@ def target(capability: int) -> str:
 
 def build(file: str, kernel: str, architecture: str) -> Binary:
     """The instance `kernel` of a template in `file`, from the disk cache if it is there."""
-    recipe = file, kernel, architecture, OPTIONS, nvrtc.getVersion(), _with_includes(file)
-    key = hashlib.sha256(repr(recipe).encode()).hexdigest()
+    key = _key(file, kernel, architecture)
     if entry := cache.read(key):
         symbol, _, image = entry.partition(b"\0")
         return Binary(symbol.decode(), image)
     binary = compile_kernel(file, kernel, architecture)
     cache.write(key, binary.symbol.encode() + b"\0" + binary.image)
     return binary
+
+
+def is_cached(file: str, kernel: str, architecture: str) -> bool:
+    return bool(cache.read(_key(file, kernel, architecture)))
+
+
+def _key(file: str, kernel: str, architecture: str) -> str:
+    recipe = file, kernel, architecture, OPTIONS, nvrtc.getVersion(), _with_includes(file)
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()
 
 
 def compile_kernel(file: str, kernel: str, architecture: str) -> Binary:

@@ -1,0 +1,120 @@
+"""Each CUDA kernel's measured time beside the model's: `python -m asv_benchmarks.kernels`."""
+
+import argparse
+import itertools
+import multiprocessing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+
+import cuinv
+from cuinv import bridges
+from cuinv.cli import info, rehearsal, sweep
+from cuinv.cli.rehearsal import Job, Kernel
+
+from .model import goals
+from .model.estimate import Estimate, estimate
+from .model.gpus import GPUS
+from .model.profile import profile
+from .race import require_gpu
+
+DTYPES = "float32", "float64", "complex64", "complex128", "float16"
+# Between them these have every design, and every size of team.
+SIZES = (3, 8, 16, 32, 64), (2, 4, 6, 12, 24, 48, 128)
+_DISTINCT, _REPEATS = 64, 5
+
+
+def jobs(functions: list[str], dtypes: list[str], sizes: list[int] | None) -> Iterator[Job]:
+    """The most important come first, in case time runs out."""
+    for group, dtype, gradient in itertools.product(
+        [sizes] if sizes else SIZES, dtypes, (False, True)
+    ):
+        yield from (Job(name, dtype, n, gradient) for name in functions for n in group)
+
+
+def _prepare(architecture: str, job: Job) -> list[tuple[str, Estimate | str]]:
+    """Compiles the job's kernels, and models them if this GPU has a model, or else says why not."""
+    from cuinv.backends.cuda import compiler
+
+    gpu = next((gpu for gpu in GPUS.values() if gpu.architecture == architecture), GPUS["H100"])
+    found: list[tuple[str, Estimate | str]] = []
+    for name, kernel in rehearsal.own_kernels(job).items():
+        compiler.build(*rehearsal.configure(kernel.task)[:2], architecture)
+        try:
+            found.append((name, estimate(profile(job, name, gpu))))
+        except (OSError, RuntimeError) as error:  # the model needs g++ and nvdisasm
+            found.append((name, str(error)))
+    return found
+
+
+def seconds(kernel: Kernel, batch: int) -> float:
+    """Of the best of a few launches, by the device's clock. The items repeat to fill the batch."""
+    import cupy
+
+    from cuinv.backends.cuda import launcher
+
+    task = kernel.task.map_views(lambda view: view._replace(shape=(batch, *view.shape[1:])))
+    arrays = [cupy.empty(batch * view.strides[0], np.uint8) for view in task.results]
+    for view, memory in zip(task.operands[::-1], kernel.memory[::-1], strict=True):
+        once = np.frombuffer(memory.ljust(kernel.task.batch * view.strides[0]), np.uint8)
+        arrays.insert(0, cupy.tile(cupy.asarray(once), -(-batch // kernel.task.batch)))
+    bridge = bridges.find(arrays[0])
+    assert bridge
+    context = bridge.context(task.device)._replace(scalars=tuple(kernel.scalars))
+    queue = launcher.prepare(rehearsal.configure(task), task.device)
+    events = [cupy.cuda.Event() for _ in range(_REPEATS + 1)]
+    for event in events:
+        queue([array.data.ptr for array in arrays], 0, context)
+        event.record()
+    events[-1].synchronize()
+    return float(
+        min(itertools.starmap(cupy.cuda.get_elapsed_time, itertools.pairwise(events))) / 1e3
+    )
+
+
+def row(kernel: Kernel, model: Estimate | str, large_bytes: int) -> str:
+    task = kernel.task
+    batch = max(2, large_bytes // task.operands[0].strides[0])
+    each, alone = seconds(kernel, batch) / batch * 1e9, seconds(kernel, 1) * 1e6
+    text = f"{task.op.name:21}{task.operands[0].dtype.name:11}{goals.size(task):4}{each:10.3g}"
+    if isinstance(model, str):
+        return f"{text}{'':18}{alone:10.1f}  not modelled: {model}"
+    busiest = max(model.nanoseconds, key=model.nanoseconds.__getitem__)
+    text += f"{model.time:10.3g}{model.limit:8.3g}"
+    return f"{text}{alone:10.1f}{model.lone / 1e3:10.1f}  {busiest}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Time each CUDA kernel, beside its modelled time.")
+    parser.add_argument("--operations", nargs="+", default=rehearsal.FUNCTIONS, metavar="NAME")
+    parser.add_argument("--dtypes", nargs="+", default=DTYPES, metavar="NAME")
+    parser.add_argument("--sizes", nargs="+", type=int, metavar="N")
+    parser.add_argument("--bytes", type=int, default=sweep.LARGE_BYTES["cuda"], help="of a batch")
+    options = parser.parse_args()
+    require_gpu()
+    info.report()
+    from cuinv.backends.cuda import devices
+
+    architecture = devices.architecture(0)
+    name = next((name for name, gpu in GPUS.items() if gpu.architecture == architecture), "H100")
+    print(f"\nThe model is of the {name}. One matrix's measured time includes its launch.")
+    print(f"{'':36}{'ns each in a large batch':>28}{'us for one matrix':>20}")
+    print(f"{'kernel':21}dtype         n  measured  modelled   limit  measured  modelled  busiest")
+    chosen, seen = [*jobs(options.operations, options.dtypes, options.sizes)], set()
+    workers = min(16, cuinv.get_num_threads())
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        for job, models in zip(
+            chosen, pool.map(partial(_prepare, architecture), chosen), strict=True
+        ):
+            kernels = rehearsal.kernels(job, _DISTINCT) if models else {}
+            for instance, model in models:
+                if instance not in seen:
+                    seen.add(instance)
+                    print(row(kernels[instance], model, options.bytes), flush=True)
+    return int(not seen)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
