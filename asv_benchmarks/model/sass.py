@@ -93,7 +93,7 @@ class Work(NamedTuple):
 def work(listing: str, ptx: str, visits: Mapping[int, int]) -> Work:
     """`visits` has the warps that reach each line of the PTX."""
     statements = dict(enumerate(ptx.splitlines(), 1))
-    blocks = _fast_path(everything := _blocks(listing))
+    blocks = _fast_path(_blocks(listing))
     anchors = [
         [i.ptx_line for i in block.instructions if _is_anchor(i, statements.get(i.ptx_line, ""))]
         for block in blocks
@@ -118,7 +118,7 @@ def work(listing: str, ptx: str, visits: Mapping[int, int]) -> Work:
         clock, waits = clock + wait + instruction.stall, waits + wait * times
     stalls = sum(instruction.stall * times for instruction, times in runs)
     # It removes some shuffles, such as those of a constant.
-    kept = {i.ptx_line for block in everything for i in block.instructions if i.name == "SHFL"}
+    kept = {i.ptx_line for block in blocks for i in block.instructions if i.name == "SHFL"}
     statements = {n: text for n, text in statements.items() if n in kept or "shfl." not in text}
     return Work(counts, stalls, stalls + waits, [*_doubts(runs, statements, visits)])
 
@@ -199,7 +199,8 @@ def _fast_path(blocks: list[Block]) -> list[Block]:
         reached.add(number)
         if last.name in _BRANCHES and last.opcode != "BRA.DIV":
             waiting += [numbers[label] for label in _TARGET.findall(last.operands)]
-        is_conditional = last.is_guarded or (last.name == "BRA" and "," in last.operands)
+        has_condition = last.opcode == "BRA.DIV" or (last.name == "BRA" and "," in last.operands)
+        is_conditional = last.is_guarded or has_condition
         if last.name not in (*_BRANCHES, "EXIT") or is_conditional:
             waiting.append(number + 1)
     return [blocks[number] for number in sorted(reached)]

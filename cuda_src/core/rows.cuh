@@ -69,8 +69,21 @@ struct Teams {
 template <class Stored, class Design>
 using TileOf = Tile<Stored, Design::M, Design::N, Design::Count, Design::Rows>;
 
+// A design whose windows are whole tiles where an SM has 164 KiB or more. That saves registers and
+// instructions, but its blocks must have few enough warps for those tiles.
+template <class Design>
+struct Roomy : Design {};
+
+template <class Design>
+constexpr int WindowBytes = MostWindowBytes;
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ / 100 == 9 || __CUDA_ARCH__ / 100 == 10
+template <class Design>
+constexpr int WindowBytes<Roomy<Design>> = 48 << 10;
+#endif
+
 template <class Stored, class Design>
-using WindowOf = Window<Stored, Design::M, Design::N, Design::Count, Design::Rows>;
+using WindowOf =
+    Window<Stored, Design::M, Design::N, Design::Count, Design::Rows, WindowBytes<Design>>;
 
 // Memory that any of these tiles or windows may use in its turn.
 template <class... Tiles>
@@ -114,6 +127,13 @@ struct RowsOf {
                    bool transposed = false) {
     if (WindowOf<In, Design>::Parts > 1) fill([](int, int) { return T{}; });
     WindowOf<In, Design>::read(memory, data, layout, items, [&](const auto& from) {
+      if constexpr (Design::Lanes == 1 && WindowOf<In, Design>::Parts == 1) {
+        if (!transposed) {  // a whole matrix may move by wider vectors than its rows
+          T all[Rows * N];
+          from.template take<Rows * N>(Design::slot(), 0, all);
+          return fill([&](int r, int j) { return all[r * N + j]; });
+        }
+      }
       UNROLL
       for (int r = 0; r < Rows; r++) {
         const int i = Design::row_or_last(r);

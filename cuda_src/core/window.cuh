@@ -17,12 +17,12 @@ constexpr int MostWindowBytes = 6 << 10;
 
 // Some consecutive rows of the Count matrices of M x N, taken as one long matrix. Rows are named as
 // in a Tile, and only those that it `holds` may be used.
-template <class Stored, int M, int N, int Count, int Rows>
+template <class Stored, int M, int N, int Count, int Rows, int MostBytes = MostWindowBytes>
 class Window {
   using Whole = Tile<Stored, M, N, Count, Rows>;
 
  public:
-  static constexpr int Parts = ceil_div(Whole::Bytes, MostWindowBytes);
+  static constexpr int Parts = ceil_div(Whole::Bytes, MostBytes);
 
  private:
   // Four rows of any length end on a vector's boundary, or nearly.
@@ -91,11 +91,12 @@ class Window {
     return Format<Stored>::widen(row(matrix, i)[j]);
   }
 
-  // These two move a row, and do nothing unless it is held.
+  // These two move a row, and do nothing unless it is held. A whole window can give more at once.
+  template <int Length = N>
   DEVICE void take(unsigned matrix, unsigned i, Working<Stored>* to) const {
     if (!holds(matrix, i)) return;
-    Parts == 1 ? tile_.template take<N>(matrix, i, to)
-               : tile_.template take<N>(line(matrix, i), 0, to);
+    Parts == 1 ? tile_.template take<Length>(matrix, i, to)
+               : tile_.template take<Length>(line(matrix, i), 0, to);
   }
 
   DEVICE void put(unsigned matrix, unsigned i, const Working<Stored>* from) const {

@@ -19,47 +19,46 @@ DEVICE RealOf<T> modulus(T x) {
   }
 }
 
-// A matrix, by the rows or the columns that a norm sums.
+// The norms of a matrix that a team holds. None depends on the order of its rows or its columns.
 template <class T, class Design>
-struct Lines : RowsOf<T, Design> {
+struct Norms {
   using Real = RealOf<T>;
-  using RowsOf<T, Design>::a;
+  static constexpr int N = Design::N, Rows = Design::Rows;
   static constexpr unsigned Team = Design::Lanes - 1;
+
+  const T (&a)[Rows][N];
 
   // Of all real and imaginary parts. NaN wins.
   DEVICE Real largest() const {
     Real found = 0;
     UNROLL
-    for (int e = 0; e < Design::Rows * Design::N; e++) {
-      map_parts(a[e / Design::N][e % Design::N],
-                [&](Real x) { return found = larger(found, fabs(x)); });
+    for (int e = 0; e < Rows * N; e++) {
+      map_parts(a[e / N][e % N], [&](Real x) { return found = larger(found, fabs(x)); });
     }
     return largest_of_lanes<Team>(found);
   }
 
   // Of a finite matrix, given about the size of its largest entry.
-  DEVICE Real norm(double p, Real size) const {
-    if (p == 0) {
-      const Real scale = inverse_power_of_two(size);  // keeps the squares in range
-      const auto square = [=](T x) {
-        return real_part(times(x, scale) * conjugate(times(x, scale)));
-      };
-      Real total = 0;
-      UNROLL
-      for (int r = 0; r < Design::Rows; r++) total += Design::exists(r) ? sum(r, square) : 0;
-      return sqrt(combine_lanes<Team>(total, [](Real x, Real y) { return x + y; })) / scale;
-    }
-    const Real sign = p < 0 ? -1 : 1;
-    return sign * Design::largest([&](int r) { return sign * sum(r, modulus<T>); });
-  }
-
- private:
-  template <class Term>
-  DEVICE Real sum(int r, Term term) const {
-    Real total = 0;
+  DEVICE Real operator()(double p, Real size) const {
+    const Real scale = inverse_power_of_two(size), sign = p < 0 ? -1 : 1;
+    const auto add = [](Real x, Real y) { return x + y; };
+    Real of_rows[Rows] = {}, of_columns = -infinity();
     UNROLL
-    for (int j = 0; j < Design::N; j++) total += term(a[r][j]);
-    return total;
+    for (int j = 0; j < N; j++) {
+      Real sum = 0;
+      UNROLL
+      for (int r = 0; r < Rows; r++) {
+        const T x = times(a[r][j], scale);  // whose square is in range
+        const Real term = p == 0 ? real_part(x * conjugate(x)) : modulus(a[r][j]);
+        of_rows[r] += term;
+        sum += Design::exists(r) ? term : 0;
+      }
+      sum = combine_lanes<Team>(sum, add);
+      of_columns = p == 0 ? fmax(of_columns, Real{0}) + sum : fmax(of_columns, sign * sum);
+    }
+    if (p == 0) return sqrt(of_columns) / scale;
+    const auto of_row = [&](int r) { return Design::exists(r) ? sign * of_rows[r] : -infinity(); };
+    return sign * (fabs(p) == 1 ? of_columns : Design::largest(of_row));
   }
 };
 
@@ -79,25 +78,24 @@ __global__ void __launch_bounds__(Design::Threads)
   using Real = RealOf<T>;
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
-  void* const memory = tile_memory<Design, TileOf<In, Design>, TileOf<T, Design>>();
-  const TileOf<T, Design> tile(memory, nullptr);
-  const bool by_columns = fabs(norm.p) == 1;
+  Inverter<In, T, Design> rows(input, layout, items);
+  const Norms<T, Design> norms{rows.a};
+  const Real largest = norms.largest(), scale = scale_for(largest);
+  rows.fill([&](int r, int j) { return times(rows.a[r][j], scale); });
+  const Real of_matrix = norms(norm.p, largest * scale);
 
-  Lines<T, Design> lines;
-  lines.take(load_tile<In, Design>(memory, input, layout, items), by_columns);
-  const Real largest = lines.largest(), scale = scale_for(largest);
-  lines.fill([&](int r, int j) { return times(lines.a[r][j], scale); });
-  const Real of_matrix = lines.norm(norm.p, largest * scale);
-  lines.put(tile, Design::row, by_columns);
-
-  invert_tile<T, Design>(tile, tile, items, [&](int m) {
+  NoCondition none;
+  rows.for_each_retry(rows.invert(none, [](Status, auto) {}), [&](int m, auto retry) {
     const auto entry = entries_of<In>(items.first + m, input, layout);
     const Real its_scale = shuffle(scale, m * Design::Lanes);
-    return [=](int i, int j) { return times(entry(i, j), its_scale); };
+    retry.run([=](int i, int j) { return times(entry(i, j), its_scale); }, [](int, int, T) {},
+              none);
+    __syncwarp();
+    if (Design::slot() == m)
+      rows.fill([&](int r, int j) { return retry.at(Design::row_or_last(r), j); });
   });
-  lines.take(tile, by_columns);
-  const Real largest_of_inverse = lines.largest();
-  const Real product = of_matrix * lines.norm(norm.p, largest_of_inverse);
+  const Real largest_of_inverse = norms.largest();
+  const Real product = of_matrix * norms(norm.p, largest_of_inverse);
 
   if (!speaks_for_one_of<Design>(items)) return;
   const Real otherwise = larger(largest, Real{infinity()});

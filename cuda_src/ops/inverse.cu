@@ -9,35 +9,21 @@ template <class In, class Design, class Out, class Condition>
 DEVICE int invert_share(const Layout& layout, Share items, const char* input, Out* output,
                         Condition& condition) {
   constexpr int N = Design::N;
-  using InTile = TileOf<In, Design>;
-  using OutTile = TileOf<Out, Design>;
-  using Retry = EquilibratedRetry<In, Out, N>;
-  __shared__ struct {
-    TileMemory<InTile, OutTile, Retry> tile;
-    StepRecord<Working<In>, N, Design::Count, Condition::Equilibrates> steps;
-  } shared_by_warp[Design::Warps];
-
-  auto& shared = shared_by_warp[Design::Warps > 1 ? warp_id() : 0];
-  Out* const result = output + items.first * N * N;
-  const InTile from = load_tile<In, Design>(&shared.tile, input, layout, items);
-  const OutTile to(&shared.tile, result);
-  Status status = invert_in_registers<Design>(from, to, shared.steps, condition);
-  __syncwarp();
-  to.copy_out(result, items.count);
-
-  const bool speaks = speaks_for_one_of<Design>(items);
-  for (unsigned waiting = __ballot_sync(AllLanes, speaks && status == OutOfRange); waiting;
-       waiting &= waiting - 1) {
-    __syncwarp();
-    const unsigned speaker = __ffs(waiting) - 1, m = speaker / Design::Lanes;
-    const auto entry = entries_of<In>(items.first + m, input, layout);
+  Inverter<In, Out, Design, Condition::Equilibrates> inverter(input, layout, items);
+  Status status =
+      inverter.invert(condition, [&](Status, auto each) { inverter.store(output, each); });
+  inverter.for_each_retry(status, [&](int m, auto retry) {
+    Out* const result = output + (items.first + m) * N * N;
+    const auto put = [=](int i, int j, Working<In> x) {
+      result[i * N + j] = Format<Out>::narrow(x);
+    };
     Condition again = condition;
-    const int outcome = Retry(&shared.tile).run(entry, result + m * N * N, again);
-    if (lane_id() == speaker) {
+    const int outcome = retry.run(entries_of<In>(items.first + m, input, layout), put, again);
+    if (Design::slot() == m) {
       status = outcome;
       condition = again;
     }
-  }
+  });
   return status;
 }
 

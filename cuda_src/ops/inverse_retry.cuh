@@ -31,9 +31,9 @@ class EquilibratedRetry {
 
   DEVICE explicit EquilibratedRetry(void* shared) : a_(static_cast<T*>(shared)) {}
 
-  // Reads each entry(i, j), writes the final result as if to a dense array, and returns its info.
-  template <class Entry, class Result, class Condition>
-  DEVICE int run(Entry entry, Result result, Condition& condition) {
+  // Reads each entry(i, j), calls put(i, j, x) for each of the result, and returns its info.
+  template <class Entry, class Put, class Condition>
+  DEVICE int run(Entry entry, Put put, Condition& condition) {
     if constexpr (Condition::IsOn) condition.inverse_norm = not_a_number<RealOf<T>>();
     int info = 0;
     if (read(entry, condition)) {
@@ -41,20 +41,20 @@ class EquilibratedRetry {
       if constexpr (Condition::Equilibrates) measure(condition);
       info = eliminate();
       if (info == 0) {
-        if (write(result, condition) || !MustFit<Out, Condition>) return 0;
+        if (write(put, condition) || !MustFit<Out, Condition>) return 0;
         info = N + 1;
       }
     }
     __syncwarp();
     ROLLED
-    for (int e = lane_; e < N * N; e += WarpSize)
-      result[e] = Format<Out>::narrow(not_a_number<T>());
+    for (int e = lane_; e < N * N; e += WarpSize) put(e / N, e % N, a_[e] = not_a_number<T>());
     return info;
   }
 
- private:
+  // Afterwards the result is here too, with its rows and its columns in some other order.
   DEVICE T& at(int i, int j) const { return a_[i * N + j]; }
 
+ private:
   // Returns whether the matrix is finite.
   template <class Entry, class Condition>
   DEVICE bool read(Entry entry, const Condition& condition) const {
@@ -125,8 +125,8 @@ class EquilibratedRetry {
   }
 
   // Undoes the scaling and both permutations. Returns whether the result is finite as stored.
-  template <class Result, class Condition>
-  DEVICE bool write(Result result, Condition& condition) const {
+  template <class Put, class Condition>
+  DEVICE bool write(Put put, Condition& condition) const {
     const int column_exponent = shuffle(column_exponent_, step_);
     bool all_fit = true;
     Underflow<Out, Condition::Equilibrates> underflow;
@@ -138,7 +138,7 @@ class EquilibratedRetry {
         y = at(lane_, j) * scale_;
         x = times_power_of_two(y, exponent);
         all_fit &= fits<Out>(x);
-        result[step_ * N + p] = Format<Out>::narrow(x);
+        put(step_, p, at(lane_, j) = x);
       }
       if constexpr (Condition::IsOn) {
         const T normed = Condition::Equilibrates ? y : x;

@@ -29,20 +29,17 @@ struct StepRecord : ScalingRecord<N, Count, Equilibrates> {
 template <class T, int N, bool Equilibrates>
 struct StepRecord<T, N, WarpSize, Equilibrates> {};  // a thread with a whole matrix needs none
 
-template <class Design, class In, class Out, class Steps, class Condition, class T = Working<In>>
-DEVICE Status invert_by_subwarp(TileOf<In, Design> from, TileOf<Out, Design> to, Steps& steps,
-                                Condition& condition) {
+template <class Out, class T, class Design, class Steps, class Condition, class Deliver>
+DEVICE Status invert_by_subwarp(RowsOf<T, Design>& rows, Steps& steps, Condition& condition,
+                                Deliver deliver) {
   constexpr int N = Design::N, Lanes = Design::Lanes, Rows = Design::Rows;
   using Scaling = QuickScaling<T>;
   const unsigned matrix = lane_id() / Lanes, top = lane_id() % Lanes * Rows;
   const auto exists = [&](int i) { return Lanes * Rows == N || top + i < N; };
-  T a[Rows][N];
+  auto& a = rows.a;
   unsigned tags[Rows];  // once a row has been the pivot, the step at which it was
   UNROLL
-  for (int i = 0; i < Rows; i++) {
-    from.template take<N>(matrix, exists(i) ? top + i : N - 1, a[i]);
-    tags[i] = exists(i) ? candidate_tag(top + i) : 0;
-  }
+  for (int i = 0; i < Rows; i++) tags[i] = exists(i) ? candidate_tag(top + i) : 0;
   const auto with_ridge = [&](auto& condition, int i, int j) {
     // Only these of a lane's entries can be on the diagonal.
     if (j % Rows == i) a[i][j] = condition.add_ridge(a[i][j], top + i == j);
@@ -114,13 +111,11 @@ DEVICE Status invert_by_subwarp(TileOf<In, Design> from, TileOf<Out, Design> to,
     }
   }
 
-  __syncwarp();  // the steps are on record, and the two tiles share their memory
+  __syncwarp();  // the steps are on record
   T scales[Rows];
-  Out* results[Rows];
   UNROLL
   for (int i = 0; i < Rows; i++) {
     scales[i] = select(status == Inverted, steps.scales[tags[i]][matrix], not_a_number<T>());
-    results[i] = to.row(matrix, tags[i]);
   }
   const auto unscaled = [&](T y, int i, unsigned column) {
     if constexpr (Condition::Equilibrates) {
@@ -138,7 +133,6 @@ DEVICE Status invert_by_subwarp(TileOf<In, Design> from, TileOf<Out, Design> to,
     for (int i = 0; i < Rows; i++) {
       const T y = a[i][j] * scales[i], x = unscaled(y, i, column);
       all_fit &= fits<Out>(x) | !exists(i);
-      if (exists(i)) results[i][column] = Format<Out>::narrow(x);
       a[i][j] = select(exists(i), y, T{});
     }
     if constexpr (Condition::IsOn) {
@@ -162,7 +156,18 @@ DEVICE Status invert_by_subwarp(TileOf<In, Design> from, TileOf<Out, Design> to,
     }
   }
   const bool any_misfit = group_max<Lanes>(!all_fit);
-  return status == Inverted && any_misfit ? OutOfRange : status;
+  status = status == Inverted && any_misfit ? OutOfRange : status;
+  deliver(status, [&](auto put) {
+    UNROLL
+    for (int j = 0; j < N; j++) {
+      const unsigned column = steps.pivot_rows[j][matrix];
+      UNROLL
+      for (int i = 0; i < Rows; i++) {
+        if (exists(i)) put(tags[i], column, unscaled(a[i][j], i, column));
+      }
+    }
+  });
+  return status;
 }
 
 }  // namespace cuinv

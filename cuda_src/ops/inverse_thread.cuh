@@ -27,17 +27,16 @@ DEVICE void eliminate_row(T* row, const T* pivot_row, Pivot<T> pivot, int k, boo
   row[k] = m;
 }
 
-template <class Design, class In, class Out, class Condition, class T = Working<In>>
-DEVICE Status invert_by_thread(TileOf<In, Design> from, TileOf<Out, Design> to,
-                               Condition& condition) {
+template <class Out, class T, class Design, class Condition, class Deliver>
+DEVICE Status invert_by_thread(RowsOf<T, Design>& rows, Condition& condition, Deliver deliver) {
   constexpr int N = Design::N;
   using Scaling = QuickScaling<T>;
-  T a[N * N], scales[N];
+  auto& a = rows.a;
+  T scales[N];
   int pivot_rows[N], row_exponents[N], column_exponents[N], top_exponent = 0;
-  from.template take<N * N>(lane_id(), 0, a);
   UNROLL
   for (int i = 0; i < N; i++) pivot_rows[i] = i;
-  const auto entry = [&](int i, int j) -> T& { return a[i * N + j]; };
+  const auto entry = [&](int i, int j) -> T& { return a[i][j]; };
   Status status = Inverted;
   if constexpr (Condition::IsOn) {
     UNROLL
@@ -45,7 +44,7 @@ DEVICE Status invert_by_thread(TileOf<In, Design> from, TileOf<Out, Design> to,
     if constexpr (Condition::Equilibrates) {
       UNROLL
       for (int i = 0; i < N; i++) {
-        row_exponents[i] = Scaling::template of_row<N>(a + i * N);
+        row_exponents[i] = Scaling::template of_row<N>(a[i]);
         top_exponent = max(top_exponent, row_exponents[i]);
         if (!Scaling::reaches_row(row_exponents[i])) status = OutOfRange;
       }
@@ -63,25 +62,23 @@ DEVICE Status invert_by_thread(TileOf<In, Design> from, TileOf<Out, Design> to,
   for (int k = 0; k < N; k++) {
     UNROLL
     for (int i = k + 1; i < N; i++) {
-      const bool larger = magnitude_bits(a[i * N + k]) > magnitude_bits(a[k * N + k]);
+      const bool larger = magnitude_bits(a[i][k]) > magnitude_bits(a[k][k]);
       UNROLL
-      for (int j = 0; j < N; j++) exchange_if(larger, a[k * N + j], a[i * N + j]);
+      for (int j = 0; j < N; j++) exchange_if(larger, a[k][j], a[i][j]);
       exchange_if(larger, pivot_rows[k], pivot_rows[i]);
       if constexpr (Condition::Equilibrates)
         exchange_if(larger, row_exponents[k], row_exponents[i]);
     }
-    const Pivot<T> pivot(a[k * N + k]);
+    const Pivot<T> pivot(a[k][k]);
     status = pivot.status_after(status, k);
     scales[k] = pivot.inverse;
-    a[k * N + k] = T{1};
+    a[k][k] = T{1};
     UNROLL
     for (int i = 0; i < N; i++) {
-      if (i != k) eliminate_row<N>(a + i * N, a + k * N, pivot, k, i > k);
+      if (i != k) eliminate_row<N>(a[i], a[k], pivot, k, i > k);
     }
   }
 
-  __syncwarp();  // the two tiles share their memory
-  Out* const result = to.row(lane_id(), 0);
   const auto unscaled = [&](int i, int j) {
     if constexpr (Condition::Equilibrates) {
       return Scaling::scale(entry(i, j), column_exponents[i] + row_exponents[j]);
@@ -96,9 +93,7 @@ DEVICE Status invert_by_thread(TileOf<In, Design> from, TileOf<Out, Design> to,
     UNROLL
     for (int j = 0; j < N; j++) {
       entry(i, j) = entry(i, j) * scale;
-      const T x = unscaled(i, j);
-      all_fit &= fits<Out>(x);
-      result[i * N + pivot_rows[j]] = Format<Out>::narrow(x);
+      all_fit &= fits<Out>(unscaled(i, j));
     }
   }
   if constexpr (Condition::IsOn) condition.inverse_norm = condition.template norm<N, N, 0>(entry);
@@ -106,11 +101,16 @@ DEVICE Status invert_by_thread(TileOf<In, Design> from, TileOf<Out, Design> to,
     if (condition.template may_underflow<Out>(top_exponent)) {
       Underflow<Out, Condition::Equilibrates> underflow;
       UNROLL
-      for (int e = 0; e < N * N; e++) underflow.include(unscaled(e / N, e % N), a[e]);
+      for (int e = 0; e < N * N; e++) underflow.include(unscaled(e / N, e % N), a[e / N][e % N]);
       condition.underflows = underflow.found([](float x) { return x; });
     }
   }
-  return status == Inverted && !all_fit ? OutOfRange : status;
+  status = status == Inverted && !all_fit ? OutOfRange : status;
+  deliver(status, [&](auto put) {
+    UNROLL
+    for (int e = 0; e < N * N; e++) put(e / N, pivot_rows[e % N], unscaled(e / N, e % N));
+  });
+  return status;
 }
 
 }  // namespace cuinv

@@ -9,19 +9,29 @@ __global__ void __launch_bounds__(Design::Threads)
                      long long /*options*/, const char* input, const char* gradients, Out* output) {
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
-  void* const memory =
-      tile_memory<Design, TileOf<In, Design>, TileOf<T, Design>, TileOf<Out, Design>>();
-  const TileOf<T, Design> inverse(memory, nullptr);
+  constexpr int N = Design::N;
   const T g = number_of<In>(Design::item_or_last(items), gradients, g_layout);
-  const int info = invert_tile<In, Design>(
-      load_tile<In, Design>(memory, input, layout, items), inverse, items,
-      [&](int m) { return entries_of<In>(items.first + m, input, layout); });
+  Inverter<In, T, Design> inverter(input, layout, items);
+  NoCondition none;
+  const Status status = inverter.invert(none, [&](Status found, auto each) {
+    const bool is_unused = found != Inverted && is_zero(g);
+    inverter.store(output, [&](auto put) {
+      each([&](int i, int j, T x) { put(j, i, select(is_unused, T{}, g * conjugate(x))); });
+    });
+  });
 
-  RowsOf<T, Design> rows;
-  rows.take(inverse, true);
-  const bool is_unused = info != 0 && is_zero(g);
-  rows.fill([&](int r, int j) { return select(is_unused, T{}, g * conjugate(rows.a[r][j])); });
-  rows.store(memory, output, items, Design::row);
+  inverter.for_each_retry(status, [&](int m, auto retry) {
+    Out* const result = output + (items.first + m) * N * N;
+    const T its_g = shuffle(g, m * Design::Lanes);
+    const auto put = [=](int i, int j, T x) {
+      result[j * N + i] = Format<Out>::narrow(its_g * conjugate(x));
+    };
+    const int info = retry.run(entries_of<In>(items.first + m, input, layout), put, none);
+    if (info == 0 || !is_zero(its_g)) return;
+    __syncwarp();
+    ROLLED
+    for (int e = lane_id(); e < N * N; e += WarpSize) result[e] = Format<Out>::narrow(T{});
+  });
 }
 
 }  // namespace cuinv

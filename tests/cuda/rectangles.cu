@@ -24,4 +24,20 @@ __global__ void rectangles(const Layout layout, long long batch, long long /*opt
   column.store(memory, last_column, items, Design::row);
 }
 
+// The matrix upside down, and its transpose in two ways.
+template <class In, class Out, class Design>
+__global__ void windows(const Layout layout, long long batch, long long /*options*/,
+                        const char* input, Out* reversed, Out* stored_turned, Out* loaded_turned) {
+  static_assert(WindowOf<In, Design>::Parts > 1);
+  const Share items = Design::share_of_warp(batch);
+  if (items.count <= 0) return;
+  void* const memory = tile_memory<Design, WindowOf<In, Design>>();
+  RowsOf<Working<In>, Design> rows;
+  rows.template load<In>(memory, input, layout, items);
+  rows.store(memory, reversed, items, [](int r) { return Design::M - 1 - Design::row(r); });
+  rows.store(memory, stored_turned, items, Design::row, true);
+  rows.template load<In>(memory, input, layout, items, true);
+  rows.store(memory, loaded_turned, items, Design::row);
+}
+
 }  // namespace cuinv

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import gpusim
-from asv_benchmarks.model.profile import configure, largest_n
 from cuinv import dtypes
 from cuinv.arrays import Context
 from cuinv.backends.cuda import tiling
 from cuinv.backends.tasks import Task
 from cuinv.views import Device, View
 from support.functions import KERNELS
+from support.launches import configure, largest_n
 from support.matrices import assert_inverse, assert_same_bits, gaussian, well_conditioned
 
 pytestmark = pytest.mark.simulator
@@ -90,4 +90,25 @@ def test_tiles_take_rectangles(cupy, monkeypatch, m, n, lanes, dtype):
         launch = tiling.usual_teams(task, lanes).configure(task, source.name, "rectangles")
         addresses = [x.data.ptr for x in (a, *outputs)]
         launcher.prepare(launch, GPU)(addresses, 0, Context(0, None, None))
+        assert [x.get().tobytes() for x in outputs] == [x.tobytes() for x in expected]
+
+
+@pytest.mark.parametrize(
+    ("n", "lanes", "dtype"), [(11, 1, "float16"), (13, 2, "float32"), (32, 32, "complex128")]
+)
+def test_windows_take_any_layout_in_parts(cupy, monkeypatch, n, lanes, dtype):
+    from cuinv.backends.cuda import compiler, launcher
+
+    source = Path(__file__).with_name("rectangles.cu")
+    monkeypatch.setitem(compiler.sources(), source.name, source.read_text())
+    whole = cupy.asarray(gaussian((1 + 77 // lanes, n, n), dtype))
+    for a in whole, whole[1:], whole[::2, ::-1], whole.transpose(0, 2, 1):
+        expected = a.get()[:, ::-1], a.get().mT, a.get().mT
+        outputs = [cupy.empty(a.shape, dtype) for _ in expected]
+        views = [View(0, x.shape, x.strides, dtypes.FLOATING[dtype], GPU) for x in (a, *outputs)]
+        task = Task(None, tuple(views[:1]), tuple(views[1:]), check=False)
+        launch = tiling.usual_teams(task, lanes).configure(task, source.name, "windows")
+        launcher.prepare(launch, GPU)(
+            [x.data.ptr for x in (a, *outputs)], 0, Context(0, None, None)
+        )
         assert [x.get().tobytes() for x in outputs] == [x.tobytes() for x in expected]
