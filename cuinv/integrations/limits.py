@@ -22,12 +22,12 @@ def _limits(cpu: int, cuda: int = 32) -> dict[str, int]:
 # column is bound by memory. Above 128, torch gains by sharing one matrix among threads.
 LARGEST = {
     "linalg_inv_ex": _limits(128, 128),
-    "_linalg_solve_ex": _limits(128),
-    "linalg_lu_factor_ex": _limits(128),
+    "_linalg_solve_ex": _limits(128, 64),
+    "linalg_lu_factor_ex": _limits(128, 64),
     "linalg_lu_solve": _limits(32),
-    "_linalg_det": _limits(64),
-    "_linalg_slogdet": _limits(64),
-    "linalg_cholesky_ex": _limits(128),
+    "_linalg_det": _limits(64, 64),
+    "_linalg_slogdet": _limits(64, 64),
+    "linalg_cholesky_ex": _limits(128, 64),
     "linalg_solve_triangular": _limits(32, 16),
     "cholesky_inverse": _limits(128),
     "cholesky_solve": _limits(64, 16),

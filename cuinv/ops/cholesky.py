@@ -3,7 +3,7 @@
 from cuinv.ops import torch_routines
 from cuinv.ops.declaration import INFO, Array, Derivative, Op, Output, Recorded, Values, eager_only
 from cuinv.ops.failures import Failed, Failure, advice
-from cuinv.ops.methods import Method, cpu_kernel, cuda_kernel, fused, lapack
+from cuinv.ops.methods import Method, cpu_kernel, cuda_kernels_to_factor, fused, lapack
 from cuinv.options import ADJOINT, HALF_DIAGONAL, HERMITIAN, LOWER, TRIANGLE, UPPER
 
 _HALF = LOWER | TRIANGLE | HALF_DIAGONAL
@@ -68,7 +68,7 @@ CHOLESKY = Op(
         torch_routines.cholesky,
         {
             "cpu": [*cpu_kernel(), lapack("potrf")],
-            "cuda": [cuda_kernel(), Method("cusolver", "potrf or potrfBatched")],
+            "cuda": [*cuda_kernels_to_factor(), Method("cusolver", "potrf or potrfBatched")],
         },
     ),
     derivative=_Derivative(),

@@ -1,7 +1,7 @@
 """L L^H X = B, or U^H U X = B: two of SOLVE_TRIANGULAR in one launch, with the same bits."""
 
 from cuinv.ops.declaration import eager_only
-from cuinv.ops.methods import cpu_kernel_to_substitute, fused
+from cuinv.ops.methods import cpu_kernel_to_substitute, cuda_kernels_to_factor
 from cuinv.ops.solve_triangular import SOLVE_TRIANGULAR
 from cuinv.options import UPPER
 
@@ -11,5 +11,5 @@ CHOLESKY_SOLVE = eager_only(
     SOLVE_TRIANGULAR.outputs,
     options=UPPER,
     factorisations=0,
-    routes=fused() | {"cpu": cpu_kernel_to_substitute()},
+    routes={"cpu": cpu_kernel_to_substitute(), "cuda": cuda_kernels_to_factor()},
 )

@@ -3,7 +3,7 @@
 from cuinv.ops import torch_routines, vendors
 from cuinv.ops.cofactor import COFACTOR
 from cuinv.ops.declaration import Array, Derivative, Op, Output, Recorded, Values, eager_only
-from cuinv.ops.methods import cpu_kernel, cuda_kernel, fused, lapack
+from cuinv.ops.methods import cpu_kernel, cuda_kernels_to_factor, fused, lapack
 
 
 class _Derivative(Derivative):
@@ -35,7 +35,10 @@ DET = Op(
     [Output("det", "", neutral=1)],
     routes=torch_routines.add(
         torch_routines.det,
-        {"cpu": [*cpu_kernel(), lapack("getrf")], "cuda": [cuda_kernel(), *vendors.by_lu()]},
+        {
+            "cpu": [*cpu_kernel(), lapack("getrf")],
+            "cuda": [*cuda_kernels_to_factor(), *vendors.by_lu()],
+        },
     ),
     derivative=DERIVATIVE,
 )

@@ -13,7 +13,13 @@ from cuinv.ops.declaration import (
     int32,
 )
 from cuinv.ops.failures import Failed, Failure, zero_pivot
-from cuinv.ops.methods import cpu_kernel, cpu_kernel_for_lu, cuda_kernel, lapack
+from cuinv.ops.methods import (
+    cpu_kernel,
+    cpu_kernel_for_lu,
+    cuda_kernel,
+    cuda_kernels_to_factor,
+    lapack,
+)
 from cuinv.options import ADJOINT, UNIT_DIAGONAL, UNPIVOTED, UPPER
 
 
@@ -97,7 +103,7 @@ LU_FACTOR = Op(
         torch_routines.lu_factor,
         {
             "cpu": [*cpu_kernel_for_lu(), lapack("getrf")],
-            "cuda": [cuda_kernel(), *vendors.by_lu()],
+            "cuda": [*cuda_kernels_to_factor(), *vendors.by_lu()],
         },
     ),
     derivative=_Derivative(),

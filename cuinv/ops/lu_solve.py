@@ -3,7 +3,13 @@
 from cuinv.ops import vendors
 from cuinv.ops.declaration import INFO, Array, Op, Output, Recorded, eager_only
 from cuinv.ops.failures import Failed, Failure
-from cuinv.ops.methods import cpu_kernel, cpu_kernel_to_substitute, cuda_kernel, lapack
+from cuinv.ops.methods import (
+    cpu_kernel,
+    cpu_kernel_to_substitute,
+    cuda_kernel,
+    cuda_kernels_to_factor,
+    lapack,
+)
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT
 
@@ -45,7 +51,7 @@ LU_SOLVE = Op(
     factorisations=0,
     routes={
         "cpu": [*cpu_kernel_to_substitute(), lapack("getrs")],
-        "cuda": [cuda_kernel(), *vendors.by_substitution()],
+        "cuda": [*cuda_kernels_to_factor(), *vendors.by_substitution()],
     },
     derivative=_Derivative("lu_solve"),
 )

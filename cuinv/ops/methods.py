@@ -75,9 +75,21 @@ def cpu_kernel_for_lu() -> list[Method]:
     return [method._replace(refusal=refusal) for method in cpu_kernel(1 << 19)]
 
 
-def cuda_kernel(largest: int | None = 32) -> Method:
-    """The usual limit is one row of the matrix to each lane of a warp."""
+# One row of the matrix to each lane of a warp.
+MOST_FOR_A_TEAM = 32
+# One triangle in complex128 takes most of the shared memory that a block may have.
+MOST_FOR_A_BLOCK = 64
+
+
+def cuda_kernel(largest: int | None = MOST_FOR_A_TEAM) -> Method:
     return Method("kernel", "a team of threads per matrix", up_to(largest))
+
+
+def cuda_kernels_to_factor() -> list[Method]:
+    """And to substitute."""
+    team = cuda_kernel(MOST_FOR_A_BLOCK)
+    block = team._replace(summary="a block of threads per matrix")
+    return [team._replace(when=lambda work: work.n <= MOST_FOR_A_TEAM), block]
 
 
 def lapack(routines: str) -> Method:
@@ -97,7 +109,14 @@ def fused_or_composed(
     routes: Mapping[str, Sequence[Method]], compose: Callable[..., Sequence[Any]]
 ) -> Routes:
     """Given the routes of its main step. Forcing one of them forces it within the composition."""
-    return {
+    composed = {
         kind: [m if m.backend == "kernel" else m._replace(compose=compose) for m in methods]
         for kind, methods in routes.items()
     }
+    # On a GPU only teams fuse the steps. Blocks take them one by one.
+    by_blocks = library(
+        "in steps, with a block of threads per matrix",
+        lambda m, request, *operands: compose(m, request._replace(backend=None), *operands),
+    )._replace(largest=up_to(MOST_FOR_A_BLOCK))
+    vendors = [m for m in composed["cuda"] if m.compose]
+    return composed | {"cuda": [cuda_kernel(), by_blocks, *vendors]}

@@ -5,7 +5,7 @@ from functools import partial
 from cuinv.ops import torch_routines, vendors
 from cuinv.ops.declaration import INFO, Op, Output
 from cuinv.ops.failures import Failure, zero_pivot
-from cuinv.ops.methods import cpu_kernel, cuda_kernel, lapack
+from cuinv.ops.methods import cpu_kernel, cuda_kernels_to_factor, lapack
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT
 
@@ -22,7 +22,7 @@ SOLVE = Op(
         torch_routines.solve,
         {
             "cpu": [*cpu_kernel(), lapack("getrf and getrs")],
-            "cuda": [cuda_kernel(), *vendors.by_lu(" and cuBLAS's trsm")],
+            "cuda": [*cuda_kernels_to_factor(), *vendors.by_lu(" and cuBLAS's trsm")],
         },
     ),
     derivative=DERIVATIVE,

@@ -3,7 +3,7 @@
 from cuinv.ops import vendors
 from cuinv.ops.declaration import INFO, Op, Output, Recorded
 from cuinv.ops.failures import Failure
-from cuinv.ops.methods import cpu_kernel_to_substitute, cuda_kernel, lapack
+from cuinv.ops.methods import cpu_kernel_to_substitute, cuda_kernels_to_factor, lapack
 from cuinv.ops.systems import SystemDerivative
 from cuinv.options import ADJOINT, TRIANGLE, UNIT_DIAGONAL, UPPER
 
@@ -25,7 +25,7 @@ SOLVE_TRIANGULAR = Op(
     factorisations=0,
     routes={
         "cpu": [*cpu_kernel_to_substitute(), lapack("trsm")],
-        "cuda": [cuda_kernel(), *vendors.by_substitution()],
+        "cuda": [*cuda_kernels_to_factor(), *vendors.by_substitution()],
     },
     derivative=_Derivative("solve_triangular"),
 )
