@@ -10,10 +10,9 @@ __global__ void __launch_bounds__(Design::Threads)
                 Out* values, RealOf<Out>* logarithms) {
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
-  void* const memory = tile_memory<Design, TileOf<In, Design>>();
-  LU<T, Design> lu;
-  lu.factor_in_range(load_tile<In, Design>(memory, input, layout, items),
-                     Design::slot() < items.count);
+  LU<T, Design, false> lu;
+  lu.template factor_in_range<In>(tile_memory<Design, WindowOf<In, Design>>(), input, layout,
+                                  items);
   Product<T> product = lu.determinant();
   if (speaks_for_one_of<Design>(items)) {
     product.store(values, logarithms, items.first + Design::slot());

@@ -4,6 +4,7 @@
 // lanes. Products are rounded before they are subtracted: an FMA would miss that 2 - (1/3) 6 is 0.
 #pragma once
 
+#include "core/pivoting.cuh"
 #include "core/rows.cuh"
 #include "core/scaling.cuh"
 
@@ -27,7 +28,8 @@ struct Positions {
   DEVICE int operator()(int r) const { return of[r]; }
 };
 
-template <class T, class Design>
+// Unless it KeepsFactors, the rows mean nothing afterwards.
+template <class T, class Design, bool KeepsFactors = true>
 struct LU : RowsOf<T, Design> {
   static constexpr int M = Design::M, N = Design::N, Steps = M < N ? M : N;
   static constexpr int Rows = Design::Rows, Lanes = Design::Lanes;
@@ -35,69 +37,74 @@ struct LU : RowsOf<T, Design> {
   using RowsOf<T, Design>::a;
 
   Positions<Design> position;
-  T pivots[Rows] = {};       // the lane that holds row k keeps the pivot of step k,
-  int partners[Rows] = {};   // and the position that it came from
+  int partners[Rows] = {};   // the lane that holds row k keeps where step k's pivot came from
   int exponents[Rows] = {};  // the factors are those of each row times 2^exponent
   bool is_scaled = false;    // whether any exponent may be other than 0
-  bool is_finite = true;     // whether there is an answer
+  int first_zero_pivot;      // counting from 1; or 0
 
   DEVICE void factor(bool pivoted) {
     position = {};
+    first_zero_pivot = 0;
+    product_ = {};
+    least_ = ~0u, greatest_ = 0;
     eliminate<0>(pivoted);
   }
 
-  // Takes the matrix and factors it, with a second try if it left the range of its type. A value
+  // Loads the matrix and factors it, with a second try if it left the range of its type. A value
   // that overflows reaches a pivot. A multiplier that underflows does harm only between rows so far
   // apart in size that their pivots are too.
-  template <class Tile>
-  DEVICE void factor_in_range(Tile from, bool is_wanted) {
+  template <class In>
+  DEVICE void factor_in_range(void* memory, const char* data, const Layout& layout, Share items) {
     static_assert(M == N);
-    this->take(from);
+    this->template load<In>(memory, data, layout, items);
     ROLLED
     while (true) {
       factor(true);
-      is_finite = !Design::first_row([&](int r) { return !is_below(pivots[r], infinity()); });
-      const auto size = [&](int r) { return sum_of_parts(pivots[r]); };
-      const Real greatest = Design::largest(size);
-      const Real far_apart = power_of_two(greatest, RowRange<T>::Spread);
+      const Real greatest = magnitude_of(greatest_);
       const bool is_spread =
-          Design::first_row([&](int r) { return size(r) * far_apart < greatest; });
-      const bool retries = is_wanted && !is_scaled && (!is_finite || is_spread);
+          magnitude_of(least_) * power_of_two(Real{}, RowRange<T>::Spread) < greatest;
+      const bool retries =
+          Design::slot() < items.count && !is_scaled && (!is_finite() || is_spread);
       if (!__any_sync(AllLanes, retries)) return;
-      const bool has_top = is_finite && is_below(greatest, infinity());
+      const bool has_top = is_finite() && is_below(greatest, infinity());
       is_scaled = retries;
-      take_scaled(from, has_top ? ilogb(greatest) : RowRange<T>::None);
+      load_scaled<In>({data + layout.matrix_offset(Design::item_or_last(items)), layout},
+                      has_top ? ilogb(greatest) : RowRange<T>::None);
     }
   }
 
-  DEVICE int first_zero_pivot() const {
-    return Design::first_row([&](int r) { return Design::row(r) < Steps && is_zero(pivots[r]); });
-  }
+  // Whether there is an answer.
+  DEVICE bool is_finite() const { return is_below(product_.mantissa, infinity()); }
 
   DEVICE Product<T> determinant() const {
-    Product<T> product{select(is_finite, T{1}, not_a_number<T>())};
-    UNROLL
-    for (int k = 0; k < N; k++) {
-      const T pivot = pivots[k % Rows];
-      product.multiply(Design::from_holder(k, select(partners[k % Rows] != k, -pivot, pivot)));
-    }
     int total = 0;
     UNROLL
     for (int r = 0; r < Rows; r++) total += exponents[r];
-    product.exponent -= combine_lanes<Lanes - 1>(total, [](int a, int b) { return a + b; });
-    return product;
+    return {
+        select(is_finite(), product_.mantissa, not_a_number<T>()),
+        product_.exponent - combine_lanes<Lanes - 1>(total, [](int a, int b) { return a + b; })};
   }
 
  private:
+  Product<T> product_;         // of the pivots so far, with the sign of the exchanges
+  unsigned least_, greatest_;  // of their magnitude_bits
+
+  static DEVICE Real magnitude_of(unsigned bits) {
+    return sizeof(Real) == 8 ? Real(__hiloint2double(bits, 0)) : Real(__uint_as_float(bits));
+  }
+
   // A loop makes the steps of each panel of columns. Each moves the panel along by one register,
-  // so its own column is always the First.
+  // so its own column is always the First. Finished entries get a product with zero: there are too
+  // few predicates to pass over them, and only a factor that is not finite can tell the difference.
   template <int First>
   DEVICE void eliminate(bool pivoted) {
-    constexpr int End = Design::end_of_panel(First) < Steps ? Design::end_of_panel(First) : Steps;
+    // Narrow panels waste less, but a large matrix's would take too long to compile.
+    constexpr int Panel = N <= 8 ? 1 : N <= 16 ? 2 : 4;
+    constexpr int End = First + Panel < Steps ? First + Panel : Steps;
     ROLLED
     for (int k = First; k < End; k++) {
       const unsigned choice = choose_pivot<First>(k, pivoted);
-      const int p = M - choice / Lanes;
+      const int p = choice / Lanes;
       position.exchange(k, p);
       const auto from_pivot_row = [&](int j) {
         T x = a[0][j];
@@ -107,58 +114,85 @@ struct LU : RowsOf<T, Design> {
       };
 
       const T pivot = from_pivot_row(First);
-      T m[Rows];
+      const Real scale = inverse_power_of_two(largest_part(pivot));
+      const T mantissa = times(pivot, scale);
+      product_.mantissa = product_.mantissa * select(p != k, -mantissa, mantissa);
+      product_.exponent -= exponent_of_normal(scale);
+      least_ = min(least_, magnitude_bits(pivot));
+      greatest_ = max(greatest_, magnitude_bits(pivot));
+      if (is_zero(pivot) & (first_zero_pivot == 0)) first_zero_pivot = k + 1;
+
+      // The rows share a reciprocal, which the scale keeps in range. Zero needs no eliminating,
+      // even with a pivot of zero; and with pivoting, there is nothing else under such a one.
+      const Pivot<T> divisor(select(pivoted & is_zero(pivot), T{1}, mantissa));
+      T m[Rows], column[Rows];
       UNROLL
       for (int r = 0; r < Rows; r++) {
-        pivots[r] = select(Design::row(r) == k, pivot, pivots[r]);
         partners[r] = Design::row(r) == k ? p : partners[r];
-        m[r] =
-            select(First < M - 1 && position(r) > k, multiplier(a[r][First], pivot), a[r][First]);
+        const T x = a[r][First];
+        const bool changes =
+            (First < M - 1) & (!KeepsFactors | (position(r) > k)) & (pivoted | !is_zero(x));
+        m[r] = select(changes, divisor.multiplier(times(x, scale)), T{});
+        column[r] = select(changes, -m[r], x);
       }
       UNROLL
-      for (int j = First + 1; j < N; j++) {
-        const T u = from_pivot_row(j);
-        const bool is_ahead = j >= End || k + j - First < End;
+      for (int j = First + 1; First < M - 1 && j < N; j++) {
+        const bool is_ahead = !KeepsFactors || j >= End || k + j - First < End;
+        const T u = select(is_ahead, from_pivot_row(j), T{});
         UNROLL
-        for (int r = 0; r < Rows; r++) {
-          a[r][j - (j < End)] = select(is_ahead && position(r) > k, a[r][j] + -(m[r] * u), a[r][j]);
-        }
+        for (int r = 0; r < Rows; r++) a[r][j - (j < End)] = a[r][j] + m[r] * u;
       }
       UNROLL
-      for (int r = 0; r < Rows; r++) a[r][End - 1] = m[r];
+      for (int r = 0; KeepsFactors && r < Rows; r++) a[r][End - 1] = column[r];
     }
+    // Four mantissas stay in range, even those of subnormal pivots.
+    if (End % 4 == 0 || End == Steps) product_.multiply(T{1});
     if constexpr (End < Steps) eliminate<End>(pivoted);
   }
 
-  // LAPACK's rule: the largest |re| + |im| wins, and then the first; NaN counts as infinity.
-  // Returns (M - its position) Lanes + its lane's rank.
+  // LAPACK's rule: the largest |re| + |im| wins, and then the first; NaN is larger than infinity.
+  // Returns its position * Lanes + its lane's rank.
   template <int Column>
   DEVICE unsigned choose_pivot(int k, bool pivoted) const {
-    Real sizes[Rows];
+    bool competes[Rows];
     UNROLL
-    for (int r = 0; r < Rows; r++) {
-      const bool is_eligible = pivoted ? position(r) >= k : position(r) == k;
-      sizes[r] = is_eligible ? fmin(sum_of_parts(a[r][Column]), Real{infinity()}) : -1;
+    for (int r = 0; r < Rows; r++) competes[r] = pivoted ? position(r) >= k : position(r) == k;
+    const auto keep_largest = [&](auto key) {
+      unsigned best = 0;
+      UNROLL
+      for (int r = 0; r < Rows; r++) best = competes[r] ? max(best, key(r)) : best;
+      best = group_max<Lanes>(best);
+      UNROLL
+      for (int r = 0; r < Rows; r++) competes[r] &= key(r) == best;
+      return best;
+    };
+    if constexpr (Column < M - 1) {
+      keep_largest([&](int r) { return magnitude_bits(a[r][Column]); });
+      if constexpr (sizeof(Real) == 8) {
+        keep_largest([&](int r) -> unsigned { return __double2loint(sum_of_parts(a[r][Column])); });
+      }
     }
-    const Real best = Design::largest([&](int r) { return sizes[r]; });
-    int first = M;
-    UNROLL
-    for (int r = 0; r < Rows; r++) first = sizes[r] == best ? min(first, position(r)) : first;
-    return group_max<Lanes>((M - first) * Lanes + Design::rank());
+    return ~keep_largest(
+        [&](int r) -> unsigned { return ~(position(r) * Lanes + Design::rank()); });
   }
 
-  template <class Tile>
-  DEVICE void take_scaled(Tile from, int top) {
-    this->take(from);
+  // This is rare, so it goes by elements, straight from global memory.
+  template <class In>
+  DEVICE void load_scaled(Source<In> matrix, int top) {
     UNROLL
     for (int r = 0; r < Rows; r++) {
       RowRange<T> range;
       ROLLED
-      for (int j = 0; j < N; j++) range.include(from.at(Design::slot(), Design::row_or_last(r), j));
+      for (int column = 0; column < N; column++) {
+        UNROLL
+        for (int j = 1; j < N; j++) a[r][j - 1] = a[r][j];
+        range.include(a[r][N - 1] = matrix(Design::row_or_last(r), column));
+      }
       exponents[r] = is_scaled && Design::exists(r) ? range.scaling_exponent(top) : 0;
       UNROLL
       for (int j = 0; j < N; j++) a[r][j] = times(a[r][j], power_of_two(Real{}, exponents[r]));
     }
+    __syncwarp();
   }
 };
 

@@ -6,18 +6,15 @@ namespace cuinv {
 // A lane's row r is row place(r) of the output, if it has one. Part is the design for that shape.
 template <class Design, class Part, class Out, class Place, class Entry>
 DEVICE void store_factor(void* memory, Out* output, Share items, Place place, Entry entry) {
-  RowsOf<Working<Out>, typename Design::template Reshaped<Design::M, Part::N>> rows;
-  rows.fill(entry);
-  Out* const run = output + items.first * Part::M * Part::N;
-  const TileOf<Out, Part> to(memory, run);
-  __syncwarp();
-  UNROLL
-  for (int r = 0; r < Design::Rows; r++) {
-    if (Design::exists(r) && place(r) < Part::M)
-      to.template put<Part::N>(Design::slot(), place(r), rows.a[r]);
-  }
-  __syncwarp();
-  to.copy_out(run, items.count);
+  WindowOf<Out, Part>::write(memory, output, items, [&](const auto& to) {
+    UNROLL
+    for (int r = 0; r < Design::Rows; r++) {
+      Working<Out> row[Part::N];
+      UNROLL
+      for (int j = 0; j < Part::N; j++) row[j] = entry(r, j);
+      if (Design::exists(r) && place(r) < Part::M) to.put(Design::slot(), place(r), row);
+    }
+  });
 }
 
 // Without `permutations` it does not pivot.
@@ -31,10 +28,10 @@ __global__ void __launch_bounds__(Design::Threads)
   using U = typename Design::template Reshaped<Steps, Design::N>;
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
-  void* const memory =
-      tile_memory<Design, TileOf<In, Design>, TileOf<Out, P>, TileOf<Out, L>, TileOf<Out, U>>();
+  void* const memory = tile_memory<Design, WindowOf<In, Design>, WindowOf<Out, P>, WindowOf<Out, L>,
+                                   WindowOf<Out, U>>();
   LU<T, Design> lu;
-  lu.take(load_tile<In, Design>(memory, input, layout, items));
+  lu.template load<In>(memory, input, layout, items);
   lu.factor(permutations != nullptr);
 
   const auto one = [&](int r, int j) { return select(j == lu.position(r), T{1}, T{}); };

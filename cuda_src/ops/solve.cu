@@ -4,34 +4,20 @@
 // of which prepares A for itself.
 #include "core/options.cuh"
 #include "ops/lu.cuh"
+#include "ops/solve_operands.cuh"
 #include "ops/substitution.cuh"
 
 namespace cuinv {
 
 enum class System { General, Factored, Triangular, Cholesky };
 
-// Sets each x[i] to the element at address(i).
-template <class In, class T, int N, class Address>
-DEVICE void load_column(T (&x)[N], bool aligned, Address address) {
-  if (aligned) {
-    UNROLL
-    for (int i = 0; i < N; i++) x[i] = Format<In>::widen(*reinterpret_cast<const In*>(address(i)));
-    return;
-  }
-  ROLLED
-  for (int row = 0; row < N; row++) {
-    UNROLL
-    for (int i = 1; i < N; i++) x[i - 1] = x[i];
-    x[N - 1] = Format<In>::widen(load_unaligned<In>(address(row)));
-  }
-}
-
 // Follows a user's pivots. One that is out of range is passed over; returns the first such.
 template <class Design>
-DEVICE int follow_pivots(Source<int> pivots, Positions<Design>& position) {
+DEVICE int follow_pivots(ColumnOf<int, Design> pivots, Positions<Design>& position) {
   unsigned partners[Design::Rows];
   UNROLL
-  for (int r = 0; r < Design::Rows; r++) partners[r] = pivots(Design::row_or_last(r), 0) - 1u;
+  for (int r = 0; r < Design::Rows; r++)
+    partners[r] = pivots.at(Design::slot(), Design::row_or_last(r), 0) - 1u;
   UNROLL
   for (int k = 0; k < Design::N; k++) {
     const unsigned p = Design::from_holder(k, partners[k % Design::Rows]);
@@ -65,37 +51,44 @@ __global__ void __launch_bounds__(Design::Threads)
   const long long item = Design::item_or_last(items);
   const long long first = turn.first % parts * width;
 
-  void* const memory = tile_memory<Design, TileOf<In, Design>, TileOf<T, Design>>();
-  const auto from = load_tile<In, Design>(memory, matrices, a_layout, items);
-  const TileOf<T, Design> tile(memory, nullptr);
+  using Factors = RoomFor<TileMemory<TileOf<T, Design>>, Wide>;
+  void* const memory =
+      tile_memory<Design, WindowOf<In, Design>, Strip<T, Design>, Factors, ColumnOf<In, Design>,
+                  RoomFor<Answers<Out, Design>>, ColumnOf<int, Design>>();
   LU<T, Design> lu;
   int status = 0;
   if constexpr (Kind == System::General) {
-    lu.factor_in_range(from, is_wanted);
+    lu.template factor_in_range<In>(memory, matrices, a_layout, items);
     if (signs && first == 0) {
       Product<T> product = lu.determinant();
       if (speaks_for_one_of<Design>(items)) product.store(signs, logarithms, item);
     }
-    lu.put(tile, lu.position);
-    lu.take(tile, transposed);
+    if (!Wide) arrange_rows(memory, lu, lu.position, transposed);
   } else {
-    IsCholesky ? lu.take_symmetric(from, options & Upper) : lu.take(from, transposed);
-    UNROLL
-    for (int r = 0; r < Rows; r++) {
-      lu.pivots[r] = from.at(Design::slot(), Design::row_or_last(r), Design::row_or_last(r));
-    }
+    IsCholesky ? load_symmetric<In>(memory, matrices, a_layout, items, options & Upper, lu)
+               : lu.template load<In>(memory, matrices, a_layout, items, transposed);
+  }
+  T diagonal[Rows] = {};
+  UNROLL
+  for (int k = 0; k < N; k++) {
+    const int r = k % Rows;
+    diagonal[r] = select(Design::row(r) == k, lu.a[r][k], diagonal[r]);
   }
   if constexpr (Kind == System::Factored) {
-    status =
-        follow_pivots({pivots + pivots_layout.matrix_offset(item), pivots_layout}, lu.position);
+    status = follow_pivots<Design>(
+        stage_column<int, Design>(memory, pivots, pivots_layout, items, true), lu.position);
+  } else if (Kind == System::General) {
+    status = lu.first_zero_pivot;
   } else if (!(options & UnitDiagonal)) {
-    status = lu.first_zero_pivot();
+    status = Design::first_row([&](int r) { return is_zero(diagonal[r]); });
   }
   if (first == 0) report<Design>(items, status, info, any_failed);
 
   // Dividing by infinity would give a finite answer.
   const bool unit = options & UnitDiagonal;
-  const bool can_divide = !Design::first_row([&](int r) { return !fits<T>(lu.pivots[r]); });
+  const bool can_divide = Kind == System::General
+                              ? lu.is_finite()
+                              : !Design::first_row([&](int r) { return !fits<T>(diagonal[r]); });
   const bool answerable = (can_divide || unit) && !(IsLU && status != 0);
   const auto one_or_nan = answerable ? 1 : not_a_number<RealOf<T>>();
   UNROLL
@@ -108,7 +101,7 @@ __global__ void __launch_bounds__(Design::Threads)
 
   // A = P L U, so the transpose has its unit diagonal above, and its exchanges last.
   const bool upper = bool(options & Upper) != transposed;
-  const char* const b = sides + b_layout.matrix_offset(item);
+  const long long b_offset = Wide ? b_layout.matrix_offset(item) : 0;
   const auto solve_columns = [&](auto by) {
     constexpr int Length = decltype(by)::Length;
     const auto conjugate_if = [](bool asked, T(&x)[Length]) {
@@ -124,10 +117,19 @@ __global__ void __launch_bounds__(Design::Threads)
     ROLLED
     for (long long j = first + by.first_column(); j < min(first + width, columns); j += by.Step) {
       T x[Length] = {};
-      load_column<In>(x, b_layout.is_aligned<In>(b), [&](int e) {
-        const int i = IsLU && !transposed ? origin(by.row(e)).row : by.row(e);
-        return b + j * b_layout.column_stride + i * b_layout.row_stride;
-      });
+      const auto source = [&](int e) -> int {
+        return IsLU && !transposed ? origin(by.row(e)).row : by.row(e);
+      };
+      if constexpr (Wide) {
+        const char* const b = sides + b_offset + j * b_layout.column_stride;
+        load_column<In>(x, b_layout.is_aligned<In>(sides),
+                        [&](int e) { return b + source(e) * b_layout.row_stride; });
+      } else {
+        const auto b = stage_column<In, Design>(memory, sides + j * b_layout.column_stride,
+                                                b_layout, items, columns == 1);
+        UNROLL
+        for (int e = 0; e < Length; e++) x[e] = b.at(Design::slot(), source(e), 0);
+      }
       UNROLL
       for (int e = 0; e < Length; e++) x[e] = times(x[e], one_or_nan);
       // A solve with an adjoint is one with the transpose, between two conjugations.
@@ -138,18 +140,25 @@ __global__ void __launch_bounds__(Design::Threads)
       if (HasBoth || upper) by.template substitute<true>(x, IsLU ? transposed : unit);
       if (lu.is_scaled && transposed) scale_rows(x);
       conjugate_if(IsCholesky ? !upper : options & Conjugated, x);
-      UNROLL
-      for (int e = 0; e < Length; e++) {
-        const long long i = item * N + (IsLU && transposed ? origin(by.row(e)).row : by.row(e));
-        if (is_wanted && by.exists(e)) output[i * columns + j] = Format<Out>::narrow(x[e]);
+      const auto place = [&](int e) {  // among the warp's rows
+        return Design::slot() * N + (IsLU && transposed ? origin(by.row(e)).row : by.row(e));
+      };
+      Out* const column = output + items.first * N * columns + j;
+      if constexpr (Wide) {
+        UNROLL
+        for (int e = 0; is_wanted && e < Length; e++)
+          column[place(e) * columns] = Format<Out>::narrow(x[e]);
+      } else {
+        store_column<Design>(memory, column, columns, items, x, place);
       }
     }
   };
   if constexpr (Wide) {
-    lu.put(tile, [](int r) { return Design::row(r); });
+    const TileOf<T, Design> tile(memory, nullptr);
+    Kind == System::General ? lu.put(tile, lu.position, transposed) : lu.put(tile, Design::row);
     solve_columns(ByLane<T, Design>{tile});
   } else {
-    solve_columns(ByTeam<T, Design>{lu, lu.pivots});
+    solve_columns(ByTeam<T, Design>{lu, diagonal});
   }
 }
 

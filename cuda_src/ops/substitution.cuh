@@ -15,7 +15,6 @@ struct ByTeam {
   const T (&diagonal)[Length];
 
   static DEVICE int first_column() { return 0; }
-  static DEVICE bool exists(int r) { return Design::exists(r); }
   static DEVICE int row(int r) { return Design::row_or_last(r); }
 
   template <bool Backwards>
@@ -24,12 +23,14 @@ struct ByTeam {
     for (int step = 0; step < N; step++) {
       const int k = Backwards ? N - 1 - step : step, own = k % Length;
       const T known = Design::from_holder(k, unit ? x[own] : divide(x[own], diagonal[own]));
+      // Comparing lanes, and not rows, lets a lane's rows share the comparisons.
+      const int ahead = Backwards ? k / Length - Design::rank() : Design::rank() - k / Length;
       UNROLL
       for (int r = 0; r < Length; r++) {
-        const int i = Design::row(r);
-        if (Backwards ? i < k : i > k) x[r] = multiply_add(-rows.a[r][k], known, x[r]);
+        const bool waits = (Backwards ? r < own : r > own) ? ahead >= 0 : ahead > 0;
+        if (waits) x[r] = multiply_add(-rows.a[r][k], known, x[r]);
       }
-      x[own] = select(Design::row(own) == k, known, x[own]);
+      x[own] = select(ahead == 0, known, x[own]);
     }
   }
 };
@@ -42,7 +43,6 @@ struct ByLane {
   TileOf<T, Design> tile;
 
   static DEVICE int first_column() { return Design::rank(); }
-  static DEVICE bool exists(int) { return true; }
   static DEVICE int row(int i) { return i; }
 
   // A loop makes the steps of each panel of rows, and selects its own unknown from among theirs.

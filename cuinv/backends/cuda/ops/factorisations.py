@@ -1,9 +1,23 @@
 """LU and determinants. A team's size changes no bit of a result."""
 
 from cuinv.backends.cuda.configuration import Configuration, instance, usual_arguments
-from cuinv.backends.cuda.tiling import THREADS, teams_for, usual_teams
+from cuinv.backends.cuda.tiling import THREADS, Teams, teams_for, usual_teams
 from cuinv.backends.tasks import Task
 from cuinv.views import ceil_div
+
+_MOST_ROWS = 7  # to a lane: picking the pivot row takes a predicate for each but one
+
+
+def eliminating_teams(task: Task) -> Teams:
+    """For a kernel that factors a matrix and writes little, so that its instructions bind.
+
+    Half the usual lanes search for pivots half as often, if their registers can hold the matrix.
+    """
+    usual, dtype, n = usual_teams(task), task.operands[0].dtype.working, task.n
+    lanes = max(1, usual.lanes // 2)
+    rows, most_bytes = ceil_div(n, lanes), 400 if n <= 16 else 512
+    fits = rows <= _MOST_ROWS and rows * n * dtype.itemsize <= most_bytes
+    return usual_teams(task, lanes) if fits and not dtype.is_complex else usual
 
 
 def lu_factor(task: Task) -> Configuration:
@@ -21,7 +35,7 @@ def lu_unpivoted(task: Task) -> Configuration:
 
 
 def slogdet(task: Task) -> Configuration:
-    return usual_teams(task).configure(task, "ops/det.cu", "determinant")
+    return eliminating_teams(task).configure(task, "ops/det.cu", "determinant")
 
 
 def det(task: Task) -> Configuration:

@@ -3,20 +3,33 @@
 from functools import partial
 
 from cuinv.backends.cuda.configuration import Configuration, usual_arguments
-from cuinv.backends.cuda.tiling import WARP, usual_teams
+from cuinv.backends.cuda.ops.factorisations import eliminating_teams
+from cuinv.backends.cuda.tiling import WARP, Teams, lanes_for, usual_teams
 from cuinv.backends.tasks import Task
 from cuinv.views import ceil_div
 
 _COLUMNS_PER_LANE = 16  # of B. A wider one is split among whole warps.
 _FEW_COLUMNS = 3
+_TILE_LANE_BYTES = 208  # which leaves room for eight warps on a T4
 _PIVOTS, _SIGNS, _LOGARITHMS = 1, 4, 5  # among the arrays of solve.cu
+
+
+def _for_many_columns(task: Task) -> Teams:
+    """Their lanes read whole matrices from shared memory."""
+    lanes = min(
+        WARP, lanes_for(task.n**2 * task.operands[0].dtype.working.itemsize, _TILE_LANE_BYTES)
+    )
+    return usual_teams(task, WARP if task.columns > lanes * _COLUMNS_PER_LANE else lanes)
 
 
 def _solve(system: str, absent: tuple[int, ...], task: Task) -> Configuration:
     teams, columns = usual_teams(task), task.columns
-    if columns > teams.lanes * _COLUMNS_PER_LANE:
-        teams = usual_teams(task, lanes=WARP)
-    width, is_wide = teams.lanes * _COLUMNS_PER_LANE, teams.lanes > 1 and columns > _FEW_COLUMNS
+    is_wide = columns > (_FEW_COLUMNS if teams.lanes > 1 else _COLUMNS_PER_LANE)
+    if is_wide:
+        teams = _for_many_columns(task)
+    elif system == "General":
+        teams = eliminating_teams(task)
+    width = teams.lanes * _COLUMNS_PER_LANE
     # Where there are no pivots, B's layout takes the place of theirs, and is not read.
     task = task._replace(operands=(*task.operands[:2], task.operands[-1]))
     return teams.configure(task, "ops/solve.cu", "solve", f"System::{system}", is_wide)._replace(
