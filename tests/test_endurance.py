@@ -57,7 +57,8 @@ def test_two_processes_fill_one_cache(tmp_path):
         print(flush=True)
         input()
         for n in 1, 2, 3:
-            found = compiler.build("ops/matmul.cu", f"cuinv::matmul<float, float, {n}, 1>", "sm_90")
+            name = f"cuinv::lu_unpack<float, float, cuinv::Crew<1, 32>, {n}, 1>"
+            found = compiler.build("ops/lu_unpack.cu", name, "sm_90")
             assert found.image.startswith(b"\\x7fELF")
     """
     options = {"env": os.environ | {"CUINV_CACHE_DIR": str(tmp_path)}, "bufsize": 0}

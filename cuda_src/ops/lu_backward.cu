@@ -1,72 +1,105 @@
-// The gradients that involve square factors P L U, which are given packed. `below` keeps the
-// entries under the diagonal, and `rest` the others.
-#include "core/team.cuh"
-#include "ops/sheet_division.cuh"
+// The gradients that involve square factors P L U, which are given packed. With P X that of the
+// matrix, that of the factors is X U^H under the diagonal, and L^H X elsewhere.
+#include "core/scaling.cuh"
+#include "ops/row_places.cuh"
 
 namespace cuinv {
 
-template <class T, int N, int Lanes>
-struct FactorsAndGradient {
-  Sheet<T, N, N, Lanes> lu, g;
-  Sheet<int, N, 1, Lanes> pivots;
+constexpr int BankBytes = 128;  // of one pass through all the banks
 
-  // Replaces G by P^T G, or by P G if `back`. A pivot that is out of range is passed over.
-  DEVICE void exchange_rows(bool back) {
-    Dealt<N, Lanes>::loop_over_rows([&](int j) {
-      ROLLED
-      for (int step = 0; step < N; step++) {
-        const unsigned k = back ? N - 1 - step : step, p = pivots(k) - 1u;
-        if (p < N) exchange(g(k, j), g(p, j));
-      }
-    });
-    __syncwarp();
+template <class T, int N, class Workers>
+struct FactorsAndGradient {
+  Stack<T, N, N, Workers, ceil_div(BankBytes / sizeof(T), Workers::Count)> lu, g;
+
+  // The terms after the kth, of entry (i, k) of G U^H and of entry (k, j) of L^H G.
+  DEVICE T rest_of_row(int matrix, int i, int k) {
+    return dot<1>(&lu(matrix, k, N - 1), &g(matrix, i, N - 1), N - 1 - k);
+  }
+  DEVICE T rest_of_column(int matrix, int k, int j) {
+    return dot<decltype(g)::Pitch>(&lu(matrix, N - 1, k), &g(matrix, N - 1, j), N - 1 - k);
   }
 
-  // Replaces G by L^H G where is_of_lower(i, j), and elsewhere by G U^H.
-  template <class Predicate>
-  DEVICE void multiply(Predicate is_of_lower) {
-    DealtRows<T, N, N, Lanes> rows;
-    ROLLED
-    for (int k = 0; k < N; k++) {
-      rows.update([&](int i, int j, T sum) {
-        const T lower = select(k > i, lu(k, i), T{RealOf<T>(k == i)});
-        const T upper = select(k >= j, lu(j, k), T{});
-        const bool which = is_of_lower(i, j);
-        return multiply_add(conjugate(select(which, lower, upper)), select(which, g(k, j), g(i, k)),
-                            sum);
-      });
+ private:
+  // From the last terms backwards.
+  template <int Step>
+  static DEVICE T dot(const T* x, const T* y, int length) {
+    T sum = {};
+    UNROLL
+    for (int t = 0; t < N - 1; t++) {
+      if (t >= length) break;
+      sum = multiply_add(conjugate(x[-t * Step]), y[-t * Step], sum);
     }
-    rows.put(g);
+    return sum;
   }
 };
 
-// Of the matrix, given G for its factors: P L^-H (below(L^H G) + rest(G U^H)) U^-H, or zero where
-// it failed. Without `infos`, of the factors, given G for their product: below(P^T G U^H) +
-// rest(L^H P^T G).
-template <class T, class Out, class Design>
-__global__ void __launch_bounds__(Design::Threads)
+// Of the matrix, given that of its factors; or zero where it failed. Column k and row k of X follow
+// from the entries beyond them.
+template <class T, class Out, class Workers, int N>
+__global__ void __launch_bounds__(Workers::Threads)
     lu_backward(const Layout lu_layout, const Layout pivots_layout, const Layout g_layout,
                 const Layout info_layout, long long batch, long long /*options*/,
                 const char* factors, const char* pivots, const char* gradients, const char* infos,
                 Out* output) {
-  constexpr int N = Design::N, Lanes = Design::Lanes;
-  const Share items = Design::share_of_warp(batch);
-  if (items.count <= 0) return;
-  auto& own = sheets_of_warp<Design, FactorsAndGradient<T, N, Lanes>>();
+  __shared__ FactorsAndGradient<T, N, Workers> own;
+  __shared__ RowPlaces<N, N, Workers> place;
+  const Share items = Workers::share_of_block(batch);
   own.lu.load(factors, lu_layout, items);
-  own.pivots.load(pivots, pivots_layout, items);
   own.g.load(gradients, g_layout, items);
+  place.load(pivots, pivots_layout, items);
 
-  const bool of_matrix = infos;
-  if (!of_matrix) own.exchange_rows(false);
-  own.multiply([=](int i, int j) { return (j < i) == of_matrix; });
-  if (of_matrix) {
-    divide_by_adjoint<N, N, Lanes>(transposed(own.g), transposed(own.lu), true);
-    divide_by_adjoint<N, N, Lanes>(own.g, own.lu);
-    own.exchange_rows(true);
-    const bool failed = number_of<int>(Design::item_or_last(items), infos, info_layout);
-    Dealt<N, Lanes>::loop_over_rows([&](int i) {
-      for (int j = 0; failed && j < N; j++) own.g(i, j) = T{};
+  ROLLED
+  for (int k = N - 2; k >= 0; k--) {
+    Workers::for_each_line(k + 1, N, [&](int matrix, int i) {
+      T& x = own.g(matrix, i, k);
+      x = divide(x + -own.rest_of_row(matrix, i, k), conjugate(own.lu(matrix, k, k)));
+    });
+    Workers::for_each_line(k, N, [&](int matrix, int j) {
+      own.g(matrix, k, j) = own.g(matrix, k, j) + -own.rest_of_column(matrix, k, j);
+    });
+  }
+  Workers::for_each_line(0, 1, [&](int matrix, int) {
+    // Dividing by infinity would give a finite answer.
+    bool can_divide = true;
+    UNROLL
+    for (int k = 0; k < N; k++) can_divide &= fits<T>(own.lu(matrix, k, k));
+    const bool failed =
+        matrix < items.count && number_of<int>(items.first + matrix, infos, info_layout);
+    if (can_divide && !failed) return;
+    ROLLED
+    for (int e = 0; e < N * N; e++)
+      own.g(matrix, e / N, e % N) = select(failed, T{}, not_a_number<T>());
+  });
+  Workers::template store<N, N>(
+      output, items, [&](int matrix, int i, int j) { return own.g(matrix, place(matrix, i), j); });
+}
+
+// Of the factors, given that of their product: the same steps, undone.
+template <class T, class Out, class Workers, int N>
+__global__ void __launch_bounds__(Workers::Threads)
+    lu_product_backward(const Layout lu_layout, const Layout pivots_layout, const Layout g_layout,
+                        long long batch, long long /*options*/, const char* factors,
+                        const char* pivots, const char* gradients, Out* output) {
+  __shared__ FactorsAndGradient<T, N, Workers> own;
+  __shared__ RowPlaces<N, N, Workers> place;
+  const Share items = Workers::share_of_block(batch);
+  own.lu.load(gradients, g_layout, items);  // until its rows are in their places
+  place.load(pivots, pivots_layout, items);
+  Workers::for_each_line(0, N, [&](int matrix, int i) {
+    UNROLL
+    for (int j = 0; j < N; j++) own.g(matrix, place(matrix, i), j) = own.lu(matrix, i, j);
+  });
+  own.lu.load(factors, lu_layout, items);
+  __syncthreads();
+
+  ROLLED
+  for (int k = 0; k < N - 1; k++) {
+    Workers::for_each_line(k, N, [&](int matrix, int j) {
+      own.g(matrix, k, j) = own.g(matrix, k, j) + own.rest_of_column(matrix, k, j);
+    });
+    Workers::for_each_line(k + 1, N, [&](int matrix, int i) {
+      T& x = own.g(matrix, i, k);
+      x = multiply_add(conjugate(own.lu(matrix, k, k)), x, own.rest_of_row(matrix, i, k));
     });
   }
   own.g.store(output, items);

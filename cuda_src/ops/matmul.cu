@@ -3,15 +3,24 @@
 
 namespace cuinv {
 
-template <class In, class Out, int Height, int Width>
-__global__ void matmul(const Layout a_layout, const Layout b_layout, long long batch,
-                       long long /*options*/, long long rows, long long depth, long long columns,
-                       const char* lefts, const char* rights, Out* output) {
-  const auto put = [&](long long item, int i, int j, Working<In> x) {
-    output[(item * rows + i) * columns + j] = Format<Out>::narrow(x);
-  };
-  multiply<In, Height, Width, false>(a_layout, b_layout, batch, rows, depth, columns, lefts, rights,
-                                     put);
+template <class In, class Out, class Design, class T = Working<In>>
+__global__ void __launch_bounds__(Design::Threads)
+    matmul(const Layout a_layout, const Layout b_layout, long long batch, long long /*options*/,
+           const char* lefts, const char* rights, Out* output) {
+  __shared__ union {
+    struct {
+      Stack<T, Design::M, Design::Depth, Design> a;
+      Stack<T, Design::Depth, Design::N, Design> b;
+    } factors;
+    Stack<T, Design::M, Design::N, Design> product;
+  } memory;
+  auto& [a, b] = memory.factors;
+  const Share items = Design::share_of_block(batch);
+  a.template load<In>(lefts, a_layout, items);
+  b.template load<In>(rights, b_layout, items);
+  Patch<T, Design>(a, b).put(memory.product);
+  __syncthreads();
+  memory.product.store(output, items);
 }
 
 }  // namespace cuinv

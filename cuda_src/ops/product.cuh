@@ -1,56 +1,83 @@
-// A product of small matrices, straight from global memory.
+// A product of small matrices in shared memory, of which each thread has a patch in its registers.
 #pragma once
 
-#include "core/layout.cuh"
-#include "core/warp.cuh"
+#include "core/crew.cuh"
 
 namespace cuinv {
 
-// A thread computes Height x Width entries of A B, or of A conj(B), and shares the operands with
-// its neighbours through the cache. Its columns are `across` apart, so that theirs lie in between.
-// Each goes to put(item, i, j, entry).
-template <class In, int Height, int Width, bool Conjugates, class Put>
-DEVICE void multiply(const Layout& a_layout, const Layout& b_layout, long long batch, int m,
-                     long long depth, int n, const char* lefts, const char* rights, Put put) {
-  using T = Working<In>;
-  const unsigned across = ceil_div(n, Width), threads = ceil_div(m, Height) * across;
-  const unsigned long long item = static_cast<unsigned long long>(thread_in_grid()) / threads;
-  if (item >= batch) return;
-  const unsigned rank = thread_in_grid() - item * threads;
-  const int top = rank / across * Height, left = rank % across;
-  const char *a = lefts + a_layout.matrix_offset(item), *b = rights + b_layout.matrix_offset(item);
+// For an M x Depth matrix times a Depth x N one. A patch has Height x Width entries.
+template <int Rows, int Inner, int Columns, int PatchHeight, int PatchWidth, class Workers>
+struct Patches : Workers {
+  static constexpr int M = Rows, Depth = Inner, N = Columns;
+  static constexpr int Height = PatchHeight, Width = PatchWidth;
+  static constexpr int Down = ceil_div(M, Height), Across = ceil_div(N, Width);
+};
 
-  T sums[Height][Width] = {};
-  const auto accumulate = [&](auto load) {
-    for (int k = 0; k < depth; k++) {
-      T right[Width];
-      UNROLL
-      for (int j = 0; j < Width; j++) {
-        right[j] = load(b + b_layout.element_offset(k, min(left + j * across, n - 1)));
-        if (Conjugates) right[j] = conjugate(right[j]);
-      }
-      UNROLL
-      for (int i = 0; i < Height; i++) {
-        const T x = load(a + a_layout.element_offset(min(top + i, m - 1), k));
-        UNROLL
-        for (int j = 0; j < Width; j++) sums[i][j] = multiply_add(x, right[j], sums[i][j]);
-      }
+// Its rows and columns are spaced out, so that those of its neighbours lie in between.
+template <class T, class Design>
+class Patch {
+  static constexpr int M = Design::M, N = Design::N, Height = Design::Height, Width = Design::Width;
+  static constexpr int Down = Design::Down, Across = Design::Across;
+
+ public:
+  static DEVICE int matrix() { return threadIdx.x / (Down * Across); }
+
+  // Of the matrices left(matrix, i, k) and right(matrix, k, j). It waits for the block before and
+  // after, so they may have just been written, and may then be overwritten.
+  template <class Left, class Right>
+  DEVICE Patch(Left&& left, Right&& right) {
+    __syncthreads();
+    if (has_work()) {
+      _Pragma("unroll 8") for (int k = 0; k < Design::Depth; k++) add_term(left, right, k);
     }
-  };
-  if (a_layout.is_aligned<In>(a) && b_layout.is_aligned<In>(b)) {
-    accumulate(
-        [](const char* from) { return Format<In>::widen(*reinterpret_cast<const In*>(from)); });
-  } else {
-    accumulate([](const char* from) { return Format<In>::widen(load_unaligned<In>(from)); });
+    __syncthreads();
   }
-  UNROLL
-  for (int i = 0; i < Height; i++) {
+
+  // Sets to(matrix, i, j) to f(i, j, entry).
+  template <class Entries, class F>
+  DEVICE void put(Entries& to, F f) const {
+    if (!has_work()) return;
     UNROLL
-    for (int j = 0; j < Width; j++) {
-      const int column = left + j * across;
-      if (top + i < m && column < n) put(item, top + i, column, sums[i][j]);
+    for (int r = 0; r < Height; r++) {
+      UNROLL
+      for (int c = 0; c < Width; c++) {
+        if (has_row(r) && has_column(c))
+          to(matrix(), row(r), column(c)) = f(row(r), column(c), sums_[r][c]);
+      }
     }
   }
+
+  template <class Entries>
+  DEVICE void put(Entries& to) const {
+    put(to, [](int, int, T x) { return x; });
+  }
+
+ private:
+  static DEVICE bool has_work() { return matrix() < Design::Count; }
+  static DEVICE int row(int r) { return r * Down + threadIdx.x / Across % Down; }
+  static DEVICE int column(int c) { return c * Across + threadIdx.x % Across; }
+  static DEVICE bool has_row(int r) { return (r + 1) * Down <= M || row(r) < M; }
+  static DEVICE bool has_column(int c) { return (c + 1) * Across <= N || column(c) < N; }
+
+  template <class Left, class Right>
+  DEVICE void add_term(Left& left, Right& right, int k) {
+    T y[Width];
+    UNROLL
+    for (int c = 0; c < Width; c++) y[c] = right(matrix(), k, has_column(c) ? column(c) : N - 1);
+    UNROLL
+    for (int r = 0; r < Height; r++) {
+      const T x = left(matrix(), has_row(r) ? row(r) : M - 1, k);
+      UNROLL
+      for (int c = 0; c < Width; c++) sums_[r][c] = multiply_add(x, y[c], sums_[r][c]);
+    }
+  }
+
+  T sums_[Height][Width] = {};
+};
+
+template <class Entries>
+DEVICE auto adjoints(Entries& a) {
+  return [&a](int matrix, int i, int j) { return conjugate(a(matrix, j, i)); };
 }
 
 }  // namespace cuinv

@@ -4,20 +4,31 @@
 
 namespace cuinv {
 
-// X's layout is that of its transpose.
-template <class In, class Out, int Height, int Width, class T = Working<In>>
-__global__ void solve_backward(const Layout g_layout, const Layout x_layout, long long batch,
-                               long long options, long long n, long long depth, long long /*n*/,
-                               const char* gradients, const char* solutions, Out* output) {
-  const auto put = [&](long long item, int row, int column, T x) {
-    const int i = options & Transposed ? column : row, j = options & Transposed ? row : column;
-    const int inwards = options & Upper ? j - i : i - j;  // from the diagonal
-    const bool is_kept = !(options & Triangle) || inwards >= (options & UnitDiagonal ? 1 : 0);
-    const T entry = -select(options & Conjugated, conjugate(x), x);
-    output[(item * n + i) * n + j] = Format<Out>::narrow(select(is_kept, entry, T{}));
-  };
-  multiply<In, Height, Width, true>(g_layout, x_layout, batch, n, depth, n, gradients, solutions,
-                                    put);
+template <class In, class Out, class Design, class T = Working<In>>
+__global__ void __launch_bounds__(Design::Threads)
+    solve_backward(const Layout g_layout, const Layout x_layout, long long batch, long long options,
+                   const char* gradients, const char* solutions, Out* output) {
+  constexpr int N = Design::N;
+  __shared__ union {
+    Stack<T, N, Design::Depth, Design> factors[2];
+    Stack<T, N, N, Design> product;
+  } memory;
+  const Share items = Design::share_of_block(batch);
+  // The transpose of G X^H is the conjugate of X G^H.
+  const bool transposed = options & Transposed,
+             conjugated = bool(options & Conjugated) != transposed;
+  memory.factors[transposed].template load<In>(gradients, g_layout, items);
+  memory.factors[!transposed].template load<In>(solutions, x_layout, items);
+
+  const int least = !(options & Triangle) ? -N : options & UnitDiagonal ? 1 : 0;
+  const int direction = options & Upper ? -1 : 1;
+  const Patch<T, Design> patch(memory.factors[0], adjoints(memory.factors[1]));
+  patch.put(memory.product, [&](int i, int j, T x) {
+    const T entry = -select(conjugated, conjugate(x), x);
+    return select(direction * i >= direction * j + least, entry, T{});
+  });
+  __syncthreads();
+  memory.product.store(output, items);
 }
 
 }  // namespace cuinv

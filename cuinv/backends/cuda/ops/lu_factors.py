@@ -1,28 +1,28 @@
 """What follows from the factors of an LU: their unpacking, and their gradients."""
 
 from cuinv.backends.cuda.configuration import Configuration
-from cuinv.backends.cuda.tiling import Teams, lanes_for, warps_for
+from cuinv.backends.cuda.crews import Crew, crew_for, stacked
 from cuinv.backends.tasks import Task
+from cuinv.views import ceil_div
 
-_LANE_BYTES = 128
+_PLACE_BYTES = 5  # for each row: see ops/row_places.cuh
 
 
 def lu_unpack(task: Task) -> Configuration:
-    return _teams(task).configure(task, "ops/lu_unpack.cu", "lu_unpack")
+    crew = _crew(task, matrices=1)
+    return crew.configure(task, "ops/lu_unpack.cu", "lu_unpack", crew, *task.operands[0].shape[-2:])
 
 
-def lu_backward(task: Task) -> Configuration:
-    return _teams(task).configure(task, "ops/lu_backward.cu", "lu_backward")
+def lu_backward(task: Task, template: str = "lu_backward") -> Configuration:
+    crew = _crew(task, matrices=2)
+    return crew.configure(task, "ops/lu_backward.cu", template, crew, task.n)
 
 
 def lu_product_backward(task: Task) -> Configuration:
-    # There is no info. G's layout takes the place of its own, and is not read.
-    task = task._replace(operands=(*task.operands, task.operands[-1]))
-    return lu_backward(task)._replace(absent=(3,))
+    return lu_backward(task, "lu_product_backward")
 
 
-def _teams(task: Task) -> Teams:
+def _crew(task: Task, matrices: int) -> Crew:
     (m, n), size = task.operands[0].shape[-2:], task.operands[0].dtype.itemsize
-    row_bytes = (n | 1) * size
-    lanes = lanes_for(m, max(1, _LANE_BYTES // row_bytes))
-    return Teams(m, n, lanes, warps_for(lanes, 3 * m * row_bytes))
+    # On average, half of the rows have work in a step.
+    return crew_for(ceil_div(m, 2), matrices * stacked(m, n) * size + (m | 1) * _PLACE_BYTES)

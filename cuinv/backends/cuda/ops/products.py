@@ -1,27 +1,48 @@
-"""Products. Nothing here has been timed."""
+"""Products. A patch's shape changes no bit of a result. Nothing here has been timed."""
 
-from cuinv.backends.cuda.configuration import Configuration, instance, usual_arguments
-from cuinv.backends.cuda.tiling import THREADS, Teams, lanes_for, warps_for
+from itertools import product
+from typing import NamedTuple
+
+from cuinv.backends.cuda.configuration import Configuration
+from cuinv.backends.cuda.crews import Crew, crew_for, stacked
 from cuinv.backends.tasks import Task
 from cuinv.views import ceil_div
 
+# A larger patch reads shared memory less, but leaves fewer threads to each byte of it.
+_PATCH_BYTES, _LONGEST_SIDE = 72, 5
 
-def matmul(task: Task, template: str = "matmul") -> Configuration:
-    (rows, depth), columns = task.operands[0].shape[-2:], task.columns
-    height, width = 4, 4 if columns > 12 else 1  # of a thread's entries
-    blocks = ceil_div(task.batch * ceil_div(rows, height) * ceil_div(columns, width), THREADS)
-    name = instance(template, task.operands[0].dtype, task.results[0].dtype, height, width)
-    arguments = usual_arguments(task, rows, depth, columns)
-    return Configuration(f"ops/{template}.cu", name, blocks, THREADS, arguments)
+
+class Patches(NamedTuple):  # in ops/product.cuh
+    rows: int
+    depth: int
+    columns: int
+    height: int
+    width: int
+    crew: Crew
+
+
+def matmul(task: Task) -> Configuration:
+    return _in_patches("matmul", task)
 
 
 def solve_backward(task: Task) -> Configuration:
-    g, x = task.operands
-    return matmul(task._replace(operands=(g, x.transposed())), "solve_backward")
+    return _in_patches("solve_backward", task)
 
 
 def inv_backward(task: Task) -> Configuration:
-    n, size = task.n, task.operands[0].dtype.working.itemsize
-    lanes = lanes_for(n, max(1, 128 // (n * size)))
-    teams = Teams(n, n, lanes, warps_for(lanes, 2 * n * n * size))
-    return teams.configure(task, "ops/inverse_backward.cu", "inverse_backward")
+    return _in_patches("inverse_backward", task)
+
+
+def _in_patches(template: str, task: Task) -> Configuration:
+    (m, n), depth = task.results[0].shape[-2:], task.n
+    size = task.operands[0].dtype.working.itemsize
+
+    def threads(patch: tuple[int, int]) -> int:
+        return ceil_div(m, patch[0]) * ceil_div(n, patch[1])
+
+    sides = range(1, _LONGEST_SIDE + 1)
+    patches = [(h, w) for h, w in product(sides, sides) if h * w * size <= _PATCH_BYTES]
+    patch = min(patches, key=lambda patch: threads(patch) * sum(patch))  # the fewest reads
+    right = stacked(*task.operands[1].shape[-2:])
+    crew = crew_for(threads(patch), max(stacked(m, depth) + right, stacked(m, n)) * size)
+    return crew.configure(task, f"ops/{template}.cu", template, Patches(m, depth, n, *patch, crew))

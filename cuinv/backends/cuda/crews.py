@@ -1,0 +1,37 @@
+"""How many matrices a block keeps in shared memory, and with how many threads."""
+
+from typing import NamedTuple
+
+from cuinv.backends.cuda.configuration import Configuration, instance, usual_arguments
+from cuinv.backends.cuda.tiling import THREADS, WARP
+from cuinv.backends.tasks import Task
+from cuinv.views import ceil_div
+
+_BLOCK_BYTES, _WARP_BYTES = 20 << 10, 5 << 10  # before padding
+_LONE_BYTES, _LONE_WARPS = 30 << 10, 8  # a larger block may have a T4's SM to itself
+
+
+class Crew(NamedTuple):
+    """See core/crew.cuh."""
+
+    items: int
+    threads: int
+
+    def configure(self, task: Task, file: str, template: str, *more: object) -> Configuration:
+        """For a template on the dtypes of the first operand and result, and `more`."""
+        name = instance(template, task.operands[0].dtype, task.results[0].dtype, *more)
+        blocks = ceil_div(task.batch, self.items)
+        return Configuration(file, name, blocks, self.threads, usual_arguments(task))
+
+
+def crew_for(threads: int, item_bytes: int) -> Crew:
+    """Given the threads that can work on each item. A power of two of items fills whole sectors."""
+    fitting = max(1, min(THREADS // threads, _BLOCK_BYTES // item_bytes))
+    items = 1 << (fitting.bit_length() - 1)
+    loading = _LONE_WARPS if item_bytes > _LONE_BYTES else ceil_div(items * item_bytes, _WARP_BYTES)
+    return Crew(items, max(ceil_div(items * threads, WARP), loading) * WARP)
+
+
+def stacked(m: int, n: int) -> int:
+    """The entries that a matrix takes in a Stack."""
+    return m * (n | 1) | 1
