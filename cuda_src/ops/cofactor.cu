@@ -1,10 +1,10 @@
 // The cofactor matrix: the gradient of det, singular or not.
 //
-// Complete pivoting gives P A Q = L D U, with unit triangles whose entries are at most 1, so that
-// adj(P A Q) = U^-1 adj(D) L^-1 needs no division by a small pivot.
-#include "core/rows.cuh"
-#include "core/scaling.cuh"
+// Most small matrices take the quick way. For the rest, complete pivoting gives P A Q = L D U, with
+// unit triangles whose entries are at most 1, so that adj(P A Q) = U^-1 adj(D) L^-1 needs no
+// division by a small pivot.
 #include "core/team.cuh"
+#include "ops/quick_cofactors.cuh"
 
 namespace cuinv {
 
@@ -80,37 +80,88 @@ DEVICE void adjugate(Matrix<T> a, int n, Step<T>* steps) {
   for (int k = n - 1; k >= 0; k--) exchange_lines<Team>(a, n, k, steps[k].column, steps[k].row);
 }
 
-// Team t of a warp holds its matrix t in shared memory.
-// The layouts are those of the transposes, whose adjugates are the cofactor matrices. Given a
-// determinant's gradient g, the result is the matrix's, g conj(C).
+// Complete pivoting for some of a warp's matrices, as many at a time as shared memory has room for.
+// One for which it has none is worked on in the result's own memory.
 template <class In, class Out, class Design, class T = Working<In>>
-__global__ void cofactor(const Layout layout, const Layout g_layout, long long batch,
-                         long long /*options*/, const char* input, const char* gradients,
-                         Out* output) {
-  constexpr int N = Design::N, Lanes = Design::Lanes;
-  // An odd pitch, and an odd multiple of Lanes rows for each matrix, give each lane its own bank.
-  constexpr int Pitch = N | 1, Height = (Design::Rows | 1) * Lanes;
-  __shared__ T entries[Design::Warps][Design::Count][Height * Pitch];
-  __shared__ Step<T> steps[Design::Warps][Design::Count][N];
-  const auto [first, count] = Design::share_of_warp(batch);
-  if (count <= 0) return;
-  const auto matrix = [](int m) { return Matrix<T>{entries[warp_id()][m], Pitch}; };
-  gather<In, N, N>(input, layout, first, count,
-                   [&](int m, int i, int j, In x) { matrix(m)(i, j) = Format<In>::widen(x); });
+struct CarefulCofactors {
+  static constexpr int N = Design::N, Pitch = N | 1;
+  static constexpr int MatrixBytes = N * (Pitch * sizeof(T) + sizeof(Step<T>));
+  static constexpr bool IsInPlace = MatrixBytes > MostWindowBytes && !IsHalf<Out>;
+
+  static __device__ constexpr int fitting(int count) {
+    return count > 1 && count * MatrixBytes > MostWindowBytes ? fitting(count / 2) : count;
+  }
+  static constexpr int Count = fitting(Design::Count), Lanes = WarpSize / Count;
+
+  T entries[Count][IsInPlace ? 1 : N * Pitch];
+  Step<T> steps[Count][N];
+
+  // `chosen` has a bit for each lane of the Design. Each cofactor c becomes finish(item)(c).
+  template <class Finish>
+  DEVICE void redo(unsigned chosen, const char* input, const Layout& layout, Share items,
+                   Out* output, Finish finish) {
+    using Team = Group<Lanes>;
+    const int own = lane_id() / Lanes;
+    ROLLED
+    for (int first = 0; first < items.count; first += Count) {
+      const bool is_chosen = chosen >> (first + own) * Design::Lanes & 1;
+      if (!__any_sync(AllLanes, is_chosen)) continue;
+      const long long item = items.first + min(first + own, items.count - 1);
+      const Source<In> from{input + layout.matrix_offset(item), layout};
+      Out* const result = output + item * N * N;
+      const Matrix<T> a{IsInPlace ? reinterpret_cast<T*>(result) : entries[own],
+                        IsInPlace ? N : Pitch};
+      for_rectangle<Team>(0, N, 0, N, [&](int i, int j) { a(i, j) = from(j, i); });
+      adjugate<Team>(a, N, steps[own]);
+      const auto finished = finish(item);
+      for_rectangle<Team>(0, N, 0, N, [&](int i, int j) {
+        if (is_chosen) result[i * N + j] = finished(a(i, j));
+      });
+    }
+  }
+};
+
+// Given a determinant's gradient g, the result is the matrix's, g conj(C).
+template <class In, class Out, class Design, class T = Working<In>>
+__global__ void __launch_bounds__(Design::Threads)
+    cofactor(const Layout layout, const Layout g_layout, long long batch, long long /*options*/,
+             const char* input, const char* gradients, Out* output) {
+  using Quick = QuickCofactors<T, Design>;
+  using Careful = CarefulCofactors<In, Out, Design>;
+  __shared__ typename Quick::PivotRows pivot_rows_by_warp[Design::Warps];
+  auto& pivot_rows = pivot_rows_by_warp[warp_id()];
+  const Share items = Design::share_of_warp(batch);
+  if (items.count <= 0) return;
+  void* const memory =
+      tile_memory<Design, WindowOf<In, Design>, WindowOf<Out, Design>, RoomFor<Careful>>();
+  const auto finish = [&](long long item) {
+    const T g = gradients ? number_of<In>(item, gradients, g_layout) : T{};
+    return [=](T c) { return Format<Out>::narrow(select(gradients, g * conjugate(c), c)); };
+  };
+
+  const auto finished = finish(Design::item_or_last(items));
+  Quick quick;
+  quick.template load<In>(memory, input, layout, items);
+  const bool is_sound = quick.find(pivot_rows);
+  WindowOf<Out, Design>::write(memory, output, items, [&](const auto& to) {
+    UNROLL
+    for (int j = 0; j < Design::N; j++) {
+      const unsigned i = pivot_rows[j][Design::slot()];
+      if (!to.holds(Design::slot(), i)) continue;
+      UNROLL
+      for (int r = 0; r < Design::Rows; r++) {
+        if (Design::exists(r)) to.row(Design::slot(), i)[quick.tags[r]] = finished(quick.a[r][j]);
+      }
+    }
+  });
+  const unsigned unsound = __ballot_sync(AllLanes, !is_sound && Design::slot() < items.count);
+  if (!unsound) return;
   __syncwarp();
-  adjugate<Group<Lanes>>(matrix(Design::slot()), N, steps[warp_id()][Design::slot()]);
-  if (gradients) {
-    const T g = number_of<In>(Design::item_or_last({first, count}), gradients, g_layout);
-    const Matrix<T> c = matrix(Design::slot());
-    for_rectangle<Group<Lanes>>(0, N, 0, N,
-                                [&](int i, int j) { c(i, j) = g * conjugate(c(i, j)); });
-  }
-  for (unsigned e = lane_id(); e < count * N * N; e += WarpSize) {
-    output[first * N * N + e] = Format<Out>::narrow(matrix(e / (N * N))(e / N % N, e % N));
-  }
+  static_cast<Careful*>(memory)->redo(unsound, input, layout, items, output, finish);
 }
 
-// A block for each matrix, which works in the result's own memory.
+// A block for each matrix, which works in the result's own memory. The layout is that of the
+// transposes, whose adjugates are the cofactor matrices.
 template <class T, int Warps>
 __global__ void __launch_bounds__(Warps* WarpSize)
     large_cofactor(const Layout layout, long long /*batch*/, long long /*options*/, long long n,

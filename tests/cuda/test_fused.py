@@ -99,6 +99,34 @@ def test_the_gradient_of_a_system_with_many_sides_is_left_to_a_product(launches)
         assert_close(found, run(NumPy(), "solve_backward", map(widen, sides), options=options), 33)
 
 
+@pytest.mark.parametrize(
+    ("m", "depth", "n", "dtype"),
+    [(1, 32, 1, "float64"), (7, 1, 30, "float32"), (31, 32, 29, "complex128")],
+)
+def test_a_product_of_any_shape_has_the_same_bits_alone_and_in_any_layout(m, depth, n, dtype):
+    batch = 3 if m > 9 else 35
+    a, b = gaussian((batch, m, depth), dtype, 1), gaussian((batch, depth, n), dtype, 2)
+    found = run(CuPy(), "matmul", [a, b])
+    assert (abs(found - widen(a) @ b) <= depth * np.finfo(dtype).eps * (abs(a) @ abs(b))).all()
+    assert_same_bits(run(CuPy(), "matmul", [a[-1:], b[-1:]]), found[-1:])
+    with gpusim.configured(reverse=True):
+        assert_same_bits(run(CuPy(), "matmul", map(scattered, [a, b])), found)
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(9, "float64"), (16, "float32"), (32, "complex128")])
+def test_cofactors_that_need_complete_pivoting_harm_no_other(n, dtype):
+    (a,) = FIRST["det"].operands((9,), n, dtype)
+    g = gaussian((9,), dtype)
+    sound = run(CuPy(), "det_backward", [a, g])
+    a[1, 2], a[3, :, 1] = 0, a[3, :, 0] + a[3, :, 2]  # a zero pivot, and one that is only tiny
+    a[5] = np.eye(n) - np.tri(n, k=-1)  # under partial pivoting, its last column grows
+    a[5, :, -1], a[7, 0, 0] = np.linspace(0.5, 1.5, n), np.nan
+    found = run(CuPy(), "det_backward", [a, g])
+    assert_same_bits(found[::2], sound[::2])
+    assert_all_nan(found[7])
+    assert_close(found[1:7:2], run(NumPy(), "det_backward", [widen(a), widen(g)])[1:7:2], n)
+
+
 def assert_as_composed(site, monkeypatch, launches, case, operands):
     launches.clear()
     fused = site.run(case, operands)

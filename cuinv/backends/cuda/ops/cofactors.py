@@ -9,7 +9,7 @@ _LARGE_COFACTOR_WARPS = 16
 
 def det_backward(task: Task) -> Configuration:
     # Where there is no gradient, A's layout takes the place of its own, and is not read.
-    task = task._replace(operands=(task.operands[0].transposed(), task.operands[-1]))
+    task = task._replace(operands=(task.operands[0], task.operands[-1]))
     return usual_teams(task).configure(task, "ops/cofactor.cu", "cofactor")
 
 

@@ -1,0 +1,104 @@
+// det(A) A^-T, from one Gauss-Jordan elimination in a team's registers: see core/pivoting.cuh.
+//
+// That is accurate however ill-conditioned A is, since both come from the same pivots, unless
+// entries have grown or left their range. Each update writes one register to the left, so the pivot
+// column is always register 0, and the loop stays rolled.
+#pragma once
+
+#include "core/pivoting.cuh"
+#include "core/rows.cuh"
+#include "core/scaling.cuh"
+
+namespace cuinv {
+
+template <class T, class Design>
+struct QuickCofactors : RowsOf<T, Design> {
+  using Real = RealOf<T>;
+  using RowsOf<T, Design>::a;
+  static constexpr int N = Design::N, Rows = Design::Rows, Lanes = Design::Lanes;
+  using PivotRows = unsigned char[N][Design::Count];
+
+  unsigned tags[Rows];  // once a row has been the pivot, the step at which it was
+
+  // Afterwards a[r][j] is cofactor (pivot_rows[j], tags[r]). Returns whether they are sound.
+  DEVICE bool find(PivotRows& pivot_rows) {
+    unsigned largest = 0, grown = 0, unused = ~0u, inversions = 0;
+    T inverses[Rows] = {};
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      tags[r] = Design::exists(r) ? candidate_tag(Design::row(r)) : 0;
+      UNROLL
+      for (int j = 0; j < N; j++) largest = max(largest, magnitude_bits(a[r][j]));
+    }
+    // The identity is scaled to match A, so that one bound serves for the growth of U and of L^-1.
+    const Real size = from_bits(group_max<Lanes>(largest));
+    const Real shrinking = inverse_power_of_two(size), unit = inverse_power_of_two(shrinking);
+    Product<T> determinant;
+    bool is_sound = true;
+
+    ROLLED
+    for (int k = 0; k < N; k++) {
+      unsigned keys[Rows], best = 0;
+      UNROLL
+      for (int r = 0; r < Rows; r++) best = max(best, keys[r] = pivot_key(a[r][0], tags[r]));
+      best = group_max<Lanes>(best);
+      const unsigned row = row_of(best);
+      const auto from_pivot_row = [&](int j) {
+        T x = a[0][j];
+        UNROLL
+        for (int r = 1; r < Rows; r++) x = select(keys[r] == best, a[r][j], x);
+        return Design::from_holder(row, x);
+      };
+
+      const Pivot<T> pivot(from_pivot_row(0));
+      is_sound &= is_central(pivot.value);
+      determinant.multiply(pivot.value);
+      unused ^= 1u << row;
+      inversions += __popc(unused & (1u << row) - 1);
+      if (Design::rank() == 0) pivot_rows[k][Design::slot()] = row;
+      T m[Rows];
+      UNROLL
+      for (int r = 0; r < Rows; r++) m[r] = select(keys[r] == best, T{}, pivot.multiplier(a[r][0]));
+      UNROLL
+      for (int j = 1; j < N; j++) {
+        const T x = from_pivot_row(j);
+        grown = max(grown, magnitude_bits(x));
+        UNROLL
+        for (int r = 0; r < Rows; r++) a[r][j - 1] = multiply_add(m[r], x, a[r][j]);
+      }
+      UNROLL
+      for (int r = 0; r < Rows; r++) {
+        a[r][N - 1] = select(keys[r] == best, T{unit}, times(m[r], unit));
+        inverses[r] = select(keys[r] == best, pivot.inverse, inverses[r]);
+        tags[r] = keys[r] == best ? k : tags[r];
+      }
+    }
+
+    is_sound &= grown <= magnitude_bits(size * (2 * N));
+    determinant.negate_if(inversions % 2);
+    determinant.exponent += exponent_of_normal(shrinking);
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      const T weight = times_power_of_two(determinant.mantissa * inverses[r], determinant.exponent);
+      bool is_in_range = is_moderate(weight);
+      UNROLL
+      for (int j = 0; j < N; j++) is_in_range &= fits<T>(a[r][j] = a[r][j] * weight);
+      is_sound &= is_in_range | !Design::exists(r);
+    }
+    return !group_max<Lanes>(!is_sound);
+  }
+
+ private:
+  // The reverse of magnitude_bits.
+  static DEVICE Real from_bits(unsigned bits) {
+    return sizeof(Real) == 4 ? Real(__uint_as_float(bits)) : Real(__hiloint2double(bits, 0));
+  }
+
+  // Whether products and quotients of two such numbers are in range.
+  static DEVICE bool is_central(T x) {
+    constexpr Real Most = sizeof(Real) == 4 ? 0x1p60 : 0x1p500;
+    return (sum_of_parts(x) > 1 / Most) & (sum_of_parts(x) < Most);
+  }
+};
+
+}  // namespace cuinv
