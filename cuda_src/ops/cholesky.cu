@@ -4,6 +4,28 @@
 
 namespace cuinv {
 
+// Reads the lower triangle, and leaves junk in the upper. Returns the first step, counting from 1,
+// whose pivot is not positive; or 0.
+template <class Design, class T, int Rows, int N>
+DEVICE int factor_cholesky(T (&a)[Rows][N]) {
+  int status = 0;
+  UNROLL
+  for (int k = 0; k < N; k++) {
+    const auto root = sqrt(Design::from_holder(k, real_part(a[k % Rows][k])));
+    status = status == 0 && !(root > 0) ? k + 1 : status;
+    UNROLL
+    for (int r = 0; r < Rows; r++)
+      a[r][k] = select(Design::row(r) > k, over(a[r][k], root), T{root});
+    UNROLL
+    for (int j = k + 1; j < N; j++) {
+      const T right = Design::from_holder(j, a[j % Rows][k]);
+      UNROLL
+      for (int r = 0; r < Rows; r++) a[r][j] = a[r][j] + -times_conjugate(a[r][k], right);
+    }
+  }
+  return status;
+}
+
 template <class In, class Out, class Design, class T = Working<In>>
 __global__ void __launch_bounds__(Design::Threads)
     cholesky(const Layout layout, long long batch, long long options, const char* input,

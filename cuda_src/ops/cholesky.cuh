@@ -1,32 +1,24 @@
-// The Cholesky factorisation of a matrix that a team holds.
+// What the factorisation shares with the inverse, so that the same matrices are positive definite.
 #pragma once
 
 #include "core/rows.cuh"
 
 namespace cuinv {
 
-// Reads the lower triangle, and leaves junk in the upper. Returns the first step, counting from 1,
-// whose pivot is not positive; or 0. Products are rounded before they are subtracted, as in LU.
-template <class Design, class T, int Rows, int N>
-DEVICE int factor_cholesky(T (&a)[Rows][N]) {
-  int status = 0;
-  UNROLL
-  for (int k = 0; k < N; k++) {
-    const auto root = sqrt(Design::from_holder(k, real_part(a[k % Rows][k])));
-    status = status == 0 && !(root > 0) ? k + 1 : status;
-    UNROLL
-    for (int r = 0; r < Rows; r++) {
-      const T below = map_parts(a[r][k], [=](auto x) { return x / root; });
-      a[r][k] = select(Design::row(r) > k, below, T{root});
-    }
-    UNROLL
-    for (int j = k + 1; j < N; j++) {
-      const T right = conjugate(Design::from_holder(j, a[j % Rows][k]));
-      UNROLL
-      for (int r = 0; r < Rows; r++) a[r][j] = a[r][j] + -(a[r][k] * right);
-    }
+// x conj(y), which exchanging them conjugates exactly. It is rounded before it is subtracted, as
+// in LU.
+template <class T>
+DEVICE T times_conjugate(T x, T y) {
+  if constexpr (IsComplex<T>) {
+    return {fma(x.re, y.re, x.im * y.im), x.im * y.re - x.re * y.im};
+  } else {
+    return x * y;
   }
-  return status;
+}
+
+template <class T>
+DEVICE T over(T x, RealOf<T> root) {
+  return map_parts(x, [=](auto part) { return part / root; });
 }
 
 }  // namespace cuinv
