@@ -11,12 +11,14 @@ struct Norm {
 };
 
 template <class T>
-DEVICE RealOf<T> modulus(T x) {
-  if constexpr (IsComplex<T>) {
-    return hypot(x.re, x.im);
-  } else {
-    return fabs(x);
-  }
+DEVICE T modulus(T x) {
+  return fabs(x);
+}
+
+// Its many copies would take registers, and seconds to compile.
+template <class Real>
+__device__ __noinline__ Real modulus(Complex<Real> z) {
+  return hypot(z.re, z.im);
 }
 
 // The norms of a matrix that a team holds. None depends on the order of its rows or its columns.

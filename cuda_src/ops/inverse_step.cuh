@@ -14,21 +14,27 @@ struct Inverter : RowsOf<Working<In>, Roomy<Sharing>> {
   using T = Working<In>;
   using Retry = EquilibratedRetry<In, Out, Design::N>;
 
-  // The warp's own, in shared memory. Only the second try needs room for a whole matrix.
+  struct FirstTry {
+    TileMemory<WindowOf<In, Design>, WindowOf<Out, Design>> window;
+    StepRecord<T, Design::N, Design::Count, Equilibrates> steps;
+  };
+  // Only the second try needs room for a whole matrix. The warps take turns with a large one.
+  static constexpr int Sharers = Retry::Bytes > 8 << 10 ? Design::Warps : 1;
   union Memory {
-    struct {
-      TileMemory<WindowOf<In, Design>, WindowOf<Out, Design>> window;
-      StepRecord<T, Design::N, Design::Count, Equilibrates> steps;
-    } first;
+    FirstTry first[Sharers];
     TileMemory<Retry> second;
   };
 
-  Memory& memory;
+  static DEVICE Memory& memory() {
+    __shared__ Memory all[Design::Warps / Sharers];
+    return all[Design::Warps > Sharers ? warp_id() : 0];
+  }
+
+  FirstTry& own = memory().first[warp_id() % Sharers];
   const Share items;
 
-  DEVICE Inverter(const char* input, const Layout& layout, Share items)
-      : memory(*static_cast<Memory*>(tile_memory<Design, RoomFor<Memory>>())), items(items) {
-    this->template load<In>(&memory.first.window, input, layout, items);
+  DEVICE Inverter(const char* input, const Layout& layout, Share items) : items(items) {
+    this->template load<In>(&own.window, input, layout, items);
   }
 
   // Leaves the inverse in the rows, with its rows and its columns in some other order. Then it
@@ -38,15 +44,15 @@ struct Inverter : RowsOf<Working<In>, Roomy<Sharing>> {
     if constexpr (Design::Lanes == 1) {
       return invert_by_thread<Out>(*this, condition, deliver);
     } else {
-      return invert_by_subwarp<Out>(*this, memory.first.steps, condition, deliver);
+      return invert_by_subwarp<Out>(*this, own.steps, condition, deliver);
     }
   }
 
   // Fills a dense output, from the entries that each(put) gives for this team's matrix.
   template <class Stored, class Each>
   DEVICE void store(Stored* output, Each each) const {
-    static_assert(WindowOf<Stored, Design>::Bytes <= sizeof memory.first.window);
-    WindowOf<Stored, Design>::write(&memory.first.window, output, items, [&](const auto& to) {
+    static_assert(WindowOf<Stored, Design>::Bytes <= sizeof own.window);
+    WindowOf<Stored, Design>::write(&own.window, output, items, [&](const auto& to) {
       each([&](unsigned i, unsigned j, T x) {
         if (to.holds(Design::slot(), i)) to.row(Design::slot(), i)[j] = Format<Stored>::narrow(x);
       });
@@ -57,9 +63,14 @@ struct Inverter : RowsOf<Working<In>, Roomy<Sharing>> {
   template <class F>
   DEVICE void for_each_retry(Status status, F f) const {
     const bool retries = speaks_for_one_of<Design>(items) && status == OutOfRange;
-    for (unsigned waiting = __ballot_sync(AllLanes, retries); waiting; waiting &= waiting - 1) {
-      __syncwarp();
-      f((__ffs(waiting) - 1) / Design::Lanes, Retry(&memory.second));
+    const unsigned all = __ballot_sync(AllLanes, retries);
+    ROLLED
+    for (int turn = 0; turn < Sharers; turn++) {
+      if (Sharers > 1) __syncthreads();
+      for (unsigned left = warp_id() % Sharers == turn ? all : 0; left; left &= left - 1) {
+        __syncwarp();
+        f((__ffs(left) - 1) / Design::Lanes, Retry(&memory().second));
+      }
     }
   }
 };

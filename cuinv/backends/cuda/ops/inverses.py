@@ -51,7 +51,7 @@ def slogdet_backward(task: Task) -> Configuration:
 def _for_a_step(task: Task) -> Teams:
     """The inverse's own teams where it has them, so that the same matrices are singular."""
     design = _design(task.operands[0].dtype.working.itemsize, task.n)
-    return design if isinstance(design, Teams) else Teams(task.n, task.n, WARP, 1)
+    return design if isinstance(design, Teams) else Teams(task.n, task.n, WARP, 2)
 
 
 def _design(size: int, n: int) -> Teams | BlockPerMatrix:
