@@ -24,6 +24,16 @@ struct Column {
     return (r + 1) * Grid::Down <= Length || Grid::row(r) < Length;
   }
 
+  // Calls f(r) for the registers in which any lane has a row from `top` on. That is a constant,
+  // once loops are unrolled. A function that takes it leaves out the other registers.
+  template <class F>
+  static DEVICE void from_row(int top, F f) {
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      if ((r + 1) * Grid::Down > top) f(r);
+    }
+  }
+
   template <class Entry>
   static DEVICE Column of(Entry entry) {
     return Column{}.map([&](int i, T) { return entry(i); });
@@ -56,8 +66,13 @@ struct Column {
         found.x[Rows - 1] = Format<In>::widen(load_unaligned<In>(address(last)));
       }
     }
+    return found.mirrored(j, is_hermitian);
+  }
+
+  // Column j of a Hermitian matrix, given the entries of its lower triangle that it needs.
+  DEVICE Column mirrored(int j, bool is_hermitian) const {
     // With nested conditional expressions instead, NVRTC kept the diagonal's imaginary part.
-    return found.map([=](int i, T x) {
+    return map([=](int i, T x) {
       return select(!is_hermitian || i > j, x, select(i < j, conjugate(x), T{real_part(x)}));
     });
   }
@@ -104,16 +119,14 @@ struct Column {
   }
 
   // That of another lane across.
-  DEVICE Column from_across(int source) const {
-    Column result;
-    UNROLL
-    for (int r = 0; r < Rows; r++) result.x[r] = Grid::from_across(source, x[r]);
+  DEVICE Column from_across(int source, int top = 0) const {
+    Column result{};
+    from_row(top, [&](int r) { result.x[r] = Grid::from_across(source, x[r]); });
     return result;
   }
 
-  DEVICE void add(const Column& other, T multiple) {
-    UNROLL
-    for (int r = 0; r < Rows; r++) x[r] = multiply_add(other.x[r], multiple, x[r]);
+  DEVICE void add(const Column& other, T multiple, int top = 0) {
+    from_row(top, [&](int r) { x[r] = multiply_add(other.x[r], multiple, x[r]); });
   }
 
   // The rest combine the lanes down.
@@ -125,10 +138,9 @@ struct Column {
   }
 
   // This vector is conjugated.
-  DEVICE T dot(const Column& other) const {
+  DEVICE T dot(const Column& other, int top = 0) const {
     T sum{};
-    UNROLL
-    for (int r = 0; r < Rows; r++) sum = multiply_add(conjugate(x[r]), other.x[r], sum);
+    from_row(top, [&](int r) { sum = multiply_add(conjugate(x[r]), other.x[r], sum); });
     return Grid::sum_down(sum);
   }
 

@@ -4,9 +4,18 @@
 // or one team of several warps. Every thread of the block must make each call.
 #pragma once
 
-#include "core/warp.cuh"
+#include "core/rows.cuh"
 
 namespace cuinv {
+
+// Of shared memory, if eight warps are to fit in an SM of a T4.
+constexpr int MostWarpBytes = 8 << 10;
+
+// Whether lanes that take so many neighbours from rows of this length waste no part of a sector.
+template <class Stored>
+__device__ constexpr bool fills_sectors(int lanes, int length) {
+  return lanes * sizeof(Stored) % 32 == 0 && length * sizeof(Stored) % 32 == 0;
+}
 
 template <int LanesAcross, int LanesDown>
 struct Grid {
@@ -24,6 +33,10 @@ struct Grid {
   static DEVICE long long first_item() { return static_cast<long long>(blockIdx.x) * Count; }
   static DEVICE long long item(long long batch) { return min(first_item() + slot(), batch - 1); }
   static DEVICE bool is_wanted(long long batch) { return first_item() + slot() < batch; }
+  static DEVICE Share share(long long batch) {
+    return {first_item(),
+            static_cast<int>(min(batch - first_item(), static_cast<long long>(Count)))};
+  }
 
   static DEVICE void sync() {
     if (Lanes > 1) Warps > 1 ? __syncthreads() : __syncwarp();
@@ -59,6 +72,12 @@ struct Grid {
   template <class T>
   static DEVICE T sum_down(T x) {
     return combine_down(x, [](auto a, auto b) { return a + b; });
+  }
+
+  // The same for all of the team's lanes.
+  template <class T, class Combine>
+  static DEVICE T combine_all(T x, Combine combine) {
+    return combine_lanes<Across - 1>(combine_down(x, combine), combine);
   }
 
   template <class Real>

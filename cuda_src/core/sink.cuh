@@ -2,23 +2,30 @@
 #pragma once
 
 #include "core/column.cuh"
-#include "core/tile.cuh"
 
 namespace cuinv {
 
-// Its matrices are M x N, or the transposes of such. Sinks of one type must take turns.
-template <class Out, class Grid, int M, int N, bool Transposes = false>
+// Its matrices are M x N, or the transposes of such. They pass through a tile if that has at most
+// MostBytes.
+template <class Out, class Grid, int M, int N, bool Transposes = false,
+          int MostBytes = MostWindowBytes>
 class Sink {
   static constexpr int Height = Transposes ? N : M, Width = Transposes ? M : N;
   using Staging = Tile<Out, Height, Width, Grid::Count, Height>;
-  // A team's stores go straight out if they fill sectors.
-  static constexpr int RunBytes = (Transposes ? Grid::Down : Grid::Across) * sizeof(Out);
-  static constexpr bool IsStaged = RunBytes < 32 && Grid::Warps == 1 && Staging::Bytes <= 12 << 10;
+  static constexpr bool IsStaged =
+      Grid::Warps == 1 && Staging::Bytes <= MostBytes &&
+      !fills_sectors<Out>(Transposes ? Grid::Down : Grid::Across, Width);
 
  public:
-  DEVICE Sink(Out* output, long long batch)
+  static constexpr int Bytes = IsStaged ? Staging::Bytes : 1;
+
+  // The memory may be in use until now.
+  DEVICE Sink(void* shared, Out* output, long long batch)
       : run_(output + Grid::first_item() * M * N),
-        count_(min(batch - Grid::first_item(), static_cast<long long>(Grid::Count))) {}
+        count_(Grid::share(batch).count),
+        tile_(shared, run_) {
+    if constexpr (IsStaged) __syncwarp();
+  }
 
   // Columns past the last are dropped.
   DEVICE void put(int j, const Column<Working<Out>, Grid, M>& column) const {
@@ -31,20 +38,14 @@ class Sink {
   DEVICE void finish() const {
     if constexpr (IsStaged) {
       __syncwarp();
-      tile().copy_out(run_, count_);
-      __syncwarp();
+      tile_.copy_out(run_, count_);
     }
   }
 
  private:
-  DEVICE Staging tile() const {
-    __shared__ uint4 memory[Staging::Bytes / 16];
-    return {memory, run_};
-  }
-
   DEVICE Out* row(int i) const {
     if constexpr (IsStaged) {
-      return tile().row(Grid::slot(), i);
+      return tile_.row(Grid::slot(), i);
     } else {
       return run_ + (Grid::slot() * Height + i) * Width;
     }
@@ -52,6 +53,7 @@ class Sink {
 
   Out* const run_;
   const int count_;
+  const Staging tile_;
 };
 
 }  // namespace cuinv

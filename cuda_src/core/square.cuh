@@ -56,12 +56,17 @@ struct Square {
   }
 };
 
-// A Square that the whole team can read. Each `Place` has shared memory of its own.
-template <class T, class Grid, int N, int Place>
+// A Square that the whole team can read.
+template <class T, class Grid, int N>
 class Factor {
   using Matrix = Square<T, Grid, N>;
 
  public:
+  // Neighbouring rows start in different banks, and the teams' matrices are interleaved.
+  using Memory = T[N][N | 1][Grid::Count];
+
+  DEVICE Factor(void* shared, int place) : memory_(static_cast<Memory*>(shared)[place]) {}
+
   DEVICE void hold(const Matrix& a) {
     Grid::sync();
     UNROLL
@@ -90,13 +95,12 @@ class Factor {
     if constexpr (Grid::Lanes == 1) {
       return alone_.columns[j].x[i];
     } else {
-      // Neighbouring rows start in different banks, and the teams' matrices are interleaved.
-      __shared__ T memory[N][N | 1][Grid::Count];
-      return memory[i][j][Grid::slot()];
+      return memory_[i][j][Grid::slot()];
     }
   }
 
  private:
+  Memory& memory_;
   Matrix alone_;  // a lane that is alone shares nothing
 };
 

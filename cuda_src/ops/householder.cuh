@@ -25,18 +25,31 @@ struct Reflector {
   T tau;
   Real beta;
 
-  DEVICE Reflector(const Column<T, Grid, M>& column, int k) {
-    v = column.map([=](int i, T x) { return select(i > k, x, T{}); });
-    const T head = column.entry(k);
-    const Real below = v.largest(), scale = inverse_power_of_two(fmax(below, largest_part(head)));
+  // k is one of the Across rows from `top` on, so only a few registers need to be told apart.
+  DEVICE Reflector(const Column<T, Grid, M>& column, int top, int k) : v(column) {
+    const auto is_near = [=](int r) { return r * Grid::Down < top + Grid::Across; };
+    T head = -T{};  // adding -0 keeps even the sign of a zero
+    Real below = 0, sum = 0;
+    v.from_row(top, [&](int r) {
+      if (is_near(r)) {
+        head = select(Grid::row(r) == k, v.x[r], head);
+        v.x[r] = select(Grid::row(r) > k, v.x[r], T{});
+      }
+      below = fmax(below, largest_part(v.x[r]));
+    });
+    head = Grid::sum_down(head);
+    below = Grid::combine_down(below, [](Real a, Real b) { return fmax(a, b); });
+    const Real scale = inverse_power_of_two(fmax(below, largest_part(head)));
     const T alpha = times(head, scale);
-    v = v.scaled(scale);
-    const Real norm = sqrt(add_square(alpha, v.sum_of_squares()));
+    v.from_row(top, [&](int r) { sum = add_square(v.x[r] = times(v.x[r], scale), sum); });
+    const Real norm = sqrt(add_square(alpha, Grid::sum_down(sum)));
     const Real size = real_part(alpha) < 0 ? -norm : norm;  // builds of LAPACK differ about -0
     const T pivot = alpha + T{size};
     const bool is_identity = below == 0 && is_zero(head + T{-real_part(head)});
     const T inverse = select(is_identity, T{}, reciprocal(pivot));
-    v = v.map([=](int i, T x) { return select(i == k, T{1}, x * inverse); });
+    v.from_row(top, [&](int r) {
+      v.x[r] = select(is_near(r) && Grid::row(r) == k, T{1}, v.x[r] * inverse);
+    });
     tau = select(is_identity, T{}, map_parts(pivot, [=](Real part) { return part / size; }));
     beta = is_identity ? real_part(head) : -size / scale;
   }
@@ -53,12 +66,10 @@ struct Householder {
   Real scales[Columns];
 
   // Scales each column for itself, which changes nothing in Q. Returns the largest part, or NaN.
-  template <class In>
-  DEVICE Real load(Source<In> from, bool is_hermitian = false) {
+  template <class Input>
+  DEVICE Real load(const Input& column) {
     UNROLL
-    for (int c = 0; c < Columns; c++) {
-      a[c] = Vector::load(from, min(Grid::column(c), N - 1), M == N && is_hermitian);
-    }
+    for (int c = 0; c < Columns; c++) a[c] = column(min(Grid::column(c), N - 1));
     Real largest = 0;
     UNROLL
     for (int c = 0; c < Columns; c++) {
@@ -101,6 +112,25 @@ struct Householder {
     return x;
   }
 
+  // Replaces the reflectors by the first N columns of Q, as org2r does. Each is shared only once.
+  DEVICE void expand() {
+    UNROLL
+    for (int c = Columns - 1; c >= 0; c--) {
+      const int top = c * Across;
+      const Vector own = a[c];
+      a[c] = Vector::unit(Grid::column(c));
+      ROLLED
+      for (int owner = owners(c) - 1; owner >= 0; owner--) {
+        const Vector v = own.from_across(owner, top);
+        const T factor = -Grid::from_across(owner, tau[c]);
+        UNROLL
+        for (int later = c; later < Columns; later++) {
+          a[later].add(v, factor * v.dot(a[later], top), top);
+        }
+      }
+    }
+  }
+
   DEVICE Vector multiply_by_adjoint(Vector x) const {
     UNROLL
     for (int c = 0; c < Columns; c++) {
@@ -115,24 +145,25 @@ struct Householder {
   static DEVICE int owners(int c) { return min(Across, N - c * Across); }
 
   DEVICE void eliminate(int c, int owner) {
-    const int k = c * Across + owner;
-    const Reflector<T, Grid, M> h(a[c].from_across(owner), k);
+    const int top = c * Across, k = top + owner;
+    const Reflector<T, Grid, M> h(a[c].from_across(owner, top), top, k);
     UNROLL
     for (int later = c + (Across == 1); later < Columns; later++) {
-      const T multiple = -conjugate(h.tau) * h.v.dot(a[later]);
-      if (later > c || Grid::across() > owner) a[later].add(h.v, multiple);
+      const T multiple = -conjugate(h.tau) * h.v.dot(a[later], top);
+      if (later > c || Grid::across() > owner) a[later].add(h.v, multiple, top);
     }
     if (Grid::across() != owner) return;
     tau[c] = h.tau;
-    UNROLL
-    for (int r = 0; r < Vector::Rows; r++) {
-      if (Grid::row(r) >= k) a[c].x[r] = select(Grid::row(r) > k, h.v.x[r], T{h.beta});
-    }
+    Vector::from_row(top, [&](int r) {
+      const bool is_below = r * Grid::Down >= top + Across || Grid::row(r) > k;
+      a[c].x[r] = select(is_below, h.v.x[r], select(Grid::row(r) == k, T{h.beta}, a[c].x[r]));
+    });
   }
 
   DEVICE void reflect(Vector& x, int c, int owner, T factor) const {
-    const Vector v = a[c].from_across(owner);
-    x.add(v, -Grid::from_across(owner, factor) * v.dot(x));
+    const int top = c * Across;
+    const Vector v = a[c].from_across(owner, top);
+    x.add(v, -Grid::from_across(owner, factor) * v.dot(x, top), top);
   }
 };
 

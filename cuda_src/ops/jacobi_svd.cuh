@@ -9,25 +9,45 @@ namespace cuinv {
 template <class Real>
 constexpr Real Epsilon = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
 
-// W's largest entry must be about 2^Ceiling. Of a team of several warps, the first does the work.
-template <class T, class Grid, int K, bool HasVectors>
+// W's largest entry must be about 2^Ceiling. Until W is written, its memory may be lent to an
+// Input.
+template <class T, class Grid, int K, bool HasVectors, class Input>
 class JacobiSvd {
   using Real = RealOf<T>;
-  static constexpr int Crew = Grid::InWarp, Pairs = K / 2, MostSweeps = 100;
+  // The lanes that rotate. A small W has work for only the first warp of a team.
+  static constexpr int Crew = K > 16 ? Grid::Lanes : Grid::InWarp, Pairs = K / 2, MostSweeps = 100;
+  static constexpr bool IsInWarp = Crew <= WarpSize;
   // The lanes that share a pair of columns, and the pairs that are rotated at once.
-  static constexpr int Split = Crew >= 4 * Pairs && K > 2 ? 4 : Crew >= 2 * Pairs && K > 1 ? 2 : 1;
+  static constexpr int Split = !IsInWarp                    ? Crew / 16
+                               : Crew >= 4 * Pairs && K > 2 ? 4
+                               : Crew >= 2 * Pairs && K > 1 ? 2
+                                                            : 1;
   static constexpr int Seats = Crew / Split;
-  // Neighbouring columns start in different banks, and the teams' matrices are interleaved.
-  static constexpr int Pitch = Crew == 1 ? K : (ceil_div(K, Split) | 1) * Split;
+  // Neighbouring columns start in different banks, unless the padding would crowd out a warp.
+  static constexpr int Padded =
+      Crew == 1 || Split * sizeof(T) >= 128 ? K : (ceil_div(K, Split) | 1) * Split;
+  static constexpr int PaddedBytes = Grid::Count * K * (2 * Padded * sizeof(T) + sizeof(Real) + 1);
+  static constexpr int Pitch = PaddedBytes <= Grid::Warps * MostWarpBytes ? Padded : K;
   // A column whose squared norm is less is too small beside the largest to be rotated with it.
   static constexpr Real Floor = sizeof(Real) == 4 ? 0x1p-80 : 0x1p-900;
 
  public:
-  // The matrix, and then U. Its columns are in no order.
-  static DEVICE T& w(int i, int j) {
-    __shared__ T memory[(HasVectors ? 2 : 1) * K * Pitch][Grid::Count];
-    return memory[j * Pitch + i][Grid::slot()];
+  // The teams' matrices are interleaved.
+  struct Memory {
+    union {
+      T columns[(HasVectors ? 2 : 1) * K * Pitch][Grid::Count];
+      TileMemory<Input> lent;
+    };
+    Real norms[K][Grid::Count];
+    alignas(16) unsigned char places[K][Grid::Count];
+  };
+  static DEVICE Memory& memory() {
+    __shared__ Memory own;
+    return own;
   }
+
+  // The matrix, and then U. Its columns are in no order.
+  static DEVICE T& w(int i, int j) { return memory().columns[j * Pitch + i][Grid::slot()]; }
   static DEVICE T& v(int i, int j) { return w(i, K + j); }
 
   static DEVICE auto left(int j) {
@@ -36,16 +56,10 @@ class JacobiSvd {
   static DEVICE auto right(int j) { return left(K + j); }
 
   // The singular value of column j.
-  static DEVICE Real& norm(int j) {
-    __shared__ Real memory[K][Grid::Count];
-    return memory[j][Grid::slot()];
-  }
+  static DEVICE Real& norm(int j) { return memory().norms[j][Grid::slot()]; }
 
   // Which column has the kth largest singular value, and that value.
-  static DEVICE unsigned char& place(int k) {
-    __shared__ unsigned char memory[K][Grid::Count];
-    return memory[k][Grid::slot()];
-  }
+  static DEVICE unsigned char& place(int k) { return memory().places[k][Grid::slot()]; }
   static DEVICE Real value(int k) { return norm(place(k)); }
 
   // The values are NaN if it does not converge. A W that is not wanted stays as it is.
@@ -59,9 +73,9 @@ class JacobiSvd {
       bool is_active = is_wanted;
       ROLLED
       for (int sweep = 0; sweep < MostSweeps && __any_sync(AllLanes, is_active); sweep++) {
-        is_active = group_max<Crew>(sweep_once(is_active, rotated));
+        is_active = bits_of_crew(sweep_once(is_active, rotated));
       }
-      rotated = combine_lanes<Crew - 1>(rotated, [](unsigned a, unsigned b) { return a | b; });
+      rotated = bits_of_crew(rotated);
       ROLLED
       for (int j = Grid::rank(); j < K; j += Crew) {
         norm(j) = is_wanted && !is_active ? normalise(j, rotated >> j & 1) : not_a_number<Real>();
@@ -94,6 +108,11 @@ class JacobiSvd {
   }
 
  private:
+  static DEVICE unsigned bits_of_crew(unsigned own) {
+    const auto either = [](unsigned a, unsigned b) { return a | b; };
+    return IsInWarp ? combine_lanes<Crew - 1>(own, either) : Grid::combine_all(own, either);
+  }
+
   template <class F>
   static DEVICE void for_columns(F f) {
     ROLLED
@@ -121,7 +140,7 @@ class JacobiSvd {
         const int p = up < K ? up : up - K, q = up > round ? round - up + K : round - up;
         is_unsettled |= meet(p, q, is_active && pair < Pairs && p != q, rotated);
       }
-      if (Crew > 1) __syncwarp();
+      if (Crew > 1) IsInWarp ? __syncwarp() : __syncthreads();
     }
     return is_unsettled;
   }

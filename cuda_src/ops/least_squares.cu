@@ -1,6 +1,5 @@
 // Ranks, pseudo-inverses, and the shortest solutions of least squares.
 #include "core/options.cuh"
-#include "core/sink.cuh"
 #include "ops/pseudo_inverse.cuh"
 
 namespace cuinv {
@@ -9,19 +8,20 @@ template <class In, class Out, class Grid, int M, int K>
 __global__ void __launch_bounds__(Grid::Threads)
     matrix_rank(const Layout layout, long long batch, long long options, const char* input,
                 Out* ranks, int* /*any_failed*/, const Tolerances tolerances) {
-  const long long item = Grid::item(batch);
-  const PseudoInverse<In, Grid, M, K, false> a(item, input, layout, tolerances,
-                                               options & Hermitian);
-  if (Grid::rank() == 0 && Grid::is_wanted(batch)) ranks[item] = a.rank;
+  using Matrix = PseudoInverse<In, Grid, M, K, false>;
+  const Matrix a(Matrix::columns(input, layout, batch, options & Hermitian), tolerances);
+  if (Grid::rank() == 0 && Grid::is_wanted(batch)) ranks[Grid::item(batch)] = a.rank;
 }
 
 // The adjoint of (Q W)^+ is found a column at a time.
 template <class In, class Grid, int M, int K, bool IsWide, class Out>
 DEVICE void store_pseudo_inverse(const Layout& layout, long long batch, long long options,
                                  const char* input, Out* output, Tolerances tolerances) {
-  const PseudoInverse<In, Grid, M, K> a(Grid::item(batch), input, layout, tolerances,
-                                        options & Hermitian);
-  const Sink<Out, Grid, M, K, !IsWide> sink(output, batch);
+  using Matrix = PseudoInverse<In, Grid, M, K>;
+  using Inverses = typename Matrix::template Output<Out, M, K, !IsWide>;
+  __shared__ TileMemory<Inverses> shared;
+  const Matrix a(Matrix::columns(input, layout, batch, options & Hermitian), tolerances);
+  const Inverses sink(&shared, output, batch);
   ROLLED
   for (int first = 0; first < K; first += Grid::Across) {
     const int j = first + Grid::across();
@@ -65,7 +65,10 @@ __global__ void __launch_bounds__(Grid::Threads)
   constexpr int Equations = IsWide ? K : M, Unknowns = IsWide ? M : K;
   const long long turn = Grid::item(batch * parts), item = turn / parts, part = turn % parts;
   const bool is_wanted = Grid::is_wanted(batch * parts);
-  const PseudoInverse<In, Grid, M, K> a(item, matrices, a_layout, {0, cutoff.relative});
+  // A warp's teams may share a matrix, so there is no run of them for a tile.
+  const Source<In> matrix{matrices + a_layout.matrix_offset(item), a_layout};
+  const PseudoInverse<In, Grid, M, K> a([&](int j) { return Column<T, Grid, M>::load(matrix, j); },
+                                        {0, cutoff.relative});
   if (is_wanted && part == 0 && Grid::rank() == 0) ranks[item] = a.rank;
 
   const auto solve = [&](const Column<T, Grid, Equations>& b) {

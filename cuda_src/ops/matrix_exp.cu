@@ -1,4 +1,5 @@
 // The exponential, by the method of its declaration. Each matrix is squared as often as it needs.
+#include "core/feed.cuh"
 #include "core/sink.cuh"
 #include "core/square.cuh"
 
@@ -41,15 +42,18 @@ __global__ void __launch_bounds__(Grid::Threads)
     return x.scaled(power_of_two(Real{}, -halvings));
   };
 
-  const Source<In> from{input + layout.matrix_offset(Grid::item(batch)), layout};
-  Matrix a = Matrix::of([&](int, int j) { return Vector::load(from, j); });
+  using Input = Feed<In, Grid, N, N>;
+  using Output = Sink<Out, Grid, N, N>;
+  using Held = Factor<T, Grid, N>;
+  __shared__ TileMemory<Input, Output, RoomFor<typename Held::Memory[2], (Grid::Lanes > 1)>> shared;
+  const Input column(&shared, input, layout, batch);
+  Matrix a = Matrix::of([&](int, int j) { return column(j); });
   const Real largest = a.largest([](const Vector& column) { return column.largest(); });
   const bool is_finite = largest < infinity();
   const int excess = is_finite ? max(exponent_of_normal(largest) - Series::Ceiling, 0) : 0;
   a = shrunk(a, excess);
 
-  Factor<T, Grid, N, 0> left;
-  Factor<T, Grid, N, 1> right;
+  Held left(&shared, 0), right(&shared, 1);
   right.hold(a);
   Matrix square = right.times(right);
   left.hold(square);
@@ -75,7 +79,7 @@ __global__ void __launch_bounds__(Grid::Threads)
     if (squarings > 0) x = right.times(right);
   }
 
-  const Sink<Out, Grid, N, N> sink(output, batch);
+  const Output sink(&shared, output, batch);
   UNROLL
   for (int c = 0; c < Matrix::Columns; c++)
     sink.put(Grid::column(c), x.columns[c].or_nan(is_finite));

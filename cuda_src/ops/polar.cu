@@ -1,14 +1,12 @@
 // The polar decomposition and the nearest rotation. A = Q W S V^H gives Q W V^H, and V S V^H.
-#include "core/sink.cuh"
 #include "ops/reduced_matrix.cuh"
 
 namespace cuinv {
 
 // Q W V^H, where column `negated` of W changes its sign.
-template <class Grid, int M, int K, class Matrix, class Out>
-DEVICE void store_orthonormal(const Matrix& a, Out* output, long long batch, int negated = -1) {
+template <class Grid, int M, int K, class Matrix, class Output>
+DEVICE void store_orthonormal(const Matrix& a, const Output& sink, int negated = -1) {
   using Svd = typename Matrix::Svd;
-  const Sink<Out, Grid, M, K> sink(output, batch);
   ROLLED
   for (int first = 0; first < K; first += Grid::Across) {
     const int j = first + Grid::across();
@@ -29,13 +27,17 @@ __global__ void __launch_bounds__(Grid::Threads)
     polar(const Layout layout, long long batch, long long /*options*/, const char* input, Out* u,
           Out* h) {
   using T = Working<In>;
-  const ReducedMatrix<In, Grid, M, K, true> a(Grid::item(batch), input, layout);
-  using Svd = typename decltype(a)::Svd;
+  using Matrix = ReducedMatrix<In, Grid, M, K, true>;
+  using Svd = typename Matrix::Svd;
+  using Orthonormal = typename Matrix::template Output<Out, M, K>;
+  using Stretch = typename Matrix::template Output<Out, K, K>;
+  __shared__ TileMemory<Orthonormal, Stretch> shared;
+  const Matrix a(input, layout, batch);
   Svd::solve(a.is_finite());
   Svd::complete();
-  store_orthonormal<Grid, M, K>(a, u, batch);
+  store_orthonormal<Grid, M, K>(a, Orthonormal(&shared, u, batch));
 
-  const Sink<Out, Grid, K, K> sink(h, batch);
+  const Stretch sink(&shared, h, batch);
   ROLLED
   for (int first = 0; first < K; first += Grid::Across) {
     const int j = first + Grid::across();
@@ -69,12 +71,15 @@ template <class In, class Out, class Grid, int N>
 __global__ void __launch_bounds__(Grid::Threads)
     nearest_rotation(const Layout layout, long long batch, long long /*options*/, const char* input,
                      Out* output) {
-  const ReducedMatrix<In, Grid, N, N, true> a(Grid::item(batch), input, layout);
-  using Svd = typename decltype(a)::Svd;
+  using Matrix = ReducedMatrix<In, Grid, N, N, true>;
+  using Svd = typename Matrix::Svd;
+  using Rotations = typename Matrix::template Output<Out, N, N>;
+  __shared__ TileMemory<Rotations> shared;
+  const Matrix a(input, layout, batch);
   Svd::solve(a.is_finite());
   Svd::complete();
   const int negated = is_mirrored<Working<In>, Grid, N, Svd>() ? Svd::place(N - 1) : -1;
-  store_orthonormal<Grid, N, N>(a, output, batch, negated);
+  store_orthonormal<Grid, N, N>(a, Rotations(&shared, output, batch), negated);
 }
 
 }  // namespace cuinv

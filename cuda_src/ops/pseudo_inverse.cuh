@@ -23,9 +23,8 @@ struct PseudoInverse : ReducedMatrix<In, Grid, M, K, HasVectors, true> {
 
   int rank = K;  // or -1
 
-  DEVICE PseudoInverse(long long item, const char* data, const Layout& layout,
-                       Tolerances tolerances, bool is_hermitian = false)
-      : Matrix(item, data, layout, is_hermitian) {
+  template <class Columns>
+  DEVICE PseudoInverse(const Columns& column, Tolerances tolerances) : Matrix(column) {
     const Real absolute = Real(tolerances.absolute) * this->scale, relative = tolerances.relative;
     const auto cutoff = [=](Real most) { return fmax(fmax(absolute, relative * most), Real{0}); };
     const bool is_valid = this->is_finite() && absolute == absolute && relative == relative;

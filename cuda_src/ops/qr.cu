@@ -1,18 +1,26 @@
 // A = Q R, and Q alone from its reflectors.
+#include "core/feed.cuh"
 #include "core/sink.cuh"
 #include "ops/householder.cuh"
 
 namespace cuinv {
 
-// The first Width columns of Q.
-template <int Width, class Out, class T, class Grid, int M, int K>
-DEVICE void store_basis(const Householder<T, Grid, M, K>& q, bool is_valid, Out* output,
-                        long long batch) {
-  const Sink<Out, Grid, M, Width> sink(output, batch);
+// The first Width columns of Q. The reflectors are used up.
+template <int Width, class Output, class T, class Grid, int M, int K>
+DEVICE void store_basis(Householder<T, Grid, M, K>& q, bool is_valid, const Output& sink) {
+  // Expanding them in place is unrolled, which for a long matrix would take seconds to compile.
+  constexpr int InPlace = M <= WarpSize ? K : 0;
   ROLLED
-  for (int first = 0; first < Width; first += Grid::Across) {
+  for (int first = InPlace; first < Width; first += Grid::Across) {
     const int j = first + Grid::across();
     sink.put(j, q.multiply(Column<T, Grid, M>::unit(j), first + Grid::Across).or_nan(is_valid));
+  }
+  if constexpr (InPlace > 0) {
+    q.expand();
+    UNROLL
+    for (int c = 0; c < q.Columns; c++) {
+      if (Grid::column(c) < K) sink.put(Grid::column(c), q.a[c].or_nan(is_valid));
+    }
   }
   sink.finish();
 }
@@ -25,20 +33,25 @@ __global__ void __launch_bounds__(Grid::Threads)
   using T = Working<In>;
   using Vector = Column<T, Grid, M>;
   constexpr int K = M < N ? M : N;
-  const Source<In> from{input + layout.matrix_offset(Grid::item(batch)), layout};
+  // A wide A is still being read while R is written, so they cannot both have the tile.
+  using Input = Feed<In, Grid, M, N, N == K ? MostWindowBytes : 0>;
+  using Triangles = Sink<Out, Grid, Height, N>;
+  using Bases = Sink<Out, Grid, M, Height>;
+  __shared__ TileMemory<Input, Triangles, RoomFor<TileMemory<Bases>, HasBasis>> shared;
+  const Input column(&shared, input, layout, batch);
   const auto for_further_columns = [&](auto f) {
     ROLLED
     for (int first = K; first < N; first += Grid::Across) {
-      f(first + Grid::across(), Vector::load(from, min(first + Grid::across(), N - 1)));
+      f(first + Grid::across(), column(min(first + Grid::across(), N - 1)));
     }
   };
 
   Householder<T, Grid, M, K> q;
-  auto largest = q.load(from);
+  auto largest = q.load(column);
   for_further_columns([&](int, Vector x) { largest = larger(largest, x.largest()); });
   const bool is_valid = Grid::largest_across(largest) < infinity();
 
-  const Sink<Out, Grid, Height, N> r(triangles, batch);
+  const Triangles r(&shared, triangles, batch);
   const auto put = [&](int j, Vector x, RealOf<T> scale) {
     r.put(j, x.template resized<Height>().scaled(1 / scale).or_nan(is_valid));
   };
@@ -50,7 +63,7 @@ __global__ void __launch_bounds__(Grid::Threads)
     put(j, q.multiply_by_adjoint(x.scaled(scale)), scale);
   });
   r.finish();
-  if constexpr (HasBasis) store_basis<Height>(q, is_valid, bases, batch);
+  if constexpr (HasBasis) store_basis<Height>(q, is_valid, Bases(&shared, bases, batch));
 }
 
 // The first N columns of the product of K reflectors.
@@ -60,20 +73,22 @@ __global__ void __launch_bounds__(Grid::Threads)
                         long long /*options*/, const char* input, const char* factors,
                         Out* output) {
   using T = Working<In>;
-  const long long item = Grid::item(batch);
-  const Source<In> from{input + layout.matrix_offset(item), layout};
-  const Source<In> tau{factors + tau_layout.matrix_offset(item), tau_layout};
+  using Input = Feed<In, Grid, M, N>;
+  using Bases = Sink<Out, Grid, M, N>;
+  __shared__ TileMemory<Input, Bases> shared;
+  const Input column(&shared, input, layout, batch);
+  const Source<In> tau{factors + tau_layout.matrix_offset(Grid::item(batch)), tau_layout};
   Householder<T, Grid, M, K> q;
   RealOf<T> largest = 0;
   UNROLL
   for (int c = 0; c < q.Columns; c++) {
     const int j = min(Grid::column(c), K - 1);
-    q.a[c] = Column<T, Grid, M>::load(from, j);
+    q.a[c] = column(j);
     q.keep_reflector(c);
     q.tau[c] = tau(j, 0);
     largest = larger(larger(largest, q.a[c].largest()), sum_of_parts(times(q.tau[c], 0)));
   }
-  store_basis<N>(q, Grid::largest_across(largest) < infinity(), output, batch);
+  store_basis<N>(q, Grid::largest_across(largest) < infinity(), Bases(&shared, output, batch));
 }
 
 }  // namespace cuinv

@@ -2,6 +2,8 @@
 // brought to Q W, where W is square. A wide matrix arrives transposed.
 #pragma once
 
+#include "core/feed.cuh"
+#include "core/sink.cuh"
 #include "ops/householder.cuh"
 #include "ops/jacobi_svd.cuh"
 
@@ -12,15 +14,27 @@ template <class In, class Grid, int M, int K, bool HasVectors, bool IsFactored =
 struct ReducedMatrix {
   using T = Working<In>;
   using Real = RealOf<T>;
-  using Svd = JacobiSvd<T, Grid, K, HasVectors>;
+  using Input = Feed<In, Grid, M, K>;
+  using Svd = JacobiSvd<T, Grid, K, HasVectors, Input>;
+  // It has what W and V leave of a warp's shared memory.
+  template <class Out, int Height, int Width, bool Transposes = false>
+  using Output =
+      Sink<Out, Grid, Height, Width, Transposes, MostWarpBytes - int{sizeof(typename Svd::Memory)}>;
 
   Householder<T, Grid, M, K> q;
   Real largest;  // of the matrix's real and imaginary parts; NaN wins
   Real scale;
 
-  DEVICE ReducedMatrix(long long item, const char* data, const Layout& layout,
-                       bool is_hermitian = false) {
-    largest = q.load(Source<In>{data + layout.matrix_offset(item), layout}, is_hermitian);
+  static DEVICE auto columns(const char* data, const Layout& layout, long long batch,
+                             bool is_hermitian = false) {
+    const Input input(&Svd::memory().lent, data, layout, batch);
+    return [=](int j) { return input(j, M == K && is_hermitian); };
+  }
+
+  template <class Columns>
+  DEVICE explicit ReducedMatrix(const Columns& column) {
+    largest = q.load(column);
+    __syncwarp();  // W takes the tile's place
     scale = scale_for(largest);
     const auto keep = [&](int c, const Column<T, Grid, M>& column) {
       if (Grid::column(c) >= K) return;
@@ -37,6 +51,9 @@ struct ReducedMatrix {
     }
     Grid::sync();
   }
+
+  DEVICE ReducedMatrix(const char* data, const Layout& layout, long long batch)
+      : ReducedMatrix(columns(data, layout, batch)) {}
 
   DEVICE bool is_finite() const { return largest < infinity(); }
 };

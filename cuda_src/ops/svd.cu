@@ -1,5 +1,4 @@
 // The singular value decomposition, its values alone, and the condition numbers that they give.
-#include "core/sink.cuh"
 #include "ops/reduced_matrix.cuh"
 
 namespace cuinv {
@@ -36,15 +35,18 @@ template <class In, class Out, class Grid, int M, int K, bool IsWide, int Width>
 __global__ void __launch_bounds__(Grid::Threads)
     svd(const Layout layout, long long batch, long long /*options*/, const char* input, Out* u,
         RealOf<Out>* values, Out* vh) {
-  const ReducedMatrix<In, Grid, M, K, true> a(Grid::item(batch), input, layout);
-  using Svd = typename decltype(a)::Svd;
+  using Matrix = ReducedMatrix<In, Grid, M, K, true>;
+  using Svd = typename Matrix::Svd;
+  using Longer = typename Matrix::template Output<Out, M, Width, IsWide>;
+  using Shorter = typename Matrix::template Output<Out, K, K, !IsWide>;
+  __shared__ TileMemory<Longer, Shorter> shared;
+  const Matrix a(input, layout, batch);
   Svd::solve(a.is_finite());
   Svd::complete();
   store_values<Grid, K>(a, values, batch);
 
   const bool is_valid = Svd::value(0) >= 0;
-  const Sink<Out, Grid, M, Width, IsWide> longer(IsWide ? vh : u, batch);
-  const Sink<Out, Grid, K, K, !IsWide> shorter(IsWide ? u : vh, batch);
+  const Longer longer(&shared, IsWide ? vh : u, batch);
   ROLLED
   for (int first = 0; first < Width; first += Grid::Across) {
     const int j = first + Grid::across(), place = Svd::place(min(j, K - 1));
@@ -60,9 +62,17 @@ __global__ void __launch_bounds__(Grid::Threads)
       if (j < K) left = turned;
     }
     longer.put(j, left.or_nan(is_valid));
-    shorter.put(j, right.conjugated().or_nan(is_valid));
+    Grid::sync();  // lanes past the last column have read it too
+    if (j < K) right.each([&](int i, auto x) { Svd::v(i, place) = x; });
+    Grid::sync();
   }
   longer.finish();
+
+  const Shorter shorter(&shared, IsWide ? u : vh, batch);
+  ROLLED
+  for (int j = Grid::across(); j < K; j += Grid::Across) {
+    shorter.put(j, Svd::right(Svd::place(j)).conjugated().or_nan(is_valid));
+  }
   shorter.finish();
 }
 
@@ -70,7 +80,7 @@ template <class In, class Out, class Grid, int M, int K>
 __global__ void __launch_bounds__(Grid::Threads)
     svdvals(const Layout layout, long long batch, long long /*options*/, const char* input,
             Out* values) {
-  const ReducedMatrix<In, Grid, M, K, false> a(Grid::item(batch), input, layout);
+  const ReducedMatrix<In, Grid, M, K, false> a(input, layout, batch);
   decltype(a)::Svd::solve(a.is_finite());
   store_values<Grid, K>(a, values, batch);
 }
@@ -84,7 +94,7 @@ template <class In, class Out, class Grid, int M, int K>
 __global__ void __launch_bounds__(Grid::Threads)
     spectral_cond(const Layout layout, long long batch, long long /*options*/, const char* input,
                   Out* output, int* /*any_failed*/, const SpectralNorm norm) {
-  const ReducedMatrix<In, Grid, M, K, false> a(Grid::item(batch), input, layout);
+  const ReducedMatrix<In, Grid, M, K, false> a(input, layout, batch);
   using Svd = typename decltype(a)::Svd;
   Svd::solve(a.is_finite());
   if (Grid::rank() > 0 || !Grid::is_wanted(batch)) return;

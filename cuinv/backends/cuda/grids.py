@@ -1,5 +1,6 @@
 """How a matrix is spread over the registers of a grid of lanes. Nothing here has been timed."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cuinv.backends.cuda.configuration import Configuration, instance, usual_arguments
@@ -9,6 +10,9 @@ from cuinv.views import ceil_div
 
 # The most columns and bytes that a lane should hold. A long matrix's team is large already.
 _SHARE, _SHARE_IF_LONG = (4, 144), (9, 288)
+WARP_BYTES = 8 << 10  # of shared memory: eight warps then fit in an SM of a T4
+_SQUARE_BYTES = 120  # a lane's part of each of two squares that stay within that
+_RESERVED_BYTES = 128  # for the sums of a team of several warps
 _MOST_LANES = 256  # each may then have all the registers that a thread can
 
 
@@ -33,3 +37,32 @@ def grid_for(task: Task, rows: int, columns: int) -> Grid:
     across = min(WARP, lanes_for(columns, most_columns))
     row_bytes = ceil_div(min(rows, columns), across) * task.operands[0].dtype.working.itemsize
     return Grid(across, min(lanes_for(rows * row_bytes, most_bytes), _MOST_LANES // across))
+
+
+def grid_with_squares(task: Task, rows: int, columns: int) -> Grid:
+    """For a matrix that is not wide, whose team keeps two squares in shared memory."""
+    across, down = grid_for(task, rows, columns)
+    square_bytes = columns * (columns + 1) * task.operands[0].dtype.working.itemsize
+    return Grid(across, max(down, lanes_for(square_bytes, _SQUARE_BYTES) // across))
+
+
+def grid_with_sheets(rows: int, columns: int, sheets: Sequence[tuple[int, int, int]]) -> Grid:
+    """The least team that leaves room for sheets of these rows, columns and item sizes.
+
+    Its lanes are arranged so that a product of the given shape reads the fewest factors.
+    """
+    powers = [1 << k for k in range(_MOST_LANES.bit_length())]
+    for lanes in powers:
+        grids = [Grid(across, lanes // across) for across in powers if across <= min(lanes, WARP)]
+        grid = min(grids, key=lambda g: ceil_div(rows, g.down) + ceil_div(columns, g.across))
+        team_bytes = sum(_stride(grid, m, n, size) * size for m, n, size in sheets)
+        if team_bytes * WARP <= lanes * (WARP_BYTES - _RESERVED_BYTES):
+            break
+    return grid
+
+
+def _stride(grid: Grid, rows: int, columns: int, size: int) -> int:
+    """As in core/patch.cuh."""
+    lanes, step = grid.across * grid.down, min(grid.across, 16 // size)
+    pitch = columns if 1 in (lanes, columns) else (ceil_div(columns, step) | 1) * step
+    return (ceil_div(rows * pitch, lanes) | 1) * lanes if lanes < WARP else rows * pitch

@@ -1,7 +1,7 @@
 """QR, the SVD, and what follows from them. Nothing here has been timed."""
 
 from cuinv.backends.cuda.configuration import Configuration, usual_arguments
-from cuinv.backends.cuda.grids import Grid, grid_for
+from cuinv.backends.cuda.grids import Grid, grid_for, grid_with_squares
 from cuinv.backends.tasks import Task
 from cuinv.views import ceil_div
 
@@ -36,7 +36,7 @@ def _as_tall(task: Task) -> tuple[Task, Grid, int, int]:
     if _is_wide(task):
         task = task._replace(operands=(task.operands[0].transposed(), *task.operands[1:]))
     m, k = task.operands[0].shape[-2:]
-    return task, grid_for(task, m, k), m, k
+    return task, grid_with_squares(task, m, k), m, k
 
 
 def _on_tall(task: Task, file: str, template: str, *more: object) -> Configuration:
@@ -65,7 +65,8 @@ def polar(task: Task) -> Configuration:
 
 
 def nearest_rotation(task: Task) -> Configuration:
-    return grid_for(task, task.n, task.n).configure(task, _POLAR, "nearest_rotation", task.n)
+    grid = grid_with_squares(task, task.n, task.n)
+    return grid.configure(task, _POLAR, "nearest_rotation", task.n)
 
 
 def matrix_rank(task: Task) -> Configuration:
