@@ -127,20 +127,18 @@ struct DealtRows : Dealt<M, Lanes> {
     Own::sync();
   }
 
-  // Puts these rows in the sheet, and takes those that it held.
-  template <int Height>
-  DEVICE DealtRows<T, Height, N, Lanes> trade(Sheet<T, Height, N, Lanes>& with) const {
-    DealtRows<T, Height, N, Lanes> taken;
-    Own::sync();
-    taken.for_each_row([&](int r, int i) {
+  // Exchanges these rows with those of a sheet.
+  template <class Entries>
+  DEVICE void trade(Entries&& with) {
+    Own::for_each_row([&](int r, int i) {
       UNROLL
       for (int j = 0; j < N; j++) {
-        taken.a[r][j] = with(i, j);
-        if (r < Own::Rows && Own::exists(r)) with(i, j) = a[r][j];
+        const T taken = with(i, j);
+        with(i, j) = a[r][j];
+        a[r][j] = taken;
       }
     });
     Own::sync();
-    return taken;
   }
 };
 

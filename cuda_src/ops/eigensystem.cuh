@@ -57,13 +57,23 @@ struct Eigensystem {
   using Real = RealOf<T>;
   using Own = Dealt<N, Lanes>;
 
+  using Reduction = HermitianReduction<T, N, Lanes, HasVectors>;
+  template <class Stored>  // neighbouring lanes have neighbouring rows
+  using Passage = Window<Stored, N, N, Design::Count, Lanes == 1 ? N : 1>;
+  using Input = Passage<In>;
+  // The rows that change hands at one time. All of them would crowd out other warps.
+  static constexpr int Slab = Lanes < 2 ? 1 : Lanes < 8 ? 2 : 4;
+
   // A lane that is alone has this in its registers.
   struct Memory {
-    HermitianReduction<T, N, Lanes> reduction;
-    TeamStorage<Real, N, HasVectors ? N : 1, Lanes> rotations;
+    typename Reduction::Reflections reflections;
+    union {
+      Reduction reduction;
+      TeamStorage<Real, Slab, N, Lanes> slab;
+    };
   };
   // Of shared memory, which is free again once the warp has met.
-  static constexpr int Bytes = sizeof(TileMemory<TileOf<In, Design>, RoomFor<Memory, (Lanes > 1)>>);
+  static constexpr int Bytes = sizeof(TileMemory<Input, RoomFor<Memory, (Lanes > 1)>>);
 
   EigenScale<Real> scale;
   Eigenvalue<Real> own[Own::Rows];    // of the scaled matrix, or NaN
@@ -74,17 +84,19 @@ struct Eigensystem {
                      bool upper = false) {
     Memory registers;
     Memory& memory = Lanes > 1 ? *static_cast<Memory*>(shared) : registers;
-    const auto given = load_tile<In, Design>(shared, input, layout, items);
     DealtRows<T, N, N, Lanes> rows;
-    rows.take([&](int i, int j) {
-      const bool mirrors = (j > i) != upper;
-      const T x = given.at(Design::slot(), mirrors ? j : i, mirrors ? i : j);
-      return select(i == j, T{real_part(x)}, select(mirrors, conjugate(x), x));
+    Input::read(shared, input, layout, items, [&](const Input& given) {
+      rows.update([&](int i, int j, T held) {
+        const bool mirrors = (j > i) != upper;
+        if (!given.holds(Design::slot(), mirrors ? j : i)) return held;
+        const T x = given.at(Design::slot(), mirrors ? j : i, mirrors ? i : j);
+        return select(i == j, T{real_part(x)}, select(mirrors, conjugate(x), x));
+      });
     });
+    Own::sync();
     scale = EigenScale<Real>::of(rows);
     rows.update([&](int, int, T x) { return scale.apply(x); });
-    rows.put(memory.reduction.a);
-    auto t = memory.reduction.reduce();
+    auto t = memory.reduction.reduce(rows, memory.reflections);
 
     DealtRows<Real, N, N, Lanes> rotations;
     rotations.take([](int i, int j) { return Real(i == j); });
@@ -103,9 +115,28 @@ struct Eigensystem {
           is_valid ? Eigenvalue<Real>::among(t.d, i) : Eigenvalue<Real>{not_a_number<Real>(), i};
     }
     if constexpr (HasVectors) {
-      rotations.put(memory.rotations);
-      vectors.take([&](int i, int j) { return T{memory.rotations(j, i)}; });
-      memory.reduction.restore(vectors.a);
+      take_columns(rotations, memory.slab);
+      memory.reflections.apply(vectors.a);
+    }
+  }
+
+ private:
+  DEVICE void take_columns(const DealtRows<Real, N, N, Lanes>& from,
+                           TeamStorage<Real, Slab, N, Lanes>& slab) {
+    UNROLL
+    for (int top = 0; top < N; top += Slab) {
+      const unsigned place = Own::row(top / Lanes) - top;
+      Own::sync();
+      UNROLL
+      for (int j = 0; j < N; j++) {
+        if (place < Slab) slab(place, j) = from.a[top / Lanes][j];
+      }
+      Own::sync();
+      UNROLL
+      for (int j = top; j < top + Slab && j < N; j++) {
+        UNROLL
+        for (int r = 0; r < Own::Rows; r++) vectors.a[r][j] = T{slab(j - top, Own::row_or_last(r))};
+      }
     }
   }
 };

@@ -29,33 +29,37 @@ DEVICE void follow_sign_rule(T (&x)[N]) {
   }
 }
 
+// Left alone, ptxas takes so many registers for the largest that a third fewer warps fit in an SM.
+template <class T, class Design>
+constexpr int least_blocks = sizeof(T) == 4 && Design::N > 16 ? 12 : 0;
+
 template <class In, class Out, class Design, bool HasVectors, class T = Working<In>>
-__global__ void __launch_bounds__(Design::Threads)
+__global__ void __launch_bounds__(Design::Threads, least_blocks<T, Design>)
     eigh(const Layout layout, long long batch, long long options, const char* input,
          RealOf<Out>* values, Out* vectors) {
   constexpr int N = Design::N;
   using System = Eigensystem<In, Design, HasVectors>;
   using Own = typename System::Own;
   using ValueTile = TileOf<RealOf<Out>, typename Design::template Reshaped<N, 1>>;
+  using Output = typename System::template Passage<Out>;
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
-  void* const shared = tile_memory<Design, System, ValueTile, TileOf<Out, Design>>();
+  void* const shared =
+      tile_memory<Design, System, ValueTile, RoomFor<TileMemory<Output>, HasVectors>>();
   System a(shared, input, layout, items, options & Upper);
 
   if constexpr (HasVectors) {
-    Out* const run = vectors + items.first * N * N;
-    const TileOf<Out, Design> tile(shared, run);
-    __syncwarp();
-    Own::for_each_row([&](int r, int) {
-      follow_sign_rule(a.vectors.a[r]);
-      UNROLL
-      for (int i = 0; i < N; i++) {
-        const T x = select(a.is_valid, a.vectors.a[r][i], not_a_number<T>());
-        tile.template put<1>(Design::slot(), i, &x, a.own[r].place);
-      }
+    Own::for_each_row([&](int r, int) { follow_sign_rule(a.vectors.a[r]); });
+    a.vectors.update([&](int, int, T x) { return select(a.is_valid, x, not_a_number<T>()); });
+    Output::write(shared, vectors, items, [&](const Output& to) {
+      Own::for_each_row([&](int r, int) {
+        UNROLL
+        for (int i = 0; i < N; i++) {
+          if (!to.holds(Design::slot(), i)) continue;
+          to.row(Design::slot(), i)[a.own[r].place] = Format<Out>::narrow(a.vectors.a[r][i]);
+        }
+      });
     });
-    __syncwarp();
-    tile.copy_out(run, items.count);
   }
 
   RealOf<Out>* const run = values + items.first * N;

@@ -16,6 +16,16 @@ struct Argument {
   }
 };
 
+// How many of a team's vectors are in shared memory at one time. A lane holds the others beside its
+// rows of the result, so the longest must go all at once.
+template <class T, int N, int Lanes>
+__device__ constexpr int slab_height() {
+  int height = Lanes;
+  while (N * sizeof(T) <= 384 && WarpSize / Lanes * height * (N | 1) * sizeof(T) > MostWindowBytes)
+    height /= 2;
+  return height < N ? height : N;
+}
+
 // f takes an Argument.
 template <class In, class Design, class Out, class F>
 DEVICE void store_function(const Layout& layout, long long batch, const char* input, Out* output,
@@ -25,14 +35,15 @@ DEVICE void store_function(const Layout& layout, long long batch, const char* in
   using Real = RealOf<T>;
   using System = Eigensystem<In, Design>;
   using Own = typename System::Own;
+  using Output = typename System::template Passage<Out>;
+  constexpr int Slab = slab_height<T, N, Lanes>();
   struct Factors {
-    TeamStorage<T, N, N, Lanes> vectors;
+    TeamStorage<T, Slab, N, Lanes> vectors;
     TeamStorage<Real, N, 1, Lanes> weights;
   };
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
-  void* const shared =
-      tile_memory<Design, System, RoomFor<Factors, (Lanes > 1)>, TileOf<Out, Design>>();
+  void* const shared = tile_memory<Design, System, RoomFor<Factors, (Lanes > 1)>, Output>();
   const System a(shared, input, layout, items);
 
   Factors registers;
@@ -43,23 +54,33 @@ DEVICE void store_function(const Layout& layout, long long batch, const char* in
     const Real found = f(Argument<Real>{a.own[r].value, greatest, -a.scale.exponent});
     factors.weights(k) = a.is_valid ? found : not_a_number<Real>();
   });
-  a.vectors.put(factors.vectors);
 
   DealtRows<T, N, N, Lanes> rows;
-  constexpr int Unrolled = Lanes == 1 ? N : 1;
-  _Pragma("unroll Unrolled") for (int k = 0; k < N; k++) {
-    rows.update([&](int i, int j, T sum) {
-      return add_hermitian_term(factors.weights(k), factors.vectors(k, i), factors.vectors(k, j),
-                                sum);
-    });
+  UNROLL
+  for (int r = 0; r < Own::Rows; r++) {
+    const int end = min((r + 1) * Lanes, N);
+    ROLLED
+    for (int top = r * Lanes; top < end; top += Slab) {
+      const unsigned place = Own::row(r) - top;
+      Own::sync();
+      UNROLL
+      for (int j = 0; j < N; j++) {
+        if (place < Slab) factors.vectors(place, j) = a.vectors.a[r][j];
+      }
+      Own::sync();
+      ROLLED
+      for (int k = top; k < min(top + Slab, end); k++) {
+        const auto v = [&](int i) { return factors.vectors(k - top, i); };
+        rows.update([&](int i, int j, T sum) {
+          return add_hermitian_term(factors.weights(k), v(i), v(j), sum);
+        });
+      }
+    }
   }
 
-  Out* const run = output + items.first * N * N;
-  const TileOf<Out, Design> tile(shared, run);
-  __syncwarp();
-  Own::for_each_row([&](int r, int i) { tile.template put<N>(Design::slot(), i, rows.a[r]); });
-  __syncwarp();
-  tile.copy_out(run, items.count);
+  Output::write(shared, output, items, [&](const Output& to) {
+    Own::for_each_row([&](int r, int i) { to.put(Design::slot(), i, rows.a[r]); });
+  });
 }
 
 template <class In, class Out, class Design>

@@ -1,7 +1,7 @@
 // What the gradients of orthonormal vectors share. The names are those of subspaces.py.
 #pragma once
 
-#include "core/sheet.cuh"
+#include "core/patch.cuh"
 
 namespace cuinv {
 
@@ -9,14 +9,12 @@ namespace cuinv {
 struct UsedColumns {
   unsigned bits;
 
-  template <int M, int N, int Lanes, class Entries>
+  template <class Grid, int M, int N, class Entries>
   static DEVICE UsedColumns of(Entries&& g) {
     unsigned bits = 0;
-    Dealt<M, Lanes>::loop_over_rows([&](int i) {
-      UNROLL
-      for (int j = 0; j < N; j++) bits |= is_zero(g(i, j)) ? 0 : 1u << j;
-    });
-    return {combine_lanes<Lanes - 1>(bits, [](unsigned a, unsigned b) { return a | b; })};
+    Patch<bool, Grid, M, N>().take(
+        [&](int i, int j) { return bits |= is_zero(g(i, j)) ? 0 : 1u << j; });
+    return {Grid::combine_all(bits, [](unsigned a, unsigned b) { return a | b; })};
   }
 
   DEVICE bool has(int j) const { return bits >> j & 1; }

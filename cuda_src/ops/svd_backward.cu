@@ -6,21 +6,19 @@ namespace cuinv {
 
 // Three of the largest matrices would not fit in shared memory. So the operands take turns in two
 // sheets, and only one triangle of K is kept.
-template <class T, class Out, class Design>
-__global__ void __launch_bounds__(Design::Threads)
+template <class T, class Out, class Grid, int M, int N>
+__global__ void __launch_bounds__(Grid::Threads)
     svd_backward(const Layout u_layout, const Layout s_layout, const Layout vh_layout,
                  const Layout gu_layout, const Layout gs_layout, const Layout gvh_layout,
                  long long batch, long long /*options*/, const char* us, const char* ss,
                  const char* vhs, const char* gus, const char* gss, const char* gvhs, Out* output) {
-  constexpr int M = Design::M, N = Design::N, Lanes = Design::Lanes;
   struct Sheets {
-    Sheet<T, M, N, Lanes> basis, g;
-    Sheet<T, N*(N + 1) / 2, 1, Lanes> k;
-    Sheet<RealOf<T>, N, 1, Lanes> s, gs;
+    GridSheet<T, Grid, M, N> basis, g;
+    GridSheet<T, Grid, N*(N + 1) / 2, 1> k;
+    GridSheet<RealOf<T>, Grid, N, 1> s, gs;
   };
-  const Share items = Design::share_of_warp(batch);
-  if (items.count <= 0) return;
-  Sheets& sheets = sheets_of_warp<Design, Sheets>();
+  const Share items = Grid::share(batch);
+  __shared__ Sheets sheets;
   auto &basis = sheets.basis, &g = sheets.g;
   auto &s = sheets.s, &gs = sheets.gs;
   const auto k = [&](int i, int j) -> T& { return sheets.k(i * (i + 1) / 2 + j); };
@@ -29,29 +27,31 @@ __global__ void __launch_bounds__(Design::Threads)
 
   basis.template load<N>(vhs, vh_layout, items);
   g.template load<N>(gvhs, gvh_layout, items);
-  const auto used_right = UsedColumns::of<N, N, Lanes>(transposed(g));
-  DealtRows<T, N, N, Lanes> inner;
+  const auto used_right = UsedColumns::of<Grid, N, N>(transposed(g));
+  Patch<T, Grid, N, N> inner, vh;
   inner.template add_product<N>(basis, adjoint(g));
+  vh.take(basis);
   inner.put(g);
-  for_each_pair<N, Lanes>([&](int i, int j) { k(i, j) = skew(g, i, j); });
+  share_pairs<Grid, N>([&](int i, int j) { k(i, j) = skew(g, i, j); });
 
   basis.load(us, u_layout, items);
   g.load(gus, gu_layout, items);
-  const auto used_left = UsedColumns::of<M, N, Lanes>(g);
+  const auto used_left = UsedColumns::of<Grid, M, N>(g);
   inner = {};
   inner.template add_product<M>(adjoint(basis), g);
-  DealtRows<T, M, N, Lanes> rows;
+  Patch<T, Grid, M, N> patch;
   if constexpr (M > N) {
-    rows = inner.trade(g);
-    rows.template add_product<N>([&](int i, int j) { return -basis(i, j); }, g);
-    rows.update([&](int, int j, T x) { return divide_if_defined(x, s(j), used_left.has(j)); });
-    __syncwarp();
+    patch.take(g);
+    inner.put(g);
+    patch.template add_product<N>([&](int i, int j) { return -basis(i, j); }, g);
+    patch.update([&](int, int j, T x) { return divide_if_defined(x, s(j), used_left.has(j)); });
+    Grid::sync();
   } else {
     inner.put(g);
   }
 
   const UsedColumns used = {used_left.bits | used_right.bits};
-  for_each_pair<N, Lanes>([&](int i, int j) {
+  share_pairs<Grid, N>([&](int i, int j) {
     const bool is_used = used.has(i) || used.has(j);
     const T left = skew(g, i, j), right = k(i, j);
     const T hermitian = divide_if_defined(left + right, gap(s(i), s(j)), is_used && i != j);
@@ -60,13 +60,13 @@ __global__ void __launch_bounds__(Design::Threads)
     g(j, i) = conjugate(hermitian + -rest);
     g(i, j) = hermitian + rest + T{i == j ? gs(i) : 0};
   });
-  rows.template add_product<N>(basis, g);
-  rows.put(g);
+  patch.template add_product<N>(basis, g);
+  patch.put(g);
 
-  basis.template load<N>(vhs, vh_layout, items);
-  rows = {};
-  rows.template add_product<N>(g, basis);
-  rows.put(g);
+  vh.put(basis);
+  patch = {};
+  patch.template add_product<N>(g, basis);
+  patch.put(g);
   g.store(output, items);
 }
 

@@ -5,6 +5,26 @@
 
 namespace cuinv {
 
+// Replaces X by X B, where the team holds the columns of B as its rows. It then conjugates those.
+template <class Entries, class T, int N, int Lanes>
+DEVICE void multiply_and_conjugate(Entries&& x, DealtRows<T, N, N, Lanes>& b) {
+  constexpr int Rows = Dealt<N, Lanes>::Rows;
+  ROLLED
+  for (int i = 0; i < N; i++) {
+    T sums[Rows] = {};
+    UNROLL
+    for (int j = 0; j < N; j++) {
+      UNROLL
+      for (int r = 0; r < Rows; r++) sums[r] = multiply_add(x(i, j), b.a[r][j], sums[r]);
+    }
+    b.sync();
+    b.for_each_row([&](int r, int k) { x(i, k) = sums[r]; });
+  }
+  b.sync();
+  b.update([](int, int, T entry) { return conjugate(entry); });
+}
+
+// V stays in registers, so that there is only X in shared memory.
 template <class T, class Out, class Design>
 __global__ void __launch_bounds__(Design::Threads)
     sylvester(const Layout h_layout, const Layout c_layout, long long batch, long long options,
@@ -12,34 +32,36 @@ __global__ void __launch_bounds__(Design::Threads)
   constexpr int N = Design::N, Lanes = Design::Lanes;
   using Real = RealOf<T>;
   using System = Eigensystem<T, Design>;
+  using Team = Grid<1, Lanes>;
+  static_assert(Design::Warps == 1);
   struct Sheets {
-    Sheet<T, N, N, Lanes> vectors, x;
-    Sheet<Real, N, 1, Lanes> w;
+    GridSheet<T, Team, N, N> x;
+    GridSheet<Real, Team, N, 1> w;
   };
-  const Share items = Design::share_of_warp(batch);
-  if (items.count <= 0) return;
+  const Share items = Team::share(batch);
   void* const shared = tile_memory<Design, System, RoomFor<Sheets>>();
   System h(shared, hs, h_layout, items);
 
-  Sheets& own = *static_cast<Sheets*>(shared);
-  auto& x = own.x;
+  auto& x = static_cast<Sheets*>(shared)->x;
+  auto& w = static_cast<Sheets*>(shared)->w;
+  auto& v = h.vectors;
   __syncwarp();
-  System::Own::for_each_row([&](int r, int k) { own.w(k) = h.own[r].value; });
-  h.vectors.update([&](int, int, T entry) { return select(h.is_valid, entry, not_a_number<T>()); });
-  h.vectors.put(own.vectors);
+  v.for_each_row([&](int r, int k) { w(k) = h.own[r].value; });
+  v.update([&](int, int, T entry) { return select(h.is_valid, entry, not_a_number<T>()); });
   x.load(cs, c_layout, items);
 
-  const auto v = transposed(own.vectors);
-  set_product<N>(x, x, v), set_product<N>(x, adjoint(v), x);
+  multiply_and_conjugate(x, v), multiply_and_conjugate(transposed(x), v);
   const Real sign = options & Hermitian ? 1 : -1;
-  for_each_pair<N, Lanes>([&](int i, int j) {
+  share_pairs<Team, N>([&](int i, int j) {  // this leaves the transpose
     const T part = times(x(i, j), Real{0.5}) + times(conjugate(x(j, i)), sign / 2);
-    const Real sum = h.scale.apply(own.w(i) + own.w(j), -1);
+    const Real sum = h.scale.apply(w(i) + w(j), -1);
     const T quotient = divide_if_defined(part, fmax(sum, Real{0}), !is_zero(part));
-    x(j, i) = times(conjugate(quotient), sign);
-    x(i, j) = quotient;
+    x(i, j) = times(conjugate(quotient), sign);
+    x(j, i) = quotient;
   });
-  set_product<N>(x, x, adjoint(v)), set_product<N>(x, v, x);
+  v.trade(x), v.trade(transposed(x));  // which transposes both
+  v.update([](int, int, T entry) { return conjugate(entry); });
+  multiply_and_conjugate(x, v), multiply_and_conjugate(transposed(x), v);
   x.store(output, items);
 }
 

@@ -3,22 +3,26 @@
 from functools import partial
 
 from cuinv.backends.cuda.configuration import Configuration
-from cuinv.backends.cuda.tiling import Teams, usual_teams, warps_for
+from cuinv.backends.cuda.tiling import WARP, Teams, lanes_for
 from cuinv.backends.tasks import Task
 
+# Every lane repeats the iteration, so teams are as small as their memory allows.
+_LANE_BYTES = 288  # of the matrix, in registers
+_SHARED_BYTES = 232  # for each lane of a team: with padding, eight warps fit in an SM of a T4
 
-def _teams(task: Task, has_vectors: bool = True) -> Teams:
-    teams, n, working = usual_teams(task), task.n, task.operands[0].dtype.working
-    if teams.lanes == 1:
-        return teams
-    # The matrix, three vectors and the real rotations are in shared memory.
-    row_bytes = (n + 4) * working.itemsize + has_vectors * n * working.real_part.itemsize
-    return teams._replace(warps=warps_for(teams.lanes, n * row_bytes))
+
+def _teams(task: Task, shared_entries: int = 0) -> Teams:
+    n, size = task.n, task.operands[0].dtype.working.itemsize
+    lanes = lanes_for(n * n * size, _LANE_BYTES)
+    if lanes > 1:  # a triangle of reflections, and four vectors
+        shared_entries = max(shared_entries, n * (n + 7) // 2)
+    lanes = max(lanes, lanes_for(max(1, shared_entries * size), _SHARED_BYTES))
+    return Teams(n, n, min(lanes, WARP), warps=1)
 
 
 def eigh(task: Task, has_vectors: bool = True) -> Configuration:
     task = task._replace(results=task.results[-1:])  # the values have the real part of its dtype
-    return _teams(task, has_vectors).configure(task, "ops/eigh.cu", "eigh", has_vectors)
+    return _teams(task).configure(task, "ops/eigh.cu", "eigh", has_vectors)
 
 
 def eigvalsh(task: Task) -> Configuration:
@@ -36,7 +40,5 @@ matrix_powerh = partial(_function, "matrix_powerh")
 
 
 def sylvester(task: Task) -> Configuration:
-    teams, n = usual_teams(task), task.n
-    sheets_bytes = 2 * n * (n + 2) * task.operands[0].dtype.itemsize
-    teams = teams._replace(warps=warps_for(teams.lanes, sheets_bytes))
+    teams = _teams(task, shared_entries=task.n * ((task.n | 1) + 1))
     return teams.configure(task, "ops/sylvester.cu", "sylvester")

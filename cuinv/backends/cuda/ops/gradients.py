@@ -1,52 +1,51 @@
-"""The kernels of backward passes, which work in sheets: see core/sheet.cuh. None is timed."""
+"""The decompositions' backward passes, which work in sheets: see core/patch.cuh. None is timed."""
 
-from functools import partial
+from collections.abc import Sequence
 
 from cuinv.backends.cuda.configuration import Configuration
-from cuinv.backends.cuda.tiling import WARP, Teams, lanes_for, warps_for
+from cuinv.backends.cuda.grids import grid_with_sheets
 from cuinv.backends.tasks import Task
 
-# Their operands are read from shared memory, so small sheets, for many warps, matter most.
-_LANE_BYTES = 128
-_SHEETS = 3  # two matrices, and at most as much again
-_LONGEST_SHARED_ROW = 256  # in bytes: with a longer one in each lane, six sheets outgrow a block
+_Shapes = Sequence[tuple[int, int]]
 
 
-def _in_sheets(template: str, task: Task, *widths: int) -> Configuration:
-    """`widths` are the columns of other operands, which the template takes too."""
-    (m, n), size = task.operands[0].shape[-2:], task.operands[0].dtype.itemsize
-    row_bytes = (max([n, *widths]) | 1) * size
-    lanes = lanes_for(m, max(1, _LANE_BYTES // row_bytes))
-    teams = Teams(m, n, lanes, warps_for(lanes, _SHEETS * m * row_bytes))
-    return teams.configure(task, f"ops/{template}.cu", template, *widths)
+def _in_sheets(task: Task, sizes: Sequence[int], sheets: _Shapes, reals: int = 0) -> Configuration:
+    """The template takes the `sizes`. Its sheets have these shapes, beside vectors of `reals`."""
+    (m, n), dtype, name = task.operands[0].shape[-2:], task.operands[0].dtype, task.op.name
+    vectors = [(n, 1, dtype.real_part.itemsize)] * reals
+    grid = grid_with_sheets(m, n, [(*shape, dtype.itemsize) for shape in sheets] + vectors)
+    return grid.configure(task, f"ops/{name}.cu", name, *sizes)
 
 
-eigh_backward = partial(_in_sheets, "eigh_backward")
-svd_backward = partial(_in_sheets, "svd_backward")
-qr_backward = partial(_in_sheets, "qr_backward")
+def eigh_backward(task: Task) -> Configuration:
+    return _in_sheets(task, [task.n], [(task.n, task.n)] * 2, reals=2)
+
+
+def svd_backward(task: Task) -> Configuration:
+    m, n = task.operands[0].shape[-2:]
+    return _in_sheets(task, [m, n], [(m, n), (m, n), (n * (n + 1) // 2, 1)], reals=2)
 
 
 def values_backward(task: Task) -> Configuration:
-    return _in_sheets("values_backward", task, task.columns)
+    (m, n), width = task.operands[0].shape[-2:], task.columns
+    return _in_sheets(task, [m, n, width], [(m, n), (m, width)], reals=1)
+
+
+def qr_backward(task: Task) -> Configuration:
+    m, n = task.operands[0].shape[-2:]
+    return _in_sheets(task, [m, n], [(m, n)] * 2)
 
 
 def pinv_backward(task: Task) -> Configuration:
-    return _all_in_sheets("pinv_backward", task)
+    m, n = task.operands[0].shape[-2:]
+    return _in_sheets(task, [m, n], [(m, n), (n, m), (n, m), (n, n)])
 
 
 def lstsq_backward(task: Task) -> Configuration:
-    return _all_in_sheets("lstsq_backward", task, task.columns)
+    (m, n), sides = task.operands[0].shape[-2:], task.columns
+    return _in_sheets(task, [m, n, sides], [(m, n), (n, m), *[(m, sides)] * 2, *[(n, sides)] * 3])
 
 
 def householder_backward(task: Task) -> Configuration:
-    return _all_in_sheets("householder_backward", task, task.operands[1].shape[-2])
-
-
-def _all_in_sheets(template: str, task: Task, *widths: int) -> Configuration:
-    """Every operand has a sheet to itself, so a warp takes a block's shared memory."""
-    (m, n), size = task.operands[0].shape[-2:], task.operands[0].dtype.itemsize
-    row_bytes = (max([min(m, n), *widths]) | 1) * size
-    lanes = lanes_for(max(m, n), max(1, _LANE_BYTES // row_bytes))
-    if row_bytes > _LONGEST_SHARED_ROW:
-        lanes = WARP
-    return Teams(m, n, lanes, warps=1).configure(task, f"ops/{template}.cu", template, *widths)
+    (m, n), k = task.operands[0].shape[-2:], task.operands[1].shape[-2]
+    return _in_sheets(task, [m, n, k], [(m, n), (m, n), (k, 1), (k, k), (n, k), (n, k)])
