@@ -161,17 +161,4 @@ using ColumnOfBlock = Line<T, Block::RowLanes, Block::Rows>;
 template <class T, class Block>
 using RowOfBlock = Line<T, Block::Across, Block::Columns>;
 
-// The first k < n that fails, counting from 1; or 0. A whole warp must ask.
-template <class Predicate>
-DEVICE int first_failure(int n, Predicate fails) {
-  const int k = first_where(n, fails);
-  return k < n ? k + 1 : 0;
-}
-
-DEVICE void report_for_block(long long item, int status, int* info, int* any_failed) {
-  if (threadIdx.x != 0) return;
-  info[item] = status;
-  if (status != 0 && any_failed) *any_failed = 1;
-}
-
 }  // namespace cuinv

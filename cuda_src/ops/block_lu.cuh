@@ -5,8 +5,8 @@
 // are subtracted: an FMA would miss that 2 - (1/3) 6 is 0.
 #pragma once
 
-#include "core/scaling.cuh"
 #include "ops/block_cyclic.cuh"
+#include "ops/pivot_records.cuh"
 
 namespace cuinv {
 
@@ -25,21 +25,6 @@ DEVICE void with_constant(unsigned i, F f) {
     f(First);
   } else {
     i < Middle ? with_constant<First, Middle>(i, f) : with_constant<Middle, End>(i, f);
-  }
-}
-
-// Sets origins[i] to the row of A that became row i of L U. Readers must pass a barrier first.
-template <class Block, int Steps>
-DEVICE void trace_rows(const int (&partners)[Steps], int (&origins)[Block::M]) {
-  ROLLED
-  for (int row = threadIdx.x; row < Block::M; row += Block::Threads) {
-    int place = row;
-#pragma unroll 4
-    for (int k = 0; k < Steps; k++) {
-      const int p = partners[k];
-      place = place == k ? p : place == p ? k : place;
-    }
-    origins[place] = row;
   }
 }
 
@@ -96,6 +81,11 @@ class BlockLU {
 
   DEVICE Real scale(int row) const { return power_of_two(Real{}, exponents[row]); }
 
+  // Readers of `origins` must pass a barrier first.
+  DEVICE void trace(int* origins) const {
+    trace_rows(M, Steps, [&](int k) { return partners[k]; }, origins);
+  }
+
   // A whole warp must ask for each of these.
 
   DEVICE int first_zero_pivot() const {
@@ -103,18 +93,9 @@ class BlockLU {
   }
 
   DEVICE Product<T> determinant() const {
-    Product<T> product{select(is_finite(), T{1}, not_a_number<T>())};
-    ROLLED
-    for (int k = lane_id(); k < N; k += WarpSize) {
-      product.multiply(select(partners[k] != k, -pivots[k], pivots[k]));
-      product.exponent -= exponents[k];
-    }
-    ROLLED
-    for (int bit = 1; bit < WarpSize; bit *= 2) {
-      product.exponent += shuffle(product.exponent, lane_id() ^ bit);
-      product.multiply(shuffle(product.mantissa, lane_id() ^ bit));
-    }
-    return product;
+    return product_by_warp<T>(
+        N, is_finite(), [&](int k) { return select(partners[k] != k, -pivots[k], pivots[k]); },
+        [&](int k) { return exponents[k]; });
   }
 
  private:

@@ -1,6 +1,7 @@
 // The Cholesky factors of matrices too large for a warp's tile. Block b takes matrix b.
 #include "core/options.cuh"
 #include "ops/block_cyclic.cuh"
+#include "ops/pivot_records.cuh"
 
 namespace cuinv {
 

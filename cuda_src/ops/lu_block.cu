@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(Block::Threads)
   Block::template Reshaped<Steps, N>::store(
       uppers, [&](int i, int c) { return select(Block::is_upper(i, c), a[i][c], T{}); });
   if (!permutations) return;
-  trace_rows<Block>(lu.partners, origins);
+  lu.trace(origins);
   Block::sync();
   ROLLED
   for (unsigned e = threadIdx.x; e < M * M; e += Block::Threads) {

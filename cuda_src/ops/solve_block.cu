@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(Block::Threads)
     status = first_failure(N, [&](int k) { return is_zero(diagonal(k)); });
   }
   if (first == 0) report_for_block(item, status, info, any_failed);
-  if constexpr (IsLU) trace_rows<Block>(lu.partners, origins);
+  if constexpr (IsLU) lu.trace(origins);
   Block::sync();
 
   // Dividing by infinity would give a finite answer.

@@ -9,9 +9,9 @@ import torch
 import cuinv
 import gpusim
 from cuinv.ops import workspace
-from support.functions import CASES, KERNELS, ONE_EACH
+from support.functions import CASES, FIRST, KERNELS, ONE_EACH
 from support.layouts import Arrangement
-from support.matrices import gaussian
+from support.matrices import assert_all_nan, gaussian
 from support.sites import VENDORS, assert_close
 
 _NEVER_WAIT = r"(?!ldl)(\w+_ex|(s?log)?det|lu|\w+_solve|solve_triangular|safe_inv)"
@@ -83,6 +83,34 @@ class TestVendors:
         monkeypatch.setattr(workspace, "MOST_MATRICES", 10)
         assert_right(vendor_site, case, case.operands((3, 7), 3, "float64"))
         assert not gpusim.vendors.errors
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("name", "ours"), [("solve", 4), ("slogdet", 2), ("lu_factor", 3), ("cholesky", 2)]
+)
+@pytest.mark.parametrize("n", [65, 130])
+def test_few_launches_surround_a_vendors_routines(cuda, name, ours, n):
+    """A large matrix is taken in bands, and before LU its rows are measured first."""
+    case = FIRST[name]
+    operands = case.operands((9,), n, "float32")
+    gpusim.launches.clear()
+    found = case.call(cuinv, map(cuda.library.put, operands))
+    assert len(gpusim.launches) == ours + (n > 128 and name != "cholesky")
+    case.judge(operands, [x.get() for x in found], n)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("vendor_site", ["cupy-cusolver"], indirect=True)
+def test_each_band_knows_of_the_whole_matrix(vendor_site):
+    a = np.tile(np.eye(130, dtype="float32"), (2, 1, 1))
+    a[0, 129, 0] = np.nan
+    a[1, [0, 0, 129, 129], [0, 129, 0, 129]] = 1e25, 1e25, 1e-25, 2e-25
+    assert_all_nan(vendor_site.lu_factor_ex(a)[0][0])
+    np.testing.assert_allclose(vendor_site.det(a), [np.nan, 1], rtol=1e-5)
+    factor, info = vendor_site.cholesky_ex(a)
+    assert info.tolist() == [130, 0]
+    assert_all_nan(factor[0])
 
 
 @pytest.mark.gpu
@@ -178,6 +206,7 @@ def test_explain(cuda):
     routes = [cuinv.explain(large, op).backend for op in ("solve", "cholesky", "lu_solve")]
     assert routes == ["cublas", "cusolver", "cublas"]
     assert cuinv.explain(large[:, :3, :3], "det").backend == "kernel"
+    assert str(cuinv.explain(large[:, :64, :64], "det")) == "kernel: a block of threads per matrix"
 
 
 @pytest.mark.gpu

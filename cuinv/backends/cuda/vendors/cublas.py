@@ -13,6 +13,7 @@ from cuinv.backends.cuda.vendors.binding import LETTERS, Library
 from cuinv.backends.cuda.vendors.handles import Handles
 from cuinv.backends.cuda.vendors.workspace import Part, Workspace
 from cuinv.backends.tasks import Task
+from cuinv.dtypes import DType
 from cuinv.settings import ThreadSetting
 
 _handle = _stream = _array = _scalar = c_void_p
@@ -79,6 +80,12 @@ def _call(space: Workspace, routine: str, *arguments: object) -> None:
     library().call(symbol, _handles.get(space.stream), *arguments)
 
 
+@cache
+def _scalar_at(value: int, dtype: DType) -> c_void_p:
+    """The pointer keeps its number alive."""
+    return np.array(value, dtypes.to_numpy(dtype)).ctypes.data_as(c_void_p)
+
+
 def batched(space: Workspace, name: str, a: Part) -> tuple[int, int]:
     """Pointers to the matrices, and their leading dimension."""
     return space.pointers(name, a.address(), a.stride), a.core[0]
@@ -105,7 +112,7 @@ def _invert(space: Workspace, a: Part, pivots: int) -> Part:
 
 
 def substitute(space: Workspace, a: Part, x: Part, flags: int) -> None:
-    (n, columns), one = x.core, np.ones(1, dtypes.to_numpy(space.dtype))
+    n, columns = x.core
     fixed = (
         CUBLAS_SIDE_LEFT,
         CUBLAS_FILL_MODE_UPPER if flags & options.UPPER else CUBLAS_FILL_MODE_LOWER,
@@ -113,7 +120,7 @@ def substitute(space: Workspace, a: Part, x: Part, flags: int) -> None:
         CUBLAS_DIAG_UNIT if flags & options.UNIT_DIAGONAL else CUBLAS_DIAG_NON_UNIT,
         n,
         columns,
-        one.ctypes.data,
+        _scalar_at(1, space.dtype),
     )
     if space.count > _FEW:
         arrays = *batched(space, "a", a), *batched(space, "x", x)
@@ -126,10 +133,10 @@ def substitute(space: Workspace, a: Part, x: Part, flags: int) -> None:
 def _multiply(space: Workspace, a: Part, b: Part, c: Part) -> None:
     """C is row-major, so it is B^T A^T to cuBLAS."""
     (rows, depth), (_, columns) = a.core, b.core
-    one, zero = np.array([[1], [0]], dtypes.to_numpy(space.dtype))
+    one, zero = _scalar_at(1, space.dtype), _scalar_at(0, space.dtype)
     sizes = CUBLAS_OP_T, CUBLAS_OP_T, columns, rows, depth
-    operands = one.ctypes.data, b.address(), depth, depth * columns, a.address(), rows, rows * depth
-    result = zero.ctypes.data, c.address(), columns, rows * columns
+    operands = one, b.address(), depth, depth * columns, a.address(), rows, rows * depth
+    result = zero, c.address(), columns, rows * columns
     _call(space, "gemmStridedBatched", *sizes, *operands, *result, space.count)
 
 

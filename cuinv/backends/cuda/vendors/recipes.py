@@ -3,11 +3,11 @@
 The rows of B are exchanged by our own kernels, so no library ever sees a pivot from the user.
 """
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from cuinv import dtypes, options
+from cuinv import options
 from cuinv.arrays import Context
 from cuinv.backends.cuda import jobs
 from cuinv.backends.cuda.jobs import Queue
@@ -62,6 +62,7 @@ def _recipe(
 
     def prepare(do_chunk: Callable[["_Job"], None], routines: Routines, task: Task) -> Queue:
         length = capacity(task)
+        described = [view[1:] for view in (*task.operands, *task.results)]
 
         def queue(addresses: list[int], any_failed: int, context: Context) -> None:
             if factors:
@@ -69,7 +70,8 @@ def _recipe(
             if len(task.operands) > 1:
                 routines.begin_blas(task, context)
             space = Workspace(task, context, any_failed, length)
-            job = _Job(routines, task, task.views_at(addresses), space)
+            views = [View(at, *rest) for at, rest in zip(addresses, described, strict=True)]
+            job = _Job(routines, task, views, space)
             for _ in space.chunks():
                 do_chunk(job)
 
@@ -84,11 +86,13 @@ class _Job:
     def __init__(self, routines: Routines, task: Task, views: list[View], space: Workspace) -> None:
         self.routines, self.task, self.space = routines, task, space
         self.operands, self.results = views[: len(task.operands)], views[len(task.operands) :]
+        self._a: Part | None = None
 
-    @cached_property
+    @property
     def a(self) -> Part:
         """Workspace for the first operand, and then its factors."""
-        return self.space.stack("factors", self.operands[0].shape[-2], self.task.n)
+        self._a = self._a or self.space.stack("factors", *self.operands[0].shape[-2:])
+        return self._a
 
     @_recipe(lambda task: workspace.inverse_capacity(task.batch, task.operands[0].dtype, task.n))
     def inv(self) -> None:
@@ -108,14 +112,12 @@ class _Job:
     @_recipe()
     def lu_factor(self) -> None:
         space, (lu, pivots, info) = self.space, self.results
-        _, invalid = self._factor(space.part(pivots), scaled=False)
-        space.find_info(self.a, Rule.FIRST_ZERO, info)
+        _, invalid = self._factor(pivots=space.part(pivots).address(), info=info)
         space.move(self.a, space.part(lu), invalid=invalid)
 
     @_recipe()
     def det(self) -> None:
-        pivots = self.space.stack("pivots", self.task.n, 1, dtypes.int32)
-        self.space.multiply_pivots(self.a, pivots, *self._factor(pivots), self.results)
+        self._factor(determinants=self.results)
 
     slogdet = det
 
@@ -125,28 +127,23 @@ class _Job:
         source, target = space.part(self.operands[0]), space.part(self.results[0])
         if self.task.options & options.UPPER:
             source, target = source.transposed(), target.transposed()
-        space.move(source, self.a, Move.LOWER_ONLY)
+        space.move(source, self.a, Move.LOWER_ONLY, name="a")
         assert self.routines.factor_cholesky
         self.routines.factor_cholesky(space, self.a, reported)
-        invalid = space.zeros("invalid")
-        space.find_info(self.a, Rule.FIRST_NOT_POSITIVE, self.results[1], reported, invalid)
-        space.move(self.a, target, Move.LOWER_ONLY, invalid=invalid)
+        space.finish_cholesky(self.a, reported, target, self.results[1])
 
     @_recipe(_solve_capacity)
     def solve(self) -> None:
-        space, pivots = self.space, self.space.stack("pivots", self.task.n, 1, dtypes.int32)
-        scaling, invalid = self._factor(pivots)
-        if determinants := self.results[1:-1]:
-            space.multiply_pivots(self.a, pivots, scaling, invalid, determinants)
-        space.find_info(self.a, Rule.FIRST_ZERO, self.results[-1], invalid=invalid)
-        self._solve_factored(invalid, space.order_rows(pivots), scaling)
+        _, *determinants, info = self.results
+        scaling, invalid = self._factor(determinants=determinants, info=info, orders=True)
+        self._solve_factored(invalid, self.space.integers("order", self.task.n), scaling)
 
     solve_slogdet = solve
 
     @_recipe(_solve_capacity, factors=False)
     def lu_solve(self) -> None:
         space, reported = self.space, self.space.integers("reported")
-        space.move(space.part(self.operands[0]), self.a)
+        space.move(space.part(self.operands[0]), self.a, name="a")
         order = space.order_rows(space.part(self.operands[1]), reported)
         invalid = space.zeros("invalid")
         space.find_info(self.a, Rule.AS_REPORTED, self.results[1], reported, invalid)
@@ -156,7 +153,7 @@ class _Job:
     @_recipe(_solve_capacity, factors=False)
     def solve_triangular(self) -> None:
         space, flags = self.space, self.task.options
-        space.move(space.part(self.operands[0]), self.a)
+        space.move(space.part(self.operands[0]), self.a, name="a")
         rule = Rule.AS_REPORTED if flags & options.UNIT_DIAGONAL else Rule.FIRST_ZERO
         space.find_info(self.a, rule, self.results[1])
         invalid = space.zeros("invalid")
@@ -173,19 +170,34 @@ class _Job:
         assert self.routines.multiply
         self.routines.multiply(space, self.a, right, space.part(self.results[0]))
 
-    def _factor(self, pivots: Part, scaled: bool = True) -> tuple[Scaling, int]:
-        """Returns what `measure_rows` found."""
+    def _factor(
+        self,
+        *,
+        pivots: int = 0,
+        determinants: Sequence[View] = (),
+        info: View | None = None,
+        orders: bool = False,
+    ) -> tuple[Scaling, int]:
+        """Returns what `stage_for_lu` found. Given `pivots` to fill, the factors are wanted for
+        themselves, and so are not scaled. If it `orders`, the rows' "order" is filled.
+        """
         space, source = self.space, self.space.part(self.operands[0])
-        scaling, invalid = space.measure_rows(source)
-        scaling = scaling if scaled else UNSCALED
-        space.move(source, self.a, Move.STANDS_IN, scaling, invalid)
-        is_pivoted = not self.task.options & options.UNPIVOTED
-        raw = space.integers("raw pivots", pivots.core[0], WORD) if is_pivoted else 0
-        space.take_pivots(raw, *self.routines.factor_lu(space, self.a, raw), pivots)
-        # Only the factors themselves need what comes after a zero pivot.
-        past_zeros = not scaled and self.routines.may_stop_at_zero
-        space.refactor(
-            source, self.a, pivots, scaling, invalid, is_pivoted=is_pivoted, past_zeros=past_zeros
+        rows, is_pivoted = source.core[0], not self.task.options & options.UNPIVOTED
+        space.reserve_for_lu(rows)
+        scaling, invalid = space.stage_for_lu(source, self.a, scaled=not pivots)
+        raw = space.integers("raw pivots", rows, WORD) if is_pivoted else 0
+        space.review_lu(
+            source,
+            self.a,
+            (raw, *self.routines.factor_lu(space, self.a, raw)),
+            scaling,
+            invalid,
+            # Only the factors themselves need what comes after a zero pivot.
+            past_zeros=bool(pivots) and self.routines.may_stop_at_zero,
+            pivots=pivots or space.integers("pivots", rows),
+            order=space.integers("order", rows) if orders else 0,
+            determinants=determinants,
+            info=info,
         )
         return scaling, invalid
 
@@ -202,14 +214,14 @@ class _Job:
         space, width = self.space, _block_width(self.task)
         sides, result = space.part(self.operands[-1]), space.part(self.results[0])
         if self.task.options & options.TRANSPOSED:
-            result, before, after = result._replace(order=order), UNSCALED, scaling
+            result, before, after = Part(*result[:2], order), UNSCALED, scaling
         else:
-            sides, before, after = sides._replace(order=order), scaling, UNSCALED
+            sides, before, after = Part(*sides[:2], order), scaling, UNSCALED
         conjugate = Move.CONJUGATE if self.task.options & options.CONJUGATED else 0
         for first in range(0, self.task.columns, width):
             count = min(width, self.task.columns - first)
             x = space.stack("sides", self.task.n, width).columns(0, count)
-            space.move(sides.columns(first, count), x, conjugate, before)
+            space.move(sides.columns(first, count), x, conjugate, before, name="x")
             for step in steps:
                 self.routines.substitute(space, self.a, x, step)
             space.move(x, result.columns(first, count), conjugate, after, invalid)

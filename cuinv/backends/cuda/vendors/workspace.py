@@ -1,6 +1,7 @@
 """Workspace for a vendor's routines, and the kernels around them: see cuda_src/vendors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,17 +9,21 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from cuinv.arrays import Context
-from cuinv.backends.cuda import launcher, layout
-from cuinv.backends.cuda.configuration import Configuration, instance
+from cuinv.backends.cuda import configuration, launcher, layout
+from cuinv.backends.cuda.configuration import Configuration
 from cuinv.backends.cuda.tiling import THREADS, WARP
 from cuinv.backends.tasks import Task
 from cuinv.dtypes import DType
 from cuinv.ops.workspace import WORD
-from cuinv.views import View, ceil_div, dense_strides
+from cuinv.views import Shape, View, ceil_div, dense_strides
 
-_STAGING, _INFO, _REFACTOR = "vendors/staging.cu", "vendors/info.cu", "vendors/refactor.cu"
-_REFACTOR_WARPS = 8
+_STAGING, _INFO, _REVIEW = "vendors/staging.cu", "vendors/info.cu", "vendors/review.cu"
 _PATCH_ROWS, _PATCH_COLUMNS = 64, 8  # for_each_entry in part.cuh
+_BAND_THREADS, _BAND_ROWS = 256, 32  # Band in part.cuh, and the rows that it takes at a time
+_MOST_BANDS = 256  # each one reads a number for every row of its matrix
+_MOST_IN_ONE_BAND = 128 * 128  # untimed: to this many entries, one block can repay a launch saved
+
+instance = cache(configuration.instance)
 
 
 class Move:  # Treatment in staging.cu
@@ -26,7 +31,7 @@ class Move:  # Treatment in staging.cu
 
 
 class Rule:  # InfoRule in info.cu
-    AS_REPORTED, FIRST_ZERO, ZERO_BEFORE_OVERFLOW, FIRST_NOT_POSITIVE = range(4)
+    AS_REPORTED, FIRST_ZERO, ZERO_BEFORE_OVERFLOW = range(3)
 
 
 class Part(NamedTuple):
@@ -46,19 +51,49 @@ class Part(NamedTuple):
         return self.view.strides[0]
 
     def address(self, item: int = 0) -> int:
-        return self.view.address + (self.first + item) * self.stride
+        return self.view.address + (self.first + item) * self.view.strides[0]
 
     def transposed(self) -> "Part":
         return self._replace(view=self.view.transposed())
 
     def columns(self, first: int, count: int) -> "Part":
         address, shape, strides = self.view[:3]
+        if count == shape[-1]:
+            return self
         view = self.view._replace(address=address + first * strides[-1], shape=(*shape[:-1], count))
         return self._replace(view=view)
 
     def pack(self) -> NDArray[Any]:
-        fields = [self.view.address, self.first, self.order], layout.pack(self.view).view(np.int64)
-        return layout.as_struct(np.concatenate(fields, dtype=np.int64))
+        return _pack(self)
+
+
+@lru_cache(maxsize=256)  # allocators hand out the same few addresses again and again
+def _pack(part: Part) -> NDArray[Any]:
+    fields = [part.view.address, part.first, part.order], layout.pack(part.view).view(np.int64)
+    return layout.as_struct(np.concatenate(fields, dtype=np.int64))
+
+
+@lru_cache(maxsize=256)
+def _by_columns(count: int, rows: int, columns: int, itemsize: int) -> tuple[Shape, Shape]:
+    stride, across, down = dense_strides((count, columns, rows), itemsize)
+    return (count, rows, columns), (stride, down, across)
+
+
+@lru_cache(maxsize=256)
+def _records_of_lu(count: int, rows: int) -> tuple[dict[str, int], int]:
+    """The offset of each small array, and the bytes of them all."""
+    each = dict.fromkeys(["pointers to a", "pointers to x", "info", "invalid"], WORD)
+    each |= dict.fromkeys(["pivots", "row exponents", "order"], 4 * rows)
+    offsets, size = {}, 0
+    for name, width in (each | {"raw pivots": WORD * rows}).items():
+        offsets[name], size = size, size + ceil_div(count * width, 256) * 256
+    return offsets, size
+
+
+def _height_of_bands(rows: int, columns: int) -> int:
+    if rows * columns <= _MOST_IN_ONE_BAND:
+        return rows
+    return ceil_div(rows, _MOST_BANDS * _BAND_ROWS) * _BAND_ROWS
 
 
 class Scaling(NamedTuple):
@@ -79,7 +114,8 @@ class Workspace:
         self.stream, self.capacity = context.stream, capacity
         self.first = self.count = 0
         self._batch, self._context, self._any_failed = task.batch, context, any_failed
-        self._arrays: dict[str, tuple[int, object]] = {}
+        self._addresses: dict[str, int] = {}
+        self._memory: list[object] = []
         self._pointed_at: dict[str, tuple[int, int]] = {}
 
     def chunks(self) -> Iterator[None]:
@@ -89,12 +125,19 @@ class Workspace:
 
     def allocate(self, name: str, size: int) -> int:
         """The same memory for every use of the name, of which the first must be the largest."""
-        if name not in self._arrays:
-            self._arrays[name] = self._context.allocate(max(size, WORD), self.device)
-        return self._arrays[name][0]
+        if name not in self._addresses:
+            self._addresses[name], memory = self._context.allocate(max(size, WORD), self.device)
+            self._memory.append(memory)
+        return self._addresses[name]
+
+    def reserve_for_lu(self, rows: int) -> None:
+        """One allocation for the small arrays."""
+        offsets, size = _records_of_lu(self.capacity, rows)
+        start = self.allocate("records", size)
+        self._addresses |= {name: start + offset for name, offset in offsets.items()}
 
     def integers(self, name: str, each: int = 1, width: int = 4) -> int:
-        return self.allocate(name, self.capacity * each * width)
+        return self._addresses.get(name) or self.allocate(name, self.capacity * each * width)
 
     def zeros(self, name: str) -> int:
         """An int for each item."""
@@ -103,10 +146,10 @@ class Workspace:
 
     def stack(self, name: str, rows: int, columns: int, dtype: DType | None = None) -> Part:
         """A column-major matrix for each item."""
-        dtype, shape = dtype or self.dtype, (self.capacity, columns, rows)
-        strides = dense_strides(shape, dtype.itemsize)
+        dtype = dtype or self.dtype
+        shape, strides = _by_columns(self.capacity, rows, columns, dtype.itemsize)
         address = self.allocate(name, self.capacity * strides[0])
-        return Part(View(address, shape, strides, dtype, self.device).transposed())
+        return Part(View(address, shape, strides, dtype, self.device))
 
     def part(self, view: View) -> Part:
         """The chunk's share of an operand or a result."""
@@ -114,25 +157,62 @@ class Workspace:
 
     def pointers(self, name: str, address: int, stride: int) -> int:
         """A device array of pointers to the items."""
-        array = self.integers(f"pointers to {name}", width=WORD)
         if self._pointed_at.get(name) != (address, stride):  # no later chunk is longer
-            arguments = array, self.count, address, stride
+            arguments = self._pointers_to_fill(name, address, stride), self.count, address, stride
             self._launch(_STAGING, instance("point_to"), self.count, *arguments)
-            self._pointed_at[name] = address, stride
-        return array
+        return self._addresses[f"pointers to {name}"]
 
-    def measure_rows(self, a: Part) -> tuple[Scaling, int]:
-        """How to scale the matrices for LU, and which are invalid."""
-        rows, columns = a.core
-        exponents, invalid = self.integers("row exponents", rows), self.zeros("invalid")
-        kernel, threads = instance("measure_rows", a.view.dtype), self.count * rows * WARP
-        fixed = a.pack(), self.count, rows, columns, self.zeros("tops")
-        for target in 0, exponents:
-            self._launch(_STAGING, kernel, threads, *fixed, target, invalid)
+    def _pointers_to_fill(self, name: str, address: int, stride: int) -> int:
+        self._pointed_at[name] = address, stride
+        return self.integers(f"pointers to {name}", width=WORD)
+
+    def stage_for_lu(self, source: Part, target: Part, *, scaled: bool) -> tuple[Scaling, int]:
+        """Returns how the matrices were scaled, and which are invalid."""
+        (rows, columns), dtype, packed = source.core, source.view.dtype, source.pack()
+        height, invalid = _height_of_bands(rows, columns), self.integers("invalid")
+        exponents = self.integers("row exponents", rows) if scaled else 0
+        ranges = self.integers("raw pivots", rows, WORD)  # which has no pivots yet
+        if height < rows:
+            kernel, threads = instance("measure_rows", dtype), self.count * rows * WARP
+            self._launch(_STAGING, kernel, threads, packed, self.count, rows, columns, ranges)
+        factors = target.address()
+        pointers = self._pointers_to_fill("a", factors, target.stride)
+        arguments = packed, rows, columns, height, ranges, exponents, invalid, factors, pointers
+        self._on_bands(_STAGING, instance("stage_for_lu", dtype), ceil_div(rows, height), arguments)
         return Scaling(exponents), invalid
 
+    def review_lu(
+        self,
+        source: Part,
+        factors: Part,
+        raw_pivots: tuple[int, int, int],
+        scaling: Scaling,
+        invalid: int,
+        *,
+        past_zeros: bool,
+        pivots: int,
+        order: int,
+        determinants: Sequence[View],
+        info: View | None,
+    ) -> None:
+        """Mends the factors, and finds what follows from them. `determinants` may be their signs
+        and logarithms.
+        """
+        values, logarithms, *_ = *[self.part(view).address() for view in determinants], 0, 0
+        statuses = self.part(info).address() if info else 0
+        dtype = determinants[0].dtype if determinants else self.dtype
+        fixed = source.pack(), *source.core, int(past_zeros), *raw_pivots, scaling.rows, invalid
+        arrays = factors.address(), pivots, order, values, logarithms, statuses
+        self._on_bands(_REVIEW, instance("review_lu", source.view.dtype, dtype), 1, fixed + arrays)
+
+    def finish_cholesky(self, factors: Part, reported: int, target: Part, info: View) -> None:
+        n, kernel = factors.core[0], instance("finish_cholesky", target.view.dtype)
+        height = _height_of_bands(n, n)
+        arguments = target.pack(), n, height, factors.address(), reported, self.part(info).address()
+        self._on_bands(_INFO, kernel, ceil_div(n, height), arguments)
+
     def equilibrate(self, a: Part) -> tuple[Scaling, int]:
-        """The same for the inverse."""
+        """How to scale the matrices for the inverse, and which are invalid."""
         n, invalid = a.core[0], self.zeros("invalid")
         rows, columns = self.integers("row exponents", n), self.integers("column exponents", n)
         kernel, threads = instance("equilibrate", a.view.dtype), self.count * n * WARP
@@ -148,35 +228,16 @@ class Workspace:
         treatment: int = 0,
         scaling: Scaling = UNSCALED,
         invalid: int = 0,
+        *,
+        name: str = "",
     ) -> None:
+        """Given a `name`, it fills those pointers too."""
         kernel = instance("move", source.view.dtype, target.view.dtype)
-        self._on_entries(_STAGING, kernel, [source, target], treatment, *scaling, invalid)
+        pointers = self._pointers_to_fill(name, target.address(), target.stride) if name else 0
+        self._on_entries(_STAGING, kernel, [source, target], treatment, *scaling, invalid, pointers)
 
     def set_identities(self, target: Part) -> None:
         self._on_entries(_STAGING, instance("set_identities", self.dtype), [target])
-
-    def take_pivots(self, source: int, width: int, pitch: int, target: Part) -> None:
-        steps = target.core[0]
-        arguments = self.count, steps, source, width, pitch, target.address()
-        self._launch(_STAGING, instance("take_pivots"), self.count * steps, *arguments)
-
-    def refactor(
-        self,
-        source: Part,
-        factors: Part,
-        pivots: Part,
-        scaling: Scaling,
-        invalid: int,
-        *,
-        is_pivoted: bool,
-        past_zeros: bool,
-    ) -> None:
-        """Mends the LU factors and pivots that a vendor may have got wrong."""
-        kernel = instance("refactor", source.view.dtype, _REFACTOR_WARPS)
-        fixed = source.pack(), *source.core, int(is_pivoted), int(past_zeros)
-        arrays = scaling.rows, invalid, factors.address(), pivots.address()
-        block = _REFACTOR_WARPS * WARP
-        self._launch(_REFACTOR, kernel, self.count * block, *fixed, *arrays, block=block)
 
     def order_rows(self, pivots: Part, statuses: int = 0) -> int:
         (view, first, _), n = pivots.transposed(), pivots.core[0]
@@ -200,15 +261,9 @@ class Workspace:
         arrays = invalid, self.part(info).address()
         self._on_entries(_INFO, instance("flag_overflow", dtype), [inverses], *arrays)
 
-    def multiply_pivots(
-        self, factors: Part, pivots: Part, scaling: Scaling, invalid: int, results: list[View]
-    ) -> None:
-        """`results` are the determinants, or their signs and logarithms."""
-        values, logarithms, *_ = *[self.part(view).address() for view in results], 0
-        fixed = factors.pack(), self.count, factors.core[0]
-        arrays = pivots.address(), scaling.rows, invalid, values, logarithms
-        kernel = instance("multiply_pivots", results[0].dtype)
-        self._launch(_INFO, kernel, self.count, *fixed, *arrays)
+    def _on_bands(self, file: str, kernel: str, bands: int, arguments: Sequence[object]) -> None:
+        threads = self.count * bands * _BAND_THREADS
+        self._launch(file, kernel, threads, *arguments, block=_BAND_THREADS)
 
     def _on_entries(self, file: str, kernel: str, parts: list[Part], *arguments: object) -> None:
         rows, columns = parts[0].core
