@@ -3,7 +3,6 @@
 #pragma once
 
 #include "core/grid.cuh"
-#include "core/sheet.cuh"
 
 namespace cuinv {
 
@@ -65,6 +64,21 @@ struct GridSheet {
     }
   }
 };
+
+template <class Entries>
+DEVICE auto transposed(Entries& a) {
+  return [&a](int i, int j) -> decltype(auto) { return a(j, i); };
+}
+
+template <class Entries>
+DEVICE auto adjoint(Entries& a) {
+  return [&a](int i, int j) { return conjugate(a(j, i)); };
+}
+
+template <class Entries>
+DEVICE auto negated(Entries& a) {
+  return [&a](int i, int j) { return -a(i, j); };
+}
 
 // A lane's part of an M x N matrix, in its registers. Any past the edges hold junk.
 template <class T, class Grid, int M, int N>

@@ -5,55 +5,18 @@
 
 namespace cuinv {
 
-// An M x N matrix for each of a warp's teams. The strides are such that lanes share no bank,
-// whether they take neighbouring rows or neighbouring columns.
-template <class T, int M, int N, int Lanes, int Count = WarpSize / Lanes>
-struct Sheet {
-  static constexpr int Pitch = N | 1, Stride = (ceil_div(M * Pitch, Lanes) | 1) * Lanes;
+// An M x N matrix for each of a warp's teams. They are interleaved, and neighbouring rows start in
+// different banks. A lane that is alone has only its own, in its registers.
+template <class T, int M, int N, int Lanes>
+struct TeamStorage {
+  static constexpr int Count = Lanes == 1 ? 1 : WarpSize / Lanes;
 
-  T entries[Count][Stride];
+  T entries[M][N | 1][Count];
 
   DEVICE T& operator()(int i, int j = 0) {
-    return entries[Count > 1 ? lane_id() / Lanes : 0][i * Pitch + j];
-  }
-
-  // Fills the first Height rows, once every lane has done with them.
-  template <int Height = M>
-  DEVICE void load(const char* data, const Layout& layout, Share items) {
-    __syncwarp();
-    gather<T, Height, N>(
-        data, layout, items.first, items.count,
-        [&](int matrix, int i, int j, T x) { entries[matrix][i * Pitch + j] = x; });
-    __syncwarp();
-  }
-
-  DEVICE void store(T* output, Share items) const {
-    T* const run = output + items.first * M * N;
-    __syncwarp();
-    _Pragma("unroll 4") for (unsigned e = lane_id(); e < items.count * M * N; e += WarpSize) {
-      run[e] = entries[e / (M * N)][e / N % M * Pitch + e % N];
-    }
+    return entries[i][j][Count > 1 ? lane_id() / Lanes : 0];
   }
 };
-
-// A sheet that a lane that is alone can have in its registers.
-template <class T, int M, int N, int Lanes>
-using TeamStorage = Sheet<T, M, N, Lanes, Lanes == 1 ? 1 : WarpSize / Lanes>;
-
-template <class Entries>
-DEVICE auto transposed(Entries& a) {
-  return [&a](int i, int j) -> decltype(auto) { return a(j, i); };
-}
-
-template <class Entries>
-DEVICE auto adjoint(Entries& a) {
-  return [&a](int i, int j) { return conjugate(a(j, i)); };
-}
-
-template <class Entries>
-DEVICE auto negated(Entries& a) {
-  return [&a](int i, int j) { return -a(i, j); };
-}
 
 // M rows, dealt out to a team's lanes in turn. So a row has the same lane at any M.
 template <int M, int Lanes>
@@ -71,13 +34,6 @@ struct Dealt {
     for (int r = 0; r < Rows; r++) {
       if (exists(r)) f(r, row(r));
     }
-  }
-
-  // The same as f(i), in a loop that is not unrolled.
-  template <class F>
-  static DEVICE void loop_over_rows(F f) {
-    ROLLED
-    for (int i = row(0); i < M; i += Lanes) f(i);
   }
 
   // A lane that is alone shares nothing, and its sheets may be registers.
@@ -108,25 +64,6 @@ struct DealtRows : Dealt<M, Lanes> {
     update([&](int i, int j, T) { return from(i, j); });
   }
 
-  template <int Depth, class Left, class Right>
-  DEVICE void add_product(Left&& left, Right&& right) {
-    constexpr int Unrolled = Depth <= 4 ? Depth : 1;
-    _Pragma("unroll Unrolled") for (int k = 0; k < Depth; k++) {
-      update([&](int i, int j, T sum) { return multiply_add(left(i, k), right(k, j), sum); });
-    }
-  }
-
-  // The sheet may be one that the team was reading.
-  template <class Entries>
-  DEVICE void put(Entries& to) const {
-    Own::sync();
-    Own::for_each_row([&](int r, int i) {
-      UNROLL
-      for (int j = 0; j < N; j++) to(i, j) = a[r][j];
-    });
-    Own::sync();
-  }
-
   // Exchanges these rows with those of a sheet.
   template <class Entries>
   DEVICE void trade(Entries&& with) {
@@ -141,39 +78,5 @@ struct DealtRows : Dealt<M, Lanes> {
     Own::sync();
   }
 };
-
-// The sheet may be one of the factors.
-template <int Depth, class T, int M, int N, int Lanes, class Left, class Right>
-DEVICE void set_product(Sheet<T, M, N, Lanes>& to, Left&& left, Right&& right) {
-  DealtRows<T, M, N, Lanes> rows;
-  rows.template add_product<Depth>(left, right);
-  rows.put(to);
-}
-
-template <int Depth, class T, int M, int N, int Lanes, class Left, class Right>
-DEVICE void subtract_product(Sheet<T, M, N, Lanes>& from, Left&& left, Right&& right) {
-  DealtRows<T, M, N, Lanes> rows;
-  rows.take(from);
-  rows.template add_product<Depth>(negated(left), right);
-  rows.put(from);
-}
-
-// Calls f(i, j) for the entries of a lane's rows up to the diagonal, and waits for the team. Each
-// call has entries (i, j) and (j, i) to itself.
-template <int N, int Lanes, class F>
-DEVICE void for_each_pair(F f) {
-  Dealt<N, Lanes>::loop_over_rows([&](int i) {
-    ROLLED
-    for (int j = 0; j <= i; j++) f(i, j);
-  });
-  Dealt<N, Lanes>::sync();
-}
-
-// The warp's own, in shared memory.
-template <class Design, class Sheets>
-DEVICE Sheets& sheets_of_warp() {
-  __shared__ Sheets sheets[Design::Warps];
-  return sheets[Design::Warps > 1 ? warp_id() : 0];
-}
 
 }  // namespace cuinv

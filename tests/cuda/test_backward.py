@@ -16,7 +16,7 @@ from support.matrices import FULL, SINGLE_AND_DOUBLE, assert_same_bits, gaussian
 
 pytestmark = pytest.mark.gpu_torch
 
-# A lane, teams with rows to spare, and a warp with the most shared memory that any needs.
+# A lane, teams with rows to spare, and a block with the most shared memory that any needs.
 SQUARES = [(1, 1, "complex64"), (3, 3, "float32"), (9, 9, "float64"), (32, 32, "complex128")]
 SQUARES += [(n, n, SINGLE_AND_DOUBLE[(n + n // 4) % 4]) for n in range(1, 33)] * FULL
 SHAPES = [*SQUARES, (7, 5, "complex64"), (31, 2, "float32")]
@@ -185,10 +185,8 @@ def test_autograd_reaches_the_kernel(launches, loss, kernel, dtype):
     assert (leaf.grad.cpu() - wide.grad).abs().max() < allowed
 
 
-@pytest.mark.parametrize(("m", "n"), [(16, 15), (16, 16)])
-def test_the_largest_sheets_fit_in_a_block(m, n):
-    """Two teams to a warp take more shared memory than one team with a larger matrix."""
-    a = torch.tensor(gaussian((3, m, n), "complex128"), requires_grad=True)
+def test_the_largest_sheets_fit_in_a_block():
+    a = torch.tensor(gaussian((3, 32, 16), "complex128"), requires_grad=True)
     found, expected = (
         torch.autograd.grad(pinv(x).real.sum(), a)[0]
         for pinv, x in [(cuinv.pinv, a.cuda()), (torch.linalg.pinv, a)]

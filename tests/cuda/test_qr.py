@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cuinv
+import gpusim
 from cuinv.testing.measures import widen
 from support.matrices import assert_all_nan, assert_same_bits, gaussian
 from support.rectangles import (
@@ -116,3 +117,11 @@ def test_one_launch(kernels_only):
     a = gaussian((70, 3, 3), "float32")
     assert_one_launch(kernels_only, cuinv.qr, a)
     assert_one_launch(kernels_only, cuinv.householder_product, a, a[:, 0])
+
+
+@pytest.mark.simulator
+def test_each_sector_moves_once(kernels_only):
+    a = gaussian((64, 3, 3), "float32")
+    kernels_only.qr(a)
+    launch = gpusim.launches[-1]
+    assert 2 * launch["load_sectors"] == launch["store_sectors"] == 2 * a.nbytes // 32
