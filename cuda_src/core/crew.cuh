@@ -6,6 +6,8 @@
 
 namespace cuinv {
 
+constexpr int BankBytes = 128;  // of one pass through all the banks
+
 template <int Items, int BlockThreads>
 struct Crew {
   static constexpr int Count = Items, Threads = BlockThreads;

@@ -57,7 +57,9 @@ DEVICE void solve_for_gradient(T (&a)[Rows][N], const T (&diagonal)[Rows], Vecto
     __syncwarp();
 
     T corner = of_row_k([&](int r) { return a[r][0]; });
-    for_each_beyond<N>(N - k, [&](int p, bool exists) {
+    // With one row to a lane, selecting every register costs no more than turning them.
+    for_each_beyond<N>(Rows > 1 ? N - k : N, [&](int p, bool) {
+      const bool exists = k + p < N;
       const T s = new_row[p], l = of_row_k([&](int r) { return a[r][p]; });
       if (exists) corner = multiply_add(-s, l, corner);
       UNROLL

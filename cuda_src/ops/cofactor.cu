@@ -115,7 +115,7 @@ struct CarefulCofactors {
       adjugate<Team>(a, N, steps[own]);
       const auto finished = finish(item);
       for_rectangle<Team>(0, N, 0, N, [&](int i, int j) {
-        if (is_chosen) result[i * N + j] = finished(a(i, j));
+        if (is_chosen) result[i * N + j] = Format<Out>::narrow(finished(a(i, j)));
       });
     }
   }
@@ -123,7 +123,7 @@ struct CarefulCofactors {
 
 // Given a determinant's gradient g, the result is the matrix's, g conj(C).
 template <class In, class Out, class Design, class T = Working<In>>
-__global__ void __launch_bounds__(Design::Threads)
+__global__ void __launch_bounds__(Design::Threads, 1)
     cofactor(const Layout layout, const Layout g_layout, long long batch, long long /*options*/,
              const char* input, const char* gradients, Out* output) {
   using Quick = QuickCofactors<T, Design>;
@@ -136,13 +136,15 @@ __global__ void __launch_bounds__(Design::Threads)
       tile_memory<Design, WindowOf<In, Design>, WindowOf<Out, Design>, RoomFor<Careful>>();
   const auto finish = [&](long long item) {
     const T g = gradients ? number_of<In>(item, gradients, g_layout) : T{};
-    return [=](T c) { return Format<Out>::narrow(select(gradients, g * conjugate(c), c)); };
+    return [=](T c) { return select(gradients, g * conjugate(c), c); };
   };
 
   const auto finished = finish(Design::item_or_last(items));
   Quick quick;
   quick.template load<In>(memory, input, layout, items);
   const bool is_sound = quick.find(pivot_rows);
+  const unsigned unsound = __ballot_sync(AllLanes, !is_sound && Design::slot() < items.count);
+  quick.fill([&](int r, int j) { return finished(quick.a[r][j]); });
   WindowOf<Out, Design>::write(memory, output, items, [&](const auto& to) {
     UNROLL
     for (int j = 0; j < Design::N; j++) {
@@ -150,11 +152,11 @@ __global__ void __launch_bounds__(Design::Threads)
       if (!to.holds(Design::slot(), i)) continue;
       UNROLL
       for (int r = 0; r < Design::Rows; r++) {
-        if (Design::exists(r)) to.row(Design::slot(), i)[quick.tags[r]] = finished(quick.a[r][j]);
+        if (Design::exists(r))
+          to.row(Design::slot(), i)[quick.tags[r]] = Format<Out>::narrow(quick.a[r][j]);
       }
     }
   });
-  const unsigned unsound = __ballot_sync(AllLanes, !is_sound && Design::slot() < items.count);
   if (!unsound) return;
   __syncwarp();
   static_cast<Careful*>(memory)->redo(unsound, input, layout, items, output, finish);

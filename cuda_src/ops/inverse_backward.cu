@@ -9,7 +9,7 @@ __global__ void __launch_bounds__(Design::Threads)
                      long long batch, long long /*options*/, const char* inverses,
                      const char* gradients, const char* infos, Stored* output) {
   using Own = Patch<T, Design>;
-  __shared__ Stack<T, Design::N, Design::N, Design> x, g;
+  __shared__ StackFor<T, Design::N, Design::N, Design> x, g;
   const Share items = Design::share_of_block(batch);
   const long long item = items.first + min(Own::matrix(), items.count - 1);
   const bool failed = number_of<int>(item, infos, info_layout);

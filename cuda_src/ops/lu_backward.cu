@@ -5,8 +5,6 @@
 
 namespace cuinv {
 
-constexpr int BankBytes = 128;  // of one pass through all the banks
-
 template <class T, int N, class Workers>
 struct FactorsAndGradient {
   Stack<T, N, N, Workers, ceil_div(BankBytes / sizeof(T), Workers::Count)> lu, g;

@@ -9,10 +9,10 @@ __global__ void __launch_bounds__(Design::Threads)
            const char* lefts, const char* rights, Out* output) {
   __shared__ union {
     struct {
-      Stack<T, Design::M, Design::Depth, Design> a;
-      Stack<T, Design::Depth, Design::N, Design> b;
+      StackFor<T, Design::M, Design::Depth, Design> a;
+      StackFor<T, Design::Depth, Design::N, Design> b;
     } factors;
-    Stack<T, Design::M, Design::N, Design> product;
+    StackFor<T, Design::M, Design::N, Design> product;
   } memory;
   auto& [a, b] = memory.factors;
   const Share items = Design::share_of_block(batch);

@@ -11,16 +11,25 @@ struct Patches : Workers {
   static constexpr int M = Rows, Depth = Inner, N = Columns;
   static constexpr int Height = PatchHeight, Width = PatchWidth;
   static constexpr int Down = ceil_div(M, Height), Across = ceil_div(N, Width);
+
+  // A power of two that gives each of the matrices that a warp reads at once its own banks.
+  static __device__ constexpr int span(int banks) {
+    return banks / 2 >= Down * Across ? span(banks / 2) : banks;
+  }
 };
+
+template <class T, int M, int N, class Design>
+using StackFor = Stack<T, M, N, Design, Design::span(BankBytes / sizeof(T) / 2)>;
 
 // Its rows and columns are spaced out, so that those of its neighbours lie in between.
 template <class T, class Design>
 class Patch {
   static constexpr int M = Design::M, N = Design::N, Height = Design::Height, Width = Design::Width;
   static constexpr int Down = Design::Down, Across = Design::Across;
+  static constexpr unsigned Team = Design::Threads / Design::Count;  // some may have no patch
 
  public:
-  static DEVICE int matrix() { return threadIdx.x / (Down * Across); }
+  static DEVICE int matrix() { return threadIdx.x / Team; }
 
   // Of the matrices left(matrix, i, k) and right(matrix, k, j). It waits for the block before and
   // after, so they may have just been written, and may then be overwritten.
@@ -53,9 +62,10 @@ class Patch {
   }
 
  private:
-  static DEVICE bool has_work() { return matrix() < Design::Count; }
-  static DEVICE int row(int r) { return r * Down + threadIdx.x / Across % Down; }
-  static DEVICE int column(int c) { return c * Across + threadIdx.x % Across; }
+  static DEVICE unsigned rank() { return threadIdx.x % Team; }
+  static DEVICE bool has_work() { return matrix() < Design::Count && rank() < Down * Across; }
+  static DEVICE int row(int r) { return r * Down + rank() / Across % Down; }
+  static DEVICE int column(int c) { return c * Across + rank() % Across; }
   static DEVICE bool has_row(int r) { return (r + 1) * Down <= M || row(r) < M; }
   static DEVICE bool has_column(int c) { return (c + 1) * Across <= N || column(c) < N; }
 

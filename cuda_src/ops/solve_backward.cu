@@ -10,8 +10,8 @@ __global__ void __launch_bounds__(Design::Threads)
                    const char* gradients, const char* solutions, Out* output) {
   constexpr int N = Design::N;
   __shared__ union {
-    Stack<T, N, Design::Depth, Design> factors[2];
-    Stack<T, N, N, Design> product;
+    StackFor<T, N, Design::Depth, Design> factors[2];
+    StackFor<T, N, N, Design> product;
   } memory;
   const Share items = Design::share_of_block(batch);
   // The transpose of G X^H is the conjugate of X G^H.

@@ -24,11 +24,12 @@ class Crew(NamedTuple):
         return Configuration(file, name, blocks, self.threads, usual_arguments(task))
 
 
-def crew_for(threads: int, item_bytes: int) -> Crew:
+def crew_for(threads: int, item_bytes: int, least: int = 1) -> Crew:
     """Given the threads that can work on each item. A power of two of items fills whole sectors."""
-    fitting = max(1, min(THREADS // threads, _BLOCK_BYTES // item_bytes))
+    fitting = max(least, min(THREADS // threads, _BLOCK_BYTES // item_bytes))
     items = 1 << (fitting.bit_length() - 1)
-    loading = _LONE_WARPS if item_bytes > _LONE_BYTES else ceil_div(items * item_bytes, _WARP_BYTES)
+    whole = items * item_bytes
+    loading = _LONE_WARPS if whole > _LONE_BYTES else ceil_div(whole, _WARP_BYTES)
     return Crew(items, max(ceil_div(items * threads, WARP), loading) * WARP)
 
 

@@ -6,6 +6,7 @@ from cuinv.backends.tasks import Task
 from cuinv.views import ceil_div
 
 _PLACE_BYTES = 5  # for each row: see ops/row_places.cuh
+_PAIRED_BYTES = 20 << 10
 
 
 def lu_unpack(task: Task) -> Configuration:
@@ -24,5 +25,6 @@ def lu_product_backward(task: Task) -> Configuration:
 
 def _crew(task: Task, matrices: int) -> Crew:
     (m, n), size = task.operands[0].shape[-2:], task.operands[0].dtype.itemsize
-    # On average, half of the rows have work in a step.
-    return crew_for(ceil_div(m, 2), matrices * stacked(m, n) * size + (m | 1) * _PLACE_BYTES)
+    item_bytes = matrices * stacked(m, n) * size + (m | 1) * _PLACE_BYTES
+    # On average, half of the rows have work in a step, so it takes two matrices to fill a warp.
+    return crew_for(ceil_div(m, 2), item_bytes, least=2 if item_bytes <= _PAIRED_BYTES else 1)

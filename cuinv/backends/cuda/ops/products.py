@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from cuinv.backends.cuda.configuration import Configuration
 from cuinv.backends.cuda.crews import Crew, crew_for, stacked
+from cuinv.backends.cuda.tiling import WARP, lanes_for
 from cuinv.backends.tasks import Task
 from cuinv.views import ceil_div
 
 # A larger patch reads shared memory less, but leaves fewer threads to each byte of it.
 _PATCH_BYTES, _LONGEST_SIDE = 72, 5
+_HALF_WARP = WARP // 2
 
 
 class Patches(NamedTuple):  # in ops/product.cuh
@@ -38,7 +40,11 @@ def _in_patches(template: str, task: Task) -> Configuration:
     size = task.operands[0].dtype.working.itemsize
 
     def threads(patch: tuple[int, int]) -> int:
-        return ceil_div(m, patch[0]) * ceil_div(n, patch[1])
+        count = ceil_div(m, patch[0]) * ceil_div(n, patch[1])
+        # Matrices that straddle half warps would share banks.
+        return (
+            lanes_for(count, 1) if count < _HALF_WARP else ceil_div(count, _HALF_WARP) * _HALF_WARP
+        )
 
     sides = range(1, _LONGEST_SIDE + 1)
     patches = [(h, w) for h, w in product(sides, sides) if h * w * size <= _PATCH_BYTES]
