@@ -56,7 +56,10 @@ def main() -> int:
     if unknown := {*options.functions} - {*rehearsal.FUNCTIONS}:
         parser.error(f"{', '.join(sorted(unknown))} is not one of {', '.join(rehearsal.FUNCTIONS)}")
     choices = options.gpus, options.functions or rehearsal.FUNCTIONS, options.dtypes, options.sizes
-    cases = [(gpu, Job(*job, options.gradients)) for gpu, *job in itertools.product(*choices)]
+    cases = [
+        (gpu, Job(name, dtype, n, options.gradients))
+        for gpu, name, dtype, n in itertools.product(*choices)
+    ]
     print(_HEADING)
     verdicts = []
     with ProcessPoolExecutor(options.jobs) as pool:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from typing import Literal
 
 from tqdm import tqdm
 
@@ -18,6 +19,7 @@ from cuinv.cli.rehearsal import Job
 from cuinv.testing.table import CASES, Case
 
 Source = tuple[str, str]  # a file, and an instance of a template in it
+_POLICIES: Sequence[Literal["auto", "float32"]] = "auto", "float32"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,7 +85,7 @@ def _variants(job: Job, sides: Sequence[int]) -> Iterator[Source]:
     """Options, gradients, the number of sides and the half policy can each change the kernel."""
     assert isinstance(job.n, tuple)
     rows = [case for case in CASES if case.name == job.function and _takes(case, *job.n)]
-    policies = ["auto", "float32"] if dtypes.FLOATING[job.dtype].is_half else ["auto"]
+    policies = _POLICIES[: 1 + dtypes.FLOATING[job.dtype].is_half]
     for case, count, half, gradient in itertools.product(
         rows, sides, policies, {False, job.gradient}
     ):

@@ -113,7 +113,7 @@ def _check_stacks(a: Any, b: Any) -> None:
 
 def _sums_of_squares(a: Any, x: Any, b: Any) -> Any:
     if type(a) is np.ndarray and x.ndim == 2:  # whose range has been checked
-        differences = a.dot(x) - b  # `dot` starts in half the time of `@`
-        return np.vecdot(differences, differences, axis=0).real
+        differences = (a.dot(x) - b).T  # `dot` starts in half the time of `@`
+        return np.vecdot(differences, differences).real
     with Call("lstsq", a=a, x=x, b=b) as call, np.errstate(all="ignore"):
         return least_squares.sums_of_squares(call, *call.operands)
