@@ -7,7 +7,7 @@ namespace cuinv {
 // Reads the lower triangle, and leaves junk in the upper. Returns the first step, counting from 1,
 // whose pivot is not positive; or 0.
 template <class Design, class T, int Rows, int N>
-DEVICE int factor_cholesky(T (&a)[Rows][N]) {
+DEVICE int factor_cholesky(T (&a)[Rows][N], VectorsOf<T, Design> vectors) {
   int status = 0;
   UNROLL
   for (int k = 0; k < N; k++) {
@@ -16,11 +16,18 @@ DEVICE int factor_cholesky(T (&a)[Rows][N]) {
     UNROLL
     for (int r = 0; r < Rows; r++)
       a[r][k] = select(Design::row(r) > k, over(a[r][k], root), T{root});
+    T column[N];
+    __syncwarp();
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      if (Design::exists(r)) vectors.row(Design::slot(), 0)[Design::row(r)] = a[r][k];
+    }
+    __syncwarp();
+    vectors.template take<N>(Design::slot(), 0, column);
     UNROLL
     for (int j = k + 1; j < N; j++) {
-      const T right = Design::from_holder(j, a[j % Rows][k]);
       UNROLL
-      for (int r = 0; r < Rows; r++) a[r][j] = a[r][j] + -times_conjugate(a[r][k], right);
+      for (int r = 0; r < Rows; r++) a[r][j] = a[r][j] + -times_conjugate(a[r][k], column[j]);
     }
   }
   return status;
@@ -33,10 +40,11 @@ __global__ void __launch_bounds__(Design::Threads)
   constexpr int N = Design::N;
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
-  void* const memory = tile_memory<Design, WindowOf<In, Design>, WindowOf<Out, Design>>();
+  void* const memory =
+      tile_memory<Design, WindowOf<In, Design>, VectorsOf<T, Design>, WindowOf<Out, Design>>();
   RowsOf<T, Design> rows;
   rows.template load<In>(memory, input, layout, items, options & Upper);
-  const int status = factor_cholesky<Design>(rows.a);
+  const int status = factor_cholesky<Design>(rows.a, VectorsOf<T, Design>(memory, nullptr));
   const T blank = select(status != 0, not_a_number<T>(), T{});
   UNROLL
   for (int r = 0; r < Design::Rows; r++) {

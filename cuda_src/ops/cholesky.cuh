@@ -1,9 +1,14 @@
-// What the factorisation shares with the inverse, so that the same matrices are positive definite.
+// What the small Cholesky kernels share. With the same arithmetic, the factorisation and the
+// inverse find the same matrices positive definite.
 #pragma once
 
 #include "core/rows.cuh"
 
 namespace cuinv {
+
+// A column that each team shares. Wide loads of it take fewer instructions than shuffles would.
+template <class T, class Design>
+using VectorsOf = Tile<T, 1, Design::N, Design::Count, 1>;
 
 // x conj(y), which exchanging them conjugates exactly. It is rounded before it is subtracted, as
 // in LU.

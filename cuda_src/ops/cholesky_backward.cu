@@ -2,8 +2,8 @@
 // failed. S is Hermitian, and the lower triangle of S L is half that of G. So each column of S
 // follows from those beyond it.
 #include "core/options.cuh"
-#include "core/rows.cuh"
 #include "core/scaling.cuh"
+#include "ops/cholesky.cuh"
 
 namespace cuinv {
 
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(Design::Threads)
                       long long batch, long long options, const char* factors,
                       const char* gradients, const char* infos, Out* output) {
   constexpr int N = Design::N, Rows = Design::Rows;
-  using Vectors = Tile<T, 1, N, Design::Count, 1>;
+  using Vectors = VectorsOf<T, Design>;
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
   void* const memory = tile_memory<Design, WindowOf<In, Design>, Vectors, WindowOf<Out, Design>>();

@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(Design::Threads)
     spd_inverse(const Layout layout, long long batch, long long options, const char* input,
                 Out* output, int* info, int* any_failed) {
   constexpr int N = Design::N, Rows = Design::Rows;
-  using Vectors = Tile<T, 1, N, Design::Count, 1>;
+  using Vectors = VectorsOf<T, Design>;
   const Share items = Design::share_of_warp(batch);
   if (items.count <= 0) return;
   void* const memory = tile_memory<Design, WindowOf<In, Design>, Vectors, WindowOf<Out, Design>>();

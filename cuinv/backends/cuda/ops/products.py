@@ -48,7 +48,8 @@ def _in_patches(template: str, task: Task) -> Configuration:
 
     sides = range(1, _LONGEST_SIDE + 1)
     patches = [(h, w) for h, w in product(sides, sides) if h * w * size <= _PATCH_BYTES]
-    patch = min(patches, key=lambda patch: threads(patch) * sum(patch))  # the fewest reads
+    # The fewest reads, and then the squarest.
+    patch = min(patches, key=lambda patch: (threads(patch) * sum(patch), max(patch)))
     right = stacked(*task.operands[1].shape[-2:])
     crew = crew_for(threads(patch), max(stacked(m, depth) + right, stacked(m, n)) * size)
     return crew.configure(task, f"ops/{template}.cu", template, Patches(m, depth, n, *patch, crew))
