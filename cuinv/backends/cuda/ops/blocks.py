@@ -13,7 +13,7 @@ from cuinv.views import ceil_div
 
 # Half of a lane's registers hold its part of the matrix; a step needs many of the rest.
 _LANE_BYTES = 512
-_LANE_ENTRIES = 72  # more would take too long to compile
+_LANE_ENTRIES = 66  # more would spill, and take too long to compile
 # The lanes down a warp, and the warps. Each warp pays for every step, so the fewest come first.
 _SHAPES = (4, 1), (8, 2), (8, 4)
 _WIDTH = 128  # of B. A wider one is split among blocks.
