@@ -91,7 +91,7 @@ class _Job:
     @property
     def a(self) -> Part:
         """Workspace for the first operand, and then its factors."""
-        self._a = self._a or self.space.stack("factors", *self.operands[0].shape[-2:])
+        self._a = self._a or self.space.stack("factors", self.operands[0].shape[-2], self.task.n)
         return self._a
 
     @_recipe(lambda task: workspace.inverse_capacity(task.batch, task.operands[0].dtype, task.n))
