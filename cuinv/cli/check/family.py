@@ -16,8 +16,9 @@ from cuinv.testing.measures import Array, entry_error, expect, verify, widen
 from cuinv.testing.samples import gaussian, well_conditioned
 from cuinv.testing.table import CASES, FIRST, Case
 
-# Between them: one lane, several and a warp for each matrix on a GPU, and each kind of CPU kernel.
-_SAMPLES = (3, "float32"), (17, "complex64"), (4, "float16"), (32, "complex128"), (65, "float64")
+# Between them: a lane, several, a warp and a block for each matrix on a GPU; and each CPU kernel.
+_SAMPLES = [(3, "float32"), (17, "complex64"), (4, "float16"), (32, "complex128")]
+_SAMPLES += [(40, "float32"), (65, "float64")]
 
 
 def _samples(subject: Subject, case: Case) -> Iterator[tuple[int, list[Array]]]:
