@@ -101,9 +101,12 @@ __global__ void __launch_bounds__(Design::Threads)
       }
     }
   });
+  // Dividing by infinity would give a finite answer.
+  const bool can_divide = !Design::first_row([&](int r) { return !fits<T>(diagonal[r]); });
   solve_for_gradient<Design>(a, diagonal, Vectors(memory, nullptr));
+  const T blank = select(failed, T{}, not_a_number<T>());
   rows.fill([&](int r, int j) {
-    return select(failed, T{}, select(upper, conjugate(a[r][j]), a[r][j]));
+    return select(failed || !can_divide, blank, select(upper, conjugate(a[r][j]), a[r][j]));
   });
   rows.store(memory, output, items, Design::row);
 }

@@ -23,7 +23,7 @@ struct QuickCofactors : RowsOf<T, Design> {
   // Afterwards a[r][j] is cofactor (pivot_rows[j], tags[r]). Returns whether they are sound.
   DEVICE bool find(PivotRows& pivot_rows) {
     unsigned largest = 0, grown = 0, unused = ~0u, inversions = 0;
-    T inverses[Rows] = {};
+    T pivots[Rows] = {};
     UNROLL
     for (int r = 0; r < Rows; r++) {
       tags[r] = Design::exists(r) ? candidate_tag(Design::row(r)) : 0;
@@ -69,7 +69,7 @@ struct QuickCofactors : RowsOf<T, Design> {
       UNROLL
       for (int r = 0; r < Rows; r++) {
         a[r][N - 1] = select(keys[r] == best, T{unit}, times(m[r], unit));
-        inverses[r] = select(keys[r] == best, pivot.inverse, inverses[r]);
+        pivots[r] = select(keys[r] == best, pivot.value, pivots[r]);
         tags[r] = keys[r] == best ? k : tags[r];
       }
     }
@@ -79,7 +79,8 @@ struct QuickCofactors : RowsOf<T, Design> {
     determinant.exponent += exponent_of_normal(shrinking);
     UNROLL
     for (int r = 0; r < Rows; r++) {
-      const T weight = times_power_of_two(determinant.mantissa * inverses[r], determinant.exponent);
+      const T weight =
+          times_power_of_two(divide(determinant.mantissa, pivots[r]), determinant.exponent);
       bool is_in_range = is_moderate(weight);
       UNROLL
       for (int j = 0; j < N; j++) is_in_range &= fits<T>(a[r][j] = a[r][j] * weight);
