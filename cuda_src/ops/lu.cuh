@@ -98,8 +98,8 @@ struct LU : RowsOf<T, Design> {
   // few predicates to pass over them, and only a factor that is not finite can tell the difference.
   template <int First>
   DEVICE void eliminate(bool pivoted) {
-    // Narrow panels waste less, but a large matrix's would take too long to compile.
-    constexpr int Panel = N <= 8 ? 1 : N <= 16 ? 2 : 4;
+    // Narrow panels waste less, but take longer to compile.
+    constexpr int Panel = N > 26 || N - First > 16 ? 4 : N - First > 8 ? 2 : 1;
     constexpr int End = First + Panel < Steps ? First + Panel : Steps;
     ROLLED
     for (int k = First; k < End; k++) {

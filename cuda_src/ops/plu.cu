@@ -9,10 +9,13 @@ DEVICE void store_factor(void* memory, Out* output, Share items, Place place, En
   WindowOf<Out, Part>::write(memory, output, items, [&](const auto& to) {
     UNROLL
     for (int r = 0; r < Design::Rows; r++) {
+      if (!Design::exists(r) || place(r) >= Part::M) continue;
+      // Were this the same in every part, the compiler would hold a whole second matrix.
+      const int i = to.holds(Design::slot(), place(r)) ? place(r) : 0;
       Working<Out> row[Part::N];
       UNROLL
-      for (int j = 0; j < Part::N; j++) row[j] = entry(r, j);
-      if (Design::exists(r) && place(r) < Part::M) to.put(Design::slot(), place(r), row);
+      for (int j = 0; j < Part::N; j++) row[j] = entry(r, i, j);
+      to.put(Design::slot(), place(r), row);
     }
   });
 }
@@ -34,14 +37,15 @@ __global__ void __launch_bounds__(Design::Threads)
   lu.template load<In>(memory, input, layout, items);
   lu.factor(permutations != nullptr);
 
-  const auto one = [&](int r, int j) { return select(j == lu.position(r), T{1}, T{}); };
-  if (permutations) store_factor<Design, P>(memory, permutations, items, Design::row, one);
-  store_factor<Design, L>(memory, lowers, items, lu.position, [&](int r, int j) {
-    return select(j < lu.position(r), lu.a[r][j], T{}) + one(r, j);  // as `unit_lower`: no -0
+  const auto one = [](int i, int j) { return select(j == i, T{1}, T{}); };
+  store_factor<Design, U>(memory, uppers, items, lu.position,
+                          [&](int r, int i, int j) { return select(j < i, T{}, lu.a[r][j]); });
+  store_factor<Design, L>(memory, lowers, items, lu.position, [&](int r, int i, int j) {
+    return select(j < i, lu.a[r][j], T{}) + one(i, j);  // as `unit_lower`: no -0
   });
-  store_factor<Design, U>(memory, uppers, items, lu.position, [&](int r, int j) {
-    return select(j < lu.position(r), T{}, lu.a[r][j]);
-  });
+  if (!permutations) return;
+  store_factor<Design, P>(memory, permutations, items, Design::row,
+                          [&](int r, int, int j) { return one(lu.position(r), j); });
 }
 
 }  // namespace cuinv

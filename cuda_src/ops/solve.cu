@@ -28,7 +28,8 @@ DEVICE int follow_pivots(ColumnOf<int, Design> pivots, Positions<Design>& positi
 
 // B is split only when a team is a whole warp; otherwise `width` is at least `columns`.
 // Unless null, `signs` and `logarithms` get the determinants of a general system.
-template <class In, class Out, class Design, System Kind, bool Wide, class T = Working<In>>
+template <class In, class Out, class Design, System Kind, bool Wide, bool Transposes,
+          class T = Working<In>>
 __global__ void __launch_bounds__(Design::Threads)
     solve(const Layout a_layout, const Layout pivots_layout, const Layout b_layout, long long batch,
           long long options, long long columns, long long width, const char* matrices,
@@ -47,7 +48,8 @@ __global__ void __launch_bounds__(Design::Threads)
   const Share turn = Design::share_of_warp(batch * parts);
   if (turn.count <= 0) return;
   const Share items{turn.first / parts, turn.count};
-  const bool is_wanted = Design::slot() < items.count, transposed = options & Transposed;
+  const bool is_wanted = Design::slot() < items.count;
+  constexpr bool transposed = Transposes;  // as an option it would cost registers and compile time
   const long long item = Design::item_or_last(items);
   const long long first = turn.first % parts * width;
 
@@ -101,7 +103,8 @@ __global__ void __launch_bounds__(Design::Threads)
 
   // A = P L U, so the transpose has its unit diagonal above, and its exchanges last.
   const bool upper = bool(options & Upper) != transposed;
-  const long long b_offset = Wide ? b_layout.matrix_offset(item) : 0;
+  constexpr bool IsStaged = !Wide && Rows > 1;  // otherwise the lanes' own accesses coalesce
+  const long long b_offset = !IsStaged ? b_layout.matrix_offset(item) : 0;
   const auto solve_columns = [&](auto by) {
     constexpr int Length = decltype(by)::Length;
     const auto conjugate_if = [](bool asked, T(&x)[Length]) {
@@ -120,7 +123,7 @@ __global__ void __launch_bounds__(Design::Threads)
       const auto source = [&](int e) -> int {
         return IsLU && !transposed ? origin(by.row(e)).row : by.row(e);
       };
-      if constexpr (Wide) {
+      if constexpr (!IsStaged) {
         const char* const b = sides + b_offset + j * b_layout.column_stride;
         load_column<In>(x, b_layout.is_aligned<In>(sides),
                         [&](int e) { return b + source(e) * b_layout.row_stride; });
@@ -144,9 +147,9 @@ __global__ void __launch_bounds__(Design::Threads)
         return Design::slot() * N + (IsLU && transposed ? origin(by.row(e)).row : by.row(e));
       };
       Out* const column = output + items.first * N * columns + j;
-      if constexpr (Wide) {
+      if constexpr (!IsStaged) {
         UNROLL
-        for (int e = 0; is_wanted && e < Length; e++)
+        for (int e = 0; is_wanted && (Wide || Design::exists(0)) && e < Length; e++)
           column[place(e) * columns] = Format<Out>::narrow(x[e]);
       } else {
         store_column<Design>(memory, column, columns, items, x, place);
