@@ -11,7 +11,7 @@ namespace cuinv {
 template <class T, class Grid, int M, int N>
 struct GridSheet {
   static constexpr int Step = Grid::Across * sizeof(T) < 16 ? Grid::Across : 16 / sizeof(T);
-  static constexpr int Pitch = Grid::Lanes == 1 || N == 1 ? N : (ceil_div(N, Step) | 1) * Step;
+  static constexpr int Pitch = Grid::Lanes == 1 || N % 2 ? N : (ceil_div(N, Step) | 1) * Step;
   static constexpr int Stride =
       Grid::Count > 1 ? (ceil_div(M * Pitch, Grid::Lanes) | 1) * Grid::Lanes : M * Pitch;
 
@@ -179,7 +179,9 @@ template <class Grid, int N, class F>
 DEVICE void share_pairs(F f) {
   constexpr int Pairs = N * (N + 1) / 2, Unrolled = Grid::Lanes == 1 ? Pairs : 1;
   _Pragma("unroll Unrolled") for (unsigned pair = Grid::rank(); pair < Pairs; pair += Grid::Lanes) {
-    const int first = pair % N, ahead = first + pair / N;  // along diagonals that wrap around
+    // Along rows or diagonals, whichever have an odd stride in a sheet. Both wrap around.
+    const int first = N % 2 ? pair / (N / 2 + 1) : pair % N;
+    const int ahead = first + (N % 2 ? pair % (N / 2 + 1) : pair / N);
     f(ahead < N ? ahead : first, ahead < N ? first : ahead - N);
   }
   Grid::sync();

@@ -64,5 +64,5 @@ def grid_with_sheets(rows: int, columns: int, sheets: Sequence[tuple[int, int, i
 def _stride(grid: Grid, rows: int, columns: int, size: int) -> int:
     """As in core/patch.cuh."""
     lanes, step = grid.across * grid.down, min(grid.across, 16 // size)
-    pitch = columns if 1 in (lanes, columns) else (ceil_div(columns, step) | 1) * step
+    pitch = columns if lanes == 1 or columns % 2 else (ceil_div(columns, step) | 1) * step
     return (ceil_div(rows * pitch, lanes) | 1) * lanes if lanes < WARP else rows * pitch
