@@ -13,4 +13,7 @@ enum Option {
   Triangle = 256
 };
 
+// How the matrix of a solve is given.
+enum class System { General, Factored, Triangular, Cholesky };
+
 }  // namespace cuinv

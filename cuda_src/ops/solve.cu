@@ -9,8 +9,6 @@
 
 namespace cuinv {
 
-enum class System { General, Factored, Triangular, Cholesky };
-
 // Follows a user's pivots. One that is out of range is passed over; returns the first such.
 template <class Design>
 DEVICE int follow_pivots(ColumnOf<int, Design> pivots, Positions<Design>& position) {

@@ -9,8 +9,6 @@
 
 namespace cuinv {
 
-enum class System { General, Factored, Triangular, Cholesky };
-
 // Takes a user's pivots. One that is out of range is passed over; returns the first such.
 template <class Block, int N>
 DEVICE int take_pivots(Source<int> pivots, int (&partners)[N]) {
