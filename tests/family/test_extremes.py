@@ -158,3 +158,13 @@ def test_half_results_overflow_to_infinity(usual_site):
     a = np.float16(np.eye(3) * 256)
     assert usual_site.det(a) == np.inf
     assert usual_site.matrix_power(a, 2).diagonal().tolist() == [np.inf] * 3
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [3, 8])
+def test_a_subnormal_pivot_is_positive(kernel_site, n, dtype):
+    a = np.tile(np.eye(n, dtype=dtype), (3, 1, 1))
+    a[1, 1, 1] = np.finfo(dtype).smallest_normal / 64
+    expected = a.copy()
+    expected[1, 1, 1] = np.inf
+    np.testing.assert_array_equal(kernel_site.spd_inv(a), expected)

@@ -32,8 +32,9 @@ NOINLINE void invert_in_place(Lanes<Z, Size, Size>& matrix) {
 
 // Inverts by way of L D L^H, since roots and divisions are most of the work at the least sizes.
 // Returns the first pivot that is not positive, counting from 1, and marks those with no answer.
+// Neither holds for those that `need_roots`, where the reciprocal of a pivot overflows.
 template <class Z, int N>
-INLINE auto invert_without_roots(Z* matrix, auto& invalid) {
+INLINE auto invert_without_roots(Z* matrix, auto& invalid, auto& need_roots) {
   Z a[N][N], inverse[N][N];  // the lower triangles of A and of L^-1
   typename Z::Reals reciprocals[N], poison{};
   typename Z::Mask found{};
@@ -43,6 +44,7 @@ INLINE auto invert_without_roots(Z* matrix, auto& invalid) {
     pivot.poison(poison);
     found = (found == 0) & ~(pivot.part[0] > 0) ? k + 1 : found;
     reciprocals[k] = 1 / pivot.part[0];
+    need_roots |= (found == 0) & (reciprocals[k] > std::numeric_limits<typename Z::Real>::max());
     inverse[k][k] = Z::one();
     UNROLL
     for (int i = k + 1; i < N; i++) {
@@ -68,6 +70,21 @@ INLINE auto invert_without_roots(Z* matrix, auto& invalid) {
   return found;
 }
 
+// Does the `chosen` lanes of a group again, in the way of larger matrices.
+template <class Z, class Real = typename Z::Real, class Mask = typename Z::Mask>
+NOINLINE void redo_with_roots(const Real* in, Real* out, int n, Mask chosen, Mask& found,
+                              Mask& invalid) {
+  Lanes<Z, int, int> a(n, n), earlier(n, n);
+  a.read(in), earlier.read(out);
+  factor_cholesky(a);
+  const Mask own = first_not_positive(a);
+  found = chosen ? own : found;
+  invalid = chosen ? (own != 0) | has_infinite_diagonal(a.entries(), n) : invalid;
+  invert_in_place(a);
+  a.fill([&](int i, int j) { return select(chosen, a(i, j), earlier(i, j)); });
+  a.write(out);
+}
+
 // The least matrices go several groups at a time, since a call for each would be felt.
 template <class Z, int N, class Real = typename Z::Real>
 Index invert_in_registers(const Job& job, Index first, Index last) {
@@ -80,18 +97,20 @@ Index invert_in_registers(const Job& job, Index first, Index last) {
       Real* const to = out + item * Length;
       prefetch(from, Z::Lanes * Length), prefetch(to, Z::Lanes * Length);
       Z a[N * N];
-      typename Z::Mask invalid;
+      typename Z::Mask invalid, need_roots{};
       if constexpr (N == 1) {
         a[0] = load_numbers<Z>(from);
       } else {
         runs_to_lanes<Length>(strided(from, Length), vectors_of(a));
       }
-      const auto found = invert_without_roots<Z, N>(a, invalid);
+      auto found = invert_without_roots<Z, N>(a, invalid, need_roots);
       if constexpr (N == 1) {
         store_numbers(to, a[0]);
       } else {
         lanes_to_runs<Length>(vectors_of(a), strided(to, Length));
       }
+      if (any(need_roots)) [[unlikely]]
+        redo_with_roots<Z>(from, to, N, need_roots, found, invalid);
       fill_nan_where<Z::Lanes>(invalid, to, Length);
       failures += store_info<Z::Lanes>(found, info + item, smaller(Z::Lanes, chunk.count - item));
     }
