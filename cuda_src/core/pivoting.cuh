@@ -10,6 +10,12 @@
 
 namespace cuinv {
 
+// The least magnitude that has these magnitude_bits.
+template <class Real>
+DEVICE Real magnitude_of(unsigned bits) {
+  return sizeof(Real) == 8 ? Real(__hiloint2double(bits, 0)) : Real(__uint_as_float(bits));
+}
+
 // What became of a matrix: Inverted, OutOfRange, or k > 0 where step k had a zero pivot.
 using Status = int;
 constexpr Status Inverted = 0, OutOfRange = -1;

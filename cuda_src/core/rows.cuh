@@ -107,14 +107,7 @@ DEVICE void* tile_memory() {
   return &memory[Design::Warps > 1 ? warp_id() : 0];
 }
 
-template <class Stored, class Design>
-DEVICE auto load_tile(void* memory, const char* data, const Layout& layout, Share items) {
-  const auto tile = TileOf<Stored, Design>::load(memory, data, layout, items.first, items.count);
-  __syncwarp();
-  return tile;
-}
-
-// A tile that is taken or put `transposed` is N x M.
+// A tile that is put `transposed` is N x M.
 template <class T, class Design>
 struct RowsOf {
   static constexpr int N = Design::N, Rows = Design::Rows;
@@ -146,29 +139,6 @@ struct RowsOf {
     });
   }
 
-  template <class Tile>
-  DEVICE void take(Tile from, bool transposed = false) {
-    UNROLL
-    for (int r = 0; r < Rows; r++) {
-      if (transposed) {
-        UNROLL
-        for (int j = 0; j < N; j++) a[r][j] = from.at(Design::slot(), j, Design::row_or_last(r));
-      } else {
-        from.template take<N>(Design::slot(), Design::row_or_last(r), a[r]);
-      }
-    }
-  }
-
-  // Reads one triangle, and mirrors it without conjugating.
-  template <class Tile>
-  DEVICE void take_symmetric(Tile from, bool upper) {
-    fill([&](int r, int j) {
-      const int i = Design::row_or_last(r);
-      const bool mirrors = (j > i) != upper;
-      return from.at(Design::slot(), mirrors ? j : i, mirrors ? i : j);
-    });
-  }
-
   // Sets each a[r][j] to entry(r, j).
   template <class Entry>
   DEVICE void fill(Entry entry) {
@@ -177,10 +147,6 @@ struct RowsOf {
       UNROLL
       for (int j = 0; j < N; j++) a[r][j] = entry(r, j);
     }
-  }
-
-  DEVICE void conjugate_all() {
-    fill([&](int r, int j) { return conjugate(a[r][j]); });
   }
 
   // Row r goes to row place(r). The tile may share its memory with one that was being read.

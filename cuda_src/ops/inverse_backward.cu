@@ -8,7 +8,7 @@ __global__ void __launch_bounds__(Design::Threads)
     inverse_backward(const Layout x_layout, const Layout g_layout, const Layout info_layout,
                      long long batch, long long /*options*/, const char* inverses,
                      const char* gradients, const char* infos, Stored* output) {
-  using Own = Patch<T, Design>;
+  using Own = ProductPatch<T, Design>;
   __shared__ StackFor<T, Design::N, Design::N, Design> x, g;
   const Share items = Design::share_of_block(batch);
   const long long item = items.first + min(Own::matrix(), items.count - 1);

@@ -60,9 +60,9 @@ struct LU : RowsOf<T, Design> {
     ROLLED
     while (true) {
       factor(true);
-      const Real greatest = magnitude_of(greatest_);
+      const Real greatest = magnitude_of<Real>(greatest_);
       const bool is_spread =
-          magnitude_of(least_) * power_of_two(Real{}, RowRange<T>::Spread) < greatest;
+          magnitude_of<Real>(least_) * power_of_two(Real{}, RowRange<T>::Spread) < greatest;
       const bool retries =
           Design::slot() < items.count && !is_scaled && (!is_finite() || is_spread);
       if (!__any_sync(AllLanes, retries)) return;
@@ -88,10 +88,6 @@ struct LU : RowsOf<T, Design> {
  private:
   Product<T> product_;         // of the pivots so far, with the sign of the exchanges
   unsigned least_, greatest_;  // of their magnitude_bits
-
-  static DEVICE Real magnitude_of(unsigned bits) {
-    return sizeof(Real) == 8 ? Real(__hiloint2double(bits, 0)) : Real(__uint_as_float(bits));
-  }
 
   // A loop makes the steps of each panel of columns. Each moves the panel along by one register,
   // so its own column is always the First. Finished entries get a product with zero: there are too

@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(Design::Threads)
   const Share items = Design::share_of_block(batch);
   a.template load<In>(lefts, a_layout, items);
   b.template load<In>(rights, b_layout, items);
-  Patch<T, Design>(a, b).put(memory.product);
+  ProductPatch<T, Design>(a, b).put(memory.product);
   __syncthreads();
   memory.product.store(output, items);
 }

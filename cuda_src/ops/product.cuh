@@ -23,7 +23,7 @@ using StackFor = Stack<T, M, N, Design, Design::span(BankBytes / sizeof(T) / 2)>
 
 // Its rows and columns are spaced out, so that those of its neighbours lie in between.
 template <class T, class Design>
-class Patch {
+class ProductPatch {
   static constexpr int M = Design::M, N = Design::N, Height = Design::Height, Width = Design::Width;
   static constexpr int Down = Design::Down, Across = Design::Across;
   static constexpr unsigned Team = Design::Threads / Design::Count;  // some may have no patch
@@ -34,7 +34,7 @@ class Patch {
   // Of the matrices left(matrix, i, k) and right(matrix, k, j). It waits for the block before and
   // after, so they may have just been written, and may then be overwritten.
   template <class Left, class Right>
-  DEVICE Patch(Left&& left, Right&& right) {
+  DEVICE ProductPatch(Left&& left, Right&& right) {
     __syncthreads();
     if (has_work()) {
       _Pragma("unroll 8") for (int k = 0; k < Design::Depth; k++) add_term(left, right, k);

@@ -31,7 +31,7 @@ struct QuickCofactors : RowsOf<T, Design> {
       for (int j = 0; j < N; j++) largest = max(largest, magnitude_bits(a[r][j]));
     }
     // The identity is scaled to match A, so that one bound serves for the growth of U and of L^-1.
-    const Real size = from_bits(group_max<Lanes>(largest));
+    const Real size = magnitude_of<Real>(group_max<Lanes>(largest));
     const Real shrinking = inverse_power_of_two(size), unit = inverse_power_of_two(shrinking);
     Product<T> determinant;
     bool is_sound = true;
@@ -90,11 +90,6 @@ struct QuickCofactors : RowsOf<T, Design> {
   }
 
  private:
-  // The reverse of magnitude_bits.
-  static DEVICE Real from_bits(unsigned bits) {
-    return sizeof(Real) == 4 ? Real(__uint_as_float(bits)) : Real(__hiloint2double(bits, 0));
-  }
-
   // Whether products and quotients of two such numbers are in range.
   static DEVICE bool is_central(T x) {
     constexpr Real Most = sizeof(Real) == 4 ? 0x1p60 : 0x1p500;

@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(Design::Threads)
 
   const int least = !(options & Triangle) ? -N : options & UnitDiagonal ? 1 : 0;
   const int direction = options & Upper ? -1 : 1;
-  const Patch<T, Design> patch(memory.factors[0], adjoints(memory.factors[1]));
+  const ProductPatch<T, Design> patch(memory.factors[0], adjoints(memory.factors[1]));
   patch.put(memory.product, [&](int i, int j, T x) {
     const T entry = -select(conjugated, conjugate(x), x);
     return select(direction * i >= direction * j + least, entry, T{});

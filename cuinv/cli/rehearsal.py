@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -41,7 +42,7 @@ class Job(NamedTuple):
     dtype: str
     n: int | tuple[int, int]  # or the rows and columns
     gradient: bool = False
-    sides: int = 1  # of a solve
+    sides: int = 0  # of the last operand; by default, one for a solve and n for a product
 
     @property
     def needs_torch(self) -> bool:
@@ -77,8 +78,11 @@ def own_kernels(job: Job) -> dict[str, Kernel]:
 
 def _call(job: Job, batch: int, case: Case) -> None:
     dtype = _ONLY_IN_TORCH.get(job.dtype, job.dtype)
-    sides = int(np.max(job.n)) if case.name == "matmul" else job.sides  # a product is square
-    operands: list[Any] = case.operands((batch,), job.n, dtype, width=sides, is_mild=True)
+    make = partial(case.operands, (batch,), dtype=dtype, is_mild=True)
+    operands: list[Any] = make(job.n, width=job.sides or 1)
+    if case.name == "matmul":  # whose sides have a row for each column of A
+        depth = operands[0].shape[-1]
+        operands[1] = make(depth, width=job.sides or depth)[1]
     if job.needs_torch:
         torch = import_module("torch")
         operands = [

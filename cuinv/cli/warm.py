@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("functions", nargs="*", type=_function, metavar="FUNCTION", help="by default, all")
     add("--sizes", nargs="+", type=_size, required=True, metavar="N", help="such as 3, or 60x3")
     add("--dtypes", nargs="+", choices=dtypes.FLOATING, default=["float32"], metavar="NAME")
-    add("--sides", nargs="+", type=_count, default=[1], metavar="K", help="of a solve")
+    add("--sides", nargs="+", type=_count, default=[], metavar="K", help="columns of B")
     add("--gradients", action="store_true", help="the backward passes too")
     about = "such as sm_90; by default, those of this machine's GPUs"
     add("--arch", nargs="+", type=_capability, metavar="sm_XX", help=about)
@@ -72,7 +72,7 @@ def _sources(options: argparse.Namespace) -> list[Source]:
         job = Job(function, dtype, size, options.gradients)
         if job.needs_torch and not find_spec("torch"):
             raise cuinv.BackendError("gradients, bfloat16 and complex32 need torch")
-        own = dict.fromkeys(_variants(job, options.sides))
+        own = dict.fromkeys(_variants(job, [0, *options.sides]))
         if not own and options.functions:
             print(
                 f"No kernel takes {function} of {size[0]} x {size[1]} in {dtype}.", file=sys.stderr
@@ -96,7 +96,8 @@ def _variants(job: Job, sides: Sequence[int]) -> Iterator[Source]:
 
 
 def _takes(case: Case, rows: int, columns: int) -> bool:
-    return rows == columns or (not case.square and (case.wide or rows > columns))
+    is_any_shape = not case.square or case.name == "matmul"
+    return rows == columns or (is_any_shape and (case.wide or rows > columns))
 
 
 def _function(text: str) -> str:

@@ -12,7 +12,7 @@ __global__ void rectangles(const Layout layout, long long batch, long long /*opt
   if (items.count <= 0) return;
   void* const memory = tile_memory<Design, TileOf<In, Design>, TileOf<Out, Design>, Turned>();
   RowsOf<T, Design> rows;
-  rows.take(load_tile<In, Design>(memory, input, layout, items));
+  rows.template load<In>(memory, input, layout, items);
   rows.store(memory, copy, items, Design::row);
 
   const Turned turned(memory, transpose + items.first * M * N);

@@ -222,7 +222,7 @@ def test_cond_at_the_ends_of_the_range(cuda_kernel_site, n, dtype):
         np.testing.assert_array_equal(found[4:8], [np.inf] * 3 + [np.nan])
 
 
-@pytest.mark.parametrize(("n", "dtype"), SIZES[1:4])
+@pytest.mark.parametrize(("n", "dtype"), [*SIZES[1:4], (25, "complex128")])
 def test_slogdets_gradient_at_the_ends_of_the_range(n, dtype):
     a, g = extremes(n, dtype), gaussian((9,), dtype)
     g[2], g[4] = 0.25, 0

@@ -9,9 +9,13 @@ from asv_benchmarks.model.profile import profiles
 from cuinv.cli import rehearsal
 from cuinv.cli.rehearsal import Job
 
-# For each design, the sizes that come closest to its limits.
+# The larger sizes of several designs.
 JOBS = [
-    Job("cholesky", "complex128", 32),
+    Job("inv", "float64", 26),
+    Job("solve", "float64", 32),
+    Job("qr", "complex64", 17),
+    Job("cholesky", "complex128", 24),
+    Job("det", "float32", 32, gradient=True),
 ]
 
 
