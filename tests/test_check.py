@@ -68,7 +68,7 @@ def failures(monkeypatch, capsys):
         ("kernel", "ops/block_strip.cuh", "steps.pivot_row(j) : j", "j : j", "float64 sizes"),
         ("kernel", "core/numbers.cuh", "return 1 / x;", "return 1.00001f / x;", "float32 sizes"),
         ("kernel", "core/pivoting.cuh", "? k + 1 :", "? k :", "singular items"),
-        ("kernel", "ops/lu.cuh", "!= k, -pivot,", "!= k, pivot,", "det"),
+        ("kernel", "ops/lu.cuh", "!= k, -mantissa,", "!= k, mantissa,", "det"),
         ("kernel", "ops/solve.cu", "N + (IsLU && transposed ?", "N + (false ?", "lu_solve"),
         ("kernel", "ops/cofactor.cu", "negate_if(odd)", "negate_if(false)", "cofactors"),
         ("kernel", "ops/solve_backward.cu", "entry = -select", "entry = select", "gradients"),

@@ -517,7 +517,7 @@ class TestCuPy:
 
     def test_a_chain_is_multiplied_in_the_cheapest_order(self, cupy, monkeypatch):
         dot, shapes = cupy.dot, []
-        monkeypatch.setattr(cupy, "dot", lambda a, b, out: shapes.append(b.shape) or dot(a, b))
+        monkeypatch.setattr(cupy, "dot", lambda a, b: shapes.append(b.shape) or dot(a, b))
         la.multi_dot([cupy.ones((9, 9)), cupy.ones((9, 9)), cupy.ones((9, 1))])
         assert shapes == [(9, 1), (9, 1)]
 
