@@ -194,6 +194,8 @@ def _fast_path(blocks: list[Block]) -> list[Block]:
     while waiting:
         number = waiting.pop()
         last = blocks[number].instructions[-1]
+        if last.name == "CALL" and _TARGET.search(last.operands):  # how sm_8x leaves a long loop
+            last = last._replace(opcode="BRA")
         if number in reached or (last.name == "CALL" and not last.is_guarded):
             continue
         reached.add(number)

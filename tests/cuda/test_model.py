@@ -60,6 +60,14 @@ def test_a_block_runs_as_often_as_most_of_its_lines():
     assert counts == {"S2R": 2, "LDC": 2, "MOV": 2, "FFMA": 20, "BRA": 20, "EXIT": 2}
 
 
+def test_a_call_of_a_local_label_is_a_branch():
+    code = listing(
+        *(1, ".L_x_0:", "@P0 CALL.REL.NOINC `(.L_x_1)", "BRA `(.L_x_0)"),
+        *(".L_x_1:", 2, "FADD R1, R2, R3", "EXIT"),
+    )
+    assert sass.work(code, "", {1: 8, 2: 1}).instructions["FADD"] == 1
+
+
 def test_the_copies_in_an_unrolled_loop_share_its_count():
     fma = "FFMA R3, R2, R2, R3"
     code = listing(
