@@ -1,4 +1,4 @@
-"""The inverse, its gradient, and the operations of which it is a step.
+"""The inverse, and the operations of which it is a step.
 
 The limits come from the model of the H100 in asv_benchmarks/model, not from measurements.
 """
