@@ -25,8 +25,9 @@ class Window {
   static constexpr int Parts = ceil_div(Whole::Bytes, MostBytes);
 
  private:
-  // Four rows of any length end on a vector's boundary, or nearly.
-  static constexpr int Height = Parts > 1 ? ceil_div(Count * M, 4 * Parts) * 4 : Count * M;
+  // Parts of so many rows share few sectors, whether the matrices lie by rows or by columns.
+  static constexpr int Step = sizeof(Stored) > 4 ? 4 : 8;
+  static constexpr int Height = Parts > 1 ? Step * ceil_div(M * Count, Parts* Step) : Count * M;
   using Lines = Tile<Stored, 1, N, Height, Rows>;
   template <bool IsWhole, class = void>
   struct Choice {
