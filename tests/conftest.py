@@ -1,6 +1,7 @@
 """Chooses the GPU for the tests: a real one where there is one, otherwise the simulator."""
 
 import ctypes
+import gc
 import importlib.util
 import os
 import sys
@@ -42,7 +43,17 @@ def set_up_gpu():
 
         gpusim.config.update(capability=(7, 5), reverse=True)
         cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    elif os.environ.get("CUINV_TEST_FULL") != "1":
+        stop_at_ptx()
     return {"gpu_torch": reason} if reason else {}
+
+
+def stop_at_ptx():
+    """The simulator runs the PTX, and assembling it would take a third of the time to compile."""
+    from cuinv.backends.cuda import devices
+
+    architecture = devices.architecture
+    devices.architecture = lambda device: architecture(device).replace("sm_", "compute_")
 
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers' spinning threads would starve each other
@@ -71,6 +82,12 @@ MISSING = set_up_gpu()
 def pytest_report_header():
     left_out = [f"Left out, for want of a package: {file}" for file in collect_ignore]
     return [f"GPU: {'real' if REAL_GPU else MISSING.get('gpu', 'simulated')}", *left_out]
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector the millions of objects of torch, JAX and the list of tests."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):
