@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 import cuinv
+import cuinv.numpy
 import cuinv.torch
 from cuinv.cli import contenders, main, sweep
 
@@ -27,7 +28,7 @@ A = np.array([[[4.0, 1], [1, 3]], [[1, 2], [2, 7]]])
 
 
 def public():
-    modules = {"": cuinv, "precision.": cuinv.precision}
+    modules = {"": cuinv, "precision.": cuinv.precision, "numpy.": cuinv.numpy}
     named = {prefix + name: getattr(m, name) for prefix, m in modules.items() for name in m.__all__}
     return {name: item for name, item in named.items() if not inspect.ismodule(item)}
 
@@ -50,9 +51,10 @@ def schemas():
 def results_and_errors():
     """One of each type."""
     factorisations = "cholesky_ex", "lu", "lu_factor", "lu_factor_ex"
-    for name in "inv_ex", "safe_inv", "slogdet", "explain", *factorisations:
+    decompositions = "eig", "eigh", "ldl_factor", "ldl_factor_ex", "polar", "qr", "svd"
+    for name in "inv_ex", "safe_inv", "slogdet", "explain", *factorisations, *decompositions:
         yield f"result of {name}", getattr(cuinv, name)(A)
-    for name in "solve_ex", "solve_slogdet":
+    for name in "lstsq", "solve_ex", "solve_slogdet":
         yield f"result of {name}", getattr(cuinv, name)(A, A)
     yield "result of inv_ex for a tensor", cuinv.inv_ex(torch.tensor(A))
     mistakes = {
@@ -74,11 +76,14 @@ def contents(item):
     """What a program can see of a result or an error, as JSON."""
 
     def plain(x):
-        return x if isinstance(x, str) else [type(x).__name__, str(x.dtype), x.tolist()]
+        if isinstance(x, str):
+            return x
+        numbers = np.stack([x.real, x.imag]) if "complex" in str(x.dtype) else x
+        return [type(x).__name__, str(x.dtype), numbers.tolist()]
 
     if isinstance(item, tuple):
         return [str(item) if isinstance(item[0], str) else "", *item._fields, *map(plain, item)]
-    classes = {name: c for name, c in public().items() if inspect.isclass(c)}
+    classes = {name: c for name, c in public().items() if inspect.isclass(c) and "." not in name}
     classes |= {"numpy": np.linalg.LinAlgError, "torch": torch.linalg.LinAlgError}
     classes |= {c.__name__: c for c in (ValueError, TypeError, RuntimeError)}
     details = [item.indices, item.info] if isinstance(item, cuinv.LinAlgError) else []
@@ -112,6 +117,27 @@ class Model(torch.nn.Module):
             cuinv.matrix_power(b, 2),
             cuinv.pinv(b, hermitian=True, rtol=0.5),
             cuinv.cond(b),
+            cuinv.cond(b, 1),
+            cuinv.safe_inv(b, equilibrate=True).inverse,
+            cuinv.spd_inv(a),
+            cuinv.cholesky_solve(a, b, upper=True),
+            cuinv.cholesky_inverse(b),
+            *cuinv.eigh(b, "U"),
+            cuinv.eigvalsh(b),
+            cuinv.eigvals(b).real,
+            *cuinv.svd(b[..., :1], full_matrices=False),
+            *cuinv.qr(b[..., :1], "complete"),
+            *cuinv.polar(b),
+            cuinv.nearest_rotation(b.flip(-1)),
+            cuinv.householder_product(b, a[..., 0] / 4),
+            cuinv.lstsq(b, a, rcond=0.5, driver="gelsd").solution,
+            cuinv.matrix_rank(b, rtol=0.5).double(),
+            cuinv.ldl_solve(*cuinv.ldl_factor(a), b),
+            cuinv.matrix_exp(b / 8),
+            cuinv.matrix_exph(a / 8),
+            cuinv.matrix_logh(a),
+            cuinv.matrix_sqrth(a),
+            cuinv.matrix_powerh(a, -0.5),
         )
 
 
