@@ -2,11 +2,13 @@
 
 import math
 import numbers
-from typing import Any, Literal
+import sys
+from typing import Any, Literal, cast
 
 from cuinv import options
+from cuinv.bridges import shortcuts
 from cuinv.errors import ArgumentError, DTypeError
-from cuinv.linalg import arguments, axes, out_rules
+from cuinv.linalg import arguments, axes, direct, out_rules
 from cuinv.linalg.call import Call
 from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, NUMBERS, public
@@ -14,6 +16,7 @@ from cuinv.ops import spectral
 from cuinv.ops.cond import COND
 from cuinv.ops.inv import INV
 from cuinv.ops.pinv import PINV, PINV_BY_NUMBERS
+from cuinv.ops.svd import SVD
 from cuinv.ops.svdvals import MATRIX_RANK, SPECTRAL_COND, SVDVALS, count_above
 
 _OF_ANY_SHAPE: tuple[object, ...] = None, 2, -2
@@ -59,6 +62,8 @@ def cond(
     """
     if not isinstance(p, (type(None), str, numbers.Real)) or p not in _NORMS:
         raise ArgumentError(f"cuinv.cond: p must be None, ±1, ±2, ±inf, 'fro' or 'nuc', got {p!r}")
+    if out is None and direct.is_plain(input) and (plain := _unguarded(input, p)) is not None:
+        return cast(Array, plain)
     with Call("cond", input=input) as call:
         a, by_svd = call.matrices(square=p not in _OF_ANY_SHAPE), p in _BY_SINGULAR_VALUES
         if call.fuses(fused := SPECTRAL_COND if by_svd else COND, a):
@@ -79,14 +84,42 @@ def cond(
         return call.finish(result, out, out_rules.LENIENT)
 
 
+def _unguarded(x: Any, p: Any) -> Any:
+    """Serves a plain tensor that needs a gradient, unless a matrix needs a mask or a scale."""
+    torch = sys.modules["torch"]
+    is_tracked = x.requires_grad and torch.is_grad_enabled()
+    if not (is_tracked and x.numel() and (limit := direct.limit_of_sizes(x))):
+        return None
+    shortcuts.forgo()
+    found = _values_or_inverse(x, p)
+    if p in _BY_SINGULAR_VALUES:
+        return _from_values(found, p) if direct.is_within(found, limit) else None
+    own, other = _sums(torch, x.contiguous(), p), _sums(torch, found, p)
+    # A matrix has no tiny sum unless its inverse has a huge one.
+    if not direct.is_within(own.detach() + other.detach(), limit):
+        return None
+    return own * other if p == "fro" else _extreme(torch, own, p) * _extreme(torch, other, p)
+
+
+@shortcuts.with_shortcuts
+def _values_or_inverse(x: Any, p: object) -> Any:
+    """Finds the singular vectors too, since the backward pass needs them."""
+    with Call("cond", input=x) as call:
+        a = call.matrices(square=p not in _OF_ANY_SHAPE)
+        return call.run(SVD, a)[1] if p in _BY_SINGULAR_VALUES else call.run(INV, a)[0]
+
+
 def _by_singular_values(call: Call, a: Any, p: object) -> tuple[Any, Any]:
-    xp, (values,) = call.xp, call.run(SVDVALS, a)
+    (values,) = call.run(SVDVALS, a)
     found = values[..., 0 if p == -2 else -1] > 0
-    values = xp.where(found[..., None], values, 1)
-    if p == "nuc":
-        return xp.sum(values, axis=-1) * xp.sum(1 / values, axis=-1), found
+    return _from_values(call.xp.where(found[..., None], values, 1), p), found
+
+
+def _from_values(values: Any, p: object) -> Any:
+    if p == "nuc":  # The gradient of a lone reciprocal would underflow at a large scale.
+        return (values[..., None] / values[..., None, :]).sum(_MATRIX)
     largest, least = values[..., 0], values[..., -1]
-    return least / largest if p == -2 else largest / least, found
+    return least / largest if p == -2 else largest / least
 
 
 def _by_inverse(call: Call, a: Any, p: object) -> tuple[Any, Any]:
@@ -97,12 +130,21 @@ def _by_inverse(call: Call, a: Any, p: object) -> tuple[Any, Any]:
 
 
 def _norm(call: Call, a: Any, p: Any) -> Any:
-    xp = call.xp
+    if p != "fro":
+        return _extreme(call.xp, _sums(call.xp, a, p), p)
+    scale = spectral.scale_of(call, a, 1)
+    return _sums(call.xp, a * scale, p) / scale[..., 0, 0]
+
+
+def _sums(xp: Any, a: Any, p: Any) -> Any:
+    """Returns the sums of magnitudes in each column or row, or else the Frobenius norm."""
     if p == "fro":
-        a = a * (scale := spectral.scale_of(call, a, 1))
-        return xp.sqrt(xp.sum((a * call.bridge.conjugate(a)).real, axis=_MATRIX)) / scale[..., 0, 0]
-    sums = xp.sum(abs(a), axis=-2 if abs(p) == 1 else -1)
-    return xp.amax(sums, axis=-1) if p > 0 else xp.amin(sums, axis=-1)
+        return xp.sqrt((a * a.conj()).real.sum(_MATRIX))
+    return abs(a).sum(-2 if abs(p) == 1 else -1)
+
+
+def _extreme(xp: Any, sums: Any, p: float) -> Any:
+    return xp.amax(sums, -1) if p > 0 else xp.amin(sums, -1)
 
 
 def _each(xp: Any, mask: Any) -> Any:

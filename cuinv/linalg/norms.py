@@ -8,6 +8,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from cuinv import dtypes
+from cuinv.bridges.shortcuts import with_shortcuts
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
 from cuinv.linalg import arguments, axes, direct, p_norms
 from cuinv.linalg.call import Call
@@ -17,7 +18,8 @@ from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.svd import SVD
 from cuinv.ops.svdvals import SVDVALS
 
-_OF_MATRICES = "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf
+_BY_SINGULAR_VALUES = "nuc", 2, -2
+_OF_MATRICES = *_BY_SINGULAR_VALUES, "fro", 1, -1, math.inf, -math.inf
 
 
 @public(None)
@@ -59,7 +61,7 @@ def vector_norm(
     """
     if (
         dtype is out is None
-        and (found := direct.norm("vector_norm", input, ord, dim, keepdim)) is not None
+        and (found := _of_plain_tensor("vector_norm", input, ord, dim, keepdim)) is not None
     ):
         return cast(Array, found)
     with Call("vector_norm", input=input) as call:
@@ -104,7 +106,7 @@ def matrix_norm(
     """
     if (
         dtype is out is None
-        and (found := direct.norm("matrix_norm", input, ord, dim, keepdim)) is not None
+        and (found := _of_plain_tensor("matrix_norm", input, ord, dim, keepdim)) is not None
     ):
         return cast(Array, found)
     with Call("matrix_norm", input=input) as call:
@@ -142,7 +144,7 @@ def norm(
     """
     if (
         dtype is out is None
-        and (found := direct.norm("norm", input, ord, dim, keepdim)) is not None
+        and (found := _of_plain_tensor("norm", input, ord, dim, keepdim)) is not None
     ):
         return cast(Array, found)
     with Call("norm", input=input) as call:
@@ -155,6 +157,39 @@ def norm(
         else:
             result = _of_matrices(call, a, ord, (0, 1) if dim is None else dim, keepdim)
         return call.finish(result, out)
+
+
+def _of_plain_tensor(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
+    """Returns the norms in a few steps, or None if the call needs all the checks or rescaling."""
+    if not (type(ord) in (int, float, str, type(None)) and direct.is_plain(x) and x.numel()):
+        return None
+    is_of_matrices = function == "matrix_norm"
+    if function == "norm":
+        dim = (0, 1) if dim is None and x.ndim == 2 else dim
+        is_of_matrices = isinstance(dim, (tuple, list)) and len(dim) == 2
+    if is_of_matrices and ord in _BY_SINGULAR_VALUES:
+        if keepdim is not False:
+            return None
+        values = _singular_values_of_tensor(function, x, dim)
+        return values.sum(-1) if ord == "nuc" else values.amax(-1) if ord > 0 else values.amin(-1)
+    if not x.is_cpu:
+        return None
+    if ord in (1, math.inf, -math.inf) or (is_of_matrices and ord == -1):
+        return direct.call(function, x, ord, dim, keepdim)
+    # torch's second derivative of a complex 2-norm fails at an entry of zero.
+    if ord not in (None, "fro", 2) or (x.requires_grad and x.is_complex()):
+        return None
+    if not (limit := direct.limit_of_sizes(x)):
+        return None
+    norms = direct.call(function, x, ord, dim, keepdim)
+    return norms if norms is not None and direct.is_within(norms, limit) else None
+
+
+@with_shortcuts
+def _singular_values_of_tensor(function: str, x: Any, dim: object) -> Any:
+    """This part of a norm only checks and launches, so it can have a shortcut."""
+    with Call(function, input=x) as call:
+        return _singular_values(call, x, _axes_of_matrices(call, x, dim))
 
 
 def _in_dtype(call: Call, dtype: Any) -> Any:
@@ -187,12 +222,11 @@ def _of_matrices(call: Call, a: Any, ord: Any, dim: object, keepdim: object) -> 
         raise ArgumentError(
             f"{call.label('ord')} must be ±1, ±2, ±inf, 'fro' or 'nuc', got {ord!r}"
         )
-    arguments.require_matrices(call.label("input"), a)
-    over = axes.named(call.label("dim"), dim, a.ndim, 2)
+    over = _axes_of_matrices(call, a, dim)
     if ord == "fro":
         return _shaped(call, p_norms.norm(call, a, 2, over, math.nan), a.shape, over, keepdim)
-    if ord in ("nuc", 2, -2):
-        values, axis, needed = _singular_values(call, call.xp.moveaxis(a, over, (-2, -1))), -1, over
+    if ord in _BY_SINGULAR_VALUES:
+        values, axis, needed = _singular_values(call, a, over), -1, over
     else:
         summed, axis = over if ord in (1, -1) else over[::-1]
         values, needed = p_norms.norm(call, a, 1, (summed,)), (axis,)
@@ -205,8 +239,15 @@ def _of_matrices(call: Call, a: Any, ord: Any, dim: object, keepdim: object) -> 
     return _shaped(call, result, a.shape, over, keepdim)
 
 
-def _singular_values(call: Call, a: Any) -> Any:
+def _axes_of_matrices(call: Call, a: Any, dim: object) -> Axes:
+    arguments.require_matrices(call.label("input"), a)
+    return axes.named(call.label("dim"), dim, a.ndim, 2)
+
+
+def _singular_values(call: Call, a: Any, over: Axes) -> Any:
     """Finds the singular vectors too if a backward pass may come, since it needs them."""
+    if over != (a.ndim - 2, a.ndim - 1):
+        a = call.xp.moveaxis(a, over, (-2, -1))
     return call.run(SVD, a)[1] if call.bridge.needs_gradient(a) else call.run(SVDVALS, a)[0]
 
 

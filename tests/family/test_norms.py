@@ -91,3 +91,36 @@ def test_dtype_may_only_widen(xp):
     for dtype in xp.float32, xp.complex128, xp.int64, "wide":
         with pytest.raises(cuinv.DTypeError, match="dtype must be float64 or a wider"):
             cuinv.norm(found, dtype=dtype)
+
+
+@pytest.mark.parametrize("p", ["nuc", 2, -2])
+@pytest.mark.parametrize("dim", [(-2, -1), (2, 0)])
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_warm_norm_of_singular_values_follows_its_input(p, dim, needs_gradient):
+    for a in gaussian((4, 2, 3, 3), "float64"):
+        x = torch.nn.Parameter(torch.tensor(a), needs_gradient)
+        found, expected = cuinv.matrix_norm(x, p, dim), torch.linalg.matrix_norm(x, p, dim)
+        torch.testing.assert_close(found, expected)
+        if needs_gradient:
+            torch.testing.assert_close(
+                *[torch.autograd.grad(y.sum(), x) for y in (found, expected)]
+            )
+
+
+@pytest.mark.parametrize("p", [None, -2, "nuc", "fro", 1, -1, inf, -inf])
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_cond_and_its_gradient_are_right_beside_any_other_matrix(p, dtype):
+    a = torch.tensor(gaussian((3, 3), dtype), requires_grad=True)
+    norm = torch.linalg.matrix_norm
+    expected = norm(a, p or 2) * norm(torch.linalg.inv(a), p or 2)
+    (slope,) = torch.autograd.grad(expected, a)
+    for scale in 1, 1, 1, 2.0**80, 2.0**-80, 0, inf, nan:  # the third call is warm
+        x = torch.stack([a, a * scale]).detach().requires_grad_()
+        found = cuinv.cond(x, p)
+        (gradient,) = torch.autograd.grad(found, x, torch.ones(2))
+        torch.testing.assert_close((found[0], gradient[0]), (expected, slope), rtol=1e-4, atol=1e-4)
+        if 0 < scale < inf:
+            other = found[1], gradient[1] * scale
+            torch.testing.assert_close(other, (expected, slope), rtol=1e-4, atol=1e-4)
+        else:
+            assert found[1].isnan() if x.isnan().any() else found[1] == inf
