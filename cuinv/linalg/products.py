@@ -14,27 +14,38 @@ from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.integers import IntegerCall
 from cuinv.linalg.public import MATRICES, public
 from cuinv.ops.matmul import MATMUL
+from cuinv.wrappers import is_compiling
 
-# Measured on one core, the BLAS of NumPy and of torch is as fast as the kernel at this size.
+# Measured on one core, the kernel beats the BLAS of NumPy and of torch up to this size.
 _LARGEST_SMALL = 16
-
-
-def _is_small(a: Any) -> bool:
-    return bool(a.ndim > 1 and a.shape[-2] <= _LARGEST_SMALL and a.shape[-1] <= _LARGEST_SMALL)
+# On a CPU it also beats torch's for real matrices up to these limits, unless they have few rows.
+_LARGEST_MEDIUM, _MOST_MULTIPLICATIONS = 128, 64**3
 
 
 def _suit_the_kernel(a: Any, b: Any, folds_batches: bool) -> bool:
     """A library that folds a batch and one matrix into one long product beats the kernel there."""
-    is_folded = folds_batches and a.ndim > 2 and b.ndim == 2
-    return _is_small(a) and _is_small(b) and not is_folded
+    if a.ndim < 2 or b.ndim < 2 or (folds_batches and a.ndim > b.ndim == 2):
+        return False
+    m, (n, p) = a.shape[-2], b.shape[-2:]
+    if m <= _LARGEST_SMALL:
+        return bool(n <= _LARGEST_SMALL and p <= _LARGEST_SMALL)
+    if not getattr(a, "is_cpu", False) or is_compiling():  # each limit would bind a dynamic size
+        return False
+    is_medium = m * n * p <= _MOST_MULTIPLICATIONS and max(m, n, p) <= _LARGEST_MEDIUM
+    return bool(is_medium and a.is_floating_point() and a.itemsize >= 4)
+
+
+def _is_small(a: Any) -> bool:
+    return _suit_the_kernel(a, a, folds_batches=False)
 
 
 @public(MATMUL, when=_is_small, input=MATRICES, other=MATRICES)
 def matmul(input: Operand[Array], other: Operand[Array], *, out: Array | None = None) -> Array:
     """Compute the matrix product `input @ other`.
 
-    cuinv's kernel multiplies floating matrices of up to 16 rows and columns. The array's own
-    library computes all other products, and also the product of a batch of tensors with one matrix.
+    cuinv's kernel multiplies floating matrices of up to 16 rows and columns, and real CPU tensors
+    up to about 64. The array's own library computes all other products, and also the product of a
+    batch of tensors with one matrix.
 
     Args:
         input: Matrices of shape `(*, m, n)`, or one vector of length n.

@@ -122,3 +122,22 @@ def test_integers_that_the_library_refuses_are_named():
         cuinv.matmul(a.bool(), a.bool())
     with pytest.raises(cuinv.DTypeError, match=r"cuinv\.cross: .*bool"):
         cuinv.cross(np.ones(3, bool), np.ones(3, bool))
+
+
+@pytest.mark.parametrize(
+    ("sides", "dtype", "is_ours"),
+    [
+        ((64, 64, 64), torch.float32, True),
+        ((128, 128, 1), torch.float64, True),
+        ((65, 65, 65), torch.float32, False),
+        ((1, 32, 32), torch.float32, False),
+        ((32, 32, 32), torch.complex64, False),
+        ((32, 32, 32), torch.bfloat16, False),
+    ],
+)
+def test_the_kernel_takes_the_medium_tensors_that_it_is_faster_for(launches, sides, dtype, is_ours):
+    a, b = (torch.tensor(gaussian((9, *shape))).to(dtype) for shape in (sides[:2], sides[1:]))
+    found = cuinv.matmul(a, b)
+    assert bool(launches) == is_ours
+    torch.testing.assert_close(found, a @ b, rtol=1e-4, atol=1e-4)
+    assert not is_ours or torch.equal(cuinv.matmul(a[-1], b[-1]), found[-1])
