@@ -4,15 +4,11 @@ It prints Markdown tables, and draws the survey of every function.
 """
 
 import argparse
-import contextlib
 import itertools
-import math
 import statistics
-import timeit
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +16,7 @@ import torch
 import cuinv
 import cuinv.numpy
 from cuinv.cli import info, plot, survey, workloads
-from cuinv.cli.contenders import Trial
+from cuinv.cli.survey import take_turns
 from cuinv.testing.table import FIRST
 
 from .race import DTYPES
@@ -30,22 +26,14 @@ FACTORISATIONS = "inv", "solve", "det", "cholesky"
 DECOMPOSITIONS = "eigh", "svd", "qr", "pinv"
 FUNCTIONS = *FACTORISATIONS, *DECOMPOSITIONS, "lstsq", "matrix_exp", "polar", "matrix_sqrth"
 SMALL_BATCHES = 1, 32, 256
-_ROUNDS, _SMALL_CALLS = 5, 40
+_SMALL_CALLS = 40
 
-Scope = Callable[[], contextlib.AbstractContextManager[Any]]
 Row = Sequence[str]
 
 
-def race(
-    ours: Trial, peers: Sequence[Trial], calls: int = 1, scope: Scope = contextlib.nullcontext
-) -> tuple[float, float]:
-    """Returns the seconds of our call, and the fastest peer's time over that. They take turns."""
-    own = theirs = math.inf
-    for _ in range(_ROUNDS):
-        with scope():
-            own = min(own, timeit.timeit(ours, number=calls))
-        theirs = min(theirs, *[timeit.timeit(peer, number=calls) for peer in peers])
-    return own / calls, theirs / own
+def lead_of(seconds: tuple[float, float]) -> float:
+    ours, theirs = seconds
+    return theirs / ours
 
 
 def summary(leads: Iterable[float]) -> str:
@@ -61,8 +49,8 @@ def large_batch(op: str, dtype: str, n: int) -> tuple[float, float]:
     peers = [partial(bound(survey.in_torch(torch, op)), *tensors)]
     if hasattr(np.linalg, op) and op != "lstsq":  # NumPy's takes no batch
         peers.append(partial(bound(getattr(np.linalg, op)), *arrays))
-    seconds, lead = race(partial(bound(getattr(cuinv, op)), *tensors), peers)
-    return seconds / batch, lead
+    ours, theirs = take_turns(partial(bound(getattr(cuinv, op)), *tensors), peers)
+    return ours / batch, theirs / ours
 
 
 def large_batches() -> Iterator[Iterable[Row]]:
@@ -87,14 +75,14 @@ def small_batches() -> Iterator[Row]:
     def of_arrays(op: str, batch: int) -> float:
         arrays = workloads.operands(op, "float64", 4, batch)
         ours, theirs = (partial(getattr(module, op), *arrays) for module in (cuinv, np.linalg))
-        return race(ours, [theirs], _SMALL_CALLS)[1]
+        return lead_of(take_turns(ours, [theirs], _SMALL_CALLS))
 
     def of_tensors(gradient: bool, is_patched: bool, op: str, batch: int) -> float:
         cell = survey.Cell(op, gradient, batch, 4)
         theirs = survey.prepare("torch", cell, "cpu")
         if is_patched:
-            return race(theirs, [theirs], _SMALL_CALLS, cuinv.patch_torch)[1]
-        return race(survey.prepare("cuinv", cell, "cpu"), [theirs], _SMALL_CALLS)[1]
+            return lead_of(take_turns(theirs, [theirs], _SMALL_CALLS, cuinv.patch_torch))
+        return lead_of(take_turns(survey.prepare("cuinv", cell, "cpu"), [theirs], _SMALL_CALLS))
 
     def cell(lead: Callable[[str, int], float]) -> str:
         return summary(itertools.starmap(lead, itertools.product(FACTORISATIONS, SMALL_BATCHES)))
@@ -116,7 +104,7 @@ def in_place_of_numpy() -> Iterator[Row]:
                 a[0] if batch == 1 else a for a in workloads.operands(op, "float64", n, batch)
             ]
             ours, theirs = (partial(getattr(la, op), *arrays) for la in (cuinv.numpy, np.linalg))
-            leads.append(race(ours, [theirs], _SMALL_CALLS if batch == 1 else 1)[1])
+            leads.append(lead_of(take_turns(ours, [theirs], _SMALL_CALLS if batch == 1 else 1)))
         yield f"{batch:,} of {n} x {n}", *map(survey.spelled, leads)
 
 

@@ -1,10 +1,11 @@
 """Times every function that cuinv speeds up beside torch's, with and without its gradient."""
 
+import contextlib
 import itertools
 import math
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -28,6 +29,7 @@ _LEAST_LARGE_BATCH = 40
 _ROUNDS, _ROUND_SECONDS, _DEADLINE_SECONDS = 5, 0.002, 7 * 60
 
 Row = dict[str, Any]
+Scope = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class Cell(NamedTuple):
@@ -143,18 +145,31 @@ def in_torch(torch: Any, op: str) -> Callable[..., Any]:
     return by_hand.get(op) or getattr(linalg if hasattr(linalg, op) else torch, op)
 
 
+def take_turns(
+    ours: Trial,
+    peers: Sequence[Trial],
+    calls: int = 1,
+    scope: Scope = contextlib.nullcontext,
+    rounds: int = _ROUNDS,
+) -> tuple[float, float]:
+    """Returns the best seconds for a call of ours, made in the scope, and of the fastest peer."""
+    own = theirs = math.inf
+    for _ in range(rounds):
+        with scope():
+            own = min(own, timeit.timeit(ours, number=calls))
+        theirs = min(theirs, *[timeit.timeit(peer, number=calls) for peer in peers])
+    return own / calls, theirs / calls
+
+
 def _measure(cell: Cell, device: str) -> Row:
-    """Times one cell. cuinv and torch take turns, and the best round of each counts."""
-    calls = {library: prepare(library, cell, device) for library in ("cuinv", "torch")}
+    ours, theirs = (prepare(library, cell, device) for library in ("cuinv", "torch"))
     operands = workloads.operands(cell.op, DTYPE, cell.n, cell.batch)
-    results = [x[-1:].numpy(force=True) for x in as_tuple(calls["cuinv"]())]
+    results = [x[-1:].numpy(force=True) for x in as_tuple(ours())]
     try:
         FIRST[cell.op].judge([a[-1:] for a in operands], results, cell.n)
     except Mismatch as error:
         return {**cell._asdict(), "wrong": str(error)}
-    best = {name: min(timeit.repeat(call, number=1, repeat=2)) for name, call in calls.items()}
-    count = math.ceil(_ROUND_SECONDS / max(best.values()))
-    for _ in range(_ROUNDS if count > 1 else 2):
-        for name, call in calls.items():
-            best[name] = min(best[name], timeit.timeit(call, number=count) / count)
-    return cell._asdict() | best
+    first = take_turns(ours, [theirs], rounds=2)
+    count = math.ceil(_ROUND_SECONDS / max(first))
+    later = take_turns(ours, [theirs], count, rounds=_ROUNDS if count > 1 else 2)
+    return cell._asdict() | {"cuinv": min(first[0], later[0]), "torch": min(first[1], later[1])}

@@ -52,7 +52,7 @@ def for_cupy(ours: F) -> F:
     numpys = getattr(np.linalg, ours.__name__)
 
     def wrapper(*args: Any, **options: Any) -> Any:
-        is_plain = args and type(args[0]) is np.ndarray
+        is_plain = "cupy" not in sys.modules or (args and type(args[0]) is np.ndarray)
         if is_plain or (array := _find_gpu_array(args, options)) is None:
             return numpys(*args, **options)
         return _on_gpu(array, ours, numpys, args, options)
@@ -105,12 +105,11 @@ def _published(
 
 
 def _find_gpu_array(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if "cupy" in sys.modules:
-        for value in (*args, *options.values()):
-            # The arrays of `multi_dot` come in a list.
-            first = value[0] if isinstance(value, list | tuple) and value else value
-            if is_on_gpu(first):
-                return first
+    for value in (*args, *options.values()):
+        # The arrays of `multi_dot` come in a list.
+        first = value[0] if isinstance(value, list | tuple) and value else value
+        if is_on_gpu(first):
+            return first
     return None
 
 
