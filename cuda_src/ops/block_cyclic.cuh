@@ -56,31 +56,46 @@ struct BlockCyclic : BlockPerMatrix<Height, LanesDown, WarpCount> {
     }
   }
 
+  template <class T>
+  static DEVICE void clear(Registers<T>& a) {
+    UNROLL
+    for (int e = 0; e < Base::Rows * Columns; e++) a[e / Columns][e % Columns] = {};
+  }
+
+  // Sets each a[i][c] to entry(i, c), or to zero beyond the edge. This is slow, but short.
+  template <bool LowerOnly = false, class T, class Entry>
+  static DEVICE void fill(Registers<T>& a, Entry entry) {
+    clear(a);
+    ROLLED
+    for (int next = 0; next < Base::Rows; next++) {
+      T found[Columns] = {};
+      ROLLED
+      for (int last = 0; last < Columns; last++) {
+        UNROLL
+        for (int c = 1; c < Columns; c++) found[c - 1] = found[c];
+        found[Columns - 1] = exists(next, last) ? entry(next, last) : T{};
+      }
+      UNROLL
+      for (int e = 0; e < Base::Rows * Columns; e++) {
+        const int i = e / Columns, c = e % Columns;
+        if (!LowerOnly || meets_lower(i, c)) a[i][c] = select(i == next, found[c], a[i][c]);
+      }
+    }
+  }
+
   // Sets each a[i][c] to the element at address(i, c). Registers beyond the edge, and any that are
   // not wanted, are zero. Every aligned load is in flight before the first is needed.
   template <class In, bool LowerOnly = false, class Address>
   static DEVICE void gather(Registers<Working<In>>& a, bool is_aligned, Address address) {
-    constexpr int Rows = Base::Rows;
-    const auto is_wanted = [](int i, int c) { return !LowerOnly || meets_lower(i, c); };
-    UNROLL
-    for (int e = 0; e < Rows * Columns; e++) a[e / Columns][e % Columns] = {};
     if (is_aligned) {
+      clear(a);
       for_each([&](int i, int c) {
-        if (is_wanted(i, c))
+        if (!LowerOnly || meets_lower(i, c))
           a[i][c] = Format<In>::widen(*reinterpret_cast<const In*>(address(i, c)));
       });
-      return;
-    }
-    ROLLED
-    for (int next = 0; next < Rows * Columns; next++) {
-      const int i = next / Columns, c = next % Columns;
-      if (!exists(i, c)) continue;
-      const auto x = Format<In>::widen(load_unaligned<In>(address(i, c)));
-      UNROLL
-      for (int e = 0; e < Rows * Columns; e++) {
-        auto& entry = a[e / Columns][e % Columns];
-        if (is_wanted(e / Columns, e % Columns)) entry = select(e == next, x, entry);
-      }
+    } else {
+      fill<LowerOnly>(
+          a, [&](int i, int c) { return Format<In>::widen(load_unaligned<In>(address(i, c))); });
     }
   }
 
@@ -111,9 +126,6 @@ struct BlockCyclic : BlockPerMatrix<Height, LanesDown, WarpCount> {
     });
   }
 };
-
-// The steps of a panel share one rolled loop, since they work on the same registers.
-constexpr int PanelSteps = 8;
 
 // A Line is a row or column in shared memory, of which each of Holders threads has every Holders-th
 // entry. A thread's entries lie in packs of 16 bytes.

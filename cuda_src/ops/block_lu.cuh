@@ -29,12 +29,16 @@ DEVICE void with_constant(unsigned i, F f) {
   }
 }
 
-// An object of this class lives in shared memory.
-template <class T, class Block>
+// An object of this class lives in shared memory. Unless it `KeepsFactors`, it records only the
+// steps, and leaves junk in the finished rows and columns.
+template <class T, class Block, bool KeepsFactors = true>
 class BlockLU {
   static constexpr int M = Block::M, N = Block::N, Rows = Block::Rows, Columns = Block::Columns;
   using Real = RealOf<T>;
   using Registers = typename Block::template Registers<T>;
+
+  // The steps of a panel share one rolled loop. Shorter panels would take too long to compile.
+  static constexpr int PanelSteps = 16;
 
  public:
   static constexpr int Steps = M < N ? M : N;
@@ -46,7 +50,6 @@ class BlockLU {
   // Leaves the factors packed as LAPACK packs them.
   template <int First = 0>
   DEVICE void factor(Registers& a, bool pivoted) {
-    static_assert(Block::Across % PanelSteps == 0);
     ROLLED
     for (unsigned k = First; k < min(First + PanelSteps, Steps); k++) {
       if (Block::warp_holds(k)) choose_pivot<First>(a, k, pivoted);
@@ -64,11 +67,16 @@ class BlockLU {
     static_assert(M == N);
     ROLLED
     for (int i = threadIdx.x; i < M; i += Block::Threads) exponents[i] = 0;
+    // Within the loop, this load's addresses would take registers, and time to compile.
+    const bool is_aligned = source.layout.template is_aligned<In>(source.data);
+    if (is_aligned) Block::load(a, source);
     ROLLED
     for (bool is_scaled = false;; is_scaled = true) {
-      Block::load(a, source);
-      if (is_scaled) {
-        Block::for_each([&](int i, int c) { a[i][c] = times(a[i][c], scale(Block::row(i))); });
+      if (is_scaled || !is_aligned) {
+        Block::fill(a, [&](int i, int c) {
+          return times(source(Block::row(i), Block::column(c)),
+                       is_scaled ? scale(Block::row(i)) : 1);
+        });
       }
       factor(a, true);
       if (is_scaled) return;
@@ -106,9 +114,12 @@ class BlockLU {
   // LAPACK's rule: the largest |re| + |im| wins, and then the first.
   template <int First>
   DEVICE void choose_pivot(const Registers& a, unsigned k, bool pivoted) {
-    constexpr int C = First / Block::Across, Searched = ceil_div(M - First, WarpSize);
-    if (Block::column(C) == k) {
-      column_.template put<First / Block::RowLanes>(Block::top(), [&](int i) { return a[i][C]; });
+    constexpr int Searched = ceil_div(M - First, WarpSize);
+    constexpr int End = ceil_div(First + PanelSteps < N ? First + PanelSteps : N, Block::Across);
+    UNROLL
+    for (int c = First / Block::Across; c < End; c++) {
+      if (Block::column(c) != k) continue;
+      column_.template put<First / Block::RowLanes>(Block::top(), [&](int i) { return a[i][c]; });
     }
     __syncwarp();
 
@@ -147,8 +158,9 @@ class BlockLU {
   DEVICE void exchange_rows(Registers& a, unsigned k) {
     constexpr int Top = First / Block::RowLanes;
     constexpr int End = ceil_div(First + PanelSteps < M ? First + PanelSteps : M, Block::RowLanes);
+    constexpr int Left = KeepsFactors ? 0 : First / Block::Across;
     const auto put = [&](auto& line, int i) {
-      line.put(Block::left(), [&](int c) { return a[i][c]; });
+      line.template put<Left>(Block::left(), [&](int c) { return a[i][c]; });
     };
     UNROLL
     for (int i = Top; i < End; i++) {
@@ -159,13 +171,13 @@ class BlockLU {
     with_constant<Top, Rows>(p / Block::RowLanes, [&](int i) {
       if (Block::top() == p % Block::RowLanes) {
         put(pivot_row_, i);
-        displaced_row_.take(Block::left(), a[i]);
+        displaced_row_.template take<Left>(Block::left(), a[i]);
       }
       __syncwarp();
     });
     UNROLL
     for (int i = Top; i < End; i++) {
-      if (Block::row(i) == k) pivot_row_.take(Block::left(), a[i]);
+      if (KeepsFactors && Block::row(i) == k) pivot_row_.take(Block::left(), a[i]);
     }
   }
 
@@ -177,11 +189,13 @@ class BlockLU {
     pivot_row_.template take<C>(Block::left(), u);
     UNROLL
     for (int i = Top; i < Rows; i++) {
-      if (i * Block::RowLanes < First + PanelSteps && Block::row(i) <= k) continue;
-      if (Block::column(C) > k) a[i][C] = a[i][C] + -(m[i] * u[C]);
-      if (Block::column(C) == k) a[i][C] = m[i];
+      if (KeepsFactors && i * Block::RowLanes < First + PanelSteps && Block::row(i) <= k) continue;
       UNROLL
-      for (int c = C + 1; c < Columns; c++) a[i][c] = a[i][c] + -(m[i] * u[c]);
+      for (int c = C; c < Columns; c++) {
+        const bool is_guarded = KeepsFactors && c * Block::Across < First + PanelSteps;
+        if (!is_guarded || Block::column(c) > k) a[i][c] = a[i][c] + -(m[i] * u[c]);
+        if (is_guarded && Block::column(c) == k) a[i][c] = m[i];
+      }
     }
   }
 

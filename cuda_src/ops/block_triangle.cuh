@@ -26,33 +26,47 @@ class PackedTriangle {
     });
   }
 
-  // Each thread has some rows of one right-hand side, and the warps share nothing.
-  template <class Sides, bool Backwards>
-  DEVICE void substitute(T (&x)[Sides::Rows][1], bool unit) {
+  // Each thread has some rows of one right-hand side, and the warps share nothing. Going backwards
+  // reverses the registers, so that both directions have one copy of the code.
+  template <class Sides>
+  DEVICE void substitute(T (&x)[Sides::Rows][1], bool backwards, bool unit) {
     constexpr int Rows = Sides::Rows, Lanes = Sides::RowLanes;
+    const auto panel = [=](int i) { return backwards ? Rows - 1 - i : i; };
+    const auto row = [=](int i) { return min(Sides::row(panel(i)), N - 1u); };
+    T y[Rows];
+    unsigned offsets[Rows];  // these are the places of the thread's rows within any column
     UNROLL
-    for (int panel = 0; panel < Rows; panel++) {
-      const int own = Backwards ? Rows - 1 - panel : panel, steps = min(Lanes, N - own * Lanes);
+    for (int i = 0; i < Rows; i++) {
+      y[i] = select(backwards, x[Rows - 1 - i][0], x[i][0]);
+      offsets[i] = backwards ? row(i) : start(row(i));
+    }
+    UNROLL
+    for (int own = 0; own < Rows; own++) {
+      const int first = panel(own) * Lanes, steps = N % Lanes ? min(Lanes, N - first) : Lanes;
+      const auto in_order = [=](int top) { return backwards ? steps - 1 - top : top; };
+      const int turn = in_order(Sides::top());
+      const T diagonal = line(row(own))[row(own)];
       ROLLED
       for (int step = 0; step < steps; step++) {
-        const unsigned top = Backwards ? steps - 1 - step : step, k = own * Lanes + top;
-        T known = shuffle(x[own][0], Sides::lane_at(top));
-        if (!unit) known = divide(known, line(k)[k]);
+        const unsigned top = in_order(step), k = first + top;
+        const T known = shuffle(unit ? y[own] : divide(y[own], diagonal), Sides::lane_at(top));
+        const T* const column = entries_ + (backwards ? start(k) : k);
         UNROLL
-        for (int i = Backwards ? 0 : own; i < (Backwards ? own + 1 : Rows); i++) {
-          const bool is_ahead = i != own || (Backwards ? Sides::top() < top : Sides::top() > top);
-          if (!is_ahead || !Sides::exists(i, 0)) continue;
-          const T entry = Backwards ? (line(k) + Sides::top())[i * Lanes] : line(Sides::row(i))[k];
-          x[i][0] = multiply_add(-entry, known, x[i][0]);
+        for (int i = own; i < Rows; i++) {
+          if (i > own || turn > step) y[i] = multiply_add(-column[offsets[i]], known, y[i]);
         }
-        x[own][0] = select(Sides::top() == top, known, x[own][0]);
+        y[own] = select(turn == step, known, y[own]);
       }
     }
+    UNROLL
+    for (int i = 0; i < Rows; i++) x[i][0] = select(backwards, y[Rows - 1 - i], y[i]);
   }
 
  private:
+  static DEVICE unsigned start(unsigned k) { return k * (k + 1) / 2; }
+
   // Returns row k of a lower triangle, or column k of an upper one.
-  DEVICE T* line(unsigned k) { return entries_ + k * (k + 1) / 2; }
+  DEVICE T* line(unsigned k) { return entries_ + start(k); }
 
   T entries_[N * (N + 1) / 2];
 };

@@ -12,6 +12,8 @@ template <class T, class Block>
 class BlockCholesky {
   static constexpr int N = Block::N, Rows = Block::Rows, Columns = Block::Columns;
   using Registers = typename Block::template Registers<T>;
+  // The steps of a panel share one rolled loop, since they work on the same registers.
+  static constexpr int PanelSteps = 8;
 
  public:
   // Reads the lower triangle, and leaves junk in the upper.

@@ -1,12 +1,12 @@
 // These kernels find the LU factors and determinants of matrices too large for a warp's tile. Block
-// b takes matrix b.
+// b takes matrix b. Without their bound of one block, ptxas would spill to fit more blocks.
 #include "core/options.cuh"
 #include "ops/block_lu.cuh"
 
 namespace cuinv {
 
 template <class In, class Out, class Block>
-__global__ void __launch_bounds__(Block::Threads)
+__global__ void __launch_bounds__(Block::Threads, 1)
     lu_factor_block(const Layout layout, long long /*batch*/, long long options, const char* input,
                     Out* output, int* pivots, int* info, int* any_failed) {
   __shared__ BlockLU<Out, Block> lu;
@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(Block::Threads)
 
 // Without `permutations` it does not pivot.
 template <class In, class Out, class Block, class T = Working<In>>
-__global__ void __launch_bounds__(Block::Threads)
+__global__ void __launch_bounds__(Block::Threads, 1)
     plu_block(const Layout layout, long long /*batch*/, long long /*options*/, const char* input,
               Out* permutations, Out* lowers, Out* uppers) {
   constexpr int M = Block::M, N = Block::N, Steps = BlockLU<T, Block>::Steps;
@@ -53,10 +53,10 @@ __global__ void __launch_bounds__(Block::Threads)
 
 // This kernel serves `det`, whose `logarithms` is null, and `slogdet`.
 template <class In, class Out, class Block, class T = Working<In>>
-__global__ void __launch_bounds__(Block::Threads)
+__global__ void __launch_bounds__(Block::Threads, 1)
     determinant_block(const Layout layout, long long /*batch*/, long long /*options*/,
                       const char* input, Out* values, RealOf<Out>* logarithms) {
-  __shared__ BlockLU<T, Block> lu;
+  __shared__ BlockLU<T, Block, false> lu;
   const long long item = blockIdx.x;
   typename Block::template Registers<T> a;
   lu.factor_in_range(a, Source<In>{input + layout.matrix_offset(item), layout});

@@ -101,12 +101,8 @@ __global__ void __launch_bounds__(Block::Threads)
         by_lower ? triangle.template put_lower<Block>(a) : triangle.template put_upper<Block>(a);
         Block::sync();
       }
-      if (warp_has_work && backwards) {
-        conjugate_if(IsCholesky);
-        triangle.template substitute<Sides, true>(x, IsLU ? by_lower : unit);
-      } else if (warp_has_work) {
-        triangle.template substitute<Sides, false>(x, IsLU ? by_lower : unit);
-      }
+      conjugate_if(IsCholesky && backwards);
+      if (warp_has_work) triangle.template substitute<Sides>(x, backwards, IsLU ? by_lower : unit);
       if constexpr (IsLU) Block::sync();
     }
     if (IsGeneral && transposed) scale_rows();
