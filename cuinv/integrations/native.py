@@ -9,8 +9,7 @@ symbols this torch lacks, the Python kernels serve alone.
 import atexit
 import ctypes
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -50,28 +49,39 @@ _INFINITIES = {
 }
 
 
-@contextmanager
-def in_front_of(library: torch.library.Library, kernels: Mapping[str, Kernels]) -> Iterator[None]:
-    """Registers native kernels within the block. `library` already holds the Python `kernels`."""
-    entries: dict[tuple[str, str], int] = {}
-    for name, by_key in kernels.items():
-        with suppress(AttributeError, KeyError, OSError, ValueError):
-            entries |= {(name, key): _entry(name, key) for key in by_key}
-    if not entries:
-        yield
-        return
-    handles: list[ctypes.c_void_p] = []
-    # Torch drops the Python kernels as it exits, and the native ones must go first.
-    atexit.register(unregister := partial(_unregister, handles))
+class Library:
+    """Holds registrations of native kernels, as torch's Library holds those of Python kernels."""
+
+    def __init__(self) -> None:
+        self._handles: list[ctypes.c_void_p] = []
+        # Torch drops the Python kernels as it exits, and the native ones must go first.
+        atexit.register(self.close)
+
+    def impl(self, name: str, entry: int, key: str) -> None:
+        abi, handle = support.libtorch(), ctypes.c_void_p()
+        self._handles.append(handle)
+        if abi.aoti_torch_library_init_impl(
+            b"aten", key.encode(), b"cuinv.patch_torch", 0, ctypes.byref(handle)
+        ) or abi.aoti_torch_library_impl(handle, name.encode(), ctypes.c_void_p(entry)):
+            raise RuntimeError(f"cuinv.patch_torch: torch refused a {key} kernel for {name}")
+
+    def close(self) -> None:
+        while self._handles:
+            support.libtorch().aoti_torch_delete_library_object(self._handles.pop())
+        atexit.unregister(self.close)
+
+
+def entries(name: str, keys: Iterable[str]) -> dict[str, int]:
+    """Returns the address of a native kernel for each of these dispatch keys that has one."""
     try:
-        for name, by_key in kernels.items():
-            reception = support.untraced(_reception(by_key))
-            library.impl(name, reception, support.SPARE_KEY, with_keyset=True)
-        _register(support.libtorch(), entries, handles)
-        yield
-    finally:
-        unregister()
-        atexit.unregister(unregister)
+        return {key: _entry(name, key) for key in keys if key in ("CPU", *_GATES)}
+    except (AttributeError, KeyError, OSError, ValueError):
+        return {}
+
+
+def set_dormant(is_dormant: bool) -> None:
+    if native:
+        native.Override.set_dormant(is_dormant)
 
 
 def learn(recipe: Recipe | None) -> None:
@@ -98,7 +108,7 @@ def _watch(numbers: View) -> tuple[int, int, int, int, int]:
     return place, count, stride, dtype.itemsize, _INFINITIES[dtype.name]
 
 
-def _reception(kernels: Kernels) -> Callable[..., Any]:
+def reception(kernels: Kernels) -> Callable[..., Any]:
     """Makes the kernel for the spare key, which calls the Python kernel behind the native one."""
     by_keys = {_keys_to_python(key): kernel for key, kernel in kernels.items()}
 
@@ -116,9 +126,6 @@ def _keys_to_python(key: str) -> int:
 
 @cache
 def _entry(name: str, key: str) -> int:
-    """Returns the address of the native kernel, or 0 if the key has none."""
-    if key not in ("CPU", *_GATES):
-        return 0
     types, results = support.schema_types(getattr(torch.ops.aten, name).default)
     kinds = "".join(_KINDS[kind] for kind in types)
     signature, symbol = (kinds, results), partial(_aten_function, kinds)
@@ -172,20 +179,3 @@ def _libtorch() -> Any:
 @cache
 def _code(dtype: str) -> int:
     return int(support.libtorch()[f"aoti_torch_dtype_{dtype}"]())
-
-
-def _register(
-    abi: ctypes.CDLL, entries: Mapping[tuple[str, str], int], handles: list[ctypes.c_void_p]
-) -> None:
-    for (name, key), entry in entries.items():
-        if entry:
-            handles.append(handle := ctypes.c_void_p())
-            if abi.aoti_torch_library_init_impl(
-                b"aten", key.encode(), b"cuinv.patch_torch", 0, ctypes.byref(handle)
-            ) or abi.aoti_torch_library_impl(handle, name.encode(), ctypes.c_void_p(entry)):
-                raise RuntimeError(f"cuinv.patch_torch: torch refused a {key} kernel for {name}")
-
-
-def _unregister(handles: list[ctypes.c_void_p]) -> None:
-    while handles:
-        support.libtorch().aoti_torch_delete_library_object(handles.pop())

@@ -1,9 +1,7 @@
-"""The patch's Python kernels, and their registration with torch's dispatcher."""
+"""The patch's Python kernels."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -36,50 +34,38 @@ _recipes: dict[object, Recipe | None] = {}
 dispatch.forgetters.append(_recipes.clear)
 
 
-@contextmanager
-def registered() -> Iterator[None]:
-    with ExitStack() as stack:
-        library = torch.library.Library("aten", "IMPL")
-        stack.callback(support.unregister, library)
-        kernels = {name: _kernels(name) for name in _OPERATIONS}
-        kernels["logdet"] = {"CompositeImplicitAutograd": _logdet(torch.ops.aten.logdet.default)}
-        for name in _BY_SPECTRUM:
-            kernels[name] = {"CompositeImplicitAutograd": _differentiated_in_single(name)}
-        with _quietly():
-            for name, by_key in kernels.items():
-                for key, kernel in by_key.items():
-                    # Where compiled code falls back to eager, Dynamo would compile what it calls.
-                    library.impl(name, support.untraced(kernel), key, with_keyset=True)
-            stack.enter_context(native.in_front_of(library, kernels))
-        # A graph holds the derivatives that it was compiled with, and is kept on disk.
-        stack.enter_context(support.compiler_caches_tagged("+cuinv.patch_torch"))
-        yield
+def kernels() -> dict[str, dict[str, Kernel]]:
+    """Makes the kernels, by operation and dispatch key. The patch must not be registered yet."""
+    found = {name: _kernels(name) for name in _OPERATIONS}
+    found["logdet"] = {"CompositeImplicitAutograd": _logdet(torch.ops.aten.logdet.default)}
+    for name in _BY_SPECTRUM:
+        found[name] = {"CompositeImplicitAutograd": _differentiated_in_single(name)}
+    return found
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hides torch's warning about its first override, which works only if Python issues it."""
-    always = torch.is_warn_always_enabled()
-    torch.set_warn_always(False)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"(?s).*Overriding a previously registered kernel")
-            yield
-    finally:
-        torch.set_warn_always(always)
+def torchs_kernel(name: str, key: str) -> Kernel:
+    """Returns what torch does at this dispatch key. The patch must not be registered yet."""
+    op = getattr(torch.ops.aten, name).default
+    if key == "Autograd":
+        boxed = torch.library.get_kernel(op, "AutogradCPU").call_boxed  # it serves every device
+        return lambda keys, a: boxed(support.keys_of_call(a) if keys is None else keys, a)
+    if key.startswith("Autocast") and not op.has_kernel_for_dispatch_key(key):
+        return _autocast_kernel(op, key.removeprefix("Autocast").lower(), lambda arg: arg)
+    original = _original(op, "CPU" if key == "CompositeImplicitAutograd" else key)
+    return lambda keys, *args, **options: original(*args, **options)
 
 
 def _kernels(name: str) -> dict[str, Kernel]:
     op, kernels = getattr(torch.ops.aten, name).default, {}
     for key in ("CPU", "CUDA") if torch.version.cuda else ("CPU",):
         kernels[key] = _device_kernel(name, _original(op, key))
-        kernels[f"Autocast{key}"] = _autocast_kernel(op, key.lower())
+        kernels[f"Autocast{key}"] = _autocast_kernel(op, key.lower(), widened)
     # Register under the aliases that torch uses, since its compiler remembers which key served an
     # op.
     if name in DERIVATIVES:
         kernels["Autograd"] = _autograd_kernel(name, op)
     if name == "linalg_matrix_exp":
-        kernels["Autograd"] = _autograd_kernel_of_exponential(name, op)
+        kernels["Autograd"] = _autograd_kernel_of_exponential(name)
     return kernels
 
 
@@ -175,7 +161,7 @@ def _passes_check(recipe: Recipe, arrays: Sequence[Tensor]) -> bool:
 
 
 def _autograd_kernel(name: str, op: Any) -> Kernel:
-    original = torch.library.get_kernel(op, "AutogradCPU")  # it serves every device
+    original = torchs_kernel(name, "Autograd")
     ours = support.autograd_kernel(op, DERIVATIVES[name])
 
     def kernel(keys: Any, a: Tensor) -> Any:
@@ -185,21 +171,21 @@ def _autograd_kernel(name: str, op: Any) -> Kernel:
         if is_ours and support.is_plain(a) and not limits.is_half([a]):
             return for_plain_tensors(name)(a)
         keys = support.keys_of_call(a) if keys is None else keys
-        return ours(keys, a) if is_ours else original.call_boxed(keys, a)
+        return ours(keys, a) if is_ours else original(keys, a)
 
     return kernel
 
 
-def _autograd_kernel_of_exponential(name: str, op: Any) -> Kernel:
+def _autograd_kernel_of_exponential(name: str) -> Kernel:
     """Torch's gradient loses digits as the loss grows, so a plain tensor gets cuinv's own."""
-    original, cell = torch.library.get_kernel(op, "AutogradCPU"), TALLY.first_cell(name)
+    original, cell = torchs_kernel(name, "Autograd"), TALLY.first_cell(name)
 
     def kernel(keys: Any, a: Tensor) -> Any:
         is_plain = TORCH.has_values(a) and TORCH.needs_gradient(a)
         if is_plain and limits.is_ours(name, [a]) and has_kernel(MATRIX_EXP, TORCH.describe(a)):
             TALLY.add(cell + TAKEN)
             return TORCH.run(MATRIX_EXP, [a], Request(MATRIX_EXP.name))[0]
-        return original.call_boxed(support.keys_of_call(a) if keys is None else keys, a)
+        return original(keys, a)
 
     return kernel
 
@@ -246,11 +232,11 @@ def _in_single(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return from_tuple([rounded(x, dtype) for x in as_tuple(results)])
 
 
-def _autocast_kernel(op: Any, device: str) -> Kernel:
-    """Makes an autocast rule that widens half precision before autograd sees the tensors."""
+def _autocast_kernel(op: Any, device: str, cast: Callable[[Any], Any]) -> Kernel:
+    """Makes an autocast rule that casts each argument before autograd sees it."""
 
     def rule(keys: Any, *args: Any, **options: Any) -> Any:
         with torch.autocast(device, enabled=False):
-            return op(*map(widened, args), **options)
+            return op(*map(cast, args), **options)
 
     return rule

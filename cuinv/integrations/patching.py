@@ -21,18 +21,18 @@ class TorchPatch(AbstractContextManager["TorchPatch"]):
     """The handle that `patch_torch` returns. Leaving its `with` block undoes the patch."""
 
     _live: tuple["TorchPatch", ...] = ()
-    _registration = ExitStack()
+    _in_force = ExitStack()
 
     def __init__(self) -> None:
         self._calls: Counter[str] = Counter()
         try:
             with interrupts.deferred():  # the first patch may import torch
-                from cuinv.integrations import overrides
+                from cuinv.integrations import registration
 
                 with _lock:
                     _collect()
                     if not TorchPatch._live:
-                        TorchPatch._registration.enter_context(overrides.registered())
+                        TorchPatch._in_force.enter_context(registration.in_force())
                     TorchPatch._live += (self,)
         except BaseException:
             self.undo()  # since the caller gets no handle
@@ -51,7 +51,7 @@ class TorchPatch(AbstractContextManager["TorchPatch"]):
             _collect()
             TorchPatch._live = tuple(patch for patch in TorchPatch._live if patch is not self)
             if not TorchPatch._live:
-                TorchPatch._registration.close()
+                TorchPatch._in_force.close()
 
     def __exit__(self, *exception: object) -> None:
         self.undo()
@@ -67,7 +67,7 @@ def patch_torch() -> TorchPatch:
     still runs on torch's kernel.
 
     Patches may be nested, and may be undone in any order. Torch's kernels come back when the last
-    patch is undone. Do not patch or undo while another thread is inside a patched function.
+    patch is undone. Other threads may go on calling torch meanwhile.
 
     Returns:
         A handle for the patch, which is already in force. To undo the patch, call the handle's

@@ -7,6 +7,7 @@ import ctypes
 import mmap
 import os
 import struct
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -50,7 +51,8 @@ class Tally:
         return self._drained - before
 
     def counts(self) -> Counts:
-        return _total([bytes(self._memories[-1])])
+        # Other threads may be counting. Unlike a copy of bytes, this reads each count in one piece.
+        return _total([array("Q", self._cells.tolist()).tobytes()])
 
     def share(self, follower: Callable[[int], None]) -> None:
         """Calls `follower` with the memory's address, now and whenever that changes."""

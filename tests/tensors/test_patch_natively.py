@@ -1,10 +1,12 @@
 """On the CPU the extension serves the patch, and Python does where it cannot."""
 
 import gc
+import itertools
 import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -13,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import cuinv
 from cuinv.backends.cpu import threads
-from cuinv.integrations import limits, native
+from cuinv.integrations import limits, native, registration
 from cuinv.integrations.tally import TALLY
 from support.aten import (
     CALLS,
@@ -295,8 +297,80 @@ def test_forks_beside_a_busy_thread_and_an_exit_with_the_patch_on(python):
     assert python(script, timeout=120) == "0\n0.03125\n"
 
 
+@pytest.mark.parametrize("has_extension", [True, False])
+def test_patching_and_undoing_while_threads_call(python, has_extension):
+    script = f"""
+        import sys, threading
+        from concurrent.futures import ThreadPoolExecutor
+        if not {has_extension}:
+            sys.modules["cuinv.backends.cpu._kernels"] = None
+        import torch, cuinv
+        done, busy = threading.Event(), threading.Semaphore(0)
+
+        def work(n):
+            a = torch.eye(n, requires_grad=True)
+            while not done.is_set():
+                loss = a.inverse().det() + torch.linalg.svdvals(a).sum() + a.logdet()
+                assert torch.allclose(torch.autograd.grad(loss, a)[0], a, atol=1e-5)
+                busy.release()
+
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor() as pool:
+            jobs = [pool.submit(work, n) for n in (2, 3, 70)]
+            try:
+                for _ in range(40):
+                    with cuinv.patch_torch():
+                        assert torch.eye(2).half().det() == 1
+                        busy.acquire(timeout=1)
+                    busy.acquire(timeout=1)
+            finally:
+                done.set()
+        print([job.result() for job in jobs])
+    """
+    assert python(script, timeout=300) == "[None, None, None]\n"
+
+
+def end_a_patch(monkeypatch, *, among_threads):
+    monkeypatch.setattr(registration, "_has_other_threads", lambda: among_threads)
+    cuinv.patch_torch().undo()
+
+
+def test_dormant_kernels_give_torchs_bits_derivatives_and_errors(monkeypatch):
+    def outcome(call, dtype, autocast, is_tracked):
+        a, b = (x.to(dtype).requires_grad_(is_tracked) for x in operands())
+        try:
+            with torch.autocast("cpu", torch.float16, enabled=autocast):
+                results = as_tuple(call(a, b))
+            if tracked := [x for x in results if x.requires_grad]:
+                tracked[0].sum().backward()
+        except RuntimeError as error:
+            return type(error), str(error)
+        tensors = [x for x in (*results, a.grad) if x is not None]
+        return [(repr(x.tolist()), x.dtype, x.stride(), type(x.grad_fn)) for x in tensors]
+
+    def outcomes():
+        settings = calls, [torch.float32, torch.float16], [False, True], [False, True]
+        return [outcome(*setting) for setting in itertools.product(*settings)]
+
+    la = torch.linalg
+    functions = [la.eigh, la.eigvalsh, la.svd, la.svdvals, la.qr, torch.logdet, torch.vmap(la.det)]
+    functions += [partial(la.eigh, UPLO="U"), partial(la.svd, full_matrices=False)]
+    calls = [call for _, call in CALLS] + [lambda a, b, f=f: f(a) for f in functions]
+    calls += [partial(la.lstsq, driver="gelsd"), lambda a, b: torch.func.jvp(la.det, (a,), (a,))]
+    end_a_patch(monkeypatch, among_threads=False)
+    expected = outcomes()
+    with cuinv.patch_torch():
+        assert outcomes() != expected  # which also leaves recipes behind
+    end_a_patch(monkeypatch, among_threads=True)
+    before = TALLY.counts()
+    assert (outcomes(), TALLY.counts()) == (expected, before)
+    end_a_patch(monkeypatch, among_threads=False)
+    assert "cuinv" not in torch._C._dispatch_dump("aten::_linalg_det")
+
+
 @pytest.fixture
 def without_a_symbol(monkeypatch):
+    end_a_patch(monkeypatch, among_threads=False)  # so that the next patch registers anew
     entry = native._entry
     monkeypatch.setattr(
         native, "_entry", lambda name, key: entry(name, key) + native._address("no")

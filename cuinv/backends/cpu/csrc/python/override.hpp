@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -73,6 +74,9 @@ class Override : public AtenKernel {
   // The memory must last for ever.
   static void count_in(std::uintptr_t tally) { tally_ = reinterpret_cast<std::uint64_t*>(tally); }
 
+  // A dormant Override passes every call to torch, and counts none.
+  static void set_dormant(bool is_dormant) { is_dormant_ = is_dormant; }
+
   // Keeps the recipe for later calls like the one that this thread has left to Python. A null
   // recipe sends those calls to torch.
   static void keep(const Recipe* recipe) {
@@ -88,6 +92,7 @@ class Override : public AtenKernel {
   };
 
   void run(const Arguments& arguments, Word* results) const override {
+    if (is_dormant_) return leave_to_torch(arguments, results);
     Key key;
     std::uintptr_t addresses[Recipe::MostPlaces];
     key.add_identity(this);
@@ -138,6 +143,7 @@ class Override : public AtenKernel {
 
   static void count(size_t cell) { __atomic_fetch_add(tally_ + cell, 1, __ATOMIC_RELAXED); }
 
+  static inline std::atomic<bool> is_dormant_ = false;
   static inline std::uint64_t* tally_ = nullptr;
   static inline thread_local const Key* unknown_ = nullptr;
   const size_t index_;

@@ -25,6 +25,7 @@ void cuinv_bind_patch(nb::module_& module) {
   nb::class_<Override, AtenKernel>(module, "Override")
       .def(nb::init<const Libtorch&, const Signature&, Exits, size_t>(), nb::keep_alive<1, 2>())
       .def_static("count_in", &Override::count_in)
+      .def_static("set_dormant", &Override::set_dormant)
       .def_static("keep", &Override::keep, nb::arg().none())
       .def_static("forget", [] { Cookbook::instance().clear(); });
 }
