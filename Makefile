@@ -13,7 +13,7 @@ STAGES ?= check kernels sweep family tests
 BIN := .venv/bin
 CSRC := cuinv/backends/cpu/csrc
 BUILD_INPUTS := pyproject.toml $(shell find $(CSRC) ! -name '.*')
-PACKAGED := $(BUILD_INPUTS) $(shell find cuinv cuda_src -name '*.py' -o -name '*.cu*')
+PACKAGED := $(BUILD_INPUTS) $(shell find cuinv cuda_src -name '*.py' -o -name '*.cu*' -o -name '*.csv')
 TORCH_OPTION := $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 # As a URL, because pip splits these variables at spaces.
 PINS := $(if $(CONSTRAINTS),$(shell $(PYTHON) -c \
@@ -21,7 +21,10 @@ PINS := $(if $(CONSTRAINTS),$(shell $(PYTHON) -c \
 PINNED := PIP_CONSTRAINT=$(PINS) PIP_BUILD_CONSTRAINT=$(PINS)
 NATIVE_SOURCES := $(shell find cuda_src $(CSRC) tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-full test-variant docs figures bench bench-check gpu-report dist
+# The tests start many interpreters, each of which would compile torch's sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-full test-variant docs figures modelled bench bench-check gpu-report dist
 .PHONY: install-check constraints sanitize lint format
 
 demo: .venv/.demo
@@ -44,6 +47,10 @@ docs: .venv/.test
 figures: .venv/.test
 	OMP_NUM_THREADS=1 taskset -c 0 $(BIN)/python -m asv_benchmarks.figures docs/lead.png
 
+# Rewrites the modelled times that `bench --full` prints. Run it when a CUDA kernel has changed.
+modelled: .venv/.test
+	$(BIN)/python -m asv_benchmarks.model.table
+
 # Adds this commit's figures to .asv/results, and draws all of them in .asv/html.
 bench: .venv/.test
 	$(BIN)/asv machine --yes > /dev/null
@@ -54,7 +61,7 @@ bench: .venv/.test
 bench-check: .venv/.test
 	$(BIN)/asv machine --yes > /dev/null
 	$(BIN)/asv check --python=same
-	$(BIN)/asv run --python=same --quick --show-stderr --bench 'uses.timeraw_import|uses.Training'
+	$(BIN)/asv run --python=same --quick --show-stderr --bench "timeraw_import|uses.Training.*'(inv|svd)'"
 
 # Needs no network: PYTHON must have the packages already. See docs/development.md.
 gpu-report: build/report/.built
@@ -99,7 +106,7 @@ sanitize-%:
 		&& cmake --build build/$(RUNTIME)
 	ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1 setarch -R env \
 		LD_PRELOAD="$$(g++ -print-file-name=lib$(RUNTIME).so) $$(g++ -print-file-name=libstdc++.so)" \
-		$(BIN)/python tests/sanitize.py build/$(RUNTIME)/_kernels*.so
+		PYTHONPATH=tests $(BIN)/python -m sanitize build/$(RUNTIME)/_kernels*.so
 
 lint: .venv/.test
 	$(BIN)/ruff check
@@ -121,6 +128,6 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.test: $(BUILD_INPUTS) | $(BIN)/pip
-	$(PINNED) $(BIN)/pip install $(TORCH_OPTION) \
+	$(PINNED) $(BIN)/pip install --no-compile $(TORCH_OPTION) \
 		$(if $(WHEEL),'$(WHEEL)[test]',--editable '.[test]')
 	touch $@ .venv/.demo

@@ -1,31 +1,29 @@
-"""Works every C++ kernel, on each instruction set, in a build with a sanitizer: `make sanitize`.
+"""Works every C++ kernel, on each instruction set."""
 
-It is a script, because torch and the simulator cannot live in such a process. The answers
-are checked only loosely: the test suite judges those.
-"""
-
-import importlib.util
 import itertools
 import os
+import re
 import signal
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 
-NAME = "cuinv.backends.cpu._kernels"
-spec = importlib.util.spec_from_file_location(NAME, sys.argv[1])
-sys.modules[NAME] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules[NAME])
+import cuinv
+from cuinv import bridges, options
+from cuinv.backends.cpu import simd, threads
+from cuinv.ops.declaration import OPS, Request
+from cuinv.ops.methods import MOST_IN_LANES
+from support.matrices import DTYPES, gaussian, well_conditioned
 
-import cuinv  # noqa: E402
-from cuinv import bridges  # noqa: E402
-from cuinv.backends.cpu import simd, threads  # noqa: E402
-from cuinv.ops.declaration import OPS, Request  # noqa: E402
-from support.matrices import DTYPES, gaussian, well_conditioned  # noqa: E402
+KERNELS = {
+    name
+    for source in Path(simd.__file__).parent.glob("csrc/ops/[!.]*.cpp")
+    for name in re.findall(r"^KERNEL Index (\w+)", source.read_text(), re.MULTILINE)
+}
 
 
 def unaligned(a):
@@ -39,8 +37,8 @@ def unaligned(a):
 LAYOUTS = np.copy, unaligned, lambda a: unaligned(a.mT).mT, lambda a: np.flip(np.flip(a).copy())
 
 
-def run(name, *operands):
-    return bridges.NUMPY.run(OPS[name], operands, Request("sanitize"))
+def run(name, *operands, options=0):
+    return bridges.NUMPY.run(OPS[name], operands, Request("sanitize", options=options))
 
 
 def decompositions(a, b):
@@ -50,6 +48,7 @@ def decompositions(a, b):
     yield (lambda a: cuinv.pinv(a, hermitian=True)), a
     yield (lambda a: cuinv.matrix_rank(a, hermitian=True)), a
     yield (lambda a: cuinv.cond(a, "nuc")), a
+    yield cuinv.cond, b
     yield cuinv.lstsq, a, b
     yield cuinv.lstsq, b, a
     yield (lambda b: cuinv.pinv(b, rtol=np.full(len(b), 0.1))), b
@@ -99,7 +98,16 @@ def calls(a, b):
     yield cuinv.lu, b
     yield (lambda b: cuinv.lu(b.mT, pivot=False)), b
     yield from decompositions(a, b)
+    factors, pivots, info = cuinv.lu_factor_ex(a)
+    yield partial(run, "lu_unpack"), factors, pivots
+    yield partial(run, "row_order"), pivots[:, None]
     if a.itemsize > 2:
+        yield partial(run, "lu_backward"), factors, pivots, a, info
+        yield partial(run, "lu_product_backward"), factors, pivots, a
+        yield partial(run, "cofactor"), a
+        if a.shape[-1] <= MOST_IN_LANES:
+            for flags in options.HERMITIAN, options.TRIANGLE | options.HALF_DIAGONAL:
+                yield partial(run, "entrywise", options=flags), a
         yield (lambda a: run("det_backward", a, a[:, 0, 0])), a
         yield (lambda a: run("slogdet_backward", a, a[:, 0, 0])), a
         yield (lambda b: run("solve_backward", b, b)), b
@@ -134,15 +142,18 @@ def interrupt():
 
 
 def main():
-    np.seterr(all="ignore")
+    planned, plan = set(), simd.Plan
+    simd.Plan = lambda name, kernel, *rest: planned.add(kernel) or plan(name, kernel, *rest)
     threads._cpu_count = lambda: 4
-    shapes = itertools.cycle(itertools.product((1, 2, 7, 17, 35), (1, 3, 33)))
+    # The counts of matrices and of columns. Their number shares no factor with that of the dtypes.
+    shapes = itertools.cycle([*itertools.product((1, 2, 7, 17, 35), (1, 3, 33)), (9, 2), (35, 8)])
     for name in simd.instruction_sets():
         simd.instruction_set = name
         cuinv.dispatch.forget_plans()
+        planned.clear()
         sizes = *range(1, 21), 23, 31, 32, 33, 47, 65
-        for n, dtype, layout in itertools.product(sizes, DTYPES, LAYOUTS):
-            work(n, dtype, *next(shapes), layout)
+        for n, (i, dtype) in itertools.product(sizes, enumerate(DTYPES)):
+            work(n, dtype, *next(shapes), LAYOUTS[(n + i) % len(LAYOUTS)])
         for shape, dtype in itertools.product(
             [(3, 259, 2), (2, 141, 3), (2, 300, 19), (1, 103, 99)], DTYPES
         ):
@@ -154,7 +165,4 @@ def main():
             large = (3, "float16", 40_000), (16, "complex64", 500), (40, "float64", 40)
             list(pool.map(lambda job: work(*job, 2, np.copy), large))
         interrupt()
-        print(f"{name}: clean")
-
-
-main()
+        assert planned == KERNELS, f"{name} never ran {sorted(KERNELS - planned)}"
