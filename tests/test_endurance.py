@@ -238,6 +238,27 @@ def test_results_too_large_for_memory_are_refused(python):
     assert python(script, timeout=120) == "{True} [[0.5]]\n"
 
 
+def test_a_warm_call_raises_if_its_tensor_cannot_be_allocated(python):
+    """Torch reports that with a C++ exception, which passes through the extension."""
+    pytest.importorskip("_testcapi")
+    script = """
+        import _testcapi, torch, cuinv
+        a, errors = 2 * torch.eye(1), set()
+        cuinv.inv(a), cuinv.inv(a), cuinv.inv(a)
+        for count in range(20):
+            _testcapi.set_nomemory(count, count + 1)  # only this one of Python's allocations fails
+            try:
+                try:
+                    cuinv.inv(a)
+                finally:
+                    _testcapi.remove_mem_hooks()
+            except (MemoryError, RuntimeError) as error:
+                errors.add(str(error))
+        print(any("allocate a Tensor" in error for error in errors), cuinv.inv(a).item())
+    """
+    assert python(script, timeout=120) == "True 0.5\n"
+
+
 @pytest.mark.parametrize(
     "call",
     [

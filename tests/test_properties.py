@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from ml_dtypes import finfo
 
 import cuinv
-from support.functions import CASES, TAKING_OUT
+from cuinv.testing.measures import widen
+from support.functions import CASES, DECOMPOSITIONS, TAKING_OUT
 from support.libraries import NumPy, Torch
 from support.matrices import DTYPES, assert_same_bits
 from support.sites import assert_close
@@ -134,3 +135,46 @@ def test_special_values_stay_in_their_item(site, data):
         assert np.isfinite(found[0][item]).all()
     if case.name in ("inv", "inv_ex", "solve", "det", "slogdet") and np.isnan(entries).any():
         assert np.isnan(found[0][item]).any()
+
+
+def draw_hostile_matrices(data, shape, dtype):
+    """Few distinct entries make ties, and exact zeros make matrices split."""
+    limits, random = finfo(dtype), np.random.default_rng(data.draw(st.integers(0, 999)))
+    least, most = int(np.log2(float(limits.smallest_subnormal))), limits.maxexp - 2
+    exponents = st.integers(least, most) | st.sampled_from([least, limits.minexp, 0, most])
+    powers = np.exp2(data.draw(st.lists(exponents, min_size=1, max_size=5), label="exponents"))
+    factors = data.draw(st.sampled_from([[1], [1, -1], [0, 0, 1, -1.5], [1, 1 + limits.eps]]))
+
+    def part():
+        return random.choice(powers, shape) * random.choice(np.array(factors, float), shape)
+
+    a = part() + 1j * part() if np.dtype(dtype).kind == "c" else part()
+    band = data.draw(st.sampled_from([99, 1, 0]), label="band")
+    a = np.triu(np.tril(a, band), -band)
+    a[-1, -1, 0] = data.draw(st.sampled_from([np.nan, np.inf, -np.inf]), label="last item")
+    return a.astype(dtype)
+
+
+ITERATIVE = [case for case in DECOMPOSITIONS if case.name not in ("qr", "householder_product")]
+
+
+@seeded
+@given(data=st.data())
+def test_iterations_end_and_converge_on_hostile_values(kernel_site, data):
+    batch = st.just((3,) if kernel_site.on_gpu else (19,))
+    case, operands, n = draw_problem(data, kernel_site, ITERATIVE, batch)
+    assume(0 < n <= 30)
+    a = operands[0] = draw_hostile_matrices(data, operands[0].shape, operands[0].dtype)
+    found = kernel_site.run(case, operands)
+    for x in found:
+        assert not x.size or np.all(x[-1] == -1 if x.dtype.kind == "i" else np.isnan(x[-1]))
+    # The other functions have domains, or may overflow on the way.
+    if case.name in ("eigh", "eigvalsh", "svd", "svdvals", "polar", "nearest_rotation"):
+        assert not np.isnan(found[0][:-1]).any()
+    if case.name in ("eigh", "eigvalsh", "svd", "svdvals"):
+        values, limits = widen(found[case.name == "svd"][:-1]), finfo(a.dtype)
+        with np.errstate(all="ignore"):
+            exact = case.expected([a[:-1]])[case.name == "svd"]
+            largest = abs(exact).max(-1, keepdims=True)
+            allowed = 15 * n * (float(limits.eps) * largest + float(limits.smallest_subnormal))
+            assert ((abs(values - exact) <= allowed) | (largest > float(limits.max) / 2)).all()
