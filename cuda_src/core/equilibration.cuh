@@ -33,6 +33,37 @@ DEVICE int line_exponent(int n, int band, Entry entry, Earlier earlier) {
   return exponent == NotFinite ? NotFinite : exponent - max(-band, min(exponent, band));
 }
 
+// In a covariance that mixes units, the largest entry of a row is an accident of its correlation
+// with the largest variable, and would mislead the pivoting. So the safe inverse divides the rows
+// by the roots of the diagonal instead, if those are widely spread, and if they bound all the
+// entries. A root is given by its exponent.
+template <class T>
+class DiagonalRoots {
+  static constexpr int Bias = sizeof(RealOf<T>) == 4 ? 127 : 1023, NarrowSpread = 2;
+
+ public:
+  // A zero or subnormal entry has a root that bounds nothing.
+  static DEVICE int of(T diagonal) {
+    const int exponent = exponent_of_normal(largest_part(diagonal));
+    return exponent > -Bias ? exponent >> 1 : -4 * Bias;
+  }
+
+  static DEVICE bool bound(T entry, int of_row, int of_column) {
+    return exponent_of_normal(largest_part(entry)) <= of_row + of_column + 1;
+  }
+
+  DEVICE void include(int root) { least_ = min(least_, root), greatest_ = max(greatest_, root); }
+
+  // The lanes that share the matrix differ only in these Bits.
+  template <unsigned Bits>
+  DEVICE bool are_spread() const {
+    return largest_of_lanes<Bits>(greatest_) + largest_of_lanes<Bits>(-least_) > NarrowSpread;
+  }
+
+ private:
+  int least_ = Bias, greatest_ = -Bias;
+};
+
 // QuickScaling finds the exponents of line_exponent, with a band of 0, for a matrix in registers.
 // It reads them from the entries' bits, and applies them by one product. That is exact for
 // exponents within Reach. Other matrices take a second try.
@@ -47,7 +78,7 @@ struct QuickScaling {
   static constexpr int NoRow = Reach;
 
   static DEVICE bool reaches_row(int r) { return abs(r) <= Reach || r == ZeroRow; }
-  static DEVICE bool reaches_column(int c) { return c >= -Reach; }
+  static DEVICE bool reaches_column(int c) { return abs(c) <= Reach; }
 
   template <int Columns>
   static DEVICE int of_row(const T* row) {

@@ -51,7 +51,8 @@ struct Condition {
     return largest;
   }
 
-  // Returns false if the inverse surely has a normal entry, when no row's exponent is above `top`.
+  // Returns false if the inverse surely has a normal entry, when undoing the scaling divides by at
+  // most 2^top.
   template <class Out>
   DEVICE bool may_underflow(int top) const {
     constexpr float Normal = HalfLimits<RealOf<Out>>::LeastNormal * N / (1 << Headroom);

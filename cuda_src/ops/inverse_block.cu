@@ -11,6 +11,7 @@ template <class In, class Out, class Block, class Condition>
 class BlockInverse {
   using T = Working<In>;
   using Registers = typename Block::template Registers<T>;
+  using Roots = DiagonalRoots<T>;
   static constexpr int N = Block::N;
   // Lanes that share a row differ in the bits Across. Lanes that share a column differ in Down.
   static constexpr unsigned Across = Block::ColumnLanes - 1, Down = WarpSize - 1 - Across;
@@ -79,12 +80,30 @@ class BlockInverse {
     Block::sync();
     UNROLL
     for (int i = 0; i < Block::Rows; i++) {
+      const unsigned place = Block::row(i) - Block::left();
+      T diagonal{};
       UNROLL
-      for (int c = 0; c < Block::Columns; c++) a[i][c] = entry(i, c);
+      for (int c = 0; c < Block::Columns; c++) {
+        a[i][c] = entry(i, c);
+        diagonal = select(c == place, a[i][c], diagonal);
+      }
+      if (Block::row(i) < N && place < Block::Columns) root(Block::row(i)) = Roots::of(diagonal);
       const int r = largest_of_lanes<Across>(Scaling::template of_row<Block::Columns>(a[i]));
       if (Block::row(i) < N && !(lane_id() & Across)) atomicMax(row_exponents_ + Block::row(i), r);
     }
     Block::sync();
+    prefer_roots([&] {
+      bool suit = true;  // beyond the edge, the entries are zero, and any root will do
+      UNROLL
+      for (int c = 0; c < Block::Columns; c++) {
+        const int of_column = root(min(Block::left() + c, N - 1u));
+        UNROLL
+        for (int i = 0; i < Block::Rows; i++) {
+          suit &= Roots::bound(a[i][c], root(min(Block::row(i), N - 1u)), of_column);
+        }
+      }
+      return suit;
+    });
     int mine[Block::Rows];
     UNROLL
     for (int i = 0; i < Block::Rows; i++) {
@@ -103,6 +122,26 @@ class BlockInverse {
     });
     Block::sync();  // a second try writes them again
     return first == N;
+  }
+
+  // The roots of the diagonal wait here until the columns' exponents are found.
+  DEVICE int& root(int i) { return column_exponents_[i]; }
+
+  // Gives the rows the roots for their exponents, if those suit the matrix. bound_mine() says
+  // whether they bound this thread's share of the entries.
+  template <class Test>
+  DEVICE void prefer_roots(Test bound_mine) {
+    Roots all;
+    ROLLED
+    for (int i = lane_id(); i < N; i += WarpSize) all.include(root(i));
+    if (all.template are_spread<WarpSize - 1>() &&
+        largest_of_warps(__any_sync(AllLanes, !bound_mine()) ? 1 : 0) == 0) {
+      ROLLED
+      for (int i = threadIdx.x; i < N; i += Block::Threads) {
+        if (row_exponents_[i] != NotFinite) row_exponents_[i] = root(i);
+      }
+    }
+    Block::sync();
   }
 
   // Makes the second try, for a matrix whose elimination left the range of its type.
@@ -171,12 +210,14 @@ class BlockInverse {
     }
   }
 
-  // Returns the largest of the rows' exponents, and at least 0.
+  // Returns a bound on the sum of a row's exponent and a column's, which is at least 0.
   DEVICE int top_exponent() const {
-    int top = 0;
+    int row = 0, column = 0;
     ROLLED
-    for (int i = lane_id(); i < N; i += WarpSize) top = max(top, row_exponents_[i]);
-    return group_max(top);
+    for (int i = lane_id(); i < N; i += WarpSize) {
+      row = max(row, row_exponents_[i]), column = max(column, column_exponents_[i]);
+    }
+    return group_max(row) + group_max(column);
   }
 
   // Returns the 1-norm of a matrix, where entry(i, c) gives this thread's share of it.
@@ -211,8 +252,19 @@ class BlockInverse {
       const int exponent =
           line_exponent(N, 0, [&](int j) { return entry(i, j); }, [](int) { return 0; });
       if (lane_id() == 0) row_exponents_[i] = exponent;
+      if (Condition::Equilibrates && lane_id() == 0) root(i) = Roots::of(entry(i, i));
     }
     Block::sync();
+    if constexpr (Condition::Equilibrates) {
+      prefer_roots([&] {
+        bool suit = true;
+        ROLLED
+        for (int e = threadIdx.x; e < N * N; e += Block::Threads) {
+          suit &= Roots::bound(entry(e / N, e % N), root(e / N), root(e % N));
+        }
+        return suit;
+      });
+    }
     ROLLED
     for (int j = Block::warp(); j < N; j += Block::Warps) {
       const int exponent = line_exponent(

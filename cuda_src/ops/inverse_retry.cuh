@@ -5,6 +5,7 @@
 // memory, and lane i looks after row i, column i and step i.
 #pragma once
 
+#include "core/equilibration.cuh"
 #include "core/formats.cuh"
 #include "core/layout.cuh"
 #include "core/pivoting.cuh"
@@ -37,7 +38,7 @@ class EquilibratedRetry {
     if constexpr (Condition::IsOn) condition.inverse_norm = not_a_number<RealOf<T>>();
     int info = 0;
     if (read(entry, condition)) {
-      equilibrate();
+      equilibrate<Condition>();
       if constexpr (Condition::Equilibrates) measure(condition);
       info = eliminate();
       if (info == 0) {
@@ -71,12 +72,14 @@ class EquilibratedRetry {
 
   // Brings the largest entry of every row, and then of every column, close to 1. Unlike
   // equilibration.cuh, it gives each line one lane, and so needs no memory for the exponents.
+  template <class Condition>
   DEVICE void equilibrate() {
     const auto raise = [](int& exponent, T x, int offset) {
       if (!is_zero(x)) exponent = max(exponent, ilogb(largest_part(x)) - offset);
     };
     ROLLED
     for (int j = 0; j < N && active_; j++) raise(row_exponent_, at(lane_, j), 0);
+    if constexpr (Condition::Equilibrates) prefer_roots();
     ROLLED
     for (int i = 0; i < N; i++) {
       const int row_exponent = shuffle(row_exponent_, i);
@@ -89,6 +92,18 @@ class EquilibratedRetry {
       if (active_) at(i, lane_) = times_power_of_two(at(i, lane_), exponent);
     }
     __syncwarp();
+  }
+
+  // Gives the rows the roots of the diagonal for their exponents, if those suit the matrix.
+  DEVICE void prefer_roots() {
+    using Roots = DiagonalRoots<T>;
+    const int i = min(lane_, N - 1), root = Roots::of(at(i, i));
+    Roots all;
+    all.include(root);
+    bool suit = all.template are_spread<WarpSize - 1>();
+    ROLLED
+    for (int j = 0; j < N; j++) suit &= Roots::bound(at(i, j), root, shuffle(root, j));
+    if (__all_sync(AllLanes, suit)) row_exponent_ = root;
   }
 
   template <class Condition>

@@ -27,6 +27,34 @@ struct StepRecord : ScalingRecord<N, Count, Equilibrates> {
 template <class T, int N, bool Equilibrates>
 struct StepRecord<T, N, WarpSize, Equilibrates> {};  // a thread with a whole matrix needs none
 
+// Gives the rows the roots of the diagonal for their exponents, if those suit the matrix.
+template <int Lanes, int Rows, int N, class T>
+DEVICE void prefer_roots_by_subwarp(const T (&a)[Rows][N], int (&row_exponents)[Rows]) {
+  using Roots = DiagonalRoots<T>;
+  const unsigned top = lane_id() % Lanes * Rows;
+  Roots all;
+  int roots[Rows];
+  UNROLL
+  for (int i = 0; i < Rows; i++) {
+    T diagonal{};
+    UNROLL
+    for (int j = i; j < N; j += Rows) diagonal = select(top + i == j, a[i][j], diagonal);
+    roots[i] = top + i < N ? Roots::of(diagonal) : QuickScaling<T>::NoRow;
+    if (top + i < N) all.include(roots[i]);
+  }
+  bool suit = all.template are_spread<Lanes - 1>();
+  if (!__any_sync(AllLanes, suit)) return;
+  UNROLL
+  for (int j = 0; j < N; j++) {
+    const int of_column = shuffle<Lanes>(roots[j % Rows], j / Rows);
+    UNROLL
+    for (int i = 0; i < Rows; i++) suit &= Roots::bound(a[i][j], roots[i], of_column);
+  }
+  suit = !group_max<Lanes>(!suit);
+  UNROLL
+  for (int i = 0; i < Rows; i++) row_exponents[i] = suit ? roots[i] : row_exponents[i];
+}
+
 template <class Out, class T, class Design, class Steps, class Condition, class Deliver>
 DEVICE Status invert_by_subwarp(RowsOf<T, Design>& rows, Steps& steps, Condition& condition,
                                 Deliver deliver) {
@@ -53,17 +81,23 @@ DEVICE Status invert_by_subwarp(RowsOf<T, Design>& rows, Steps& steps, Condition
       UNROLL
       for (int j = 0; j < N; j++) a[i][j] = with_ridge(condition, i, j);
       row_exponents[i] = exists(i) ? Scaling::template of_row<N>(a[i]) : Scaling::NoRow;
+    }
+    prefer_roots_by_subwarp<Lanes>(a, row_exponents);
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
       in_reach &= Scaling::reaches_row(row_exponents[i]);
       if (exists(i)) {
         steps.row_exponents[top + i][matrix] = row_exponents[i];
         top_exponent = max(top_exponent, row_exponents[i]);
       }
     }
+    const int top_row = top_exponent;
     UNROLL
     for (int j = 0; j < N; j++) {
       const int exponent = Scaling::template scale_column<Lanes - 1>(
           row_exponents, [&](int i) -> T& { return a[i][j]; });
       in_reach &= Scaling::reaches_column(exponent);
+      top_exponent = max(top_exponent, top_row + exponent);
       if (top == 0) steps.column_exponents[j][matrix] = exponent;
     }
     if (group_max<Lanes>(!in_reach)) status = OutOfRange;

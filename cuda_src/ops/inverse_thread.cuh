@@ -28,6 +28,21 @@ DEVICE void eliminate_row(T* row, const T* pivot_row, Pivot<T> pivot, int k, boo
   row[k] = m;
 }
 
+// Gives the rows the roots of the diagonal for their exponents, if those suit the matrix.
+template <int N, class T>
+DEVICE void prefer_roots_by_thread(const T (&a)[N][N], int (&row_exponents)[N]) {
+  using Roots = DiagonalRoots<T>;
+  Roots all;
+  int roots[N];
+  UNROLL
+  for (int i = 0; i < N; i++) all.include(roots[i] = Roots::of(a[i][i]));
+  bool suit = all.template are_spread<0>();
+  UNROLL
+  for (int e = 0; e < N * N; e++) suit &= Roots::bound(a[e / N][e % N], roots[e / N], roots[e % N]);
+  UNROLL
+  for (int i = 0; i < N; i++) row_exponents[i] = suit ? roots[i] : row_exponents[i];
+}
+
 template <class Out, class T, class Design, class Condition, class Deliver>
 DEVICE Status invert_by_thread(RowsOf<T, Design>& rows, Condition& condition, Deliver deliver) {
   constexpr int N = Design::N;
@@ -44,15 +59,19 @@ DEVICE Status invert_by_thread(RowsOf<T, Design>& rows, Condition& condition, De
     for (int i = 0; i < N; i++) entry(i, i) = condition.add_ridge(entry(i, i), true);
     if constexpr (Condition::Equilibrates) {
       UNROLL
+      for (int i = 0; i < N; i++) row_exponents[i] = Scaling::template of_row<N>(a[i]);
+      prefer_roots_by_thread(a, row_exponents);
+      UNROLL
       for (int i = 0; i < N; i++) {
-        row_exponents[i] = Scaling::template of_row<N>(a[i]);
         top_exponent = max(top_exponent, row_exponents[i]);
         if (!Scaling::reaches_row(row_exponents[i])) status = OutOfRange;
       }
+      const int top_row = top_exponent;
       UNROLL
       for (int j = 0; j < N; j++) {
         column_exponents[j] = Scaling::template scale_column<0>(
             row_exponents, [&](int i) -> T& { return entry(i, j); });
+        top_exponent = max(top_exponent, top_row + column_exponents[j]);
         if (!Scaling::reaches_column(column_exponents[j])) status = OutOfRange;
       }
     }

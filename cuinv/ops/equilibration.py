@@ -4,6 +4,7 @@ from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import Array
 
 _NO_EXPONENT = -(1 << 20)  # zero's exponent, which is below any other and safe to add
+_NARROW_SPREAD = 2  # where the symmetric exponents are this close, the units are hardly mixed
 
 
 def equilibrating_exponents(m: Algebra, a: Array) -> Array:
@@ -11,6 +12,10 @@ def equilibrating_exponents(m: Algebra, a: Array) -> Array:
 
     The scaling brings the largest entry of each row, and then of each column, into [1, 2). The
     transposed exponents turn the inverse of the scaled matrix into the inverse of `a`.
+
+    In a covariance that mixes units, the largest entry of a row is an accident of its correlation
+    with the largest variable, and would mislead the pivoting. So the rows are divided by the roots
+    of the diagonal instead, if those are widely spread, and if they bound all the entries.
     """
     xp, sizes = m.xp, largest_part(m, a)
     exponents = xp.where(sizes == 0, _NO_EXPONENT, xp.frexp(sizes)[1] - 1)
@@ -19,7 +24,14 @@ def equilibrating_exponents(m: Algebra, a: Array) -> Array:
         largest = xp.amax(exponents, axis=axis, keepdims=True)
         return largest * (largest > _NO_EXPONENT // 2)  # a line of zeros is left as it is
 
-    rows = of_lines(exponents, -1)
+    diagonal = exponents.diagonal(0, -2, -1)[..., None]
+    is_normal = diagonal >= (-1022 if m.arrays.dtype(a).is_double else -126)
+    roots = xp.where(is_normal, diagonal // 2, _NO_EXPONENT)
+    spread, excess = (
+        xp.amax(x, axis=(-2, -1), keepdims=True)
+        for x in (roots - roots.mT, exponents - roots - roots.mT)
+    )
+    rows = xp.where((spread > _NARROW_SPREAD) & (excess <= 1), roots, of_lines(exponents, -1))
     return -rows - of_lines(exponents - rows, -2)
 
 

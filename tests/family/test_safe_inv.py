@@ -30,13 +30,17 @@ DESIGNS = [(3, "float32"), (9, "complex64"), (17, "float64"), (23, "complex128")
 every_design = pytest.mark.parametrize(("n", "dtype"), DESIGNS)
 
 
-def equilibrated(a):
-    """The largest part in each row, and then in each column, is in [1, 2). For tensors."""
-    for axis in -1, -2:
-        parts = torch.stack([a.real, (a * 1j).real]).detach()
-        largest = parts.abs().amax(0).amax(axis, keepdim=True)
-        a = a / (largest / torch.frexp(largest).mantissa / 2)
-    return a
+def scales_of(a):
+    """Returns what equilibration divides each entry of a tensor by, as the manual says."""
+
+    def powers(sizes):
+        return torch.where(sizes > 0, sizes / torch.frexp(sizes).mantissa / 2, 0)
+
+    own = powers(torch.stack([a.real, (a * 1j).real]).detach().abs().amax(0))
+    roots = powers(own.diagonal(0, -2, -1)[..., None].sqrt())
+    spread, excess = (x.amax((-2, -1), True) for x in (roots / roots.mT, own / roots / roots.mT))
+    rows = torch.where((spread > 4) & (excess <= 2), roots, own.amax(-1, True))
+    return rows * (own / rows).amax(-2, True)
 
 
 def exact_rcond(a):
@@ -192,12 +196,12 @@ def assert_equilibrated(site, a, ridge=0.0):
     x, ok, rcond = site.safe_inv(a, ridge=ridge, equilibrate=True)
     working = np.result_type(a.dtype, np.float32)
     m = (a.astype(working) + ridge * np.eye(a.shape[-1], dtype=working)).astype(widest(working))
-    scaled = equilibrated(torch.tensor(m)).numpy()
-    exact, expected = np.linalg.inv(scaled), exact_rcond(scaled)
+    scales = scales_of(torch.tensor(m)).numpy()
+    exact, expected = np.linalg.inv(m / scales), exact_rcond(m / scales)
     allowed = 4 * epsilon(working) / expected
     assert ok.all()
     assert (abs(rcond / expected - 1) <= allowed).all()
-    error = norm(x.astype(m.dtype) * (m / scaled).mT - exact) / norm(exact)
+    error = norm(x.astype(m.dtype) * scales.mT - exact) / norm(exact)
     assert (error <= allowed + epsilon(a.dtype)).all()
 
 
@@ -215,6 +219,39 @@ def test_equilibration_over_the_whole_range(method_site, n, dtype):
         assert_equilibrated(
             method_site, in_mixed_units((3,), n, dtype, share * np.finfo(dtype).maxexp).mT
         )
+
+
+def covariances(n, dtype, reach):
+    """Makes dense and banded correlations, and standard deviations of up to 2^reach, either way."""
+    x = gaussian((4 if n > 9 else 36, n, 2 * n), widest(dtype))
+    correlations = x @ x.conj().mT / (2 * n)
+    correlations[::2] = np.eye(n) + 0.4 * (np.eye(n, k=1) + np.eye(n, k=-1))
+    deviations = np.tile(np.linspace(-reach, reach, n), (len(x), 1))
+    return correlations, 2 ** np.random.default_rng(0).permuted(deviations, axis=1)[..., None]
+
+
+@every_design
+@pytest.mark.parametrize("share", [0.1, 0.48])
+def test_a_covariance_in_mixed_units_keeps_the_digits_of_its_correlations(
+    method_site, n, dtype, share
+):
+    correlations, units = covariances(n, dtype, share * np.finfo(dtype).maxexp)
+    a = (correlations * units * units.mT).astype(dtype)
+    x, _, rcond = method_site.safe_inv(a, equilibrate=True)
+    exact, expected = np.linalg.inv(correlations), exact_rcond(correlations)
+    assert (rcond > expected / 8).all()
+    assert (norm(x * units * units.mT - exact) / norm(exact) < 4 * epsilon(dtype) / expected).all()
+    assert_equilibrated(method_site, a)
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(3, "float32"), (9, "complex64"), (70, "float32")])
+def test_a_covariance_is_scaled_alike_on_a_second_try(kernel_site, n, dtype):
+    """A column's exponent is then beyond the reach of a GPU's first try."""
+    a, reach = covariances(n, dtype, 0)[0][:2], np.finfo(dtype).maxexp // 2 - 1
+    a /= a[:, :1, :1].real / 3
+    a[:, 0] *= 2.0**reach
+    a[:, :, 0] *= 2.0**reach
+    assert_equilibrated(kernel_site, a.astype(dtype))
 
 
 @every_design
@@ -386,7 +423,7 @@ def test_derivatives_in_mixed_units_are_torchs(tensor_site, dtype, reach):
         return torch.func.vmap(torch.func.grad(loss))(a) * units, dx * units.mT, d_rcond
 
     def reference(a):
-        scaled = equilibrated(a)
+        scaled = a / scales_of(a)
         norms = [torch.linalg.matrix_norm(m, 1) for m in (scaled, scaled.inverse())]
         return a.inverse(), 1 / norms[0] / norms[1]
 

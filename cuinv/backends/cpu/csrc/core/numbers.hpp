@@ -178,6 +178,12 @@ struct Numbers {
   static INLINE Mask exponent(Reals x) { return (Mask)x & ExponentBits; }
 };
 
+// Returns the bits of max(|re|, |im|) as integers. Unlike `magnitude`, it cannot overflow.
+template <class Z, class R = Numbers<typename Z::Real, 1>>
+INLINE auto largest_part(Z z) {
+  return maximum(R(z.part[0]).magnitude(), R(z.part[Z::Parts - 1]).magnitude());
+}
+
 // These two move neighbouring numbers between memory, where complex parts alternate, and lanes.
 // Given a count, they touch only that many numbers.
 template <class Z, class Real = typename Z::Real>

@@ -2,24 +2,19 @@
 //
 // With r and c the exponents of the rows and columns, entry (i, j) is divided by 2^(r[i] + c[j]),
 // and so entry (i, j) of the scaled matrix's inverse by 2^(c[i] + r[j]). They bring the largest
-// part in each row, and then in each column, into [1, 2), as on every other route.
+// part in each row, and then in each column, into [1, 2), as on every other route. The rows of a
+// covariance take the roots of its diagonal instead, for the reason in cuinv/ops/equilibration.py.
 #pragma once
 
 #include <cstring>
 
 #include "core/lanes.hpp"
+#include "core/safe_arithmetic.hpp"
 #include "ops/inv/condition.hpp"
 
 namespace cuinv::CUINV_ISA {
 
 constexpr int NoExponent = -(1 << 20);  // of zero: below any other, and safe to add
-
-// Returns the bits of each number's largest part, which order as the sizes do.
-template <class Z>
-INLINE typename Z::Mask largest_part(Z z) {
-  using Part = Numbers<typename Z::Real, 1>;
-  return maximum(Part(z.part[0]).magnitude(), Part(z.part[Z::Parts - 1]).magnitude());
-}
 
 // Returns the binary exponents of sizes that `largest_part` gave.
 template <class Real, class Mask = Integers<Real>>
@@ -72,15 +67,17 @@ class Equilibration {
   // Adds the ridge, and returns the scaled matrices.
   const Real* scale(const Real* in, Index count) {
     in = with_ridge<Z>(in, n_, count, ridge_, inverses_);  // that buffer is still free
-    Mask top{};
+    Mask top_row{}, top_column{};
     for_each_group(in, matrices_, count, [&](auto rows, auto columns, auto get, auto put) {
       const int n = n_;
+      const Mask is_symmetric = find_roots(columns, get);
       for (int i = 0; i < n; i++) {
         Mask size{};
         for_each_vector([&](int j) { size = maximum(size, largest_part(get(i, j))); });
-        const Mask exponent = or_zero(ilogb_of<Real>(InLanes ? size : maximum_of_lanes(size)));
+        const Mask own = or_zero(ilogb_of<Real>(InLanes ? size : maximum_of_lanes(size)));
+        const Mask exponent = is_symmetric ? down(columns, i) : own;
         std::memcpy(rows + i * Group, &exponent, Group * sizeof(Exponent));
-        top = maximum(top, exponent);
+        top_row = maximum(top_row, exponent);
       }
       for_each_vector([&](int j) {
         Mask exponent = Mask{} + NoExponent;
@@ -88,12 +85,13 @@ class Equilibration {
           exponent = maximum(exponent, ilogb_of<Real>(largest_part(get(i, j))) - down(rows, i));
         }
         store(columns + j * Group, exponent = or_zero(exponent));
+        top_column = maximum(top_column, exponent);
         for (int i = 0; i < n; i++) {
           put(i, j, times_power_of_two(get(i, j), -down(rows, i) - exponent));
         }
       });
     });
-    top_ = maximum_of_lanes(top)[0];
+    top_ = maximum_of_lanes(top_row)[0] + maximum_of_lanes(top_column)[0];
     return matrices_;
   }
 
@@ -120,6 +118,34 @@ class Equilibration {
   int top_exponent() const { return top_; }
 
  private:
+  static constexpr int Bias = Product<Z>::Bias, NarrowSpread = 2;
+
+  // Stores the exponents of the roots of the diagonal. Returns where they should scale the rows:
+  // where they are widely spread, and bound all the entries.
+  INLINE Mask find_roots(Exponent* roots, auto get) const {
+    const auto field = [](Z z) {
+      return Product<Z>::shift_right(largest_part(z), Product<Z>::FractionBits);
+    };
+    Mask least = Mask{} + Bias, greatest = -least;
+    for (int i = 0; i < n_; i++) {
+      const int j = InLanes ? i : smaller(i, n_ - W);
+      const Mask own = InLanes ? field(get(i, j)) : broadcast(field(get(i, j))[i - j]);
+      const Mask root =
+          own == 0 ? Mask{} + NoExponent : Product<Z>::shift_right(own + 1, 1) - (Bias + 1) / 2;
+      std::memcpy(roots + i * Group, &root, Group * sizeof(Exponent));
+      least = minimum(least, root), greatest = maximum(greatest, root);
+    }
+    const Mask is_wide = greatest - least > NarrowSpread;
+    if (!any(is_wide)) return is_wide;
+    Mask exceeds{};
+    for (int i = 0; i < n_; i++) {
+      const Mask limit = down(roots, i) + (Bias + 1);
+      for_each_vector(
+          [&](int j) { exceeds |= field(get(i, j)) > limit + load<Exponent>(roots + j * Group); });
+    }
+    return InLanes || !any(exceeds) ? is_wide & ~exceeds : Mask{};
+  }
+
   // A line of zeros is left as it is.
   static INLINE Mask or_zero(Mask exponent) { return exponent & (exponent > NoExponent / 2); }
 

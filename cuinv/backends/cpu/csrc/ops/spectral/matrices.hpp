@@ -57,12 +57,6 @@ INLINE auto squared_size(Z z) {
   return Z::IsComplex ? multiply_add(re, re, im * im) : re * re;
 }
 
-// Returns the bits of max(|re|, |im|) as integers. Unlike `magnitude`, it cannot overflow.
-template <class Z, class R = Numbers<typename Z::Real, 1>>
-INLINE auto largest_part(Z z) {
-  return maximum(R(z.part[0]).magnitude(), R(z.part[Z::Parts - 1]).magnitude());
-}
-
 // A power of two, as two factors, since it may be out of range.
 template <class Z>
 class Scale {
