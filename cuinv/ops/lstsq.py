@@ -20,6 +20,9 @@ from cuinv.ops.declaration import (
 from cuinv.ops.pinv import PINV_BY_NUMBERS, solve_by_library
 
 _MOST_FUSED_SIDES = 4  # a GPU's shared memory holds this many beside the largest A
+# A side is scaled down only to leave room for the condition number, which is under 1 / rcond.
+# Going further would lose its small entries. These are the lowest and highest ceilings.
+_CEILINGS = {False: (2.0**40, 2.0**110), True: (2.0**450, 2.0**1006)}
 
 
 class _Derivative(Derivative):
@@ -62,8 +65,10 @@ def _pseudo_inverse(call: Recorded) -> Array:
 
 def _by_library(m: Algebra, request: Request, a: Array, b: Array) -> Values:
     a, b = (m.arrays.as_dtype(x, m.arrays.dtype(x).working) for x in (a, b))
-    own = spectral.scale_of(m, b.mT[..., None])[..., 0].mT  # of each column
-    x, rank, scale = solve_by_library(m, a, b * own, 0.0, *request.scalars)
+    (rcond,), (least, highest) = request.scalars, _CEILINGS[m.arrays.dtype(b).is_double]
+    ceiling = max(least, highest * rcond)
+    own = spectral.scale_of(m, b.mT[..., None], ceiling)[..., 0].mT  # of each column
+    x, rank, scale = solve_by_library(m, a, b * own, 0.0, rcond)
     return x * scale * (1 / own), rank  # a complex quotient could overflow
 
 

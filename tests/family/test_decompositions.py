@@ -237,6 +237,23 @@ def test_columns_in_different_units_keep_their_digits(site, least):
     np.testing.assert_allclose(inverse * units[:, None], np.linalg.pinv(a), atol=1e-6)
 
 
+@on_every_route
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 2.0**75), ("float64", 2.0**720)])
+@pytest.mark.parametrize("last", [0, 4])
+def test_small_entries_of_a_side_survive_beside_large_ones(site, dtype, size, last):
+    a, b = np.diag([2, 8, last]).astype(dtype), np.array([size, 1 / size, 0], dtype)
+    np.testing.assert_allclose(site.lstsq(a, b)[0], b / [2, 8, 1], 4 * epsilon(dtype))
+
+
+@on_kernels
+@pytest.mark.parametrize("n", [16, 33])
+def test_a_cluster_does_not_shrink_the_singular_vectors(site, n):
+    """Rotations whose errors share a sign would put det(U) hundreds of epsilons from 1."""
+    left, right = np.linalg.qr(gaussian((2, 20, n, n)))[0]
+    u = site.polar(np.float32(left * (1 + 1e-6 * np.arange(n)) @ right))[0].astype(float)
+    assert abs(abs(np.linalg.det(u)) - 1).mean() < n * epsilon("float32")
+
+
 def test_covariances_in_mixed_units_keep_their_small_eigenvalues(kernel_site):
     """LAPACK keeps them if the large entries come first."""
     x = gaussian((30, 24, 48)) * np.logspace(0, -4, 24)[:, None]

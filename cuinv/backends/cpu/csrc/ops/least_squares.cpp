@@ -4,8 +4,8 @@
 namespace cuinv::CUINV_ISA {
 namespace {
 
-// The exponent to which right-hand sides are scaled. It leaves a solution room to be far larger
-// than usual.
+// The least exponent to which right-hand sides are scaled. It leaves a solution room to be far
+// larger than usual.
 constexpr int TargetOfSides = 8;
 
 // Where R surely has full rank, this solves with R itself. That is quicker than its SVD, and keeps
@@ -22,6 +22,7 @@ class PseudoInverse {
   const int m = a.m, k = a.k;
   Reflections<Z, InLanes> q;
   Mask exponent, invalid, rank;
+  Reals condition;  // bounds that of the singular values which are kept, or is not finite
 
   // It will solve for up to `width` columns at a time. Substitution suits a solution, whose
   // residual must be small. But it gives each column an error of its own, which makes a poor left
@@ -54,9 +55,10 @@ class PseudoInverse {
     const Reals reach = frobenius(inverse_, target / lowering_);
     is_full_ =
         cutoff == 0 ? first_zero_on_diagonal(r_.entries(), k) == 0 : 2 * cutoff * reach < target;
+    condition = size / target * reach;
     // That is a good left inverse. If it is a poor right inverse, the SVD gives a better one.
     constexpr Real Epsilon = std::numeric_limits<Real>::epsilon();
-    if (by_inverse_ && k > 2) is_full_ &= ~(right_residual() > size / target * reach * Epsilon);
+    if (by_inverse_ && k > 2) is_full_ &= ~(right_residual() > condition * Epsilon);
     rank = Mask{} + k;
     if (!any(~is_full_)) return;
     u_.fill([&, all = r_.view()](int i, int v) { return all(i, v).times(lowering_); });
@@ -64,6 +66,7 @@ class PseudoInverse {
     invalid |= svd_.iteration().failed & ~is_full_;
     svd_.take_vectors(u_, w_);
     rank = is_full_ ? rank : cutoff_.rank(svd_.values());
+    condition = is_full_ ? condition : size / cutoff;
   }
 
   // Replaces the first rows of X by their product with R^+, or with its adjoint.
@@ -163,8 +166,12 @@ NOINLINE void solve_columns(PseudoInverse<Z, InLanes>& p, Matrix& given, Matrix&
                             typename Z::Mask* largest) {
   const bool is_wide = p.a.is_transposed;  // then conj(X) = Q R^+H conj(B)
   const auto b = given.view();
-  const auto exponent_for = [](auto size) {
-    return Scale<Z>::exponent_for(size) - Scale<Z>::Target + TargetOfSides;
+  // A side is scaled as high as the condition number allows, to keep its small entries.
+  const auto highest =
+      Scale<Z>::exponent_for(largest_part(Z(p.condition + 1))) + Scale<Z>::Headroom;
+  const auto target = maximum(highest, typename Z::Mask{} + TargetOfSides);
+  const auto exponent_for = [=](auto size) {
+    return Scale<Z>::exponent_for(size) - Scale<Z>::Target + target;
   };
   const auto x = found.view();
   if (!InLanes && p.has_long_sides()) {

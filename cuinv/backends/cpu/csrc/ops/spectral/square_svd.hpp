@@ -41,11 +41,28 @@ class SquareSvd {
 
   // If U is larger than n x n, its other entries are those of the identity.
   NOINLINE void take_vectors(Matrix& u, Matrix& w) {
-    core_.expand(u, core_.left), down_.multiply(u, n_);
+    core_.expand(u, core_.left);
+    if (n_ > LargestWithoutDrift) restore_lengths(u);
+    down_.multiply(u, n_);
     core_.expand(w, core_.right), across_.multiply(w, n_);
   }
 
  private:
+  static constexpr int LargestWithoutDrift = 12;
+
+  // In a cluster of singular values, the rotations from the left all take the root of nearly the
+  // same number. They then round the same way, and the vectors' lengths drift from 1 together.
+  NOINLINE void restore_lengths(Matrix& u) const {
+    const auto x = u.view();
+    for (int v = 0, n = n_; v * Matrix::Span < n; v++) {
+      const Z squares = sum_over<Z>(0, n, [=](int i, Z& sum) INLINE_LAMBDA {
+        sum.part[0] = multiply_add(x(i, v).part[0], x(i, v).part[0], sum.part[0]);
+      });
+      const auto factor = (3 - squares.part[0]) / 2;  // one of Newton's steps for 1 / sqrt
+      for (int i = 0; i < n; i++) x.set(i, v, Z(x(i, v).part[0] * factor));
+    }
+  }
+
   // Replaces the rows below c by their products with conj(H).
   NOINLINE void reflect_rows(int c, Matrix& a) {
     const auto entries = a.entries(), own = across_.vectors.entries().from(c, 0);
