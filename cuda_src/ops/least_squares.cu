@@ -8,8 +8,8 @@ template <class In, class Out, class Grid, int M, int K>
 __global__ void __launch_bounds__(Grid::Threads, LeastBlocks<M>)
     matrix_rank(const Layout layout, long long batch, long long options, const char* input,
                 Out* ranks, int* /*any_failed*/, const Tolerances tolerances) {
-  const PseudoInverse<In, Grid, M, K, false> a(input, layout, batch, tolerances,
-                                               options & Hermitian);
+  const PseudoInverse<In, Grid, M, K, Wanted::Rank> a(input, layout, batch, tolerances,
+                                                      options & Hermitian);
   if (Grid::rank() == 0 && Grid::is_wanted(batch)) ranks[Grid::item(batch)] = a.rank;
 }
 
@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(Grid::Threads, LeastBlocks<M>)
 template <class In, class Grid, int M, int K, bool IsWide, class Out>
 DEVICE void store_pseudo_inverse(const Layout& layout, long long batch, long long options,
                                  const char* input, Out* output, Tolerances tolerances) {
-  using Matrix = PseudoInverse<In, Grid, M, K>;
+  using Matrix = PseudoInverse<In, Grid, M, K, Wanted::Inverse>;
   using Inverses = typename Matrix::template Output<Out, M, K, !IsWide>;
   __shared__ TileMemory<Inverses> shared;
   const Matrix a(input, layout, batch, tolerances, options & Hermitian);
@@ -25,7 +25,7 @@ DEVICE void store_pseudo_inverse(const Layout& layout, long long batch, long lon
   ROLLED
   for (int first = 0; first < K; first += Grid::Across) {
     const int j = first + Grid::across();
-    const auto top = a.template multiply<true>(Column<Working<In>, Grid, K>::unit(j));
+    const auto top = a.adjoint_column(min(j, K - 1));
     const auto x = a.q.multiply(top.template resized<M>());
     sink.put(j, x.scaled(a.scale).conjugated().or_nan(a.rank >= 0));
   }
@@ -65,8 +65,8 @@ __global__ void __launch_bounds__(Grid::Threads, LeastBlocks<M>)
   constexpr int Equations = IsWide ? K : M, Unknowns = IsWide ? M : K;
   const long long turn = Grid::item(batch * parts), item = turn / parts, part = turn % parts;
   const bool is_wanted = Grid::is_wanted(batch * parts);
-  const PseudoInverse<In, Grid, M, K> a(matrices, a_layout, batch, {0, cutoff.relative}, false,
-                                        parts);
+  const PseudoInverse<In, Grid, M, K, Wanted::Solutions> a(matrices, a_layout, batch,
+                                                           {0, cutoff.relative}, false, parts);
   if (is_wanted && part == 0 && Grid::rank() == 0) ranks[item] = a.rank;
 
   const auto solve = [&](const Column<T, Grid, Equations>& b) {

@@ -1,7 +1,7 @@
 // A PseudoInverse finds the rank of a matrix Q W, and multiplies by W's pseudo-inverse.
 //
 // Most triangles prove to have full rank, so substitution is enough. Only the other triangles need
-// an SVD.
+// an SVD, and those whose inverse would be good on one side only.
 #pragma once
 
 #include "ops/reduced_matrix.cuh"
@@ -13,10 +13,11 @@ struct Tolerances {
   double absolute, relative;
 };
 
-// Without `HasVectors`, it gives only the rank.
-template <class In, class Grid, int M, int K, bool HasVectors = true>
-struct PseudoInverse : ReducedMatrix<In, Grid, M, K, HasVectors, true> {
-  using Matrix = ReducedMatrix<In, Grid, M, K, HasVectors, true>;
+enum class Wanted { Rank, Solutions, Inverse };
+
+template <class In, class Grid, int M, int K, Wanted Goal>
+struct PseudoInverse : ReducedMatrix<In, Grid, M, K, Goal != Wanted::Rank, true> {
+  using Matrix = ReducedMatrix<In, Grid, M, K, Goal != Wanted::Rank, true>;
   using T = Working<In>;
   using Real = RealOf<T>;
   using Svd = typename Matrix::Svd;
@@ -32,9 +33,15 @@ struct PseudoInverse : ReducedMatrix<In, Grid, M, K, HasVectors, true> {
     const bool is_valid = this->is_finite() && absolute == absolute && relative == relative;
 
     // Frobenius's norms of W and of its inverse bound the largest and the least singular value.
-    const Real bound = cutoff(sqrt(sum_of_squares([](int j) { return Svd::left(j); })));
-    const Real risk = sum_of_squares([=](int j) { return divide<true>(Vector::unit(j, bound)); });
-    needs_svd_ = is_valid && !(4 * risk < 1);
+    const Real size = sqrt(sum_of_squares([](int j) { return Svd::left(j); }));
+    const Real bound = cutoff(size);
+    if constexpr (Goal == Wanted::Inverse) invert();
+    const Real risk = sum_of_squares([=](int j) {
+      return Goal == Wanted::Inverse ? Svd::right(j).scaled(bound)
+                                     : divide<true>(Vector::unit(j, bound));
+    });
+    const bool is_lopsided = Goal == Wanted::Inverse && K > 2 && is_poor_right_inverse(size);
+    needs_svd_ = is_valid && (!(4 * risk < 1) || is_lopsided);
     if (Grid::any_team(needs_svd_)) {
       Grid::sync();
       Svd::solve(needs_svd_);
@@ -65,8 +72,39 @@ struct PseudoInverse : ReducedMatrix<In, Grid, M, K, HasVectors, true> {
     return x;
   }
 
+  // Returns column j of the adjoint of W^+.
+  DEVICE Vector adjoint_column(int j) const {
+    static_assert(Goal == Wanted::Inverse);
+    // Any team's SVD overwrites the inverses of all.
+    return Grid::any_team(needs_svd_) ? multiply<true>(Vector::unit(j)) : Svd::right(j);
+  }
+
  private:
   bool needs_svd_;
+
+  // Leaves the adjoint of W's inverse in the place of V.
+  static DEVICE void invert() {
+    ROLLED
+    for (int first = 0; first < K; first += Grid::Across) {
+      const int j = first + Grid::across();
+      const Vector column = divide<true>(Vector::unit(j));
+      if (j < K) column.each([=](int i, T x) { Svd::v(i, j) = x; });
+    }
+    Grid::sync();
+  }
+
+  // Substitution makes X W - I small, but W X - I may be far above what an SVD would leave.
+  static DEVICE bool is_poor_right_inverse(Real size) {
+    const Real reach = sqrt(sum_of_squares([](int j) { return Svd::right(j); }));
+    const Real residual = sqrt(sum_of_squares([](int i) {
+      Vector sum = Vector::unit(i, -1);
+      ROLLED
+      for (int j = i - i % Grid::Across; j < K; j++)
+        sum.add(Svd::right(j), conjugate(Svd::w(i, j)));
+      return sum;
+    }));
+    return residual > size * reach * Epsilon<Real>;
+  }
 
   // Returns the squared Frobenius norm of the matrix whose columns are column(j).
   template <class F>

@@ -58,6 +58,15 @@ def test_pinv_of_hard_matrices(kernels_only, m, n, dtype):
     assert_ratios(names, a, inverse=error / conditions)
 
 
+def test_pinv_is_good_on_both_sides(kernels_only):
+    """Substitution alone leaves A X - I large for the covariances of a Gaussian process."""
+    x = np.sort(np.random.default_rng(0).random((4, 32, 1)), 1)
+    a = np.float32(np.exp(-5 * (x - x.mT) ** 2) + 1e-3 * np.eye(32))
+    found, bound = widen(kernels_only.pinv(a)), 2 * np.finfo("f").eps * np.linalg.cond(widen(a))
+    for product in found @ a, a @ found:
+        assert (abs(product - np.eye(32)).max((1, 2)) <= bound).all()
+
+
 @a_few
 def test_ranks_of_hard_matrices(kernels_only, m, n, dtype):
     _, a, ranks, _ = with_clear_ranks(m, n, dtype)
