@@ -153,9 +153,18 @@ __global__ void __launch_bounds__(Design::Threads)
       };
       Out* const column = output + items.first * N * columns + j;
       if constexpr (!IsStaged) {
-        UNROLL
-        for (int e = 0; is_wanted && (Wide ? has_column : Design::exists(0)) && e < Length; e++)
-          column[place(e) * columns] = Format<Out>::narrow(x[e]);
+        // If it stored the longest columns all at once, ptxas would spill to align their registers.
+        constexpr int AtOnce = sizeof x > 448 ? 4 : Length;
+        const bool stores = is_wanted && (Wide ? has_column : Design::exists(0));
+        ROLLED
+        for (int top = 0; stores && top < Length; top += AtOnce) {
+          UNROLL
+          for (int e = 0; e < AtOnce; e++) {
+            if (top + e < Length) column[place(top + e) * columns] = Format<Out>::narrow(x[e]);
+          }
+          UNROLL
+          for (int e = AtOnce; e < Length; e++) x[e - AtOnce] = x[e];
+        }
       } else {
         store_column<Design>(memory, column, columns, items, x, place);
       }

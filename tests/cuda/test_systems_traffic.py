@@ -44,7 +44,7 @@ def test_a_column_has_the_same_bits_among_any_number(cuda, n, dtype, left):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("n", "dtype", "left"), [(32, "float64", True), (23, "complex128", False)])
+@pytest.mark.parametrize(("n", "dtype", "left"), [(32, "float64", True), (29, "complex128", False)])
 def test_factors_that_stay_partly_in_registers(cuda, n, dtype, left):
     a, b = well_conditioned((2,), n, dtype), gaussian((2, n, 35), dtype)
     x = solve(cuda, a, b, left)
