@@ -66,7 +66,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes 
 NEEDED_BY = {
     "dask": ["test_array_likes.py", "precision/test_pickles.py"],
     "distributed": ["test_dask.py"],
-    "hypothesis": ["test_properties.py", "family/test_against_torch.py"],
+    "hypothesis": ["test_properties.py", "test_stale_plans.py", "family/test_against_torch.py"],
 }
 collect_ignore = [
     file
