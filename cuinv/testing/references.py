@@ -39,12 +39,23 @@ def cond(a: Array, p: Any) -> Any:
 
 
 def safe_inv(a: Array, ridge: float = 0, equilibrate: bool = False) -> Any:
-    scaled = a = a + ridge * np.eye(a.shape[-1])
-    for axis in (-1, -2) if equilibrate else ():  # brings the largest part into [1, 2)
-        parts = np.maximum(abs(scaled.real), abs(scaled.imag))
-        scaled = scaled * 2.0 ** (1 - np.frexp(parts.max(axis, keepdims=True, initial=0))[1])
+    a = a + ridge * np.eye(a.shape[-1])
+    scaled = _equilibrated(a) if equilibrate and a.size else a
     rcond = 1 / cond(scaled, 1) if a.size else np.ones(a.shape[:-2])
     return np.linalg.inv(a), rcond > 0, rcond
+
+
+def _equilibrated(a: Array) -> Array:
+    def exponents(x: Array) -> Array:
+        parts = np.maximum(abs(x.real), abs(x.imag))
+        return np.where(parts > 0, np.frexp(parts)[1] - 1, -4096)
+
+    own = exponents(a)
+    roots = np.diagonal(own, 0, -2, -1)[..., None] // 2
+    by_roots = np.ptp(roots, (-2, -1), keepdims=True) > 2
+    by_roots &= (own <= roots + roots.mT + 1).all((-2, -1), keepdims=True)
+    a = a * 2.0 ** -np.where(by_roots, roots, own.max(-1, keepdims=True))
+    return np.asarray(a * 2.0 ** -exponents(a).max(-2, keepdims=True))
 
 
 def lu_factor(a: Array, pivot: bool = True) -> tuple[Array, Array]:
