@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(Design::Threads)
          Out* output, int* /*any_failed*/, const Norm norm) {
   using Real = RealOf<T>;
   const Share items = Design::share_of_warp(batch);
-  if (items.count <= 0) return;
+  if (Inverter<In, T, Design>::can_leave(items)) return;
   Inverter<In, T, Design> rows(input, layout, items);
   const Norms<T, Design> norms{rows.a};
   const Real largest = norms.largest(), scale = scale_for(largest);

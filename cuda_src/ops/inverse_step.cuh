@@ -34,8 +34,14 @@ struct Inverter : RowsOf<Working<In>, Roomy<Sharing>> {
   FirstTry& own = memory().first[warp_id() % Sharers];
   const Share items;
 
+  // Warps that take turns meet at barriers, so one that is past the end of the batch must stay. It
+  // repeats the last matrix, and stores nothing.
+  static DEVICE bool can_leave(Share items) { return Sharers == 1 && items.count <= 0; }
+  DEVICE bool is_idle() const { return Sharers > 1 && items.count <= 0; }
+
   DEVICE Inverter(const char* input, const Layout& layout, Share items) : items(items) {
-    this->template load<In>(&own.window, input, layout, items);
+    const Share loaded = is_idle() ? Share{items.first + items.count - 1, 1} : items;
+    this->template load<In>(&own.window, input, layout, loaded);
   }
 
   // Leaves the inverse in the rows, with its rows and its columns in some other order. Then it
@@ -53,6 +59,7 @@ struct Inverter : RowsOf<Working<In>, Roomy<Sharing>> {
   template <class Stored, class Each>
   DEVICE void store(Stored* output, Each each) const {
     static_assert(WindowOf<Stored, Design>::Bytes <= sizeof own.window);
+    if (is_idle()) return;
     WindowOf<Stored, Design>::write(&own.window, output, items, [&](const auto& to) {
       each([&](unsigned i, unsigned j, T x) {
         if (to.holds(Design::slot(), i)) to.row(Design::slot(), i)[j] = Format<Stored>::narrow(x);

@@ -8,7 +8,7 @@ __global__ void __launch_bounds__(Design::Threads)
     slogdet_backward(const Layout layout, const Layout g_layout, long long batch,
                      long long /*options*/, const char* input, const char* gradients, Out* output) {
   const Share items = Design::share_of_warp(batch);
-  if (items.count <= 0) return;
+  if (Inverter<In, T, Design>::can_leave(items)) return;
   constexpr int N = Design::N;
   const T g = number_of<In>(Design::item_or_last(items), gradients, g_layout);
   Inverter<In, T, Design> inverter(input, layout, items);
