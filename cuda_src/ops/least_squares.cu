@@ -77,13 +77,16 @@ __global__ void __launch_bounds__(Grid::Threads, LeastBlocks<M>)
       return a.template multiply<false>(a.q.multiply_by_adjoint(b).template resized<K>());
     }
   };
+  // A side is scaled as high as the condition number allows, to keep its small entries. That number
+  // is under 1 / cutoff.
+  constexpr int Highest = 2 * Ceiling<RealOf<T>>, Lowest = Highest / 4;
+  const int target = max(Lowest, Highest + exponent_of_normal(cutoff.relative));
   const Source<In> from{sides + b_layout.matrix_offset(item), b_layout};
   ROLLED
   for (long long first = 0; first < columns; first += parts * Grid::Across) {
     const long long j = first + part * Grid::Across + Grid::across();
     const auto b = Column<T, Grid, Equations>::load(from, min(j, columns - 1));
-    // This scale leaves the solution room both above and below.
-    const auto largest = b.largest(), scale = scale_for(largest, Ceiling<RealOf<T>> / 2);
+    const auto largest = b.largest(), scale = scale_for(largest, target);
     const int exponent = exponent_of_normal(a.scale) - exponent_of_normal(scale);
     const auto x = solve(b.scaled(scale)).or_nan(a.rank >= 0 && largest < infinity());
     if (!is_wanted || j >= columns) continue;

@@ -172,3 +172,9 @@ def test_one_launch(kernels_only):
     assert_one_launch(kernels_only, cuinv.lstsq, a, a)
     assert_one_launch(kernels_only, cuinv.pinv, a)
     assert_one_launch(kernels_only, cuinv.matrix_rank, a)
+
+
+@pytest.mark.parametrize("last", [0, 4])
+def test_small_entries_of_a_side_survive_beside_large_ones(kernels_only, last):
+    a, b = np.diag(np.float32([2, 8, last])), np.float32([2.0**70, 2.0**-70, 0])
+    np.testing.assert_allclose(kernels_only.lstsq(a, b)[0], b / [2, 8, 1], 1e-6)
