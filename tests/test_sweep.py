@@ -5,10 +5,11 @@ import json
 
 import pytest
 
+from asv_benchmarks.model import table
 from cuinv.arrays import as_tuple
 from cuinv.backends import selection
 from cuinv.backends.cpu import simd
-from cuinv.cli import contenders, main, rehearsal, survey, sweep, timing, workloads
+from cuinv.cli import contenders, main, modelled, rehearsal, survey, sweep, timing, workloads
 from cuinv.cli.contenders import Problem
 from cuinv.testing.table import FIRST
 from support.functions import torchs_module
@@ -77,11 +78,29 @@ def test_a_wrong_answer_fails_the_survey(with_survey, monkeypatch, capsys):
 
 
 @pytest.mark.gpu
-def test_every_route_of_a_gpu_is_tried():
+def test_every_route_of_a_gpu_is_tried(capsys):
     report = sweep.run()
     assert report["device"] == "cuda"
     routes = {"kernel", "cublas", "cublas-trsm", "cusolver"}
     assert [routes - set(cell["routes"]) for cell in report["cells"]] == [set()] * 5
+    first, expected = report["cells"][0], modelled.nanoseconds()["inv", "float64", 3]
+    each = first["routes"]["kernel"]["seconds"] / first["batch"] * 1e9
+    assert f"float64    3: {each:.3g} ({expected:.3g})" in capsys.readouterr().out
+
+
+def test_only_a_surveys_large_plain_batches_are_set_beside_the_model(monkeypatch):
+    monkeypatch.setattr(modelled, "nanoseconds", lambda: {("det", "float32", 3): 0.25})
+    rows = [
+        survey.Cell("det", gradient, batch, n)._asdict() | {"cuinv": 1e-6}
+        for gradient, batch, n in itertools.product((False, True), (1, 32, 2000), (3, 200))
+    ]
+    lines = modelled.beside(sweep._on_kernels({"op": "inv", "cells": [], "survey": rows}))
+    assert [*lines][-1].split() == ["det", "float32", "3:", "0.5", "(0.25)"]
+
+
+def test_the_modelled_table_has_every_kernel_that_is_timed(monkeypatch):
+    monkeypatch.undo()
+    assert [*modelled.nanoseconds()] == [job[:3] for job in table.jobs()]
 
 
 @pytest.mark.parametrize("op", ["solve", "lu", "cholesky_solve", "lstsq", "eig", "norm"])

@@ -17,7 +17,7 @@ from tqdm import tqdm
 import cuinv
 from cuinv.arrays import as_tuple
 from cuinv.backends.selection import Name
-from cuinv.cli import contenders, info, survey, timing, workloads
+from cuinv.cli import contenders, info, modelled, survey, timing, workloads
 from cuinv.cli.contenders import Problem, to_host
 from cuinv.cli.timing import Timing
 from cuinv.testing.measures import Mismatch
@@ -57,11 +57,24 @@ def run(op: str | None = None, save: Callable[[Report], None] = lambda report: N
             *[f"WRONG {row['wrong']}" for row in report.get("survey", ()) if "wrong" in row],
             sep="\n",
         )
+    if kind == "cuda":
+        print(*modelled.beside(_on_kernels(report)), sep="\n")
     return report
 
 
 def is_wrong(report: Report) -> bool:
     return any(row.get("wrong") for row in (*report["cells"], *report.get("survey", ())))
+
+
+def _on_kernels(report: Report) -> Iterator[tuple[modelled.Case, float]]:
+    """Yields the seconds for each matrix of every large batch, without gradients."""
+    for row in report["cells"]:
+        if row["batch"] not in SMALL_BATCHES and (found := row["routes"].get("kernel")):
+            yield (report["op"], row["dtype"], row["n"]), found["seconds"] / found["timed"]
+    for row in report.get("survey", ()):
+        is_plain = row["op"] != report["op"] and not row["gradient"] and "cuinv" in row
+        if is_plain and row["batch"] not in survey.BATCHES:
+            yield (row["op"], survey.DTYPE, row["n"]), row["cuinv"] / row["batch"]
 
 
 def _sweep(op: str, kind: str, save: Callable[[Report], None]) -> Report:
