@@ -25,8 +25,8 @@ def require_driver(library: str, cuda_major: int) -> None:
     driver = runtime.driverGetVersion() // 1000
     if cuda_major <= driver:
         return
-    installed = {found.name.replace("_", "-") for found in metadata.distributions()}
-    too_new = sorted(installed & {*_WHEELS, f"cupy-cuda{cuda_major}x"})
+    wheels = sorted([*_WHEELS, f"cupy-cuda{cuda_major}x"])
+    too_new = [name for name in wheels if any(metadata.distributions(name=name))]
     removal = f"run `pip uninstall {' '.join(too_new)}` and " if too_new else ""
     raise BackendError(
         f"{library} is for CUDA {cuda_major}, and the driver only for CUDA {driver}; "
