@@ -21,11 +21,13 @@ from cuinv.testing.measures import newton_step
 from cuinv.testing.table import FIRST
 from support.matrices import FULL, well_conditioned
 
+CHECK = ["check"] if FULL else ["check", "--quick"]
+
 
 def test_it_passes_on_the_cpu(python):
-    script = """
+    script = f"""
         import runpy, sys
-        sys.modules["cupy"], sys.argv = None, ["cuinv", "check"]
+        sys.modules["cupy"], sys.argv = None, {["cuinv", *CHECK]}
         runpy.run_module("cuinv", run_name="__main__")
     """
     text = python(script)
@@ -37,7 +39,7 @@ def test_it_passes_on_the_cpu(python):
 
 @pytest.mark.gpu_torch
 def test_it_passes_on_the_gpu(capsys):
-    assert main(["check"] if FULL else ["check", "--quick"]) == 0
+    assert main(CHECK) == 0
     text = capsys.readouterr().out
     assert re.search(r"Checks on cuda:0 +kernel +cusolver +cublas", text)
     on_gpu = text.partition("Checks on cuda:0")[2]

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 import cuinv
 from cuinv.backends.cpu import threads
 from support.functions import DECOMPOSITIONS, LAZY, ONE_EACH
-from support.matrices import assert_same_bits, gaussian, well_conditioned
+from support.matrices import FULL, assert_same_bits, gaussian, well_conditioned
 
 DECOMPOSING = {case.name for case in DECOMPOSITIONS}
 
@@ -239,7 +239,7 @@ def test_two_workers_take_several_times_their_memory():
     def diagonal(numbers):
         return (1 + numbers % 2)[:, None, None] * np.eye(16)
 
-    limit, count = 400 << 20, 2_000_000
+    limit, count = 400 << 20, 2_000_000 if FULL else 840_000
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
         LocalCluster(n_workers=2, memory_limit=limit, **options) as cluster,
@@ -247,7 +247,7 @@ def test_two_workers_take_several_times_their_memory():
     ):
         numbers = da.arange(count, chunks=4000)
         a = numbers.map_blocks(diagonal, new_axis=(1, 2), chunks=(4000, 16, 16), dtype=float)
-        assert a.nbytes > 4 * 2 * limit
+        assert a.nbytes > (4 if FULL else 2) * 2 * limit
         assert cuinv.inv(a).sum().compute() == count * 16 * 0.75
         peaks = client.run(peak_bytes)
 

@@ -9,6 +9,7 @@ import cuinv
 from cuinv.backends.cpu import simd
 from support.fixtures import on_routes
 from support.matrices import (
+    FULL,
     SINGLE_AND_DOUBLE,
     assert_all_nan,
     assert_inverse,
@@ -18,7 +19,7 @@ from support.matrices import (
     well_conditioned,
 )
 
-every_design = on_routes("n", [1, 2, 3, 4, 8, 17, 32, 33, 64], for_libraries=[1, 3, 33])
+every_design = on_routes("n", [1, 2, 3, 4, 8, 17, 32, 33, *[64] * FULL], for_libraries=[1, 3, 33])
 
 
 @pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)

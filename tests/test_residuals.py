@@ -13,7 +13,7 @@ import cuinv
 from support import structured
 from support.functions import one_thread
 from support.libraries import NumPy
-from support.matrices import SINGLE_AND_DOUBLE, epsilon, gaussian, norm, widest
+from support.matrices import FULL, SINGLE_AND_DOUBLE, epsilon, gaussian, norm, widest
 from support.sites import largest_n
 
 # Equally stable methods seldom differ by more than 3. An unstable one loses by hundreds.
@@ -200,7 +200,9 @@ def gain(la, a, u):
 
 
 @pytest.mark.parametrize("loss", [log_determinant, log_of_the_determinant, likelihood, gain])
-@pytest.mark.parametrize(("n", "dtype"), [(17, "float32"), (33, "complex64"), (64, "float32")])
+@pytest.mark.parametrize(
+    ("n", "dtype"), [(17, "float32"), (33, "complex64"), *[(64, "float32")] * FULL]
+)
 @one_thread()
 def test_derivatives_of_a_factor_model(device, loss, n, dtype):
     """With respect to U in U U^H + ridge, in both modes. The truth is from double precision."""

@@ -1,5 +1,7 @@
 """The right answer at every size, dtype and batch length."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -37,8 +39,8 @@ def test_every_size_on_the_cpu(cpu_route, dtype):
 
 
 def gpu_instances():
-    """Beyond a warp, every third size meets each remainder of the rows by the lanes."""
-    for n in [*range(1, 33), *range(33, 129, 1 if FULL else 3)]:
+    """Beyond a warp, every seventh size meets each remainder of the rows by the lanes."""
+    for n in [*range(1, 33), *range(33, 129, 1 if FULL else 7)]:
         fitting = [dtype for dtype in DTYPES if dtype != "complex128"]
         yield from ((n, dtype) for dtype in dtypes_for(n, DTYPES if n <= 32 else fitting))
         if 32 < n <= 64 and (FULL or n % 5 == 0):
@@ -53,8 +55,10 @@ def test_every_size_on_the_gpu(cuda, n, dtype):
     assert_same_bits(cuda.inv(a.mT.copy().mT), x)
 
 
-@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
-@pytest.mark.parametrize("n", [33, 64, 65, 128, 129, 256, 700])
+LARGE = [*itertools.product([33, 64, 65, 128, 129, 256, *[700] * FULL], SINGLE_AND_DOUBLE)]
+
+
+@pytest.mark.parametrize(("n", "dtype"), LARGE if FULL else [*LARGE, (700, "float32")])
 def test_large_matrices_on_every_gpu_route(gpu_route, n, dtype):
     a = well_conditioned((3,), n, dtype)
     if gpu_route.backend == "kernel" and n > largest_n(gpu_route.library, "inv", dtype):

@@ -10,7 +10,7 @@ import cuinv
 import gpusim
 from cuinv import dtypes
 from support.launches import configure
-from support.matrices import assert_inverse, well_conditioned
+from support.matrices import FULL, assert_inverse, well_conditioned
 
 pytestmark = pytest.mark.nvrtc
 
@@ -35,7 +35,7 @@ KERNELS += [(name, "sm_75", "float64", 17) for name in FUSED]
 KERNELS += [("inv", to, *size) for to in ("sm_75", "sm_80", "sm_120") for size in INVERSES]
 
 
-@pytest.mark.parametrize(("name", "to", "dtype", "n"), KERNELS)
+@pytest.mark.parametrize(("name", "to", "dtype", "n"), KERNELS[:: 1 if FULL else 2])
 def test_kernels_compile_for_other_architectures(compiler, name, to, dtype, n):
     symbol, image = compiler.compile_kernel(*instance(dtypes.FLOATING[dtype], n, name), to)
     assert image.startswith(b"\x7fELF")

@@ -14,6 +14,7 @@ from support.tensors import noise_like, tensor
 EXACT = torch.int32, torch.int64, torch.bool
 SMOOTH = [case for case in CASES if case.differentiable]
 ONE_SMOOTH = [case for case in ONE_EACH if case.differentiable and not case.is_view]
+OTHER_SMOOTH = [case for case in SMOOTH if case not in ONE_SMOOTH]
 every_case = pytest.mark.parametrize("case", SMOOTH, ids=str)
 every_function = pytest.mark.parametrize("case", ONE_SMOOTH, ids=str)
 
@@ -121,7 +122,7 @@ def test_vmap(case):
         torch.testing.assert_close(found, expected if expected.numel() else expected.expand(4, 0))
 
 
-@every_case
+@pytest.mark.parametrize("case", SMOOTH if FULL else [*ONE_SMOOTH, *OTHER_SMOOTH[::2]], ids=str)
 def test_it_compiles_whole(case):
     """That every row's backward pass can be traced too follows from `test_meta_tensors`."""
     torch.compiler.reset()
@@ -159,9 +160,9 @@ def test_empty_input(case, batch, n):
     assert gradients(function, inputs)[-1].shape == inputs[-1].shape
 
 
-@every_case
-def test_autocast_changes_nothing_but_the_result_of_half_input(device, case):
-    function, inputs = problem(case, "float32", device)
+@on((["cpu"], SMOOTH), (["cuda"], SMOOTH if FULL else ONE_SMOOTH[::4]))
+def test_autocast_changes_nothing_but_the_result_of_half_input(site, case):
+    function, inputs = problem(case, "float32", device := site.library.device)
     halves = [a.detach().bfloat16().requires_grad_() for a in inputs]
     with torch.autocast(device, torch.bfloat16):
         inside, from_half = gradients(function, inputs), gradients(function, halves)
@@ -212,7 +213,7 @@ def test_dets_derivatives_at_singular_matrices(device, rank):
         torch.testing.assert_close(found.cpu(), transform(by_minors)(a.double()))
 
 
-@pytest.mark.parametrize("n", [1, 2, 4, 8, 9, 32, 33, 70])
+@pytest.mark.parametrize("n", [1, 2, 4, 8, 9, 32, 33, 70] if FULL else [1, 4, 9, 32, 33])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_dets_gradient_at_singular_matrices_of_any_size(device, n, dtype):
     a = tensor((4,), n, dtype) / 3

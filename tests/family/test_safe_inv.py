@@ -169,8 +169,11 @@ def test_subnormal_halves_that_lose_little_are_ok(method_site, n, equilibrate):
     np.testing.assert_array_equal(x, np.linalg.inv(np.float64(a)).astype("float16"))
 
 
-@pytest.mark.parametrize("n", [8, 16, 64])
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [(8, "float16"), (16, "bfloat16"), (64, "bfloat16")]
+    + [(8, "bfloat16"), (16, "float16"), (64, "float16")] * FULL,
+)
 def test_underflow_is_weighed_in_the_units_of_rcond(method_site, n, dtype):
     """The huge block's inverse loses half a subnormal. In bfloat16 it takes a GPU's second try."""
     limits, signs = ml_dtypes.finfo(dtype), hadamard(n // 2)

@@ -131,13 +131,14 @@ def assert_right_at(site, case, n, dtype):
 def test_every_size(site, case):
     last = min(129, largest_n(site.library, case.name, "complex128"))
     for n, dtype in itertools.product([*range(1, 34), 47, 64, last], DTYPES):
-        assert_right_at(site, case, n, dtype)
+        if FULL or n <= 17 or dtype in DTYPES[n % 2 :: 2]:
+            assert_right_at(site, case, n, dtype)
 
 
 @on((LIBRARY_ROUTES, ALL_KERNELS))
 def test_sizes_on_the_libraries_routes(site, case):
     """Their code is the same at every n, but for loops that go by warps and blocks."""
-    for n in [*range(1, 34), 47, 64, 129] if FULL else [1, 2, 4, 17, 32, 33, 129]:
+    for n in [*range(1, 34), 47, 64, 129] if FULL else [1, 4, 33, 129]:
         for dtype in ["complex64"] if site.on_gpu else DTYPES:
             assert_right_at(site, case, n, dtype)
 
@@ -156,7 +157,7 @@ def test_oblong_matrices(site, case, shape):
 def cuda_instances():
     """Each costs a compilation, so between the edges a size gets one kernel and one dtype."""
     for n in range(1, 33):
-        is_edge = n in (1, 2, 4, 8, 9, 17, 32)
+        is_edge = n in ((1, 2, 4, 8, 9, 17, 32) if FULL else (1, 9, 32))
         for case in KERNELS if FULL or is_edge else [KERNELS[n % len(KERNELS)]]:
             for dtype in DTYPES if FULL and is_edge else [DTYPES[(n + len(case.name)) % 6]]:
                 yield case, n, dtype
@@ -193,6 +194,8 @@ def test_larger_decompositions_go_to_the_library(site, case):
 @on((["numpy", "cupy"], CASES), (["cpu", "cuda"], ONE_EACH))
 def test_above_the_kernels(site, case):
     n = 33 if case.is_passed_on else largest_n(site.library, "solve", "float64") + 1
+    if FIRST[case.name] in DECOMPOSITIONS and not (FULL or site.on_gpu):  # these leave sooner
+        n = largest_n(site.library, case.name, "float64") + 1
     site.assert_right(case, case.operands((2,), n, "float64"), n)
 
 

@@ -1,5 +1,7 @@
 """The fused backward pass, -X^H G X^H, on every own kernel."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +12,8 @@ from cuinv.backends.cpu import simd
 from support.libraries import Torch
 from support.matrices import (
     DTYPES,
+    FULL,
     assert_same_bits,
-    dtypes_for,
     epsilon,
     gaussian,
     norm,
@@ -43,9 +45,11 @@ def assert_gradient(found, a, g):
     assert error.max() <= roundings * epsilon(a.dtype)
 
 
-@pytest.mark.parametrize("n", range(1, 34))
-def test_every_size(library, n):
-    for dtype in DTYPES if library.device == "cpu" else dtypes_for(n):
+def test_every_size(library):
+    pairs = itertools.product(range(1, 34), DTYPES)
+    if library.device == "cuda" and not FULL:
+        pairs = zip((1, 2, 3, 4, 7, 8, 9, 13, 16, 17, 26, 32, 33), itertools.cycle(DTYPES))
+    for n, dtype in pairs:
         a = well_conditioned((37 if n < 10 else 5,), n, dtype)
         g = gaussian(a.shape, dtype, 1)
         assert_gradient(gradient(library, a, g), a, g)

@@ -5,6 +5,7 @@ import torch
 from torch.func import grad, hessian, jacfwd, vmap
 
 import cuinv
+from support.matrices import FULL
 from support.tensors import HALVES, noise_like, tensor
 
 
@@ -63,7 +64,7 @@ def test_transforms_compile(transform):
     torch.testing.assert_close(traced(ours)(a), theirs(a))
 
 
-@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("dtype", HALVES if FULL else HALVES[:1])
 def test_a_compiled_function_follows_a_change_of_policy(device, dtype):
     compiled, a = traced(lambda a: cuinv.inv(a)), tensor((2,), 3, device=device).to(dtype)
     for _ in range(2):

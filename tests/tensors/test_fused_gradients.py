@@ -5,9 +5,9 @@ import torch
 
 import cuinv
 from cuinv.bridges.base import Bridge
-from support.matrices import gaussian
+from support.matrices import FULL, gaussian
 
-SHAPES = [(1, 1, "float64"), (3, 3, "float32"), (9, 2, "complex64"), (32, 16, "complex128")]
+SHAPES = [(1, 1, "float64"), (3, 3, "float32"), (32, 16, "complex128"), (9, 2, "complex64")]
 
 
 def reflections(a, count):
@@ -36,8 +36,15 @@ def gradient(function, a):
     return torch.autograd.grad(result, a, seed.expand_as(result))[0].cpu()
 
 
-@pytest.mark.parametrize(("m", "n", "dtype"), SHAPES)
-@pytest.mark.parametrize("name", CASES)
+def instances():
+    """On a GPU, each case takes every other shape."""
+    for i, name in enumerate(CASES):
+        yield from (("cpu", name, *shape) for shape in SHAPES)
+        for shape in SHAPES if FULL else SHAPES[(i + 1) % 2 :: 2]:
+            yield pytest.param("cuda", name, *shape, marks=pytest.mark.gpu_torch)
+
+
+@pytest.mark.parametrize(("device", "name", "m", "n", "dtype"), list(instances()))
 def test_a_kernel_agrees_with_its_steps(monkeypatch, launches, device, name, m, n, dtype):
     kernel, function = CASES[name]
     a = torch.tensor(gaussian((19, m, n), dtype)) + 4 * torch.eye(m, n).flip(0)
