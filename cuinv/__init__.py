@@ -38,7 +38,7 @@ from cuinv.linalg.solves import solve, solve_ex, solve_slogdet, solve_triangular
 from cuinv.linalg.structured import diagonal, vander
 from cuinv.wrappers import publish as _publish
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BackendError",
