@@ -12,6 +12,7 @@ from cuinv.backends import selection
 from cuinv.backends.cpu import simd
 from cuinv.cli import answers, bench, contenders, main, timing, workloads
 from cuinv.testing.table import FIRST
+from support.libraries import BATCHED_PEERS
 from support.matrices import well_conditioned
 
 
@@ -70,7 +71,7 @@ def test_bench_races_every_installed_peer(python, tmp_path):
     """
     text = python(script)
     assert "100 x 4 x 4, float16" in text
-    for peer in "numpy", "scipy", "torch", "jax":
+    for peer in *BATCHED_PEERS, "torch", "jax":
         assert re.search(rf"{peer} +[\d.]+ [mu]s +[\d.]+ times cuinv's, through float32", text)
 
 

@@ -91,7 +91,7 @@ def test_a_strided_read_only_array_of_the_reference_implementation():
     import array_api_strict
 
     a = well_conditioned((6,), 3)[::-2].mT
-    a.flags.writeable = False
+    a.flags.writeable = np.lib.NumpyVersion(np.__version__) < "2.1.0"  # 2.0 exports no other
     given = array_api_strict.asarray(a)
     x = cuinv.inv(given)
     assert type(x) is type(given)

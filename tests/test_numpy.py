@@ -125,6 +125,8 @@ def without_numpy(name):
 def compare(calls):
     for name, args, options in calls:
         expected, warned = outcome(getattr(np.linalg, name), args, options)
+        if name == "cond" and np.iscomplexobj(expected):  # an old NumPy gives the input's dtype
+            expected = expected.real
         for _ in range(3):  # the third call is replayed by the extension
             found, ours_warned = outcome(getattr(la, name), args, options)
             assert_alike(name, found, expected)

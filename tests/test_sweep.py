@@ -13,6 +13,7 @@ from cuinv.cli import contenders, main, modelled, rehearsal, survey, sweep, timi
 from cuinv.cli.contenders import Problem
 from cuinv.testing.table import FIRST
 from support.functions import torchs_module
+from support.libraries import BATCHED_PEERS
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +42,7 @@ def test_the_saved_report(no_gpu, tmp_path):
     first = report["cells"][0]
     assert (list(first["routes"]), list(first["peers"])) == (
         ["kernel", "lapack"],
-        ["numpy", "scipy"],
+        BATCHED_PEERS,
     )
     assert (first["chosen"], first["copy"]["timed"]) == ("kernel", 277)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")

@@ -56,7 +56,8 @@ def is_array_like(value: object) -> bool:
     """Says whether `__array__` is the only way to read the object's values."""
     return (
         hasattr(type(value), "__array__")
-        and not (find(value) or isinstance(value, NUMPY.input_types))
+        and find(value) is None
+        and not isinstance(value, NUMPY.input_types)
         and not (foreign.has_protocols(value) or _is_instance(value, "dask.array", "Array"))
     )
 

@@ -62,6 +62,6 @@ def hand_back(result: Any, like: Any) -> Any:
 def _borrow_from_host(array: Any) -> Any:
     try:
         capsule = array.__dlpack__(max_version=(1, 0))
-    except TypeError:  # a producer from before DLPack 1
+    except (NotImplementedError, TypeError):  # a producer from before DLPack 1
         capsule = array.__dlpack__()
     return dlpack.read(capsule).as_numpy(owner=capsule)

@@ -48,7 +48,8 @@ def _read_torch(path: Path, key: str | None) -> Array:
         raise FileError(f"reading {path} needs torch, which is not installed")
     torch = import_module("torch")
     try:
-        stored = torch.load(path, "cpu", weights_only=True)
+        with torch.sparse.check_sparse_tensor_invariants():  # bad indices could crash to_dense
+            stored = torch.load(path, "cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise FileError(
             f"{path} is damaged, or holds more than tensors, lists and dictionaries. Loading other "

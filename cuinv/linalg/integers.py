@@ -16,7 +16,7 @@ from cuinv.ops.algebra import Algebra
 
 def accept(label: str, argument: object) -> tuple[Bridge, Any] | None:
     """Returns the bridge and the array for integers or bools of NumPy, CuPy or torch, or None."""
-    if not (bridge := bridges.find(argument)):
+    if (bridge := bridges.find(argument)) is None:
         if bridges.is_array_like(argument):
             argument = array_likes.read(label, argument)
         if not isinstance(argument, bridges.NUMPY.input_types):

@@ -36,13 +36,13 @@ def equilibrating_exponents(m: Algebra, a: Array) -> Array:
 
 
 def times_power_of_two(m: Algebra, a: Array, exponents: Array) -> Array:
-    """Does the work of ldexp, which takes no complex numbers and in torch can overflow early."""
+    """Extends ldexp, which takes no complex numbers, and in torch can overflow early."""
     xp, dtype = m.xp, m.arrays.dtype(a)
-    integer, bias, digits = (xp.int64, 1023, 52) if dtype.is_double else (xp.int32, 127, 23)
+    bias = 1023 if dtype.is_double else 127
+    one = xp.ones_like(exponents, dtype=m.arrays.library_dtype(dtype.real_part))
     for _ in range(3):  # three steps span the whole range of exponents
         step = xp.clip(exponents, 1 - bias, bias)
-        bits = (step + xp.full_like(step, bias, dtype=integer)) << digits
-        a, exponents = a * bits.view(m.arrays.library_dtype(dtype.real_part)), exponents - step
+        a, exponents = a * xp.ldexp(one, step), exponents - step
     return a
 
 

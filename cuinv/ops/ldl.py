@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-from cuinv.errors import BackendError
 from cuinv.ops.algebra import Algebra
 from cuinv.ops.declaration import (
     INFO,
@@ -43,7 +42,7 @@ def _factor(m: Algebra, request: Request, a: Array) -> Values:
     if m.xp.__name__ == "torch":
         ld, pivots, info = m.xp.linalg.ldl_factor_ex(a, hermitian=hermitian)
     else:
-        factor, ld = _lapack(m, "trf", hermitian, a), m.xp.empty_like(a)
+        factor, ld = _lapack("trf", hermitian, a), m.xp.empty_like(a)
         pivots, info = (m.xp.empty(a.shape[:end], "int32") for end in (-1, -2))
         size = 64 * a.shape[-1]  # of a workspace that lets LAPACK work in blocks
         for i in m.xp.ndindex(a.shape[:-2]):
@@ -64,7 +63,7 @@ def _solve(m: Algebra, request: Request, ld: Array, pivots: Array, b: Array) -> 
     elif xp.__name__ == "torch":
         x = xp.linalg.ldl_solve(ld, pivots, b, hermitian=hermitian)
     else:
-        solve, x = _lapack(m, "trs", hermitian, ld), xp.empty(b.shape, b.dtype)
+        solve, x = _lapack("trs", hermitian, ld), xp.empty(b.shape, b.dtype)
         for i in xp.ndindex(ld.shape[:-2]):
             x[i], _ = solve(ld[i], pivots[i], b[i], lower=True)
     return xp.where(is_finite & ~failed[..., None, None], x, math.nan), failed
@@ -86,16 +85,10 @@ def _is_hermitian(m: Algebra, request: Request, a: Array) -> bool:
     return bool(request.options & HERMITIAN) and m.arrays.dtype(a).is_complex
 
 
-def _lapack(m: Algebra, step: str, hermitian: bool, a: Array) -> Any:
+def _lapack(step: str, hermitian: bool, a: Array) -> Any:
     from scipy.linalg import get_lapack_funcs
 
-    name = ("he" if hermitian else "sy") + step
-    try:
-        return get_lapack_funcs(name, dtype=a.dtype)
-    except ValueError:
-        raise BackendError(
-            f"cuinv.{m.function}: this SciPy lacks LAPACK's {name}: upgrade it"
-        ) from None
+    return get_lapack_funcs(("he" if hermitian else "sy") + step, dtype=a.dtype)
 
 
 def _routes(compose: Callable[..., Values]) -> Routes:

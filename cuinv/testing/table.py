@@ -92,7 +92,8 @@ class Case:
                 errors[f"result {i}"] = entry_error(found, expected, n, self.least)
         errors |= {name: f(*operands, *results) for name, f in self.residuals.items() if a.size}
         slack = measures.svd_slack(a.dtype, n) if self.by_svd else 1
-        return max(measures.verify(f"{name} of {self}", a, e / slack) for name, e in errors.items())
+        shares = (measures.verify(f"{name} of {self}", a, e / slack) for name, e in errors.items())
+        return max(shares, default=0.0)  # an empty matrix has no residuals
 
 
 def _spectral_residual(a: Array, left: Array, values: Array, right: Array) -> float:

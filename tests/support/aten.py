@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import cuinv
+from cuinv.integrations import registration
 from support.tensors import noise_like, tensor
 
 aten = torch.ops.aten
@@ -91,3 +92,8 @@ def frames_of_cuinv():
 def assert_same(found, expected, **tolerances):
     torch.testing.assert_close(found, expected, **tolerances)
     assert list(map(strides, as_tuple(found))) == list(map(strides, as_tuple(expected)))
+
+
+def end_a_patch(monkeypatch, *, among_threads):
+    monkeypatch.setattr(registration, "_has_other_threads", lambda: among_threads)
+    cuinv.patch_torch().undo()

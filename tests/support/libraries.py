@@ -1,6 +1,9 @@
 """Moves NumPy test data to and from each array library, layout and all."""
 
 import numpy as np
+import scipy
+
+BATCHED_PEERS = ["numpy", *["scipy"] * (np.lib.NumpyVersion(scipy.__version__) >= "1.16.0")]
 
 
 def _bytes_and_offset(a):

@@ -15,13 +15,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import cuinv
 from cuinv.backends.cpu import threads
-from cuinv.integrations import limits, native, registration
+from cuinv.integrations import limits, native
 from cuinv.integrations.tally import TALLY
 from support.aten import (
     CALLS,
     as_tuple,
     assert_same,
     aten,
+    end_a_patch,
     every_call,
     factors,
     frames_of_cuinv,
@@ -328,11 +329,6 @@ def test_patching_and_undoing_while_threads_call(python, has_extension):
         print([job.result() for job in jobs])
     """
     assert python(script, timeout=300) == "[None, None, None]\n"
-
-
-def end_a_patch(monkeypatch, *, among_threads):
-    monkeypatch.setattr(registration, "_has_other_threads", lambda: among_threads)
-    cuinv.patch_torch().undo()
 
 
 def test_dormant_kernels_give_torchs_bits_derivatives_and_errors(monkeypatch):

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import cuinv
 from cuinv.integrations import limits, native
 from cuinv.integrations.tally import TALLY
-from support.aten import as_tuple, assert_same, aten, frames_of_cuinv
+from support.aten import as_tuple, assert_same, aten, end_a_patch, frames_of_cuinv
 from support.tensors import noise_like
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf")
@@ -434,6 +434,7 @@ def test_a_batch_for_threads(name, call, is_expanded):
 
 @every_call
 def test_python_alone_takes_large_batches(monkeypatch, name, call):
+    end_a_patch(monkeypatch, among_threads=False)  # so that the next patch registers anew
     entry = native._entry
     monkeypatch.setattr(
         native, "_entry", lambda own, key: native._address("no") if own == name else entry(own, key)

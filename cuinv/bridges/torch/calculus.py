@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cuinv.bridges import shortcuts
 from cuinv.bridges.base import Bridge
+from cuinv.bridges.torch.versions import support
 from cuinv.ops.algebra import Calculus
 from cuinv.ops.declaration import OPS, Op, Recorded, Request, Values
 
@@ -48,8 +49,9 @@ class TensorCalculus(Calculus):
         return matrices.index_put((mask,), chosen)
 
     def holds_for_all(self, mask: Tensor) -> bool | None:
-        is_compiling = torch.compiler.is_compiling()
-        if is_compiling or (mask.is_cuda and torch.cuda.is_current_stream_capturing()):
+        # torch 2.11 does not say that it is compiling while it traces a backward pass.
+        is_traced = torch.compiler.is_compiling() or support.is_in_dispatch_mode()
+        if is_traced or (mask.is_cuda and torch.cuda.is_current_stream_capturing()):
             return None
         try:
             return bool(mask.all())

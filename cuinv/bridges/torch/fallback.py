@@ -19,6 +19,10 @@ def is_plain(tensor: Tensor) -> bool:
     return False
 
 
+def is_in_dispatch_mode() -> bool:
+    return False
+
+
 def serve_shortcuts(bridge: Bridge, is_recording: Callable[[], bool]) -> None:
     """Does nothing, since the public API cannot tell that a tensor is plain."""
 

@@ -59,6 +59,10 @@ def is_plain(tensor: Tensor) -> bool:
     )
 
 
+def is_in_dispatch_mode() -> bool:
+    return _len_torch_dispatch_stack() > 0
+
+
 def serve_shortcuts(bridge: Bridge, is_recording: Callable[[], bool]) -> None:
     """The extension asks what `is_plain` asks. DLPack itself refuses a tensor with no storage."""
     watchers = (
