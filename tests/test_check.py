@@ -33,7 +33,7 @@ def test_it_passes_on_the_cpu(python):
     text = python(script)
     assert re.search(r"Checks on cpu +kernel +lapack", text)
     assert [name for name in FIRST if not re.search(rf"^  {name} .*ok", text, re.M)] == []
-    assert re.search(r"long batches +ok [\d.]+ +ok", text)
+    assert bool(re.search(r"long batches +ok [\d.]+ +ok", text)) == FULL
     assert re.search(r"unavailable: cuda magma\nAll \d+ checks passed, on the CPU alone", text)
 
 

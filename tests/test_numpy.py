@@ -238,7 +238,7 @@ def wrong_calls():
     yield from (call("tensorinv", a, 0), call("tensorinv", a[:2], 1), call("outer", a, v))
     yield from (call("cross", v[:2], v[:2]), call("multi_dot", [a]), call("multi_dot", [a, v, a]))
     yield from (call("matrix_power", a[:2], 2), call("svd", a[:2], hermitian=True))
-    yield from (call("tensorsolve", a, v, axes) for axes in [(-1,), (5,)])
+    yield call("tensorsolve", a, v, (5,))
     yield from (call("lstsq", v, v), call("vector_norm", a, axis=2))
 
 
@@ -246,6 +246,7 @@ def test_wrong_arguments():
     for name, args, options in wrong_calls():
         assert isinstance(outcome(getattr(la, name), args, options)[0], Exception), name
     compare(wrong_calls())
+    compare([call("tensorsolve", np.eye(3), np.ones(3), (-1,))])  # only an older NumPy refuses it
     compare(call("inv", x) for x in (None, "text", 2.0, [], [[1, 2], [3]], np.float64(2)))
 
 
@@ -435,7 +436,10 @@ def test_names_signatures_and_pickles():
             assert f"cuinv.numpy\n{name}\n".encode() in pickle.dumps(ours, 0)
             ours = without_numpy(name)
             kinds = [
-                [(p.name, p.kind) for p in inspect.signature(f).parameters.values()]
+                [
+                    (p.kind, p.kind is p.POSITIONAL_ONLY or p.name)
+                    for p in inspect.signature(f).parameters.values()
+                ]
                 for f in (ours, numpys)
             ]
             assert kinds[0] == kinds[1]

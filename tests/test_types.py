@@ -34,7 +34,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import Any, assert_type
 
-import cupy  # type: ignore[import-untyped]
+import cupy  # type: ignore
 import dask.array, jax, numpy as np, torch
 from numpy.typing import NDArray
 

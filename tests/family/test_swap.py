@@ -24,7 +24,8 @@ def test_every_call_that_torchs_parser_takes_fits_the_signature(name):
     packet = getattr(torch.ops.aten, f"linalg_{name}")
     schemas = [getattr(packet, overload)._schema.arguments for overload in packet.overloads()]
     takes_out = any(a.is_out for arguments in schemas for a in arguments)
-    assert ("out" in ours) == (takes_out and name != "matrix_exp")  # whose parser leaves it out
+    is_left_out = name in ("matrix_exp", "matrix_sqrth")  # by the parser
+    assert ("out" in ours) == (takes_out and not is_left_out)
     for arguments in schemas:
         for place, a in enumerate(a for a in arguments if not a.is_out):
             keyword = "input" if a.name == "self" else a.name

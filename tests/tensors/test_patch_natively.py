@@ -259,6 +259,7 @@ def test_threads_share_the_recipes_while_those_come_and_go(patch):
     assert patch.calls == {"linalg_inv_ex": 2000}
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "fork"), reason="this torch has dropped it")
 def test_torchscript_calls_it_from_threads_that_python_never_made(patch):
     unit = torch.jit.CompilationUnit("""
         def invert(a):
