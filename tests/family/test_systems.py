@@ -1,6 +1,8 @@
 """Solves: broadcasting, many right-hand sides, pivots, and mixed operands."""
 
+import itertools
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,8 +11,8 @@ import torch
 
 import cuinv
 from support.functions import CASES, FIRST
-from support.matrices import assert_same_bits, gaussian, well_conditioned
-from support.sites import ROUTES, assert_close, on
+from support.matrices import SINGLE_AND_DOUBLE, assert_same_bits, gaussian, well_conditioned
+from support.sites import CPU_KERNELS, ROUTES, assert_close, on
 
 A = well_conditioned((), 3, "float64")
 SOLVES = [c for c in CASES if FIRST[c.name].one_kernel and c.kinds.endswith("sides")]
@@ -36,6 +38,22 @@ def test_a_column_gives_the_same_bits_however_it_is_reached(kernel_site, n, dtyp
     apart = kernel_site.solve(np.tile(a, (70, 1, 1)), b)
     assert_same_bits(kernel_site.solve(a, b), apart)
     assert_same_bits(kernel_site.lu_solve(*kernel_site.lu_factor(a), b), apart)
+
+
+@pytest.mark.parametrize("kernel_site", CPU_KERNELS, indirect=True)
+@pytest.mark.parametrize("dtype", SINGLE_AND_DOUBLE)
+def test_a_triangles_one_side_has_the_same_bits_alone_and_among_many(kernel_site, dtype):
+    """Whole groups go straight from memory, and the rest of the batch another way."""
+    for n, upper, unit in itertools.product([16, 19, 33, 128], [False, True], [False, True]):
+        a, b = gaussian((19, n, n), dtype) / n + np.eye(n, dtype=dtype), gaussian((19, n, 9), dtype)
+        a[:, *(np.tril_indices(n, -1) if upper else np.triu_indices(n, 1))] = np.nan
+        a[2, 5, 5], a[3, -1, -1] = 0, np.inf
+        solve = partial(kernel_site.solve_triangular, upper=upper, unitriangular=unit)
+        found, sound = solve(a, b[..., :1].copy()), [0, 1, *range(2 if unit else 4, 19)]
+        assert_same_bits(found[sound], solve(a, b)[sound, :, :1])
+        assert_same_bits(found[1], solve(a[1], b[1, :, :1].copy()))
+        assert np.isfinite(found[sound]).all()
+        assert unit or (np.isnan(found[3]).all() and not np.isfinite(found[2]).all())
 
 
 @pytest.mark.parametrize(

@@ -192,8 +192,10 @@ class Lanes {
   INLINE void exchange(int k, Mask partner, int least, Count count, int pitch, int length,
                        int step) {
     if constexpr (Known<Count>) {
-      for (int line = least; line < count; line++) {
+      UNROLL_BY(4)
+      for (int line = least; line < Known<Count>; line++) {
         if (line == k) continue;
+        UNROLL_BY(4)
         for (int e = 0; e < length * step; e += step) {
           swap_where(partner == line, storage_[k * pitch + e], storage_[line * pitch + e]);
         }

@@ -209,6 +209,13 @@ class Solver {
 Index solve_systems(const Systems& systems, Index first, Index last) {
   const Index n = systems.matrices.rows, sides = systems.sides.columns, count = last - first;
   return with_numbers(systems.matrices, [&]<class Z>() {
+    const bool is_plain = SubstitutesFromMemory && systems.kind == System::Triangular &&
+                          !systems.op && is_usable<typename Z::Real>(systems.matrices);
+    if (is_plain && sides == 1 && count >= Z::Lanes && n >= 16 && n <= 128) {
+      const Index rest = last - count % Z::Lanes;  // these would leave lanes empty
+      return solve_streamed<Z>(systems, first, rest) +
+             (rest < last ? solve_systems(systems, rest, last) : 0);
+    }
     // Along a row, this few sides would leave a vector half empty, or worse.
     const bool is_narrow = 2 * sides <= Z::Lanes && 2 * count >= Z::Lanes && n <= 96;
     // From this size on, one matrix alone hides the latency of its divisions as well as lanes do.
