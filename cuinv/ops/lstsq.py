@@ -17,6 +17,7 @@ from cuinv.ops.declaration import (
     eager_only,
     int64,
 )
+from cuinv.ops.equilibration import times_power_of_two
 from cuinv.ops.pinv import PINV_BY_NUMBERS, solve_by_library
 
 _MOST_FUSED_SIDES = 4  # a GPU's shared memory holds this many beside the largest A
@@ -69,7 +70,8 @@ def _by_library(m: Algebra, request: Request, a: Array, b: Array) -> Values:
     ceiling = max(least, highest * rcond)
     own = spectral.scale_of(m, b.mT[..., None], ceiling)[..., 0].mT  # of each column
     x, rank, scale = solve_by_library(m, a, b * own, 0.0, rcond)
-    return x * scale * (1 / own), rank  # a complex quotient could overflow
+    # Either scale alone could take x out of range. That of a matrix which is not finite is NaN.
+    return times_power_of_two(m, x + scale * 0, m.xp.frexp(scale)[1] - m.xp.frexp(own)[1]), rank
 
 
 LSTSQ_BACKWARD = eager_only(  # the last lines of `backward`, as one launch

@@ -245,6 +245,13 @@ def test_small_entries_of_a_side_survive_beside_large_ones(site, dtype, size, la
     np.testing.assert_allclose(site.lstsq(a, b)[0], b / [2, 8, 1], 4 * epsilon(dtype))
 
 
+@on_every_route
+@pytest.mark.parametrize("power", [-120, 120])
+def test_an_ordinary_solution_of_an_extreme_system(site, power):
+    a, b = np.float32([[1, 1], [1, 1 + 2**-10]]) * 2.0**power, np.float32([2.0**power, 0])
+    np.testing.assert_allclose(site.lstsq(a, b)[0], [1025, -1024], 1e-3)
+
+
 @on_kernels
 @pytest.mark.parametrize("n", [16, 33])
 def test_a_cluster_does_not_shrink_the_singular_vectors(site, n):
