@@ -46,7 +46,7 @@ class TorchPatch(AbstractContextManager["TorchPatch"]):
         return self._calls
 
     def undo(self) -> None:
-        """End this patch, if it is live. Torch's kernels come back when the last patch ends."""
+        """End this patch, if it is live. Torch does its own work again after the last patch."""
         with interrupts.deferred(), _lock:
             _collect()
             TorchPatch._live = tuple(patch for patch in TorchPatch._live if patch is not self)
@@ -66,8 +66,8 @@ def patch_torch() -> TorchPatch:
     strides as torch's, and they raise torch's own errors. A call that cuinv would not speed up
     still runs on torch's kernel.
 
-    Patches may be nested, and may be undone in any order. Torch's kernels come back when the last
-    patch is undone. Other threads may go on calling torch meanwhile.
+    Patches may be nested, and may be undone in any order. Torch does its own work again once the
+    last patch is undone. Patch before other threads call torch. They need not stop for `undo`.
 
     Returns:
         A handle for the patch, which is already in force. To undo the patch, call the handle's

@@ -26,7 +26,12 @@ def _suit_the_kernel(a: Any, b: Any, folds_batches: bool) -> bool:
     """A library that folds a batch and one matrix into one long product beats the kernel there."""
     if a.ndim < 2 or b.ndim < 2 or (folds_batches and a.ndim > b.ndim == 2):
         return False
-    m, (n, p) = a.shape[-2], b.shape[-2:]
+    return _suits(a, *b.shape[-2:])
+
+
+def _suits(a: Any, n: int, p: int) -> bool:
+    """Says whether the kernel should multiply these matrices by n x p ones."""
+    m = a.shape[-2]
     if m <= _LARGEST_SMALL:
         return bool(n <= _LARGEST_SMALL and p <= _LARGEST_SMALL)
     if not getattr(a, "is_cpu", False) or is_compiling():  # each limit would bind a dynamic size
@@ -36,7 +41,7 @@ def _suit_the_kernel(a: Any, b: Any, folds_batches: bool) -> bool:
 
 
 def _is_small(a: Any) -> bool:
-    return _suit_the_kernel(a, a, folds_batches=False)
+    return bool(a.ndim > 1 and _suits(a, a.shape[-1], a.shape[-1]))
 
 
 @public(MATMUL, when=_is_small, input=MATRICES, other=MATRICES)
