@@ -95,7 +95,7 @@ def test_a_strided_read_only_array_of_the_reference_implementation():
     given = array_api_strict.asarray(a)
     x = cuinv.inv(given)
     assert type(x) is type(given)
-    assert_inverse(np.from_dlpack(x), a)
+    assert_inverse(np.asarray(x), a)
 
 
 class Wrapper:

@@ -121,6 +121,7 @@ def program():
         yield call(case, ["floats"] * len(case.operands((), 4, "float64")))
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="its hints are looser")
 def test_a_users_program_has_the_right_types_and_errors(tmp_path):
     pytest.importorskip("mypy")
     lines, path = list(program()), tmp_path / "program.py"

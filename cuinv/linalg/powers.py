@@ -69,8 +69,8 @@ def _integer_power(bridge: Bridge, a: Any, n: int) -> Any:
 def by_squaring(base: Any, n: int, multiply: Callable[[Any, Any], Any] = operator.matmul) -> Any:
     """Raises `base` to the power n, which must be positive."""
     result = base
-    for bit in bin(n)[3:]:
+    for place in reversed(range(n.bit_length() - 1)):
         result = multiply(result, result)
-        if bit == "1":
+        if n >> place & 1:
             result = multiply(result, base)
     return result

@@ -43,7 +43,7 @@ def diagonal(A: Operand[Array], *, offset: int = 0, dim1: int = -2, dim2: int = 
     arguments.require_matrices(label, a)
     pair = arguments.axes("cuinv.diagonal: dim1 and dim2", (dim1, dim2), a.ndim)
     view = bridge.namespace.diagonal(a, arguments.integer("cuinv.diagonal: offset", offset), *pair)
-    is_foreign = not bridges.find(A) and foreign.has_protocols(A)
+    is_foreign = bridges.find(A) is None and foreign.has_protocols(A)
     return cast(Array, foreign.hand_back(bridge.copy(view), A) if is_foreign else view)
 
 

@@ -64,7 +64,11 @@ def derivatives(function, inputs):
         return results, first
 
     _, first = pull_back(inputs)
-    second = grad(sum((g * g.conj()).real.sum() for g in first), inputs, materialize_grads=True)
+    # The inputs are a term too, since a linear function's gradient has no graph.
+    loss = sum(
+        (g * g.conj()).real.sum() + 0 * a.real.sum() for g, a in zip(first, inputs, strict=True)
+    )
+    second = grad(loss, inputs)
     with forward_ad.dual_level():
         results, dual = pull_back([forward_ad.make_dual(a, noise_like(a)) for a in inputs])
         tangents = [forward_ad.unpack_dual(x).tangent for x in (*results, *dual)]
