@@ -5,62 +5,7 @@
 
 namespace cuinv::CUINV_ISA {
 
-// Inverts the smallest matrices, with every loop unrolled.
-template <class Z, int N>
-INLINE bool invert_unrolled(LaneGroup<Z> group) {
-  Z a[N * N], pivots[N], scales[N];
-  typename Z::Mask exchanged[N][N];
-  group.template read<N>(a);
-
-  UNROLL
-  for (int k = 0; k < N; k++) {
-    prefetch_share<Z, N>(group.in, group.out, k);
-    UNROLL
-    for (int i = k + 1; i < N; i++) {
-      exchanged[k][i] = a[i * N + k].magnitude() > a[k * N + k].magnitude();
-      UNROLL
-      for (int j = 0; j < N; j++) swap_where(exchanged[k][i], a[k * N + j], a[i * N + j]);
-    }
-    const Pivot<Z> pivot(pivots[k] = a[k * N + k]);
-    scales[k] = pivot.reciprocal;
-    UNROLL
-    for (int i = 0; i < N; i++) {
-      if (i == k) continue;
-      // Rows above hold no more pivots, so they need no exact quotient.
-      const Z m = i > k ? pivot.multiplier(a[i * N + k]) : a[i * N + k] * -pivot.reciprocal;
-      UNROLL
-      for (int j = 0; j < N; j++) {
-        if (j == k) {
-          a[i * N + j] = m;
-        } else if (i > k && j > k) {
-          // Without an FMA here, these sizes need no second opinion: see singularity.hpp.
-          a[i * N + j] = a[i * N + j] + m * a[k * N + j];
-        } else {
-          a[i * N + j].add_product(m, a[k * N + j]);
-        }
-      }
-    }
-    a[k * N + k] = Z::one();
-  }
-
-  typename Z::Reals poison{};
-  UNROLL
-  for (int i = 0; i < N; i++) {
-    Z* row = a + i * N;
-    UNROLL
-    for (int j = 0; j < N; j++) (row[j] = row[j] * scales[i]).poison(poison);
-    UNROLL
-    for (int k = N - 2; k >= 0; k--) {
-      UNROLL
-      for (int j = N - 1; j > k; j--) swap_where(exchanged[k][j], row[k], row[j]);
-    }
-  }
-  group.template write<N>(a);
-  return report_lanes(pivots, poison, typename Z::Mask{}, group.status);
-}
-
-// Inverts larger matrices, with loops. A step's search collects the pivot row, and its update puts
-// row k in that row's place.
+// A step's search collects the pivot row, and its update puts row k in that row's place.
 template <class Z, int N>
 INLINE bool invert_with_explicit_pivoting(LaneGroup<Z> group) {
   using Mask = typename Z::Mask;

@@ -80,41 +80,58 @@ class ColumnInverter {
   // Lane l of across(v)[j] holds entry (v W + l, j).
   INLINE Z* across(Index v) const { return entries_ + v * stride_; }
 
-  // Does step k, within its own panel alone.
+  // Does step k, within its own panel alone. Each step moves the panel's columns one place to the
+  // left, and the first to the end. So the next pivot is sought while its column is in a register.
   INLINE void eliminate(unsigned k) {
     const int vectors = vectors_, own = k % PanelColumns;
     const Index stride = stride_;
+    const PivotSearch<Z> search = search_;
     Z* const panel = entries_ + (k - own);
     Slice* const multipliers = multipliers_;
     Mask* const tags = tags_;
-    Mask best{};
-    for (int v = 0; v < vectors; v++) {
-      best = maximum(best, search_.key(panel[v * stride + own], tags[v]));
+    Mask best = own ? best_ : Mask{};
+    for (int v = 0; !own && v < vectors; v++) {
+      best = maximum(best, search.key(panel[v * stride], tags[v]));
     }
     best = maximum_of_lanes(best);
-    const Mask chosen = search_.tag_of(best);
-    const unsigned p = search_.row_of(best)[0];
+    const unsigned p = search.row_of(best)[0];
     pivot_multipliers_[own] = &lane_of(*multipliers[p / W], 0, p % W);
     steps_[p] = k;
 
-    const Z* const source = panel + p / W * stride;
+    Z* const source = panel + p / W * stride;
     Slice pivot_row;
     UNROLL
     for (int c = 0; c < PanelColumns; c++) pivot_row[c] = source[c].broadcast_lane(p % W);
-    const Pivot<Z> pivot(pivots_[k] = source[own].broadcast_lane(p % W));
+    const Pivot<Z> pivot(pivots_[k] = pivot_row[0]);
+    const Mask is_pivot = tags[p / W] == search.tag_of(best);
+    source[0] = source[0].zero_where(is_pivot);  // which makes that row's multiplier zero
+    tags[p / W] &= ~is_pivot;
     copy_pivot_row(p, k - own, own);  // done here, since all that follows must wait for a division
+    best = Mask{};
     for (int v = 0; v < vectors; v++) {
       Z* const slice = panel + v * stride;
-      const Mask is_pivot = tags[v] == chosen;
-      const Z m = pivot.multiplier(slice[own]).zero_where(is_pivot);
+      const Z m = multipliers[v][own] = pivot.multiplier(slice[0]);
       UNROLL
-      for (int c = 0; c < PanelColumns; c++) slice[c].add_product(m, pivot_row[c]);
-      slice[own] = select(is_pivot, Z::one(), m);
-      multipliers[v][own] = m;
-      tags[v] &= ~is_pivot;
+      for (int c = 1; c < PanelColumns; c++) {
+        Z entry = slice[c];
+        entry.add_product(m, pivot_row[c]);
+        if (c == 1) best = maximum(best, search.key(entry, tags[v]));
+        slice[c - 1] = entry;
+      }
+      slice[PanelColumns - 1] = m;
     }
+    best_ = best;
+    source[PanelColumns - 1] = select(is_pivot, Z::one(), source[PanelColumns - 1]);
     for (int part = 0; part < Parts; part++) {
       lane_of(scales_[p / W], part, p % W) = pivot.reciprocal.part[part][0];
+    }
+  }
+
+  // Puts the columns of a short last panel back in their places.
+  void unrotate(int first, int depth) {
+    for (int v = 0; v < vectors_; v++) {
+      Z* const slice = across(v) + first;
+      for (int c = 0; c < depth; c++) slice[c] = slice[c + PanelColumns - depth];
     }
   }
 
@@ -144,6 +161,7 @@ class ColumnInverter {
     if (depth == PanelColumns) {  // a copy with no tests of the depth
       substitute(first, PanelColumns);
     } else {
+      unrotate(first, depth);
       substitute(first, depth);
     }
     multiply(first, depth, 0);
@@ -197,6 +215,7 @@ class ColumnInverter {
           sums[v][c] = tiles[v * stride + left + c];
         }
         const Real* row = reinterpret_cast<const Real*>(pivot_rows[left / W]) + left % W;
+        UNROLL_BY(2)
         for (int d = 0; d < depth; d++, row += Parts * W) {
           UNROLL
           for (int c = 0; c < TileColumns; c++) {
@@ -231,18 +250,23 @@ class ColumnInverter {
     const int n = n_, length = n * Parts;
     const int* const steps = steps_;
     typename Z::Reals poison{};
+    Mask not_finite{};  // the bits of zero or of NaN; unlike a sum, this makes no long chain
     for (int k = 0; k < n; k++) pivots_[k].poison(poison);
     for (int v = 0; v < vectors_; v++) {
       const Z scale = scales_[v];
       Z* const columns = across(v);
-      for (int j = 0; j < n; j++) (columns[j] = columns[j] * scale).poison(poison);
+      const auto scaled = [&](unsigned e) INLINE_LAMBDA {
+        const auto x = (columns[steps[e / Parts]] * scale).part[e % Parts];
+        not_finite |= (Mask)(x - x);
+        return x;
+      };
       Real* runs[W];
       for (int l = 0, i = v * W; l < W; l++, i++) {
         runs[l] = i < n ? out + steps[i] * length : spare_row_;
       }
-      lanes_to_runs<0>([=](unsigned e) { return columns[steps[e / Parts]].part[e % Parts]; },
-                       [&](int lane) { return runs[lane]; }, length);
+      lanes_to_runs<0>(scaled, [&](int lane) { return runs[lane]; }, length);
     }
+    poison += (typename Z::Reals)not_finite;
     return !any(poison != poison);
   }
 
@@ -256,6 +280,7 @@ class ColumnInverter {
   Buffer<Z> pivots_;                             // by step, in every lane
   Buffer<Z> scales_;                             // their reciprocals, by row
   Buffer<Mask> tags_;
+  Mask best_{};             // each lane's largest key in the next column
   Buffer<int> steps_;       // the step at which each row was the pivot
   Buffer<Real> spare_row_;  // stands in for the rows past the last
 };

@@ -5,6 +5,7 @@
 #include "ops/inv/explicit_pivoting.hpp"
 #include "ops/inv/implicit_pivoting.hpp"
 #include "ops/inv/in_columns.hpp"
+#include "ops/inv/unrolled.hpp"
 
 namespace cuinv::CUINV_ISA {
 
@@ -18,17 +19,20 @@ template <class Z, int N>
 bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* status, Index count,
                   Norms<Z>* norms) {
   bool all_well = true;
-  for (Index i = 0; i < count; i += Z::Lanes) {
-    const Index offset = i * N * N * Z::Parts;
-    const LaneGroup<Z> group{in + offset, out + offset, status + i, norms, i};
+  for (Index first = 0; first < count; first += GroupsInTurn<Z, N> * Z::Lanes) {
+    const auto group = [=](int g, Norms<Z>* norms) INLINE_LAMBDA {
+      const Index i = first + g * Z::Lanes, offset = i * N * N * Z::Parts;
+      return LaneGroup<Z>{in + offset, out + offset, status + i, norms, i};
+    };
     if constexpr (N <= 4) {
-      // Two copies: a test for the norms would cost these sizes several per cent.
-      all_well &= norms ? invert_unrolled<Z, N>(group)
-                        : invert_unrolled<Z, N>({group.in, group.out, group.status, nullptr, i});
+      const int groups = smaller((count - first) / Z::Lanes, GroupsInTurn<Z, N>);
+      // A lone group has two copies, since a test for the norms would cost it several per cent.
+      all_well &= norms || GroupsInTurn<Z, N> > 1 ? invert_unrolled<Z, N>(group, groups, norms)
+                                                  : invert_unrolled<Z, N>(group, groups, nullptr);
     } else if constexpr (N <= Z::Lanes + 4) {
-      all_well &= invert_with_explicit_pivoting<Z, N>(group);
+      all_well &= invert_with_explicit_pivoting<Z, N>(group(0, norms));
     } else {
-      all_well &= invert_with_implicit_pivoting<Z, N>(group);
+      all_well &= invert_with_implicit_pivoting<Z, N>(group(0, norms));
     }
   }
   return all_well;
@@ -54,8 +58,9 @@ struct LaneKernel {
   }
 };
 
-// A step is one long chain of latencies, so the matrices of a chunk take turns, in pairs. Measured
-// on Zen 5: up to a quarter faster, and no faster beyond 16 KiB each, where a chunk is one matrix.
+// A step is one long chain of latencies, so the matrices of a chunk take turns, in pairs. That is
+// up to a quarter faster while a pair fits the L1 cache: measured, to 16 KiB each on Zen 5 with
+// AVX-512, and to 8 KiB on Zen 3. Beyond that, a chunk is one matrix.
 template <class Z>
 struct ColumnKernel {
   using Real = typename Z::Real;
@@ -63,7 +68,9 @@ struct ColumnKernel {
   ColumnInverter<Z> inverters[2];
   Index n, row, length;
 
-  static int least_chunk(Index length) { return length * sizeof(Real) <= 16 << 10 ? 2 : 1; }
+  static int least_chunk(Index length) {
+    return length * sizeof(Real) <= 256 * VectorBytes ? 2 : 1;
+  }
   explicit ColumnKernel(int n)
       : inverters{ColumnInverter<Z>(n), ColumnInverter<Z>(n)},
         n(n),

@@ -1,0 +1,112 @@
+// The smallest matrices, one in each lane, with every loop unrolled.
+#pragma once
+
+#include "ops/inv/lane_group.hpp"
+
+namespace cuinv::CUINV_ISA {
+
+// Call `step` for each k from 0 to N - 1, and then `finish`.
+template <class Z, int N>
+class UnrolledInverter {
+  using Mask = typename Z::Mask;
+
+ public:
+  // It works a column at a time, which needs the fewest registers.
+  INLINE void step(LaneGroup<Z> group, int k) {
+    if (k == 0) group.template read<N>(a_);
+    prefetch_share<Z, N>(group.in, group.out, k);
+    Z column[N], m[N];
+    Mask exchanged[N];
+    take_column(k, column);
+    UNROLL
+    for (int i = k + 1; i < N; i++) {
+      exchanged[i] = exchanged_[k][i] = column[i].magnitude() > column[k].magnitude();
+      swap_where(exchanged[i], column[k], column[i]);
+    }
+    const Pivot<Z> pivot(pivots_[k] = column[k]);
+    scales_[k] = pivot.reciprocal;
+    UNROLL
+    for (int i = 0; i < N; i++) {
+      // Rows above hold no more pivots, so they need no exact quotient.
+      m[i] = i > k ? pivot.multiplier(column[i]) : column[i] * -pivot.reciprocal;
+      a_[i * N + k] = i == k ? Z::one() : m[i];
+    }
+    UNROLL
+    for (int later = 1; later < N; later++) {  // the next step waits for the first of these
+      const int j = (k + later) % N;
+      take_column(j, column);
+      UNROLL
+      for (int i = k + 1; i < N; i++) swap_where(exchanged[i], column[k], column[i]);
+      UNROLL
+      for (int i = 0; i < N; i++) {
+        if (i > k && j > k) {
+          // Without an FMA here, these sizes need no second opinion: see singularity.hpp.
+          column[i] = column[i] + m[i] * column[k];
+        } else if (i != k) {
+          column[i].add_product(m[i], column[k]);
+        }
+        a_[i * N + j] = column[i];
+      }
+    }
+  }
+
+  // Returns whether all went well.
+  INLINE bool finish(LaneGroup<Z> group) const {
+    Z x[N * N], pivots[N];  // a pointer to a member would keep all the members in memory
+    typename Z::Reals poison{};
+    UNROLL
+    for (int i = 0; i < N; i++) {
+      pivots[i] = pivots_[i];
+      Z* const row = x + i * N;
+      typename Z::Reals row_poison{};  // a sum per row keeps the chain of additions short
+      UNROLL
+      for (int j = 0; j < N; j++) (row[j] = a_[i * N + j] * scales_[i]).poison(row_poison);
+      poison += row_poison;
+      UNROLL
+      for (int k = N - 2; k >= 0; k--) {
+        UNROLL
+        for (int j = N - 1; j > k; j--) swap_where(exchanged_[k][j], row[k], row[j]);
+      }
+    }
+    group.template write<N>(x);
+    return report_lanes(pivots, poison, Mask{}, group.status);
+  }
+
+ private:
+  INLINE void take_column(int j, Z* column) const {
+    UNROLL
+    for (int i = 0; i < N; i++) column[i] = a_[i * N + j];
+  }
+
+  Z a_[N * N], pivots_[N], scales_[N];
+  Mask exchanged_[N][N];
+};
+
+// A step is one long chain of latencies, so several groups take turns at it. They wait in memory,
+// which costs more than it saves for the largest matrices. Measured on Zen 3, with 16 registers:
+// up to 1.6 times as fast. With 32 registers it is not measured, and so not used.
+template <class Z, int N>
+constexpr int GroupsInTurn = VectorRegisters > 16 || N * N * Z::Parts > 18 ? 1
+                             : N * N * Z::Parts > 9                        ? 2
+                                                                           : 4;
+
+// Inverts `count` groups, which are at most GroupsInTurn. group(g, norms) gives each LaneGroup.
+template <class Z, int N>
+INLINE bool invert_unrolled(auto group, int count, Norms<Z>* norms) {
+  constexpr bool IsAlone = GroupsInTurn<Z, N> == 1;  // then it can stay in registers
+  UnrolledInverter<Z, N> inverters[GroupsInTurn<Z, N>];
+  const auto for_each = [&](auto f) INLINE_LAMBDA {
+    if (IsAlone) return f(inverters[0], group(0, norms));
+    UNROLL_BY(1)
+    for (int g = 0; g < count; g++) f(inverters[g], group(g, norms));
+  };
+  for_each_constant<N>([&](int k) INLINE_LAMBDA {
+    for_each([&](auto& inverter, LaneGroup<Z> own) INLINE_LAMBDA { inverter.step(own, k); });
+  });
+  bool all_well = true;
+  for_each([&](auto& inverter, LaneGroup<Z> own)
+               INLINE_LAMBDA { all_well &= inverter.finish(own); });
+  return all_well;
+}
+
+}  // namespace cuinv::CUINV_ISA
