@@ -14,6 +14,7 @@ from cuinv.backends.cuda.configuration import Configuration
 from cuinv.backends.tasks import Task
 from cuinv.cli import rehearsal
 from cuinv.cli.rehearsal import Job, Kernel
+from cuinv.testing.table import Case
 
 from . import sass
 from .gpus import GPUS, Gpu
@@ -55,9 +56,9 @@ def profiles(job: Job, gpu: Gpu = GPUS["H100"]) -> list[Profile]:
     return [profile(job, name, gpu) for name in rehearsal.own_kernels(job)]
 
 
-def profile(job: Job, instance: str, gpu: Gpu) -> Profile:
-    batch = _filling_batch(rehearsal.kernels(job)[instance].task)
-    return _profile(rehearsal.kernels(job, batch)[instance], gpu)
+def profile(job: Job, instance: str, gpu: Gpu, case: Case | None = None) -> Profile:
+    batch = _filling_batch(rehearsal.kernels(job, case=case)[instance].task)
+    return _profile(rehearsal.kernels(job, batch, case)[instance], gpu)
 
 
 def _filling_batch(task: Task) -> int:

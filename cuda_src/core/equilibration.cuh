@@ -33,6 +33,18 @@ DEVICE int line_exponent(int n, int band, Entry entry, Earlier earlier) {
   return exponent == NotFinite ? NotFinite : exponent - max(-band, min(exponent, band));
 }
 
+// Returns the largest exponent of entry(i) / 2^row_exponents[i], from the entries' bits.
+template <int Rows, class Entry>
+DEVICE int column_exponent(const int (&row_exponents)[Rows], Entry entry) {
+  const auto of = [&](int i) {
+    return exponent_of_normal(largest_part(entry(i))) - row_exponents[i];
+  };
+  int exponent = of(0);
+  UNROLL
+  for (int i = 1; i < Rows; i++) exponent = max(exponent, of(i));
+  return exponent;
+}
+
 // In a covariance that mixes units, the largest entry of a row is an accident of its correlation
 // with the largest variable, and would mislead the pivoting. So the safe inverse divides the rows
 // by the roots of the diagonal instead, if those are widely spread, and if they bound all the
@@ -50,6 +62,12 @@ class DiagonalRoots {
 
   static DEVICE bool bound(T entry, int of_row, int of_column) {
     return exponent_of_normal(largest_part(entry)) <= of_row + of_column + 1;
+  }
+
+  // Returns whether entry(i) is bounded for each of the rows.
+  template <int Rows, class Entry>
+  static DEVICE bool bound_column(const int (&of_rows)[Rows], int of_column, Entry entry) {
+    return column_exponent(of_rows, entry) <= of_column + 1;
   }
 
   DEVICE void include(int root) { least_ = min(least_, root), greatest_ = max(greatest_, root); }
@@ -91,12 +109,8 @@ struct QuickScaling {
   // Scales a column, and returns its exponent. The lanes that share it differ only in these Bits.
   template <unsigned Bits, int Rows, class Entry>
   static DEVICE int scale_column(const int (&row_exponents)[Rows], Entry entry) {
-    int exponent = ZeroRow;
-    UNROLL
-    for (int i = 0; i < Rows; i++) {
-      exponent = max(exponent, exponent_of_normal(largest_part(entry(i))) - row_exponents[i]);
-    }
-    exponent = largest_of_lanes<Bits>(exponent);
+    const int exponent =
+        largest_of_lanes<Bits>(max(ZeroRow, column_exponent(row_exponents, entry)));
     UNROLL
     for (int i = 0; i < Rows; i++) entry(i) = scale(entry(i), row_exponents[i] + exponent);
     return exponent;

@@ -15,6 +15,14 @@ struct NoCondition {
 
 __device__ constexpr int ceil_log2(int n) { return n > 1 ? 1 + ceil_log2((n + 1) / 2) : 0; }
 
+// An error of one unit does not matter in a norm, and the exact float root is a branch and a call.
+DEVICE float quick_root(float x) {
+  float root;
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x));
+  return root;
+}
+DEVICE double quick_root(double x) { return sqrt(x); }
+
 // These are the scalars of safe_inv, in their order.
 struct Terms {
   double threshold, ridge, fill_re, fill_im, fill_diagonal;
@@ -79,19 +87,21 @@ struct Condition {
     }
   }
 
- private:
-  DEVICE bool both_finite() const { return fits<Real>(matrix_norm) && fits<Real>(inverse_norm); }
-
+  // Adds an entry to the sum for its column.
   static DEVICE Real add_modulus(T x, Real sum) {
     if constexpr (IsComplex<T>) {
       constexpr int Reach = sizeof(Real) == 4 ? 100 : 900;  // brings any square within range
       const int exponent = max(-Reach, min(exponent_of_normal(largest_part(x)), Reach));
       const T z = times(x, power_of_two(sum, -exponent));
-      return fma(sqrt(fma(z.re, z.re, z.im * z.im)), power_of_two(sum, exponent - Headroom), sum);
+      return fma(quick_root(fma(z.re, z.re, z.im * z.im)), power_of_two(sum, exponent - Headroom),
+                 sum);
     } else {
       return fma(fabs(x), power_of_two(sum, -Headroom), sum);
     }
   }
+
+ private:
+  DEVICE bool both_finite() const { return fits<Real>(matrix_norm) && fits<Real>(inverse_norm); }
 };
 
 // This says whether an inverse beyond the range of Out is a failure. Otherwise its norm shows it.

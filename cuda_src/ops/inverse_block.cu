@@ -19,88 +19,97 @@ class BlockInverse {
  public:
   // Writes the result, and returns its info.
   DEVICE int run(Source<In> source, Out* result, Condition& condition) {
-    Status status = invert(source, result, condition);
-    if (status == Inverted) return 0;
-    if (status == OutOfRange) {
-      const auto entry = [&](int i, int j) {
-        T x = source(i, j);
-        if constexpr (Condition::IsOn) x = condition.add_ridge(x, i == j);
-        return x;
-      };
-      if (!measure(entry)) return fail(result, 0);
-      status = invert_equilibrated(entry, result, condition);
+    // A matrix whose elimination leaves the range of its type is equilibrated, and tried again.
+    // The two tries share one copy of the code, which halves the time to compile it.
+    ROLLED
+    for (bool is_retry = false;; is_retry = true) {
+      const Status status = invert(source, result, condition, is_retry);
       if (status == Inverted) return 0;
+      if (status != OutOfRange) return fail(result, status);
+      if (is_retry) return fail(result, MustFit<Out, Condition> ? N + 1 : 0);
+      const auto entry = [&](int i, int j) { return with_ridge(source(i, j), i == j, condition); };
+      if (!measure(entry)) return fail(result, 0);
     }
-    return fail(result, status != OutOfRange ? status : MustFit<Out, Condition> ? N + 1 : 0);
   }
 
  private:
-  DEVICE Status invert(Source<In> source, Out* result, Condition& condition) {
-    Registers a;
-    if (source.is_dense(N)) {
-      strip_.load(reinterpret_cast<const In*>(source.data), a);
-    } else {
-      strip_.gather(source, source.layout.by_columns(), a);
-    }
-    const auto with_ridge = [&](auto& condition, int i, int c) {
-      a[i][c] = condition.add_ridge(a[i][c], Block::row(i) == Block::left() + c);
-      return within_edge(a, i, c);
+  static DEVICE T with_ridge(T x, bool on_diagonal, const Condition& condition) {
+    if constexpr (Condition::IsOn) x = condition.add_ridge(x, on_diagonal);
+    return x;
+  }
+
+  DEVICE Status invert(Source<In> source, Out* result, Condition& condition, bool is_retry) {
+    const auto scale = [&](int i, int j, T x) {
+      return times_power_of_two(x, -row_exponents_[i] - column_exponents_[j]);
     };
+    const auto entry = [&](int i, int j) {
+      const T x = source(i, j);
+      return is_retry ? scale(i, j, with_ridge(x, i == j, condition)) : x;
+    };
+    const auto on_diagonal = [&](int k, T& x) {
+      if (!Condition::IsOn || is_retry) return;
+      x = with_ridge(x, true, condition);
+      if constexpr (Condition::Equilibrates) root(k) = Roots::of(x);
+    };
+    Registers a;
+    if (!is_retry && source.is_dense(N)) {
+      strip_.load(reinterpret_cast<const In*>(source.data), on_diagonal, a);
+    } else {
+      strip_.gather(entry, source.layout.by_columns(), on_diagonal, a);
+    }
     if constexpr (Condition::Equilibrates) {
-      const bool in_reach =
-          equilibrate(a, [&](int i, int c) { return with_ridge(condition, i, c); });
+      const bool in_reach = is_retry || equilibrate(a);
       // Whatever the exponents, this shows whether the matrix is finite.
-      condition.matrix_norm = norm([&](int i, int c) { return within_edge(a, i, c); });
+      condition.matrix_norm = norm(a);
       if (!in_reach) return OutOfRange;
     } else if constexpr (Condition::IsOn) {
-      condition.matrix_norm = norm([&](int i, int c) { return with_ridge(condition, i, c); });
+      if (!is_retry) condition.matrix_norm = norm(a);
     }
-    const Status status = eliminate(a, [](T pivot) { return is_moderate(pivot); });
+    steps_.run(a);
+    const Status status = status_of_pivots(
+        N, [&](int k) { return steps_.pivot(k); },
+        [&](T pivot) { return is_retry ? is_usable(pivot) : is_moderate(pivot); });
     if (status != Inverted) return status;
-    const auto unscale = [&](int i, int j, T x) {
-      if constexpr (Condition::Equilibrates) {
-        return QuickScaling<T>::scale(x, column_exponents_[i] + row_exponents_[j]);
-      } else {
-        return x;
-      }
-    };
-    return store(a, result, condition, unscale) ? Inverted : OutOfRange;
+    if (!is_retry && !Condition::Equilibrates) {
+      return store(a, result, condition, [](int, int, T x) { return x; }) ? Inverted : OutOfRange;
+    }
+    const bool all_fit = store(a, result, condition, [&](int i, int j, T x) {
+      return is_retry ? scale(j, i, x)
+                      : QuickScaling<T>::scale(x, column_exponents_[i] + row_exponents_[j]);
+    });
+    return all_fit || !MustFit<Out, Condition> ? Inverted : OutOfRange;
   }
 
   static DEVICE T within_edge(const Registers& a, int i, int c) {
-    return select(Block::row(i) < N && Block::left() + c < N, a[i][c], T{});
+    const bool has_row = (i + 1) * Block::RowLanes <= N || Block::row(i) < N;
+    const bool has_column = Block::Warps * Block::SlabWidth - Block::Columns + c < N;
+    return select(has_row && (has_column || Block::left() + c < N), a[i][c], T{});
   }
 
-  // Sets the registers to entry(i, c), equilibrated. Returns whether the scaling was within reach.
-  template <class Entry>
-  DEVICE bool equilibrate(Registers& a, Entry entry) {
+  // Returns whether the scaling was within reach.
+  DEVICE bool equilibrate(Registers& a) {
     using Scaling = QuickScaling<T>;
     ROLLED
     for (int i = threadIdx.x; i < N; i += Block::Threads) row_exponents_[i] = Scaling::ZeroRow;
     Block::sync();
     UNROLL
     for (int i = 0; i < Block::Rows; i++) {
-      const unsigned place = Block::row(i) - Block::left();
-      T diagonal{};
       UNROLL
-      for (int c = 0; c < Block::Columns; c++) {
-        a[i][c] = entry(i, c);
-        diagonal = select(c == place, a[i][c], diagonal);
-      }
-      if (Block::row(i) < N && place < Block::Columns) root(Block::row(i)) = Roots::of(diagonal);
+      for (int c = 0; c < Block::Columns; c++) a[i][c] = within_edge(a, i, c);
       const int r = largest_of_lanes<Across>(Scaling::template of_row<Block::Columns>(a[i]));
       if (Block::row(i) < N && !(lane_id() & Across)) atomicMax(row_exponents_ + Block::row(i), r);
     }
     Block::sync();
     prefer_roots([&] {
-      bool suit = true;  // beyond the edge, the entries are zero, and any root will do
+      // Beyond the edge, the entries are zero, and any root will do.
+      int roots[Block::Rows];
+      UNROLL
+      for (int i = 0; i < Block::Rows; i++) roots[i] = root(min(Block::row(i), N - 1u));
+      bool suit = true;
       UNROLL
       for (int c = 0; c < Block::Columns; c++) {
         const int of_column = root(min(Block::left() + c, N - 1u));
-        UNROLL
-        for (int i = 0; i < Block::Rows; i++) {
-          suit &= Roots::bound(a[i][c], root(min(Block::row(i), N - 1u)), of_column);
-        }
+        suit &= Roots::bound_column(roots, of_column, [&](int i) { return a[i][c]; });
       }
       return suit;
     });
@@ -144,85 +153,61 @@ class BlockInverse {
     Block::sync();
   }
 
-  // Makes the second try, for a matrix whose elimination left the range of its type.
-  template <class Entry>
-  DEVICE Status invert_equilibrated(Entry entry, Out* result, Condition& condition) {
-    const auto scale = [&](int i, int j, T x) {
-      return times_power_of_two(x, -row_exponents_[i] - column_exponents_[j]);
-    };
-    Registers a;
-    strip_.gather([&](int i, int j) { return scale(i, j, entry(i, j)); }, false, a);
-    if constexpr (Condition::Equilibrates) {
-      condition.matrix_norm = norm([&](int i, int c) { return within_edge(a, i, c); });
-    }
-    const Status status = eliminate(a, [](T pivot) { return is_usable(pivot); });
-    if (status != Inverted) return status;
-    const bool all_fit =
-        store(a, result, condition, [&](int i, int j, T x) { return scale(j, i, x); });
-    return all_fit || !MustFit<Out, Condition> ? Inverted : OutOfRange;
-  }
-
-  template <class Trusted>
-  DEVICE Status eliminate(Registers& a, Trusted trusted) {
-    steps_.run(a);
-    return status_of_pivots(N, [&](int k) { return steps_.pivot(k); }, trusted);
-  }
-
   // Returns whether the result is finite as stored.
   template <class Adjust>
   DEVICE bool store(const Registers& a, Out* result, Condition& condition, Adjust adjust) {
-    if constexpr (Condition::IsOn) measure_inverse(a, condition, adjust);
     if (threadIdx.x == 0) all_fit_ = true;
     bool mine_fit = true;
-    strip_.scatter(a, steps_, [&](int i, int j, T entry) {
-      const T x = adjust(i, j, entry);
+    RealOf<T> column_sums[ceil_div(N, WarpSize)] = {};
+    Underflow<Out> underflow;
+    strip_.scatter(a, steps_, [&](int i, int j, T y, int q) {
+      const T x = adjust(i, j, y);
       mine_fit &= fits<Out>(x);
       result[i * N + j] = Format<Out>::narrow(x);
+      if constexpr (Condition::IsOn) {
+        const T normed = Condition::Equilibrates ? y : x;
+        column_sums[q] = Condition::add_modulus(normed, column_sums[q]);
+        if constexpr (IsHalf<Out>) {
+          underflow.include(x, [&](float part) {
+            if (!Condition::Equilibrates) return part;
+            return scalbn(part, column_exponents_[i] + row_exponents_[j]);
+          });
+        }
+      }
     });
     if (!mine_fit) all_fit_ = false;
+    if constexpr (Condition::IsOn) {
+      condition.inverse_norm = largest_total(column_sums);
+      if constexpr (IsHalf<Out>) {
+        condition.underflows = underflow.found(
+            [&](float x) { return largest_of_warps(largest_of_lanes<WarpSize - 1>(x)); });
+      }
+    }
     Block::sync();
     return all_fit_;
   }
 
-  template <class Adjust>
-  DEVICE void measure_inverse(const Registers& a, Condition& condition, Adjust adjust) {
-    const auto entry = [&](int i, int c, bool as_stored) {
-      const unsigned step = steps_.step_of(i, Block::top()), j = steps_.final_column(c);
-      const T y = a[i][c] * steps_.scale(step);
-      const T x = as_stored ? adjust(step, steps_.pivot_row(min(j, N - 1u)), y) : y;
-      return select(Block::row(i) < N && j < N, x, T{});
-    };
-    const auto normed = [&](int i, int c) { return entry(i, c, !Condition::Equilibrates); };
-    Block::sync();  // this waits for the scales
-    condition.inverse_norm = norm(normed);
-    if constexpr (IsHalf<Out>) {
-      condition.underflows = false;
-      const int top = Condition::Equilibrates ? top_exponent() : 0;
-      if (!condition.template may_underflow<Out>(top)) return;
-      Underflow<Out, Condition::Equilibrates> underflow;
-      UNROLL
-      for (int i = 0; i < Block::Rows; i++) {
-        UNROLL
-        for (int c = 0; c < Block::Columns; c++) underflow.include(entry(i, c, true), normed(i, c));
-      }
-      condition.underflows = underflow.found(
-          [&](float x) { return largest_of_warps(largest_of_lanes<WarpSize - 1>(x)); });
-    }
-  }
-
-  // Returns a bound on the sum of a row's exponent and a column's, which is at least 0.
-  DEVICE int top_exponent() const {
-    int row = 0, column = 0;
+  // Adds up the warps' sums for each column, and returns the largest total.
+  template <int Count>
+  DEVICE RealOf<T> largest_total(const RealOf<T> (&sums)[Count]) {
     ROLLED
-    for (int i = lane_id(); i < N; i += WarpSize) {
-      row = max(row, row_exponents_[i]), column = max(column, column_exponents_[i]);
+    for (int turn = 0; turn < Block::Warps; turn++) {
+      UNROLL
+      for (int q = 0; q < Count; q++) {
+        RealOf<T>& total = totals_[q][lane_id()];
+        if (Block::warp() == turn) total = turn ? total + sums[q] : sums[q];
+      }
+      Block::sync();
     }
-    return group_max(row) + group_max(column);
+    RealOf<T> largest = 0;
+    UNROLL
+    for (int q = 0; q < Count; q++) largest = larger(largest, totals_[q][lane_id()]);
+    return largest_of_lanes<WarpSize - 1>(largest);
   }
 
-  // Returns the 1-norm of a matrix, where entry(i, c) gives this thread's share of it.
-  template <class Entry>
-  DEVICE RealOf<T> norm(Entry entry) {
+  // Returns the 1-norm of the matrix.
+  DEVICE RealOf<T> norm(const Registers& a) {
+    const auto entry = [&](int i, int c) { return within_edge(a, i, c); };
     const auto largest = Condition::template norm<Block::Rows, Block::Columns, Down>(entry);
     return largest_of_warps(largest_of_lanes<Across>(largest));
   }
@@ -278,7 +263,7 @@ class BlockInverse {
   BlockElimination<T, Block> steps_;
   Strip<T, Block> strip_;
   int row_exponents_[N], column_exponents_[N];
-  RealOf<T> norms_[Block::Warps];
+  RealOf<T> norms_[Block::Warps], totals_[ceil_div(N, WarpSize)][WarpSize];
   bool all_fit_;
 };
 

@@ -109,7 +109,8 @@ class EquilibratedRetry {
   template <class Condition>
   DEVICE void measure(Condition& condition) const {
     RealOf<T> sum = 0;
-    if (active_) sum = condition.template norm<N, 1, 0>([&](int i, int) { return at(i, lane_); });
+    ROLLED
+    for (int i = 0; i < N && active_; i++) sum = Condition::add_modulus(at(i, lane_), sum);
     condition.matrix_norm = largest_of_lanes<WarpSize - 1>(sum);
     __syncwarp();
   }
@@ -144,7 +145,7 @@ class EquilibratedRetry {
   DEVICE bool write(Put put, Condition& condition) const {
     const int column_exponent = shuffle(column_exponent_, step_);
     bool all_fit = true;
-    Underflow<Out, Condition::Equilibrates> underflow;
+    Underflow<Out> underflow;
     ROLLED
     for (int j = 0; j < N; j++) {
       const int p = shuffle(pivot_row_, j), exponent = -column_exponent - shuffle(row_exponent_, p);
@@ -160,7 +161,11 @@ class EquilibratedRetry {
         const auto sum =
             condition.template norm<1, 1, WarpSize - 1>([&](int, int) { return normed; });
         condition.inverse_norm = j ? larger(condition.inverse_norm, sum) : sum;
-        if constexpr (IsHalf<Out>) underflow.include(x, normed);
+        if constexpr (IsHalf<Out>) {
+          underflow.include(x, [=](float part) {
+            return Condition::Equilibrates ? scalbn(part, -exponent) : part;
+          });
+        }
       }
     }
     if constexpr (Condition::IsOn && IsHalf<Out>) {

@@ -47,8 +47,7 @@ DEVICE void prefer_roots_by_subwarp(const T (&a)[Rows][N], int (&row_exponents)[
   UNROLL
   for (int j = 0; j < N; j++) {
     const int of_column = shuffle<Lanes>(roots[j % Rows], j / Rows);
-    UNROLL
-    for (int i = 0; i < Rows; i++) suit &= Roots::bound(a[i][j], roots[i], of_column);
+    suit &= Roots::bound_column(roots, of_column, [&](int i) { return a[i][j]; });
   }
   suit = !group_max<Lanes>(!suit);
   UNROLL
@@ -125,38 +124,42 @@ DEVICE Status invert_by_subwarp(RowsOf<T, Design>& rows, Steps& steps, Condition
   for (int i = 0; i < Rows; i++) {
     scales[i] = select(status == Inverted, steps.scales[tags[i]][matrix], not_a_number<T>());
   }
-  const auto unscaled = [&](T y, int i, unsigned column) {
+  const auto exponent = [&](int i, int j) {  // by which equilibration has scaled the inverse
     if constexpr (Condition::Equilibrates) {
-      return Scaling::scale(
-          y, steps.column_exponents[tags[i]][matrix] + steps.row_exponents[column][matrix]);
+      const unsigned column = steps.pivot_rows[j][matrix];
+      return steps.column_exponents[tags[i]][matrix] + steps.row_exponents[column][matrix];
     } else {
-      return y;
+      return 0;
     }
   };
-  bool all_fit = true;
   UNROLL
   for (int j = 0; j < N; j++) {
-    const unsigned column = steps.pivot_rows[j][matrix];
     UNROLL
-    for (int i = 0; i < Rows; i++) {
-      const T y = a[i][j] * scales[i], x = unscaled(y, i, column);
-      all_fit &= fits<Out>(x) | !exists(i);
-      a[i][j] = select(exists(i), y, T{});
-    }
+    for (int i = 0; i < Rows; i++) a[i][j] = select(exists(i), a[i][j] * scales[i], T{});
     if constexpr (Condition::IsOn) {
       const auto sum =
           condition.template norm<Rows, 1, Lanes - 1>([&](int i, int) { return a[i][j]; });
       condition.inverse_norm = j ? larger(condition.inverse_norm, sum) : sum;
     }
   }
+  bool all_fit = true;
+  UNROLL
+  for (int j = 0; j < N; j++) {
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
+      if (Condition::Equilibrates) a[i][j] = Scaling::scale(a[i][j], exponent(i, j));
+      all_fit &= fits<Out>(a[i][j]) | !exists(i);
+    }
+  }
   if constexpr (Condition::IsOn && IsHalf<Out>) {
     if (__any_sync(AllLanes, condition.template may_underflow<Out>(top_exponent))) {
-      Underflow<Out, Condition::Equilibrates> underflow;
+      Underflow<Out> underflow;
       UNROLL
       for (int j = 0; j < N; j++) {
         UNROLL
         for (int i = 0; i < Rows; i++) {
-          underflow.include(unscaled(a[i][j], i, steps.pivot_rows[j][matrix]), a[i][j]);
+          const float weight = power_of_two(0.f, exponent(i, j));
+          underflow.include(a[i][j], [=](float x) { return x * weight; });
         }
       }
       condition.underflows =
@@ -171,7 +174,7 @@ DEVICE Status invert_by_subwarp(RowsOf<T, Design>& rows, Steps& steps, Condition
       const unsigned column = steps.pivot_rows[j][matrix];
       UNROLL
       for (int i = 0; i < Rows; i++) {
-        if (exists(i)) put(tags[i], column, unscaled(a[i][j], i, column));
+        if (exists(i)) put(tags[i], column, a[i][j]);
       }
     }
   });

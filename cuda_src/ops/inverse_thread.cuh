@@ -99,12 +99,11 @@ DEVICE Status invert_by_thread(RowsOf<T, Design>& rows, Condition& condition, De
     }
   }
 
+  const auto exponent = [&](int i, int j) {  // by which equilibration has scaled the inverse
+    return Condition::Equilibrates ? column_exponents[i] + row_exponents[j] : 0;
+  };
   const auto unscaled = [&](int i, int j) {
-    if constexpr (Condition::Equilibrates) {
-      return Scaling::scale(entry(i, j), column_exponents[i] + row_exponents[j]);
-    } else {
-      return entry(i, j);
-    }
+    return Condition::Equilibrates ? Scaling::scale(entry(i, j), exponent(i, j)) : entry(i, j);
   };
   bool all_fit = true;
   UNROLL
@@ -119,9 +118,12 @@ DEVICE Status invert_by_thread(RowsOf<T, Design>& rows, Condition& condition, De
   if constexpr (Condition::IsOn) condition.inverse_norm = condition.template norm<N, N, 0>(entry);
   if constexpr (Condition::IsOn && IsHalf<Out>) {
     if (condition.template may_underflow<Out>(top_exponent)) {
-      Underflow<Out, Condition::Equilibrates> underflow;
+      Underflow<Out> underflow;
       UNROLL
-      for (int e = 0; e < N * N; e++) underflow.include(unscaled(e / N, e % N), a[e / N][e % N]);
+      for (int e = 0; e < N * N; e++) {
+        const float weight = power_of_two(0.f, exponent(e / N, e % N));
+        underflow.include(unscaled(e / N, e % N), [=](float x) { return x * weight; });
+      }
       condition.underflows = underflow.found([](float x) { return x; });
     }
   }

@@ -15,19 +15,19 @@ struct HalfLimits<bfloat16> {
 };
 
 // An inverse underflows if rounding moves an entry by two epsilons of the largest, or more.
-template <class Out, bool Equilibrates>
+template <class Out>
 struct Underflow {
   using T = Working<Out>;
   float lost = 0, largest = 0;
 
-  // x is stored. It is weighed as y, its counterpart in the equilibrated matrix's inverse.
-  DEVICE void include(T x, T y) {
-    if constexpr (IsComplex<T>) {
-      include_part(x.re, y.re);
-      include_part(x.im, y.im);
-    } else {
-      include_part(x, y);
-    }
+  // x is stored. `weigh` takes a part of it to the scale of the equilibrated matrix's inverse.
+  template <class Weigh>
+  DEVICE void include(T x, Weigh weigh) {
+    using Half = Format<RealOf<Out>>;
+    map_parts(x, [&](float part) {
+      lost = fmax(lost, fabs(weigh(part - Half::widen(Half::narrow(part)))));
+      return largest = fmax(largest, fabs(weigh(part)));
+    });
   }
 
   // `most` gives the largest value among the threads that share the matrix.
@@ -35,14 +35,6 @@ struct Underflow {
   DEVICE bool found(Most most) const {
     const float worst = most(lost);
     return worst * (0.5f / HalfLimits<RealOf<Out>>::Epsilon) >= most(largest);
-  }
-
- private:
-  DEVICE void include_part(float x, float y) {
-    using Half = Format<RealOf<Out>>;
-    const float error = x - Half::widen(Half::narrow(x));
-    lost = fmax(lost, fabs(Equilibrates ? error * (y / x) : error));  // passes over a zero's NaN
-    largest = fmax(largest, fabs(y));
   }
 };
 

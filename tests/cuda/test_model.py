@@ -5,9 +5,11 @@ import pytest
 from asv_benchmarks import kernels
 from asv_benchmarks.model import goals, sass
 from asv_benchmarks.model.gpus import GPUS
-from asv_benchmarks.model.profile import profiles
+from asv_benchmarks.model.profile import profile, profiles
 from cuinv.cli import rehearsal
 from cuinv.cli.rehearsal import Job
+from cuinv.testing.table import CASES
+from support.matrices import FULL
 
 # The larger sizes of several designs.
 JOBS = [
@@ -29,6 +31,23 @@ def test_a_kernel_fits_a_t4(job):
         assert kernel.spilled_bytes <= goals.SPILLED_BYTES
         assert kernel.resident_warps >= goals.LEAST_WARPS
         assert kernel.work.doubts == []
+
+
+@pytest.mark.simulator
+def test_the_kernels_of_other_options_fit_a_t4():
+    cases = [case for case in CASES if FULL or case.options.get("equilibrate")]
+    found = {}
+    for case in cases:
+        if case.name in rehearsal.FUNCTIONS:
+            job = Job(case.name, "float16", 32 - max(case.excess))
+            usual = rehearsal.kernels(job._replace(n=32))
+            own = rehearsal.kernels(job, case=case)
+            found |= {name: (job, case) for name in own if name not in usual}
+    assert found
+    for name, (job, case) in found.items():
+        kernel = profile(job, name, GPUS["T4"], case)
+        assert kernel.spilled_bytes <= goals.SPILLED_BYTES, name
+        assert kernel.resident_warps >= goals.LEAST_WARPS, name
 
 
 @pytest.mark.simulator

@@ -14,6 +14,7 @@ from support.matrices import (
     DTYPES,
     FULL,
     assert_same_bits,
+    dtypes_for,
     epsilon,
     gaussian,
     norm,
@@ -47,8 +48,9 @@ def assert_gradient(found, a, g):
 
 def test_every_size(library):
     pairs = itertools.product(range(1, 34), DTYPES)
-    if library.device == "cuda" and not FULL:
-        pairs = zip((1, 2, 3, 4, 7, 8, 9, 13, 16, 17, 26, 32, 33), itertools.cycle(DTYPES))
+    if library.device == "cuda":
+        sizes = range(1, 34) if FULL else (1, 2, 3, 4, 7, 8, 9, 13, 16, 17, 26, 32, 33)
+        pairs = [(n, dtype) for n in sizes for dtype in dtypes_for(n)]
     for n, dtype in pairs:
         a = well_conditioned((37 if n < 10 else 5,), n, dtype)
         g = gaussian(a.shape, dtype, 1)
