@@ -20,7 +20,7 @@ class BlockInverse {
   // Writes the result, and returns its info.
   DEVICE int run(Source<In> source, Out* result, Condition& condition) {
     // A matrix whose elimination leaves the range of its type is equilibrated, and tried again.
-    // The two tries share one copy of the code, which halves the time to compile it.
+    // The two tries share one copy of the elimination, which halves the time to compile.
     ROLLED
     for (bool is_retry = false;; is_retry = true) {
       const Status status = invert(source, result, condition, is_retry);

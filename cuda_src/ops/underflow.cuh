@@ -23,11 +23,12 @@ struct Underflow {
   // x is stored. `weigh` takes a part of it to the scale of the equilibrated matrix's inverse.
   template <class Weigh>
   DEVICE void include(T x, Weigh weigh) {
-    using Half = Format<RealOf<Out>>;
-    map_parts(x, [&](float part) {
-      lost = fmax(lost, fabs(weigh(part - Half::widen(Half::narrow(part)))));
-      return largest = fmax(largest, fabs(weigh(part)));
-    });
+    if constexpr (IsComplex<T>) {
+      include_part(x.re, weigh);
+      include_part(x.im, weigh);
+    } else {
+      include_part(x, weigh);
+    }
   }
 
   // `most` gives the largest value among the threads that share the matrix.
@@ -35,6 +36,14 @@ struct Underflow {
   DEVICE bool found(Most most) const {
     const float worst = most(lost);
     return worst * (0.5f / HalfLimits<RealOf<Out>>::Epsilon) >= most(largest);
+  }
+
+ private:
+  template <class Weigh>
+  DEVICE void include_part(float x, Weigh weigh) {
+    using Half = Format<RealOf<Out>>;
+    lost = fmax(lost, fabs(weigh(x - Half::widen(Half::narrow(x)))));
+    largest = fmax(largest, fabs(weigh(x)));
   }
 };
 

@@ -69,7 +69,7 @@ struct ColumnKernel {
   Index n, row, length;
 
   static int least_chunk(Index length) {
-    return length * sizeof(Real) <= 256 * VectorBytes ? 2 : 1;
+    return length * sizeof(Real) <= (VectorBytes == 32 ? 8 : 16) << 10 ? 2 : 1;
   }
   explicit ColumnKernel(int n)
       : inverters{ColumnInverter<Z>(n), ColumnInverter<Z>(n)},

@@ -83,12 +83,12 @@ class UnrolledInverter {
 };
 
 // A step is one long chain of latencies, so several groups take turns at it. They wait in memory,
-// which costs more than it saves for the largest matrices. Measured on Zen 3, with 16 registers:
-// up to 1.6 times as fast. With 32 registers it is not measured, and so not used.
+// which costs more than it saves for the largest matrices. Measured on Zen 3 with AVX2: up to 1.4
+// times as fast. Other instruction sets have not been measured, and so take no turns.
 template <class Z, int N>
-constexpr int GroupsInTurn = VectorRegisters > 16 || N * N * Z::Parts > 18 ? 1
-                             : N * N * Z::Parts > 9                        ? 2
-                                                                           : 4;
+constexpr int GroupsInTurn = VectorBytes != 32 || N * N * Z::Parts > 18 ? 1
+                             : N * N * Z::Parts > 9                     ? 2
+                                                                        : 4;
 
 // Inverts `count` groups, which are at most GroupsInTurn. group(g, norms) gives each LaneGroup.
 template <class Z, int N>
