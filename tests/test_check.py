@@ -21,25 +21,23 @@ from cuinv.testing.measures import newton_step
 from cuinv.testing.table import FIRST
 from support.matrices import FULL, well_conditioned
 
-CHECK = ["check"] if FULL else ["check", "--quick"]
-
 
 def test_it_passes_on_the_cpu(python):
-    script = f"""
+    script = """
         import runpy, sys
-        sys.modules["cupy"], sys.argv = None, {["cuinv", *CHECK]}
+        sys.modules["cupy"], sys.argv = None, ["cuinv", "check"]
         runpy.run_module("cuinv", run_name="__main__")
     """
     text = python(script)
     assert re.search(r"Checks on cpu +kernel +lapack", text)
     assert [name for name in FIRST if not re.search(rf"^  {name} .*ok", text, re.M)] == []
-    assert bool(re.search(r"long batches +ok [\d.]+ +ok", text)) == FULL
+    assert re.search(r"long batches +ok [\d.]+ +ok", text)
     assert re.search(r"unavailable: cuda magma\nAll \d+ checks passed, on the CPU alone", text)
 
 
 @pytest.mark.gpu_torch
 def test_it_passes_on_the_gpu(capsys):
-    assert main(CHECK) == 0
+    assert main(["check"] if FULL else ["check", "--quick"]) == 0
     text = capsys.readouterr().out
     assert re.search(r"Checks on cuda:0 +kernel +cusolver +cublas", text)
     on_gpu = text.partition("Checks on cuda:0")[2]

@@ -51,6 +51,9 @@ def odd_systems(subject: Subject) -> Findings:
 
 def unsafe_inverses(subject: Subject) -> Findings:
     case = replace(FIRST["safe_inv"], options={"equilibrate": True})
+    # The inverse is judged in the first units. But the scales, and so rcond, depend on the units.
+    inverse = replace(FIRST["inv"], residuals={})
+    condition = replace(case, reference=lambda a, **more: (None, *ref.safe_inv(a, **more)[1:]))
     for n, (a,) in _samples(subject, case):
         for value in 0, np.nan:
             x, ok, _ = subject.run("safe_inv", np.full_like(a, value), fill="identity")
@@ -64,7 +67,8 @@ def unsafe_inverses(subject: Subject) -> Findings:
             units = 2.0 ** (-power * (np.arange(n)[:, None] % 2))
             mixed = (a * units).astype(a.dtype)
             x, ok, rcond = subject.run("safe_inv", mixed, equilibrate=True)
-            yield case.judge([mixed / units], [(x * units.T).astype(x.dtype), ok, rcond], n)
+            yield condition.judge([mixed], [x, ok, rcond], n)
+            yield inverse.judge([mixed / units], [(x * units.T).astype(x.dtype)], n)
 
 
 def singular_lu(subject: Subject) -> Findings:
