@@ -83,22 +83,27 @@ __global__ void __launch_bounds__(Design::Threads)
   if (Inverter<In, T, Design>::can_leave(items)) return;
   Inverter<In, T, Design> rows(input, layout, items);
   const Norms<T, Design> norms{rows.a};
-  const Real largest = norms.largest(), scale = scale_for(largest);
-  rows.fill([&](int r, int j) { return times(rows.a[r][j], scale); });
-  const Real of_matrix = norms(norm.p, largest * scale);
+  Real largest, largest_of_inverse, product = 1;
+  ROLLED
+  for (bool is_inverted = false;; is_inverted = true) {  // one copy of the norms compiles sooner
+    const Real size = norms.largest(), scale = is_inverted ? 1 : scale_for(size);
+    if (!is_inverted) largest = size;
+    largest_of_inverse = size;
+    if (!is_inverted) rows.fill([&](int r, int j) { return times(rows.a[r][j], scale); });
+    product *= norms(norm.p, size * scale);
+    if (is_inverted) break;
 
-  NoCondition none;
-  rows.for_each_retry(rows.invert(none, [](Status, auto) {}), [&](int m, auto retry) {
-    const auto entry = entries_of<In>(items.first + m, input, layout);
-    const Real its_scale = shuffle(scale, m * Design::Lanes);
-    retry.run([=](int i, int j) { return times(entry(i, j), its_scale); }, [](int, int, T) {},
-              none);
-    __syncwarp();
-    if (Design::slot() == m)
-      rows.fill([&](int r, int j) { return retry.at(Design::row_or_last(r), j); });
-  });
-  const Real largest_of_inverse = norms.largest();
-  const Real product = of_matrix * norms(norm.p, largest_of_inverse);
+    NoCondition none;
+    rows.for_each_retry(rows.invert(none, [](Status, auto) {}), [&](int m, auto retry) {
+      const auto entry = entries_of<In>(items.first + m, input, layout);
+      const Real its_scale = shuffle(scale, m * Design::Lanes);
+      retry.run([=](int i, int j) { return times(entry(i, j), its_scale); }, [](int, int, T) {},
+                none);
+      __syncwarp();
+      if (Design::slot() == m)
+        rows.fill([&](int r, int j) { return retry.at(Design::row_or_last(r), j); });
+    });
+  }
 
   if (!speaks_for_one_of<Design>(items)) return;
   const Real otherwise = larger(largest, Real{infinity()});
