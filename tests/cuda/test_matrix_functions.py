@@ -286,6 +286,7 @@ def test_sylvesters_equation(cuda, options, sign, n, dtype):
     h[0, 0, 0], h[1], h[2], c[2] = np.nan, 0, 0, 0
     with gpusim.configured(reverse=True):
         found = sylvester(cuda, h, c, options)
-    assert_all_nan(found[:2])
-    assert not found[2].any()
+    undefined = 2 if (c + sign * adjoint(c))[1].any() else 1  # a real number has no skew part
+    assert_all_nan(found[:undefined])
+    assert not found[undefined:3].any()
     assert_same_bits(found[3:], x[3:])
