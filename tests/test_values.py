@@ -55,10 +55,12 @@ def test_every_size_on_the_gpu(cuda, n, dtype):
     assert_same_bits(cuda.inv(a.mT.copy().mT), x)
 
 
-LARGE = [*itertools.product([33, 64, 65, 128, 129, 256, *[700] * FULL], SINGLE_AND_DOUBLE)]
+LARGE = [*itertools.product([33, 64, 65, 128, 129, *[256, 700] * FULL], SINGLE_AND_DOUBLE)]
 
 
-@pytest.mark.parametrize(("n", "dtype"), LARGE if FULL else [*LARGE, (700, "float32")])
+@pytest.mark.parametrize(
+    ("n", "dtype"), LARGE if FULL else [*LARGE, (256, "complex128"), (520, "float32")]
+)
 def test_large_matrices_on_every_gpu_route(gpu_route, n, dtype):
     a = well_conditioned((3,), n, dtype)
     if gpu_route.backend == "kernel" and n > largest_n(gpu_route.library, "inv", dtype):

@@ -47,8 +47,12 @@ def gradients(function, inputs):
     return *results, *grad(results, inputs, [noise_like(x) for x in results])
 
 
-@every_case
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [(case, "complex128") for case in SMOOTH]
+    + [(case, "float64") for case in (SMOOTH if FULL else ONE_SMOOTH)],
+    ids=str,
+)
 def test_they_agree_with_finite_differences(case, dtype):
     function, inputs = problem(case, dtype, batch=())
     assert gradcheck(function, inputs, check_forward_ad=True)
@@ -82,14 +86,15 @@ def assert_as_on_the_cpu(found, case, **shape):
 
 
 @on(
-    (TENSOR_ROUTES, SMOOTH if FULL else [case for case in ONE_SMOOTH if case in DIRECT]),
-    (TENSOR_ROUTES[:3], ONE_SMOOTH),
+    (TENSOR_ROUTES, SMOOTH if FULL else []),
+    (TENSOR_ROUTES[1:3], ONE_SMOOTH),  # the first route gives the expected values
+    (TENSOR_ROUTES[3:], [case for case in ONE_SMOOTH if case in DIRECT]),
 )
 def test_so_they_do_on_every_route(site, case):
     function, inputs = problem(case, "complex128", site.library.device)
     with site.forcing():
         found = derivatives(function, inputs)
-        if FULL or not site.on_gpu:
+        if FULL:
             assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
             assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
     assert_as_on_the_cpu(found, case)
@@ -126,7 +131,7 @@ def test_vmap(case):
         torch.testing.assert_close(found, expected if expected.numel() else expected.expand(4, 0))
 
 
-@pytest.mark.parametrize("case", SMOOTH if FULL else [*ONE_SMOOTH, *OTHER_SMOOTH[::2]], ids=str)
+@pytest.mark.parametrize("case", SMOOTH if FULL else [*ONE_SMOOTH, *OTHER_SMOOTH[::3]], ids=str)
 def test_it_compiles_whole(case):
     """That every row's backward pass can be traced too follows from `test_meta_tensors`."""
     torch.compiler.reset()

@@ -98,7 +98,7 @@ def test_orthogonality_of_complex_columns():
     assert orthogonality(q) > 1
 
 
-@on((ROUTES, CASES), (EVERY_LIBRARY, CASES))
+@on((ROUTES, CASES if FULL else DIRECT), (EVERY_LIBRARY, CASES))
 def test_values(site, case):
     """A composed function's handling of dtypes is its bridge's, and not its route's."""
     for dtype in ["complex64", "float64", "float16"][
@@ -138,7 +138,7 @@ def test_every_size(site, case):
 @on((LIBRARY_ROUTES, ALL_KERNELS))
 def test_sizes_on_the_libraries_routes(site, case):
     """Their code is the same at every n, but for loops that go by warps and blocks."""
-    for n in [*range(1, 34), 47, 64, 129] if FULL else [1, 4, 33, 129]:
+    for n in [*range(1, 34), 47, 64, 129] if FULL else [1, 4, 33, 65]:
         for dtype in ["complex64"] if site.on_gpu else DTYPES:
             assert_right_at(site, case, n, dtype)
 
@@ -155,10 +155,10 @@ def test_oblong_matrices(site, case, shape):
 
 
 def cuda_instances():
-    """Each costs a compilation, so between the edges a size gets one kernel and one dtype."""
+    """Each costs a compilation, so between the edges a size gets a kernel or two."""
     for n in range(1, 33):
-        is_edge = n in ((1, 2, 4, 8, 9, 17, 32) if FULL else (1, 9, 32))
-        for case in KERNELS if FULL or is_edge else [KERNELS[n % len(KERNELS)]]:
+        is_edge = n in ((1, 2, 4, 8, 9, 17, 32) if FULL else (1, 32))
+        for case in KERNELS if FULL or is_edge else [KERNELS[n % len(KERNELS)]][: n % 2]:
             for dtype in DTYPES if FULL and is_edge else [DTYPES[(n + len(case.name)) % 6]]:
                 yield case, n, dtype
         for case in DECOMPOSITIONS if FULL else [DECOMPOSITIONS[n % len(DECOMPOSITIONS)]]:

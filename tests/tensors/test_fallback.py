@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import cuinv.bridges.torch
+from support.matrices import FULL
 
 HERE = Path(__file__).parent
 
@@ -36,7 +37,8 @@ def test_a_missing_name_selects_the_fallback(python):
 def test_the_suites_pass_on_the_fallback():
     suites = [HERE / f"test_{name}.py" for name in ("derivatives", "transforms", "compile")]
     options = ["-qx", "-p", "support.without_internals", "-m", "not torch_internals"]
-    quick = ["-k", "not (cuda or inductor or process or first_call)"]
+    slow = "cuda or inductor or process or first_call" + ("" if FULL else " or policy or Export")
+    quick = ["-k", f"not ({slow})"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *quick, *suites], capture_output=True, text=True
     )
