@@ -82,13 +82,11 @@ class UnrolledInverter {
   Mask exchanged_[N][N];
 };
 
-// A step is one long chain of latencies, so several groups take turns at it. They wait in memory,
-// which costs more than it saves for the largest matrices. Measured on Zen 3 with AVX2: up to 1.4
+// A step is one long chain of latencies, so two groups take turns at it. They wait in memory,
+// which costs more than it saves for the largest matrices. Measured on Zen 3 with AVX2: up to 1.3
 // times as fast. Other instruction sets have not been measured, and so take no turns.
 template <class Z, int N>
-constexpr int GroupsInTurn = VectorBytes != 32 || N * N * Z::Parts > 18 ? 1
-                             : N * N * Z::Parts > 9                     ? 2
-                                                                        : 4;
+constexpr int GroupsInTurn = VectorBytes == 32 && N * N * Z::Parts <= 18 ? 2 : 1;
 
 // Inverts `count` groups, which are at most GroupsInTurn. group(g, norms) gives each LaneGroup.
 template <class Z, int N>
