@@ -52,8 +52,11 @@ def results_and_errors():
     """One of each type."""
     factorisations = "cholesky_ex", "lu", "lu_factor", "lu_factor_ex"
     decompositions = "eig", "eigh", "ldl_factor", "ldl_factor_ex", "polar", "qr", "svd"
-    for name in "inv_ex", "safe_inv", "slogdet", "explain", *factorisations, *decompositions:
+    for name in "inv_ex", "safe_inv", "slogdet", *factorisations, *decompositions:
         yield f"result of {name}", getattr(cuinv, name)(A)
+    with cuinv.backend("lapack"):  # the reason for a missing extension would name local paths
+        route = cuinv.explain(A)
+    yield "result of explain", route
     for name in "lstsq", "solve_ex", "solve_slogdet":
         yield f"result of {name}", getattr(cuinv, name)(A, A)
     yield "result of inv_ex for a tensor", cuinv.inv_ex(torch.tensor(A))
