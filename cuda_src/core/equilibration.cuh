@@ -64,7 +64,7 @@ class DiagonalRoots {
     return exponent_of_normal(largest_part(entry)) <= of_row + of_column + 1;
   }
 
-  // Returns whether entry(i) is bounded for each of the rows.
+  // This is `bound` for entry(i) in each of the rows, with one comparison for them all.
   template <int Rows, class Entry>
   static DEVICE bool bound_column(const int (&of_rows)[Rows], int of_column, Entry entry) {
     return column_exponent(of_rows, entry) <= of_column + 1;

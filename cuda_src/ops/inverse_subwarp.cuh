@@ -151,7 +151,11 @@ DEVICE Status invert_by_subwarp(RowsOf<T, Design>& rows, Steps& steps, Condition
       all_fit &= fits<Out>(a[i][j]) | !exists(i);
     }
   }
-  if constexpr (Condition::IsOn && IsHalf<Out>) {
+  if constexpr (Condition::Equilibrates && HasFloatRange<Out>) {
+    // Within the scaling's reach this is very rare, and the exact test is slow to compile. So the
+    // second try decides.
+    all_fit &= !condition.template may_underflow<Out>(top_exponent);
+  } else if constexpr (Condition::IsOn && IsHalf<Out>) {
     if (__any_sync(AllLanes, condition.template may_underflow<Out>(top_exponent))) {
       Underflow<Out> underflow;
       UNROLL

@@ -38,7 +38,9 @@ DEVICE void prefer_roots_by_thread(const T (&a)[N][N], int (&row_exponents)[N]) 
   for (int i = 0; i < N; i++) all.include(roots[i] = Roots::of(a[i][i]));
   bool suit = all.template are_spread<0>();
   UNROLL
-  for (int e = 0; e < N * N; e++) suit &= Roots::bound(a[e / N][e % N], roots[e / N], roots[e % N]);
+  for (int j = 0; j < N; j++) {
+    suit &= Roots::bound_column(roots, roots[j], [&](int i) { return a[i][j]; });
+  }
   UNROLL
   for (int i = 0; i < N; i++) row_exponents[i] = suit ? roots[i] : row_exponents[i];
 }

@@ -14,6 +14,10 @@ struct HalfLimits<bfloat16> {
   static constexpr float LeastNormal = 0x1p-126f, Epsilon = 0x1p-7f;
 };
 
+// Of the half formats, only bfloat16 has the range of float.
+template <class Out>
+constexpr bool HasFloatRange = HalfLimits<RealOf<Out>>::LeastNormal == 0x1p-126f;
+
 // An inverse underflows if rounding moves an entry by two epsilons of the largest, or more.
 template <class Out>
 struct Underflow {

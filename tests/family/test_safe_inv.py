@@ -186,6 +186,15 @@ def test_underflow_is_weighed_in_the_units_of_rcond(method_site, n, dtype):
     assert (rcond >= 1 / n).all()
 
 
+def test_bfloat16_can_underflow_within_the_reach_of_the_first_scaling(kernel_site):
+    """The roots of the diagonal scale the huge block by 2^63 on each side."""
+    signs = hadamard(8)
+    a = np.array([block_diag(signs * size * 2.0**126, signs) for size in (1.9, 1)], "bfloat16")
+    x, ok, _ = kernel_site.safe_inv(a, equilibrate=True)
+    assert ok.tolist() == [False, True]
+    np.testing.assert_array_equal(x[1], block_diag(signs * 2.0**-129, signs / 8).astype(a.dtype))
+
+
 def in_mixed_units(batch, n, dtype, reach):
     """Rows and columns are scaled by up to 2^reach, either way."""
     rng = np.random.default_rng(1)
