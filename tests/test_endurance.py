@@ -171,7 +171,6 @@ def test_a_hundred_thousand_calls_grow_nothing(python):
                     cuinv.inv(singular)
                 if i % 10 == 0:
                     cuinv.inv(leaf).sum().backward(), cuinv.det(np.ones((1 + i % 15_000, 1, 1)))
-                if i % 40 == 0:
                     cuinv.inv(on_gpu)
                 if i % 100 == 0:
                     cuinv.inv(large), cuinv.backend("cublas")(cuinv.inv)(on_gpu)

@@ -155,10 +155,11 @@ def test_oblong_matrices(site, case, shape):
 
 
 def cuda_instances():
-    """Each costs a compilation, so between the edges a size gets a kernel or two."""
+    """Each costs a compilation, so the kernels take turns at the odd sizes between the edges."""
+    turns = itertools.cycle(KERNELS)
     for n in range(1, 33):
         is_edge = n in ((1, 2, 4, 8, 9, 17, 32) if FULL else (1, 32))
-        for case in KERNELS if FULL or is_edge else [KERNELS[n % len(KERNELS)]][: n % 2]:
+        for case in KERNELS if FULL or is_edge else [next(turns)] if n % 2 else []:
             for dtype in DTYPES if FULL and is_edge else [DTYPES[(n + len(case.name)) % 6]]:
                 yield case, n, dtype
         for case in DECOMPOSITIONS if FULL else [DECOMPOSITIONS[n % len(DECOMPOSITIONS)]]:

@@ -50,7 +50,7 @@ def test_every_size(library):
     pairs = itertools.product(range(1, 34), DTYPES)
     if library.device == "cuda":
         sizes = range(1, 34) if FULL else (1, 2, 3, 4, 7, 8, 9, 13, 16, 17, 26, 32, 33)
-        pairs = [(n, dtype) for n in sizes for dtype in dtypes_for(n)]
+        pairs = [(n, dtype) for turn, n in enumerate(sizes, 1) for dtype in dtypes_for(turn)]
     for n, dtype in pairs:
         a = well_conditioned((37 if n < 10 else 5,), n, dtype)
         g = gaussian(a.shape, dtype, 1)
