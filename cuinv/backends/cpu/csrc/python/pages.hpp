@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdlib>
 
 namespace cuinv {
 
@@ -32,6 +33,19 @@ class Pages {
   void map() const {
     constexpr int PopulateWrite = 23;  // Linux's MADV_POPULATE_WRITE, which older headers lack
     madvise(reinterpret_cast<void*>(first_), end_ - first_, PopulateWrite);
+  }
+
+  // Asks for huge pages, as NumPy does for its own arrays. torch does not, and its large results
+  // took three times as long to fill. NumPy's switch turns this off too.
+  void prefer_huge() const {
+#ifdef MADV_HUGEPAGE
+    constexpr std::uintptr_t Huge = 2 << 20;
+    static const char* const choice = std::getenv("NUMPY_MADVISE_HUGEPAGE");
+    const std::uintptr_t first = (first_ + Huge - 1) & -Huge, end = end_ & -Huge;
+    if (first < end && (!choice || std::atoi(choice))) {
+      madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+    }
+#endif
   }
 
  private:

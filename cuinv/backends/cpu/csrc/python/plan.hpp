@@ -135,8 +135,12 @@ class Plan {
       return Pages(addresses[operands_.size() + i] + first * bytes, (last - first) * bytes);
     };
     bool is_fresh = false;
-    for (size_t i = 0; shares == 1 && !is_fresh && i < outputs_.size(); i++)
-      is_fresh = pages(i, 0, count_).are_fresh(LeastResultToMap);
+    for (size_t i = 0; shares == 1 && i < outputs_.size(); i++) {
+      if (const Pages all = pages(i, 0, count_); all.are_fresh(LeastResultToMap)) {
+        all.prefer_huge();
+        is_fresh = true;
+      }
+    }
 
     Interruption interruption;
     job.checkpoint = [](void* argument) { static_cast<Interruption*>(argument)->check(); };
