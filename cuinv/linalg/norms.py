@@ -20,6 +20,10 @@ from cuinv.ops.svdvals import SVDVALS
 
 _BY_SINGULAR_VALUES = "nuc", 2, -2
 _OF_MATRICES = *_BY_SINGULAR_VALUES, "fro", 1, -1, math.inf, -math.inf
+_MOST_ENTRIES = (
+    1 << 14
+)  # beyond this the checks cost little, and a failed quick try would cost more
+_LIMITS = {4: p_norms.limit_of(dtypes.float32, 2), 8: p_norms.limit_of(dtypes.float64, 2)}
 
 
 @public(None)
@@ -61,7 +65,7 @@ def vector_norm(
     """
     if (
         dtype is out is None
-        and (found := _of_plain_tensor("vector_norm", input, ord, dim, keepdim)) is not None
+        and (found := _of_plain("vector_norm", input, ord, dim, keepdim)) is not None
     ):
         return cast(Array, found)
     with Call("vector_norm", input=input) as call:
@@ -106,7 +110,7 @@ def matrix_norm(
     """
     if (
         dtype is out is None
-        and (found := _of_plain_tensor("matrix_norm", input, ord, dim, keepdim)) is not None
+        and (found := _of_plain("matrix_norm", input, ord, dim, keepdim)) is not None
     ):
         return cast(Array, found)
     with Call("matrix_norm", input=input) as call:
@@ -142,10 +146,7 @@ def norm(
         >>> cuinv.norm(np.array([[3.0, 0.0], [0.0, -4.0]]), 2), cuinv.norm(np.array([3.0, -4.0]))
         (array(4.), array(5.))
     """
-    if (
-        dtype is out is None
-        and (found := _of_plain_tensor("norm", input, ord, dim, keepdim)) is not None
-    ):
+    if dtype is out is None and (found := _of_plain("norm", input, ord, dim, keepdim)) is not None:
         return cast(Array, found)
     with Call("norm", input=input) as call:
         a = _in_dtype(call, dtype)
@@ -159,10 +160,31 @@ def norm(
         return call.finish(result, out)
 
 
-def _of_plain_tensor(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
+def _of_plain(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
     """Returns the norms in a few steps, or None if the call needs all the checks or rescaling."""
-    if not (type(ord) in (int, float, str, type(None)) and direct.is_plain(x) and x.numel()):
+    if type(ord) not in (int, float, str, type(None)):
         return None
+    if direct.are_ndarrays(x) and 0 < x.size <= _MOST_ENTRIES:
+        return _of_ndarray(function, x, ord, dim, keepdim)
+    return _of_tensor(function, x, ord, dim, keepdim) if direct.is_plain(x) and x.numel() else None
+
+
+def _of_ndarray(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
+    """Each function's default is the 2-norm of the entries, as it is for NumPy's `norm`."""
+    if function == "matrix_norm":
+        is_default = ord == "fro" and type(dim) is tuple and dim == (-2, -1)
+    else:
+        is_default = ord == (None if function == "norm" else 2) and type(dim) in (int, type(None))
+    if not (is_default and type(keepdim) is bool and x.dtype.kind == "f"):
+        return None
+    if x.ndim == (2 if function == "matrix_norm" else 1) and dim in ((-2, -1), 0, -1):
+        dim = None  # which sums in the order that `p_norms` does
+    norms = direct.call_numpy(np.linalg.norm, x, None, dim, keepdim)
+    limit = _LIMITS[x.itemsize]
+    return norms if norms is not None and direct.is_within(norms, limit) else None
+
+
+def _of_tensor(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
     is_of_matrices = function == "matrix_norm"
     if function == "norm":
         dim = (0, 1) if dim is None and x.ndim == 2 else dim

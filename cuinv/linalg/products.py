@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
+
 from cuinv import dtypes
 from cuinv.bridges.base import type_name
 from cuinv.bridges.shortcuts import with_shortcuts
@@ -68,12 +70,7 @@ def matmul(input: Operand[Array], other: Operand[Array], *, out: Array | None = 
         >>> cuinv.matmul(np.array([[1, 2], [3, 4]]), np.array([1, 1]))
         array([3, 7])
     """
-    if (
-        out is None
-        and direct.is_plain(input, other)
-        and not _suit_the_kernel(input, other, folds_batches=True)
-        and (found := direct.call("matmul", input, other)) is not None
-    ):
+    if out is None and (found := _plain_matmul(input, other)) is not None:
         return cast(Array, found)
     with integers.call_of("matmul", input=input, other=other) as call:
         a, b = call.operands
@@ -149,11 +146,7 @@ def vecdot(
         >>> cuinv.vecdot(np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([1.0, 1.0]))
         array([3., 7.])
     """
-    if (
-        out is None
-        and direct.is_plain(x, y)
-        and (found := direct.call("vecdot", x, y, dim=dim)) is not None
-    ):
+    if out is None and (found := _plain_pair("vecdot", x, y, dim)) is not None:
         return cast(Array, found)
     with integers.call_of("vecdot", x=x, y=y) as call:
         xp, (a, b) = call.xp, [call.widened(a) for a in call.operands]
@@ -188,11 +181,7 @@ def cross(
         >>> cuinv.cross(np.array([1, 0, 0]), np.array([0, 1, 0]))
         array([0, 0, 1])
     """
-    if (
-        out is None
-        and direct.is_plain(input, other)
-        and (found := direct.call("cross", input, other, dim=dim)) is not None
-    ):
+    if out is None and (found := _plain_pair("cross", input, other, dim)) is not None:
         return cast(Array, found)
     with integers.call_of("cross", input=input, other=other) as call:
         label, (a, b) = call.label("input and other"), [call.widened(a) for a in call.operands]
@@ -204,6 +193,23 @@ def cross(
             )
         axes.broadcast(label, a.shape, b.shape)
         return call.finish(call.xp.linalg.cross(a, b, axis=axis), out)
+
+
+def _plain_matmul(a: Any, b: Any) -> Any:
+    """Returns the library's own product, or None if the call needs the checks or the kernel."""
+    if direct.are_ndarrays(a, b) and not _suit_the_kernel(a, b, folds_batches=False):
+        return direct.call_numpy(np.matmul, a, b)
+    if direct.is_plain(a, b) and not _suit_the_kernel(a, b, folds_batches=True):
+        return direct.call("matmul", a, b)
+    return None
+
+
+def _plain_pair(name: str, a: Any, b: Any, dim: object) -> Any:
+    """Returns the library's own `vecdot` or `cross`, or None if the call needs the checks."""
+    # NumPy counts an axis in each operand, which is torch's meaning only if they have equal ranks.
+    if direct.are_ndarrays(a, b) and a.ndim == b.ndim and type(dim) is int:
+        return direct.call_numpy(getattr(np.linalg, name), a, b, axis=dim)
+    return direct.call(name, a, b, dim=dim) if direct.is_plain(a, b) else None
 
 
 def _check_sides(call: Call, names: str, a: Any, b: Any) -> None:
