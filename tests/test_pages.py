@@ -14,7 +14,7 @@ def test_numpys_switch_decides_for_tensors_too(python, choice, expected):
         import os, re
         os.environ["NUMPY_MADVISE_HUGEPAGE"] = "{choice}"
         import cuinv, torch
-        x = cuinv.inv(torch.eye(4).expand(1 << 20, 4, 4))
+        x = cuinv.inv(torch.eye(4).repeat(1 << 20, 1, 1))
         middle = x[len(x) // 2].data_ptr()
         regions = re.findall(r"^(\\w+)-(\\w+) .*?^VmFlags:(.*?)$", open("/proc/self/smaps").read(),
                              re.M | re.S)
