@@ -23,7 +23,6 @@ from cuinv.options import ADJOINT
 # These ceilings on the entries are high, since scaling down loses tiny entries, which can decide
 # eigenvalues. The key is whether the precision is double.
 _CEILINGS = {False: 2.0**110, True: 2.0**1000}
-_FLOOR = 2.0**-10  # so that ordinary matrices need no scale
 
 
 class _Derivative(Derivative):
@@ -65,10 +64,8 @@ def _by_library(m: Algebra, request: Request, a: Array, vectors: bool = True) ->
         return [m.arrays.as_dtype(x, dtype) for x in found]
 
     is_on_cpu = m.arrays.device(a).kind == "cpu"
-    limits = (_CEILINGS[m.arrays.dtype(a).is_double], _FLOOR) if is_on_cpu else ()
-    if limits and (found := spectral.unguarded(m, routine, a, *limits)):
-        return found[0], *[spectral.by_the_sign_rule(m, v)[0] for v in found[1:]]
-    (w, *rest), scale = spectral.guarded(m, routine, a, *limits)
+    ceiling = _CEILINGS[m.arrays.dtype(a).is_double] if is_on_cpu else None
+    (w, *rest), scale = spectral.guarded(m, routine, a, ceiling)
     turned = [spectral.by_the_sign_rule(m, v)[0] for v in rest]
     return w / scale[..., 0], *[spectral.unless_invalid(v, scale) for v in turned]
 

@@ -23,8 +23,8 @@ _LARGEST_SCALES = {False: 2.0**124, True: 2.0**1020}
 Routine = Callable[[Array], Values]
 
 
-def scale_of(m: Algebra, a: Array, ceiling: float | None = None, floor: float = 1) -> Array:
-    """Returns for each matrix a power of two that brings its largest entry into [floor, ceiling].
+def scale_of(m: Algebra, a: Array, ceiling: float | None = None) -> Array:
+    """Returns for each matrix a power of two that brings its largest entry into [1, ceiling].
 
     The scale is NaN for a matrix that is not finite.
     """
@@ -32,7 +32,7 @@ def scale_of(m: Algebra, a: Array, ceiling: float | None = None, floor: float = 
     limit = _LARGEST_SCALES[is_double]
     largest = xp.amax(largest_part(m, m.arrays.detach(a)), axis=(-2, -1), keepdims=True)
     largest = xp.clip(largest / 2, 1 / limit, limit) + largest * 0
-    wanted = xp.clip(largest, floor, ceiling or _FOR_SQUARES[is_double])
+    wanted = xp.clip(largest, 1, ceiling or _FOR_SQUARES[is_double])
     return xp.frexp(largest)[0] / largest / (xp.frexp(wanted)[0] / wanted)
 
 
@@ -48,30 +48,16 @@ def unit_scale(m: Algebra, a: Array) -> Array:
 
 
 def guarded(
-    m: Algebra, routine: Routine, a: Array, ceiling: float | None = None, floor: float = 1
+    m: Algebra, routine: Routine, a: Array, ceiling: float | None = None
 ) -> tuple[Values, Array]:
     """Scales the matrices, runs the routine, and returns its results and the scales.
 
     The results are in working precision. A scale is NaN where the results mean nothing.
     """
     xp, a = m.xp, m.arrays.as_dtype(a, m.arrays.dtype(a).working)
-    scale = scale_of(m, a, ceiling, floor)
+    scale = scale_of(m, a, ceiling)
     results, converged = _attempt(m, routine, xp.where(scale > 0, a * scale, 0))
     return results, scale if converged is None else xp.where(converged, scale, math.nan)
-
-
-def unguarded(
-    m: Algebra, routine: Routine, a: Array, ceiling: float, floor: float
-) -> Values | None:
-    """Returns the routine's results if `guarded` would do nothing more, and otherwise None.
-
-    It reads values at once, and so is for the CPU. It saves most of the time of a small call.
-    """
-    if m.arrays.dtype(a).is_half:
-        return None
-    largest = m.xp.amax(largest_part(m, a), axis=(-2, -1))
-    is_moderate = 2 * floor <= largest.min().item() and largest.max().item() <= ceiling
-    return _try(m, routine, a) if is_moderate else None
 
 
 def unless_invalid(matrices: Array, scale: Array) -> Array:

@@ -92,6 +92,12 @@ def test_cupy_is_refused_by_name(name):
         FIRST[name].call(cuinv, map(cupy.asarray, FIRST[name].operands((2,), 3, "float32")))
 
 
+def test_a_small_matrix_is_scaled_up_to_keep_its_tiny_eigenvalues():
+    block = torch.tensor([[1.0, 2], [3, 4]])
+    found = cuinv.eigvals(torch.block_diag(torch.tensor(2.0**-9), block * 2.0**-106))
+    torch.testing.assert_close(found[1:] * 2.0**106, torch.linalg.eigvals(block))
+
+
 def test_tiny_entries_beside_huge_ones_still_decide_eigenvalues():
     values = cuinv.eigvals(np.float32([[0, 1e30], [1e-30, 0]]))
     np.testing.assert_allclose(np.sort(values), [-1, 1], rtol=1e-6)
