@@ -9,7 +9,7 @@ import cuinv
 from support.matrices import assert_same_bits, gaussian
 
 SHAPES = [(), (1,), (3,), (0, 3), (3, 1), (3, 3), (2, 3, 3), (17, 3), (3, 17)]
-DIMS = [None, 0, 1, -1, 3, True, 1.0, (-2, -1), (0, 0), [0], ()]
+DIMS = [None, 0, 1, -1, 3, 2**70, True, 1.0, (-2, -1), (-2.0, -1.0), (1, 0), (0, 0), [0], ()]
 
 
 class Subclass(np.ndarray):

@@ -58,7 +58,7 @@ def call_numpy(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     try:
         with NUMPY.library_scope(args[0]):
             return np.asarray(function(*args, **options), order="C")
-    except (TypeError, IndexError, ValueError):
+    except (TypeError, IndexError, ValueError, OverflowError):
         return None
 
 

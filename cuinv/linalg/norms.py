@@ -20,9 +20,8 @@ from cuinv.ops.svdvals import SVDVALS
 
 _BY_SINGULAR_VALUES = "nuc", 2, -2
 _OF_MATRICES = *_BY_SINGULAR_VALUES, "fro", 1, -1, math.inf, -math.inf
-_MOST_ENTRIES = (
-    1 << 14
-)  # beyond this the checks cost little, and a failed quick try would cost more
+# Beyond this many entries the checks cost little, and a quick try that failed would cost more.
+_MOST_ENTRIES = 1 << 14
 _LIMITS = {4: p_norms.limit_of(dtypes.float32, 2), 8: p_norms.limit_of(dtypes.float64, 2)}
 
 
@@ -172,7 +171,7 @@ def _of_plain(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
 def _of_ndarray(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
     """Each function's default is the 2-norm of the entries, as it is for NumPy's `norm`."""
     if function == "matrix_norm":
-        is_default = ord == "fro" and type(dim) is tuple and dim == (-2, -1)
+        is_default = ord == "fro" and type(dim) is tuple and [*map(type, dim)] == [int, int]
     else:
         is_default = ord == (None if function == "norm" else 2) and type(dim) in (int, type(None))
     if not (is_default and type(keepdim) is bool and x.dtype.kind == "f"):
