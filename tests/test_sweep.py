@@ -102,6 +102,7 @@ def test_only_a_surveys_large_plain_batches_are_set_beside_the_model(monkeypatch
 def test_the_modelled_table_has_every_kernel_that_is_timed(monkeypatch):
     monkeypatch.undo()
     assert [*modelled.nanoseconds()] == [job[:3] for job in table.jobs()]
+    assert [n for name, _, n in modelled.nanoseconds() if name == "lstsq"][-1] == 32
 
 
 @pytest.mark.parametrize("op", ["solve", "lu", "cholesky_solve", "lstsq", "eig", "norm"])
