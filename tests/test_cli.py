@@ -126,6 +126,7 @@ def test_bench_uses_the_gpu(run_bench, monkeypatch, n, route):
         (lambda file: torch.save(torch.eye(2), file), "its name must end in .pt"),
         (lambda file: file.write(b"\x93NUMPY\1\0\x07\0{[]:1}\n"), "not a usable .npy"),
         (lambda file: np.save(file, np.eye(2, dtype=object)), "Object arrays"),
+        (lambda file: np.save(file, np.eye(2, dtype="bfloat16")), "NumPy forgets bfloat16"),
         (lambda file: np.save(file, np.ones((2, 3))), "must be square"),
         (lambda file: np.save(file, np.full((2, 2), "a")), "got <U1"),
         (lambda file: np.save(file, np.ones((0, 3, 3))), "is empty"),
@@ -154,6 +155,15 @@ def test_bench_takes_any_function_of_matrices(run_bench, monkeypatch, op):
         assert max(map(float, errors)) < 1e-5
 
 
+@pytest.mark.usefixtures("no_gpu")
+@pytest.mark.parametrize("op", ["pinv", "lstsq", "matrix_rank"])
+def test_bench_judges_with_cuinvs_own_cutoff(run_bench, monkeypatch, op):
+    monkeypatch.setattr(contenders, "installed_peers", lambda on_gpu: {})
+    u = np.linalg.qr(well_conditioned((20,), 4)).Q[..., :2]
+    for a, most in (u @ u.mT, 1e-4), (np.vander(np.linspace(0, 10, 20), 8), 1e-7):
+        assert float(run_bench(a, "--op", op)["difference"].split()[1]) < most
+
+
 def test_the_difference_sees_one_wrong_matrix():
     a = np.tile(np.eye(2), (9, 1, 1)) * np.geomspace(1, 1e-8, 9)[:, None, None]
     found = np.linalg.det(a)
@@ -168,7 +178,8 @@ def test_bench_reads_each_way_of_saving(tmp_path):
     np.savez_compressed(tmp_path / "one.npz", a)
     np.savez(tmp_path / "two.npz", notes=np.array([{}]), poses=a)
     torch.save(tensor.conj().resolve_conj().conj().requires_grad_(), tmp_path / "lazy.pt")
-    torch.save({"epoch": 3, "model": [torch.nn.Parameter(tensor)]}, tmp_path / "nested.PTH")
+    checkpoint = {"epoch": 3, "loss": np.float64(0.3), "model": [torch.nn.Parameter(tensor)]}
+    torch.save(checkpoint, tmp_path / "nested.PTH")
     torch.save({"a": {"b": tensor.to_sparse()}, "c": tensor * 2}, tmp_path / "two.pt")
     keys = {"two.npz": "poses", "two.pt": "a.b"}
     for name in "one.npz", "two.npz", "lazy.pt", "nested.PTH", "two.pt":
@@ -191,11 +202,15 @@ class Harmful:
 
 
 @pytest.mark.usefixtures("no_gpu")
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
 @pytest.mark.parametrize(
     ("stored", "options", "cause"),
     [
         ({"a": torch.eye(2), "b": Harmful()}, "", "could run code"),
+        ({"a": torch.eye(2), "b": Path()}, "", "pathlib"),
         ({"epoch": 3}, "", "holds no array"),
+        (list(torch.ones(50, 2, 2)), "", "18, 19 and 30 more. To time them together, stack"),
+        (torch.view_as_complex(torch.ones(2, 2, 2).half()), "", "save it as complex64"),
         ({"a": torch.eye(2)}, "--key b", "has no array named 'b'. Give --key one of these: a"),
         (torch.eye(2), "--key b", "leave out --key"),
         (-torch.eye(2), "--op spd_inv", "not positive"),
@@ -210,6 +225,20 @@ def test_bench_names_what_is_wrong_with_tensors(
     assert main(["bench", "a.pt", *options.split()]) == 2
     assert cause in capsys.readouterr().err
     assert not Path("harmed").exists()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [
+        (lambda path: torch.save(torch.eye(2), path, pickle_protocol=4), "protocol above 2"),
+        (lambda path: torch.jit.trace(torch.neg, torch.eye(2)).save(path), "a TorchScript program"),
+    ],
+)
+def test_bench_names_other_formats_of_torchs(tmp_path, capsys, save, cause):
+    save(path := str(tmp_path / "a.pt"))
+    assert main(["bench", path]) == 2
+    assert cause in capsys.readouterr().err
 
 
 def test_the_residual_sees_one_wrong_matrix():

@@ -53,7 +53,7 @@ def _differences(op: str, operands: Sequence[Array], results: dict[str, Array]) 
     count, parts = len(operands[0]), []
     with np.errstate(all="ignore"):
         try:
-            references = FIRST[op].expected(operands)
+            references = _references(op, operands)
         except np.linalg.LinAlgError:
             return ""
         for (name, x), expected in zip(results.items(), references, strict=False):
@@ -63,6 +63,19 @@ def _differences(op: str, operands: Sequence[Array], results: dict[str, Array]) 
                 parts.append(f"{name} {np.where(error == 0, 0, error / size).max():.1e}")
     method = f" at worst in {count:,} matrices, relative to NumPy's in double precision"
     return ", ".join(parts) + method if parts else ""
+
+
+def _references(op: str, operands: Sequence[Array]) -> tuple[Any, ...]:
+    """Where the rank matters, NumPy gets cuinv's default cutoff for the operands' own dtype."""
+    if op not in ("pinv", "matrix_rank", "lstsq"):
+        return FIRST[op].expected(operands)
+    a, *sides = map(measures.widen, operands)
+    epsilon = min(measures.epsilon(operands[0].dtype), measures.epsilon("float32"))
+    rtol = max(a.shape[-2:]) * epsilon
+    if op == "matrix_rank":
+        return (np.linalg.matrix_rank(a, rtol=rtol),)
+    x = np.linalg.pinv(a, rtol=rtol)
+    return (x @ sides[0] if sides else x,)
 
 
 def worst_residual(a: Array, x: Array) -> float:

@@ -15,6 +15,19 @@ from cuinv.testing.measures import Array
 T = TypeVar("T")
 
 
+_MOST_NAMES = 20  # that an error lists
+# A checkpoint often holds a NumPy scalar, such as its best loss, beside the tensors.
+_SCALAR_MAKERS = "numpy._core.multiarray.scalar", "numpy.core.multiarray.scalar", "numpy.dtype"
+
+
+class _Ignored:
+    """Stands in for a NumPy scalar or dtype, so that the file's bytes never reach NumPy."""
+
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, _: object) -> None: ...
+
+
 class FileError(ValueError):
     """The file is of no use, and the message says why."""
 
@@ -23,7 +36,7 @@ def read(path: Path, key: str | None = None) -> Array:
     """Returns the array named `key`, which may be left out if the file holds only one."""
     is_torchs = path.suffix.lower() in (".pt", ".pth")
     try:
-        return _read_torch(path, key) if is_torchs else _read_numpy(path, key)
+        array = _read_torch(path, key) if is_torchs else _read_numpy(path, key)
     except FileError:
         raise
     except OSError as error:
@@ -31,6 +44,12 @@ def read(path: Path, key: str | None = None) -> Array:
     except Exception as error:  # a damaged file can raise nearly anything
         kind = "torch" if is_torchs else ".npy or .npz"
         raise FileError(f"{path} is not a usable {kind} file of numbers: {error}") from None
+    if array.dtype == "V2":
+        raise FileError(
+            f"{path} holds two-byte numbers of no known type. NumPy forgets bfloat16 when it "
+            "saves, so save a tensor with torch.save, or convert the array to float32"
+        )
+    return array
 
 
 def _read_numpy(path: Path, key: str | None) -> Array:
@@ -47,16 +66,28 @@ def _read_torch(path: Path, key: str | None) -> Array:
     if not find_spec("torch"):
         raise FileError(f"reading {path} needs torch, which is not installed")
     torch = import_module("torch")
+    stand_ins = torch.serialization.safe_globals([(_Ignored, name) for name in _SCALAR_MAKERS])
     try:
-        with torch.sparse.check_sparse_tensor_invariants():  # bad indices could crash to_dense
+        # Bad sparse indices could crash to_dense.
+        with stand_ins, torch.sparse.check_sparse_tensor_invariants():
             stored = torch.load(path, "cpu", weights_only=True)
-    except pickle.UnpicklingError:
+    except pickle.UnpicklingError as error:
+        cause = str(error.__context__ or error).partition(". ")[0]
         raise FileError(
-            f"{path} is damaged, or holds more than tensors, lists and dictionaries. Loading other "
-            "objects could run code, so save the tensor alone with torch.save"
+            f"torch's safe loader refuses {path} ({cause}). The file is damaged, has a pickle "
+            "protocol above 2, or holds objects that could run code. Save the tensor alone, with "
+            "the defaults of torch.save"
+        ) from None
+    except RuntimeError as error:
+        if "TorchScript" not in str(error):
+            raise
+        raise FileError(
+            f"{path} is a TorchScript program. Save the tensor alone with torch.save"
         ) from None
     tensors = {name: x for name, x in _leaves(stored) if isinstance(x, torch.Tensor)}
     tensor = _choose(path, tensors, key).to_dense()
+    if tensor.dtype == torch.complex32:
+        raise FileError(f"{path} holds complex32, which NumPy lacks, so save it as complex64")
     if tensor.dtype == torch.bfloat16:
         return np.asarray(tensor.float().numpy(force=True), ml_dtypes.bfloat16)
     return np.asarray(tensor.numpy(force=True))
@@ -80,4 +111,7 @@ def _choose(path: Path, arrays: Mapping[str, T], key: str | None) -> T:
     if names == [""]:
         raise FileError(f"{path} holds one array, which has no name, so leave out --key")
     trouble = "holds several arrays" if key is None else f"has no array named {key!r}"
-    raise FileError(f"{path} {trouble}. Give --key one of these: {', '.join(names)}")
+    listed = ", ".join(names[:_MOST_NAMES])
+    if len(names) > _MOST_NAMES:
+        listed += f" and {len(names) - _MOST_NAMES:,} more. To time them together, stack them first"
+    raise FileError(f"{path} {trouble}. Give --key one of these: {listed}")
