@@ -30,7 +30,7 @@ class _Tensor(ctypes.Structure):
 
 
 class _VersionedHeader(ctypes.Structure):
-    """What comes before the tensor in a DLManagedTensorVersioned of major version 1."""
+    """These fields precede the tensor in a DLManagedTensorVersioned of major version 1."""
 
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),

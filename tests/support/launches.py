@@ -13,6 +13,6 @@ def largest_n(dtype):
 
 
 def configure(name, dtype, n, batch=1):
-    """For dense matrices, and a result of their own dtype."""
+    """Returns the launch for dense matrices, and a result of their own dtype."""
     a = View(0, (batch, n, n), dense_strides((batch, n, n), dtype.itemsize), dtype, Device("cuda"))
     return ops.find(name)(Task(OPS[name], (a,) * len(OPS[name].operands), (a,), check=False))

@@ -340,7 +340,7 @@ def _potrf_workspace(uplo: int, n: int, lda: int) -> int:
 
 
 def _getrf_workspace(m: int, n: int, lda: int) -> int:
-    """In items. It is more than a caller might guess, so that one who does not ask is caught."""
+    """Returns more items than a caller might guess, so that one who does not ask is caught."""
     require_sizes(m=m, n=n)
     require_at_least(m, lda=lda)
     return m * n + max(m, n) + 64
