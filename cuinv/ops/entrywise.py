@@ -7,7 +7,7 @@ that, and a formula that is all launches is replayed as one call.
 from typing import TYPE_CHECKING
 
 from cuinv.ops.declaration import Array, Output, eager_only
-from cuinv.ops.methods import MOST_IN_LANES, Method, up_to
+from cuinv.ops.methods import Method, up_to
 from cuinv.options import (
     CONJUGATED,
     DOUBLED,
@@ -44,5 +44,5 @@ ENTRYWISE = eager_only(
     {"A": "mn"},
     [Output("result", "mn")],
     options=CONJUGATED | NEGATED | DOUBLED | HERMITIAN | _OF_A_TRIANGLE,
-    routes={"cpu": [Method("kernel", "a matrix at a time", up_to(MOST_IN_LANES))]},
+    routes={"cpu": [Method("kernel", "a matrix at a time", up_to(128))]},
 )

@@ -16,7 +16,6 @@ import cuinv
 from cuinv import bridges, options
 from cuinv.backends.cpu import simd, threads
 from cuinv.ops.declaration import OPS, Request
-from cuinv.ops.methods import MOST_IN_LANES
 from support.matrices import DTYPES, gaussian, well_conditioned
 
 KERNELS = {
@@ -105,7 +104,7 @@ def calls(a, b):
         yield partial(run, "lu_backward"), factors, pivots, a, info
         yield partial(run, "lu_product_backward"), factors, pivots, a
         yield partial(run, "cofactor"), a
-        if a.shape[-1] <= MOST_IN_LANES:
+        if a.shape[-1] <= 128:
             for flags in options.HERMITIAN, options.TRIANGLE | options.HALF_DIAGONAL:
                 yield partial(run, "entrywise", options=flags), a
         yield (lambda a: run("det_backward", a, a[:, 0, 0])), a

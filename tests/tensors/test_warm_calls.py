@@ -95,15 +95,17 @@ def test_operands_that_share_memory_get_their_own_gradients():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex128])
-def test_the_entrywise_kernel_agrees_with_its_formula(dtype):
-    a = operands(dtype)[0]
+@pytest.mark.parametrize("shape", [(3, 3), (2, 7), (7, 3), (45, 45)], ids=str)
+def test_the_entrywise_kernel_agrees_with_its_formula(dtype, shape):
+    a = torch.randn(5, *shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
     triangles = [
         TRIANGLE | side | diagonal
         for side in (LOWER, UPPER)
         for diagonal in (0, UNIT_DIAGONAL, HALF_DIAGONAL)
     ]
     for kept, sign in itertools.product(
-        [0, HERMITIAN, *triangles], [0, NEGATED, CONJUGATED, NEGATED | CONJUGATED, DOUBLED]
+        [0, *[HERMITIAN] * (shape[0] == shape[1]), *triangles],
+        [0, NEGATED, CONJUGATED, NEGATED | CONJUGATED, DOUBLED],
     ):
         found = CALCULUS.first(ENTRYWISE, a.mT, options=kept | sign)
         assert torch.equal(found, formula(CALCULUS, a.mT, kept | sign))

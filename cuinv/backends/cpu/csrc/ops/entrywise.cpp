@@ -4,14 +4,20 @@
 namespace cuinv::CUINV_ISA {
 namespace {
 
-// Returns the factor for one part of entry (i, j). A factor of zero drops the part, even if it is
-// not finite.
+// Returns the factor for one part of entry (i, j).
 double weight(int options, Index i, Index j, bool is_imaginary) {
   const bool is_outside = i == j ? options & UnitDiagonal : (i < j) != bool(options & Upper);
   if (options & Triangle && is_outside) return 0;
   const bool is_halved = options & Hermitian || (options & HalfDiagonal && i == j);
   const bool is_negated = bool(options & Negated) != (is_imaginary && options & Conjugated);
   return (is_halved ? 0.5 : 1) * (is_negated ? -1 : 1) * (options & Doubled ? 2 : 1);
+}
+
+// A weight of zero drops the number, even if it is not finite.
+template <class T>
+INLINE T weighted(T x, T weight) {
+  const T product = x * weight;
+  return weight == 0 ? T{} : product;
 }
 
 template <class Real, int Parts>
@@ -22,9 +28,13 @@ void transform(const Job& job, Index first, Index last) {
   Reader<Real> matrices(job.operands[0], capacity);
   Writer<Real> results(job.results[0], length, capacity);
   SmallBuffer<Real> weights(length);
-  for (Index i = 0, e = 0; i < rows; i++) {
-    for (Index j = 0; j < columns * Parts; j++)
-      weights[e++] = weight(job.options, i, j / Parts, j % Parts);
+  Real* next = weights;
+  const auto extend = [&](Index count, Index i, Index j) {  // with the weight of entry (i, j)
+    const Real re = weight(job.options, i, j, false), im = weight(job.options, i, j, true);
+    for (; count > 0; count--, next += Parts) next[Parts - 1] = im, next[0] = re;
+  };
+  for (Index i = 0; i < rows; i++) {
+    extend(smaller(i, columns), 1, 0), extend(i < columns, 0, 0), extend(columns - i - 1, 0, 1);
   }
 
   for_each_chunk(first, last, capacity, 1, [&](Chunk chunk) {
@@ -42,10 +52,10 @@ void transform(const Job& job, Index first, Index last) {
         }
         from = out;
       }
-      for (Index e = 0; e < length; e++) {
-        const Real product = from[e] * weights[e];
-        out[e] = weights[e] == 0 ? 0 : product;
-      }
+      Index e = 0;
+      for (; e + Width<Real> <= length; e += Width<Real>)
+        store(out + e, weighted(load<Real>(from + e), load<Real>(weights + e)));
+      for (; e < length; e++) out[e] = weighted(from[e], weights[e]);
     }
     results.commit(chunk);
   });
