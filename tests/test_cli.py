@@ -232,7 +232,13 @@ def test_bench_names_what_is_wrong_with_tensors(
     ("save", "cause"),
     [
         (lambda path: torch.save(torch.eye(2), path, pickle_protocol=4), "protocol above 2"),
-        (lambda path: torch.jit.trace(torch.neg, torch.eye(2)).save(path), "a TorchScript program"),
+        pytest.param(
+            lambda path: torch.jit.trace(torch.neg, torch.eye(2)).save(path),
+            "a TorchScript program",
+            marks=pytest.mark.skipif(
+                not hasattr(torch.jit, "trace"), reason="torch has removed it"
+            ),
+        ),
     ],
 )
 def test_bench_names_other_formats_of_torchs(tmp_path, capsys, save, cause):

@@ -95,7 +95,9 @@ def test_cupy_is_refused_by_name(name):
 def test_a_small_matrix_is_scaled_up_to_keep_its_tiny_eigenvalues():
     block = torch.tensor([[1.0, 2], [3, 4]])
     found = cuinv.eigvals(torch.block_diag(torch.tensor(2.0**-9), block * 2.0**-106))
-    torch.testing.assert_close(found.real.sort()[0][:2] * 2.0**106, torch.linalg.eigvals(block).real)
+    torch.testing.assert_close(
+        found.real.sort()[0][:2] * 2.0**106, torch.linalg.eigvals(block).real
+    )
 
 
 def test_tiny_entries_beside_huge_ones_still_decide_eigenvalues():
