@@ -14,7 +14,6 @@ from cuinv.testing.measures import Array
 
 T = TypeVar("T")
 
-
 _MOST_NAMES = 20  # that an error lists
 # A checkpoint often holds a NumPy scalar, such as its best loss, beside the tensors.
 _SCALAR_MAKERS = "numpy._core.multiarray.scalar", "numpy.core.multiarray.scalar", "numpy.dtype"

@@ -36,7 +36,7 @@ class Pages {
   }
 
   // Asks for huge pages, as NumPy does for its own arrays. torch does not, and its large results
-  // took three times as long to fill. NumPy's switch turns this off too.
+  // took twice as long to fill. NumPy's switch turns this off too.
   void prefer_huge() const {
 #ifdef MADV_HUGEPAGE
     constexpr std::uintptr_t Huge = 2 << 20;

@@ -26,9 +26,10 @@ bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* sta
     };
     if constexpr (N <= 4) {
       const int groups = smaller((count - first) / Z::Lanes, GroupsInTurn<Z, N>);
-      // A lone group has two copies, since a test for the norms would cost it several per cent.
-      all_well &= norms || GroupsInTurn<Z, N> > 1 ? invert_unrolled<Z, N>(group, groups, norms)
-                                                  : invert_unrolled<Z, N>(group, groups, nullptr);
+      // A test for the norms would cost these several per cent, so they have a copy without it.
+      constexpr bool HasPlainCopy = N <= 2 || GroupsInTurn<Z, N> == 1;
+      all_well &= HasPlainCopy && !norms ? invert_unrolled<Z, N>(group, groups, nullptr)
+                                         : invert_unrolled<Z, N>(group, groups, norms);
     } else if constexpr (N <= Z::Lanes + 4) {
       all_well &= invert_with_explicit_pivoting<Z, N>(group(0, norms));
     } else {
