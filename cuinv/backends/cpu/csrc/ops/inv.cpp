@@ -45,6 +45,7 @@ Index invert_with(const Job& job, Index first, Index last) {
     Real* out = inverses.place(chunk);
     Status* status = infos.place(chunk);
     std::memset(status, 0, chunk.padded * sizeof(Status));
+    prefetch_run(status, capacity, capacity * sizeof(Status));  // for the next chunk
     if (!invert(in, out, status, chunk.padded) || !can_store(job, out, chunk.count * length)) {
       for (Index i = 0; i < chunk.count; i++, in += length, out += length) {
         status[i] = diagnose<Z>(n, status[i], in, out);

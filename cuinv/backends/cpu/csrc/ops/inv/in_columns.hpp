@@ -19,9 +19,10 @@ class ColumnInverter {
   using Real = typename Z::Real;
   using Mask = typename Z::Mask;
   static constexpr int W = Z::Lanes, Parts = Z::Parts, PanelColumns = 8;
-  // The sums of a tile of the product take three quarters (real) or half of the registers.
-  static constexpr int TileColumns = 4;
-  static constexpr int TileVectors = (Z::IsComplex ? 1 : 3) * VectorRegisters / 16;
+  // The sums of a tile of the product take half of the registers, or three quarters if they are
+  // real. But on Zen 3 with AVX2, half is up to a fifth faster for real sums too.
+  static constexpr int TileColumns = 4, RealTileVectors = VectorBytes == 32 ? 2 : 3;
+  static constexpr int TileVectors = (Z::IsComplex ? 1 : RealTileVectors) * VectorRegisters / 16;
 
   // A vector for each column of a panel, which is to say for each of its steps.
   using Slice = Z[PanelColumns];
