@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "core/buffer.hpp"
-#include "core/transpose.hpp"
+#include "core/lanes.hpp"
 #include "ops/inv/pivots.hpp"
 #include "ops/inv/singularity.hpp"
 
@@ -23,6 +23,8 @@ class ColumnInverter {
   // real. But on Zen 3 with AVX2, half is up to a fifth faster for real sums too.
   static constexpr int TileColumns = 4, RealTileVectors = VectorBytes == 32 ? 2 : 3;
   static constexpr int TileVectors = (Z::IsComplex ? 1 : RealTileVectors) * VectorRegisters / 16;
+  // Those small real tiles gain 3% if they are unrolled over a whole panel.
+  static constexpr bool UnrollsProduct = VectorBytes == 32 && !Z::IsComplex;
 
   // A vector for each column of a panel, which is to say for each of its steps.
   using Slice = Z[PanelColumns];
@@ -61,7 +63,7 @@ class ColumnInverter {
       const Real* runs[W];
       for (int l = 0, i = v * W; l < W; l++, i++) runs[l] = i < n_ ? in + i * length : spare_row_;
       runs_to_lanes<0>([&](int lane) { return runs[lane]; },
-                       [=](unsigned e) -> auto& { return columns[e / Parts].part[e % Parts]; },
+                       vectors_of(columns),
                        length);
     }
   }
@@ -161,6 +163,7 @@ class ColumnInverter {
   void apply_panel(int first, int depth) {
     if (depth == PanelColumns) {  // a copy with no tests of the depth
       substitute(first, PanelColumns);
+      if constexpr (UnrollsProduct) return multiply(first, Constant<PanelColumns>{}, 0);
     } else {
       unrotate(first, depth);
       substitute(first, depth);
@@ -202,7 +205,7 @@ class ColumnInverter {
 
   // Each row from vector `top` down gains its multipliers times those pivot rows.
   template <int Vectors = TileVectors>
-  INLINE void multiply(int first, int depth, int top) const {
+  INLINE void multiply(int first, auto depth, int top) const {
     const Index stride = stride_;
     const Slice* const pivot_rows = pivot_rows_;
     for (; top + Vectors <= vectors_; top += Vectors) {
@@ -216,15 +219,20 @@ class ColumnInverter {
           sums[v][c] = tiles[v * stride + left + c];
         }
         const Real* row = reinterpret_cast<const Real*>(pivot_rows[left / W]) + left % W;
-        UNROLL_BY(2)
-        for (int d = 0; d < depth; d++, row += Parts * W) {
+        const auto add_step = [&](int d) INLINE_LAMBDA {
           UNROLL
           for (int c = 0; c < TileColumns; c++) {
-            const Real* entry = row + c / W * PanelColumns * Parts * W + c % W;
+            const Real* entry = row + (c / W * PanelColumns + d) * Parts * W + c % W;
             const Z x = Z::from_parts([&](int p) { return broadcast(entry[p * W]); });
             UNROLL
             for (int v = 0; v < Vectors; v++) sums[v][c].add_product(multipliers[v][d], x);
           }
+        };
+        if constexpr (Known<decltype(depth)>) {
+          for_each_constant<PanelColumns>(add_step);
+        } else {
+          UNROLL_BY(2)
+          for (int d = 0; d < depth; d++) add_step(d);
         }
         UNROLL
         for (int t = 0; t < Vectors * TileColumns; t++) {
