@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "core/job.hpp"
 #include "core/simd.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -241,7 +242,9 @@ INLINE void swap_lanes(Z& a, int a_lane, Z& b, int b_lane) {
 // Views an array of Numbers as its vectors, in the order of a dense matrix's reals in memory.
 template <class Z>
 INLINE auto vectors_of(Z* numbers) {
-  return [numbers](int e) -> auto& { return numbers[e / Z::Parts].part[e % Z::Parts]; };
+  return [vectors = reinterpret_cast<typename Z::Reals*>(numbers)](Index e) -> auto& {
+    return vectors[e];
+  };
 }
 
 }  // namespace cuinv::CUINV_ISA

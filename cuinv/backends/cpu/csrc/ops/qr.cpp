@@ -8,33 +8,33 @@ namespace {
 // R has `depth` rows. Q, if it is wanted, has `depth` columns.
 Index factor_qr(const Job& job, int depth, bool with_q, Index first, Index last) {
   const int m = job.operands[0].rows, n = job.operands[0].columns, width = maximum(n, depth);
-  const bool narrow = depth == n && is_narrow(m, n);
-  const Index count = narrow ? VectorBytes : last - first;  // enough to fill the lanes
-  return with_form_to_decompose(job.operands[0], m, width, count, [&]<class Z, bool InLanes>() {
-    using Real = typename Z::Real;
-    const bool is_long = !InLanes && has_long_columns<Z>(m, n);
-    Form<Z, InLanes> a(is_long ? n : m, is_long ? m : n), r(depth, n);
-    // Once it is factored, A's memory can hold Q.
-    Form<Z, InLanes> room(with_q && depth != n ? (is_long ? depth : m) : 0, is_long ? m : depth);
-    auto& q = depth == n ? a : room;
-    Reflections<Z, InLanes> h(narrow ? 0 : smaller(m, n), m, 0, width, is_long);
-    const auto run = [&](Chunk, const Real* in, Real* to_q, Real* to_r) {
-      a.read(in, is_long);
-      const auto scaling = normalize(a, Scale<Z>::Headroom);
-      if (!narrow) {
-        h.triangularize(a, r);
-        if (with_q) h.expand(q);
-      } else if constexpr (InLanes) {
-        factor_narrow<Z>(a, r, with_q);
-      }
-      write_unscaled(r, to_r, -scaling.exponent, scaling.not_finite);
-      if (with_q) write_valid(q, to_q, scaling.not_finite, is_long);
-      return 0;
-    };
-    return for_each_group(first, last, a.Group, run, Input<Real>{job.operands[0]},
-                          result_if<Real>(with_q, job, 0, length_of(q)),
-                          Output<Real>{job.results[with_q], length_of(r)});
-  });
+  if (depth == n && is_narrow(m, n)) {
+    return with_numbers(job.operands[0],
+                        [&]<class Z>() { return narrow_qr<Z>(job, with_q, first, last); });
+  }
+  return with_form_to_decompose(
+      job.operands[0], m, width, last - first, [&]<class Z, bool InLanes>() {
+        using Real = typename Z::Real;
+        const bool is_long = !InLanes && has_long_columns<Z>(m, n);
+        Form<Z, InLanes> a(is_long ? n : m, is_long ? m : n), r(depth, n);
+        // Once it is factored, A's memory can hold Q.
+        Form<Z, InLanes> room(with_q && depth != n ? (is_long ? depth : m) : 0,
+                              is_long ? m : depth);
+        auto& q = depth == n ? a : room;
+        Reflections<Z, InLanes> h(smaller(m, n), m, 0, width, is_long);
+        const auto run = [&](Chunk, const Real* in, Real* to_q, Real* to_r) {
+          a.read(in, is_long);
+          const auto scaling = normalize(a, Scale<Z>::Headroom);
+          h.triangularize(a, r);
+          if (with_q) h.expand(q);
+          write_unscaled(r, to_r, -scaling.exponent, scaling.not_finite);
+          if (with_q) write_valid(q, to_q, scaling.not_finite, is_long);
+          return 0;
+        };
+        return for_each_group(first, last, a.Group, run, Input<Real>{job.operands[0]},
+                              result_if<Real>(with_q, job, 0, length_of(q)),
+                              Output<Real>{job.results[with_q], length_of(r)});
+      });
 }
 
 }  // namespace

@@ -62,9 +62,7 @@ class ColumnInverter {
       for (int j = n_; j < padded_; j++) columns[j] = Z{};
       const Real* runs[W];
       for (int l = 0, i = v * W; l < W; l++, i++) runs[l] = i < n_ ? in + i * length : spare_row_;
-      runs_to_lanes<0>([&](int lane) { return runs[lane]; },
-                       vectors_of(columns),
-                       length);
+      runs_to_lanes<0>([&](int lane) { return runs[lane]; }, vectors_of(columns), length);
     }
   }
 

@@ -6,6 +6,7 @@
 
 namespace cuinv::CUINV_ISA {
 
+// The steps for one group. They work on A in place, and leave the vectors below its diagonal.
 template <class Z, int N>
 class NarrowQr {
  public:
@@ -13,37 +14,38 @@ class NarrowQr {
 
   INLINE explicit NarrowQr(Matrix& a) : m_(a.rows), a_(reinterpret_cast<Row*>(&a[0])) {}
 
-  // It leaves the reflections' vectors below A's diagonal.
-  INLINE void triangularize(const Matrix& a, Matrix& r) {
-    Row* const of_r = reinterpret_cast<Row*>(&r[0]);
-    for_each_constant<N>([&]<class C>(C c) INLINE_LAMBDA {
-      // These run ahead of the bursts that `read` and `write` ask for, which would otherwise stall.
-      a.prefetch_share(c, 2 * PrefetchBytes), r.prefetch_share(c, 2 * PrefetchBytes);
-      typename Z::Mask largest{};
-      for (int i = c + 1; i < m_; i++) largest = maximum(largest, largest_part(a_[i][c]));
-      const Reflector<Z> h(a_[c][c], largest, [&](auto scale) INLINE_LAMBDA {
-        typename Z::Reals sum{};
-        for (int i = c; i < m_; i++) sum += squared_size(a_[i][c].times(scale));
-        return sum;
-      });
-      taus_[c] = h.tau;
-      reflect<C::value>(h.tau.conjugate(), [&](Z x) INLINE_LAMBDA { return h.entry_of_v(x); });
-      for_each_constant<N>([&](int j) INLINE_LAMBDA {
-        of_r[c][j] = j < c ? Z{} : j == c ? Z(h.beta) : a_[c][j];
-        if (j > c) a_[c][j] = Z{};
-      });
+  template <int C>
+  INLINE Reflector<Z> make_reflector() const {
+    typename Z::Mask largest{};
+    for (int i = C + 1; i < m_; i++) largest = maximum(largest, largest_part(a_[i][C]));
+    return {a_[C][C], largest, [&](auto scale) INLINE_LAMBDA {
+              typename Z::Reals sum{};
+              for (int i = C; i < m_; i++) sum += squared_size(a_[i][C].times(scale));
+              return sum;
+            }};
+  }
+
+  // Applies column C's reflection, and moves row C to R. Its tau takes the place of the diagonal.
+  template <int C>
+  INLINE void eliminate(const Reflector<Z> h, Matrix& r) {
+    Row& of_r = reinterpret_cast<Row*>(&r[0])[C];
+    reflect<C>(h.tau.conjugate(), [&](Z x) INLINE_LAMBDA { return h.entry_of_v(x); });
+    for_each_constant<N>([&](int j) INLINE_LAMBDA {
+      of_r[j] = j < C ? Z{} : j == C ? Z(h.beta) : a_[C][j];
+      if (j >= C) a_[C][j] = j == C ? h.tau : Z{};
     });
   }
 
-  // Replaces those vectors by Q.
+  // Makes the columns from C on those of H_C H_(C+1) ... The later ones must be expanded already.
+  template <int C>
   INLINE void expand() {
-    for_each_constant<N>([&]<class Step>(Step) INLINE_LAMBDA {
-      constexpr int c = N - 1 - Step::value;
-      const Z factor = -taus_[c];
-      reflect<c>(taus_[c], [](Z v) INLINE_LAMBDA { return v; });
-      a_[c][c] = factor + Z::one();
-      for (int i = c + 1; i < m_; i++) a_[i][c] = a_[i][c] * factor + Z{};
-    });
+    const Z tau = a_[C][C], factor = -tau;
+    reflect<C>(tau, [](Z v) INLINE_LAMBDA { return v; });
+    a_[C][C] = factor + Z::one();
+    for (int i = C + 1; i < m_; i++) {
+      Z entry{};  // so that no zero is negative
+      entry.add_product(a_[i][C], factor), a_[i][C] = entry;
+    }
   }
 
  private:
@@ -72,7 +74,6 @@ class NarrowQr {
 
   const int m_;
   Row* const a_;
-  Z taus_[N];
 };
 
 // Whether NarrowQr factors such a matrix. The batch must not affect this choice, since NarrowQr
@@ -81,16 +82,55 @@ constexpr bool is_narrow(Index rows, Index columns) {
   return columns >= 2 && columns <= LargestUnrolled && rows >= columns && rows <= 12;
 }
 
-// Sets R, and replaces A by Q if that is wanted.
+// A short reflection mostly waits for its own root and divisions. So several groups take each step
+// in turn, and the processor overlaps them.
+constexpr int NarrowGroups = 2;
+
+// Sets each group's R, and replaces its A by Q if that is wanted.
 template <class Z>
-NOINLINE void factor_narrow(Form<Z, true>& a, Form<Z, true>& r, bool with_q) {
-  with_size(a.columns, [&]<class Size>(Size) INLINE_LAMBDA {
-    if constexpr (Known<Size>) {
-      NarrowQr<Z, Known<Size>> qr(a);
-      qr.triangularize(a, r);
-      if (with_q) qr.expand();
+NOINLINE void factor_narrow(Form<Z, true>* a, Form<Z, true>* r, int groups, bool with_q) {
+  with_size(a->columns, [&]<class Size>(Size) INLINE_LAMBDA {
+    if constexpr (constexpr int N = Known<Size>; N > 0) {
+      using Qr = NarrowQr<Z, N>;
+      for_each_constant<N>([&]<class C>(C c) INLINE_LAMBDA {
+        Reflector<Z> h[NarrowGroups];
+        for (int g = 0; g < groups; g++) h[g] = Qr(a[g]).template make_reflector<C::value>();
+        for (int g = 0; g < groups; g++) {
+          // These run ahead of the bursts that `read` and `write` ask for, since long ones stall.
+          if (a->rows * N * sizeof(Z) >= 1024)
+            a[g].prefetch_share(c, 2 * PrefetchBytes), r[g].prefetch_share(c, 2 * PrefetchBytes);
+          Qr(a[g]).template eliminate<C::value>(h[g], r[g]);
+        }
+      });
+      for_each_constant<N>([&]<class Step>(Step) INLINE_LAMBDA {
+        for (int g = 0; with_q && g < groups; g++) Qr(a[g]).template expand<N - 1 - Step::value>();
+      });
     }
   });
+}
+
+template <class Z>
+Index narrow_qr(const Job& job, bool with_q, Index first, Index last) {
+  using Real = typename Z::Real;
+  const int m = job.operands[0].rows, n = job.operands[0].columns;
+  const int groups = last - first > Z::Lanes ? NarrowGroups : 1;
+  Form<Z, true> a[NarrowGroups] = {{m, n}, {m, n}}, r[NarrowGroups] = {{n, n}, {n, n}};
+  const Index of_a = length_of(*a), of_r = length_of(*r);
+  const auto run = [&](Chunk, const Real* in, Real* to_q, Real* to_r) {
+    Scaling<Z> scalings[NarrowGroups];
+    for (int g = 0; g < groups; g++) a[g].read(in + g * Z::Lanes * of_a);
+    for (int g = 0; g < groups; g++) scalings[g] = normalize(a[g], Scale<Z>::Headroom);
+    factor_narrow<Z>(a, r, groups, with_q);
+    for (int g = 0; g < groups; g++) {
+      const auto invalid = scalings[g].not_finite;
+      write_unscaled(r[g], to_r + g * Z::Lanes * of_r, -scalings[g].exponent, invalid);
+      if (with_q) write_valid(a[g], to_q + g * Z::Lanes * of_a, invalid);
+    }
+    return 0;
+  };
+  return for_each_group(first, last, groups * Z::Lanes, run, Input<Real>{job.operands[0]},
+                        result_if<Real>(with_q, job, 0, of_a),
+                        Output<Real>{job.results[with_q], of_r});
 }
 
 }  // namespace cuinv::CUINV_ISA

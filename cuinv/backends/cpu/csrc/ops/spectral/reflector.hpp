@@ -43,6 +43,8 @@ class Reflector {
   Z tau;
   Reals beta;
 
+  Reflector() = default;
+
   // Takes the column's first entry, the largest part of its other entries, and a function that sums
   // the squares of all its entries at a given scale.
   INLINE Reflector(Z first, Mask largest, auto sum_of_squares) {
