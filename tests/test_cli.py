@@ -161,7 +161,9 @@ def test_bench_judges_with_cuinvs_own_cutoff(run_bench, monkeypatch, op):
     monkeypatch.setattr(contenders, "installed_peers", lambda on_gpu: {})
     u = np.linalg.qr(well_conditioned((20,), 4)).Q[..., :2]
     for a, most in (u @ u.mT, 1e-4), (np.vander(np.linspace(0, 10, 20), 8), 1e-7):
-        assert float(run_bench(a, "--op", op)["difference"].split()[1]) < most
+        difference = run_bench(a, "--op", op)["difference"]
+        assert float(difference.split()[1].rstrip(",")) < most
+        assert ("rank 0.0e+00" in difference) == (op == "lstsq")
 
 
 def test_the_difference_sees_one_wrong_matrix():

@@ -49,7 +49,7 @@ def test_norms(function, scale):
 @pytest.mark.parametrize("dtypes", [("float32", "float32"), ("complex64", "float64")], ids=str)
 def test_products(dtypes):
     for shapes in itertools.product(SHAPES, repeat=2):
-        operands = [*map(sample, shapes, dtypes)]
+        operands = [np.asarray(a, order="F") for a in map(gaussian, shapes, dtypes)]
         assert_agrees(cuinv.matmul, *operands)
         for function, dim in itertools.product([cuinv.vecdot, cuinv.cross], DIMS):
             assert_agrees(function, *operands, dim=dim)

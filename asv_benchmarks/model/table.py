@@ -3,14 +3,9 @@
 import itertools
 from concurrent.futures import ProcessPoolExecutor
 
-from cuinv import dtypes
-from cuinv.backends import routes
 from cuinv.cli import modelled, rehearsal, survey, sweep
 from cuinv.cli.rehearsal import Job
-from cuinv.linalg.public import FUNCTIONS
-from cuinv.ops.methods import Work
 from cuinv.testing.table import FIRST
-from cuinv.views import Device
 
 from .estimate import estimate
 from .profile import profiles
@@ -21,16 +16,12 @@ def jobs() -> list[Job]:
     single = [name for name in rehearsal.FUNCTIONS if FIRST[name].one_kernel]
     pairs = [*itertools.product(["inv"], sweep.DTYPES), *itertools.product(single, [survey.DTYPE])]
     every = (Job(*pair, n) for pair in pairs for n in survey.SIZES)
-    return [job for job in every if _is_on_our_route(job) and len(rehearsal.kernels(job)) == 1]
+    return [job for job in every if _is_one_kernel(job)]
 
 
-def _is_on_our_route(job: Job) -> bool:
+def _is_one_kernel(job: Job) -> bool:
     """A library's route may launch one kernel of ours too, but that is not its whole time."""
-    op, n = FUNCTIONS[job.function].op, job.n
-    assert op
-    assert isinstance(n, int)
-    work = Work(Device("cuda"), dtypes.FLOATING[job.dtype], (n, n), n, batch=2)
-    return routes.choose(op, work, None, lambda backend: None)[0].backend == "kernel"
+    return [kernel.is_composed for kernel in rehearsal.kernels(job).values()] == [False]
 
 
 def _row(job: Job) -> str:

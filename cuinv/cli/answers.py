@@ -1,5 +1,6 @@
 """Describes how good cuinv's answer is for matrices that may be singular or ill conditioned."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 
 import cuinv
 from cuinv.arrays import as_tuple
+from cuinv.bridges.numpy import NUMPY
 from cuinv.cli import contenders
+from cuinv.linalg.conditioning import default_rtol
 from cuinv.testing import measures
 from cuinv.testing.measures import Array
 from cuinv.testing.table import FIRST
@@ -66,16 +69,11 @@ def _differences(op: str, operands: Sequence[Array], results: dict[str, Array]) 
 
 
 def _references(op: str, operands: Sequence[Array]) -> tuple[Any, ...]:
-    """Where the rank matters, NumPy gets cuinv's default cutoff for the operands' own dtype."""
-    if op not in ("pinv", "matrix_rank", "lstsq"):
-        return FIRST[op].expected(operands)
-    a, *sides = map(measures.widen, operands)
-    epsilon = min(measures.epsilon(operands[0].dtype), measures.epsilon("float32"))
-    rtol = max(a.shape[-2:]) * epsilon
-    if op == "matrix_rank":
-        return (np.linalg.matrix_rank(a, rtol=rtol),)
-    x = np.linalg.pinv(a, rtol=rtol)
-    return (x @ sides[0] if sides else x,)
+    """A reference that finds a rank gets cuinv's cutoff, which depends on the operands' dtype."""
+    case, a = FIRST[op], operands[FIRST[op].matrices]
+    if case.reference and "rtol" in inspect.signature(case.reference).parameters:
+        return case.expected(operands, rtol=default_rtol(a, NUMPY.dtype(a)))
+    return case.expected(operands)
 
 
 def worst_residual(a: Array, x: Array) -> float:

@@ -54,6 +54,7 @@ class Kernel(NamedTuple):
     task: Task
     memory: list[bytes]  # the contents of each operand
     scalars: Sequence[float]
+    is_composed: bool = False  # whether it is only a part of its operation's route
 
 
 def configure(task: Task) -> Configuration:
@@ -123,7 +124,7 @@ def _on_a_gpu(steps: Iterable[Step]) -> Iterator[Kernel]:
         if method.compose:
             with shortcuts.recording() as inner, np.errstate(all="ignore"):
                 method.compose(_Recorded(bridge, op.name), request, *map(bridge.detach, operands))
-            yield from _on_a_gpu(inner)
+            yield from (kernel._replace(is_composed=True) for kernel in _on_a_gpu(inner))
         elif method.backend == "kernel":
             task = dispatch.task_for(op, views, request).map_views(View.merge_batch_axes)
             yield Kernel(task, [*map(_memory, own)], request.scalars)

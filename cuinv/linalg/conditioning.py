@@ -7,8 +7,9 @@ from typing import Any, Literal, cast
 
 from cuinv import options
 from cuinv.bridges import shortcuts
+from cuinv.dtypes import DType
 from cuinv.errors import ArgumentError, DTypeError
-from cuinv.linalg import arguments, axes, direct, out_rules
+from cuinv.linalg import arguments, axes, direct, out_rules, p_norms
 from cuinv.linalg.call import Call
 from cuinv.linalg.hints import Array, Operand
 from cuinv.linalg.public import MATRICES, NUMBERS, public
@@ -88,15 +89,15 @@ def _unguarded(x: Any, p: Any) -> Any:
     """Serves a plain tensor that needs a gradient, unless a matrix needs a mask or a scale."""
     torch = sys.modules["torch"]
     is_tracked = x.requires_grad and torch.is_grad_enabled()
-    if not (is_tracked and x.numel() and (limit := direct.limit_of_sizes(x))):
+    if not (is_tracked and x.numel() and direct.is_readable(x)):
         return None
     shortcuts.forgo()
     found = _values_or_inverse(x, p)
     if p in _BY_SINGULAR_VALUES:
-        return _from_values(found, p) if direct.is_within(found, limit) else None
+        return _from_values(found, p) if p_norms.needs_no_scale(found) else None
     own, other = _sums(torch, x.contiguous(), p), _sums(torch, found, p)
     # A matrix has no tiny sum unless its inverse has a huge one.
-    if not direct.is_within(own.detach() + other.detach(), limit):
+    if not p_norms.needs_no_scale(own.detach() + other.detach()):
         return None
     return own * other if p == "fro" else _extreme(torch, own, p) * _extreme(torch, other, p)
 
@@ -273,7 +274,7 @@ def _as_numbers(call: Call, a: Any, atol: _Named, rtol: _Named) -> tuple[float, 
     if not (isinstance(atol[1], _NOT_AN_ARRAY) and isinstance(rtol[1], _NOT_AN_ARRAY)):
         return ()
     absolute = 0.0 if atol[1] is None else _number(call, *atol)
-    default = 0.0 if absolute > 0 else _default_rtol(call, a)
+    default = 0.0 if absolute > 0 else default_rtol(a, call.dtype)
     return absolute, default if rtol[1] is None else _number(call, *rtol)
 
 
@@ -281,12 +282,12 @@ def _as_arrays(call: Call, a: Any, atol: _Named, rtol: _Named) -> tuple[Any, Any
     absolute = _tolerance(call, atol[0], 0.0 if atol[1] is None else atol[1], a)
     if rtol[1] is not None:
         return absolute, _tolerance(call, *rtol, a)
-    default = _tolerance(call, "rtol", _default_rtol(call, a), a)
+    default = _tolerance(call, "rtol", default_rtol(a, call.dtype), a)
     return absolute, call.xp.where(absolute > 0, 0, default)
 
 
-def _default_rtol(call: Call, a: Any) -> float:
-    return int(max(a.shape[-2:])) * call.dtype.epsilon
+def default_rtol(a: Any, dtype: DType) -> float:
+    return int(max(a.shape[-2:])) * dtype.epsilon
 
 
 def _number(call: Call, name: str, value: object) -> float:

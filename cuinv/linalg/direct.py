@@ -4,7 +4,6 @@
 library refuses. The public function then does all the work, and words the error.
 """
 
-import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,16 +12,17 @@ import numpy as np
 
 from cuinv import bridges
 from cuinv.bridges.numpy import NUMPY
-from cuinv.linalg import p_norms
 from cuinv.wrappers import is_compiling
 
 _PLAIN_DTYPES = frozenset(map(np.dtype, ["float32", "float64", "complex64", "complex128"]))
 
 
 def are_ndarrays(*operands: Any) -> bool:
-    """Says whether all operands are NumPy arrays that the precision policy does not affect."""
+    """Says whether all operands are NumPy arrays of one dtype that the precision policy ignores."""
     for x in operands:
         if type(x) is not np.ndarray or x.dtype not in _PLAIN_DTYPES:
+            return False
+        if x.dtype is not operands[0].dtype:
             return False
     return not is_compiling()
 
@@ -62,18 +62,6 @@ def call_numpy(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         return None
 
 
-def limit_of_sizes(x: Any) -> float | None:
-    """Returns the largest 2-norm that needs no rescaling, if values can be read without a wait."""
-    if x.is_cpu and (bridge := bridges.find(x)) and bridge.has_values(x):
-        return p_norms.limit_of(bridge.dtype(x), 2)
-    return None
-
-
-def is_within(sizes: Any, limit: float) -> bool:
-    """Says whether every entry of a real array is from 1 / limit to limit. NaN is not."""
-    if math.prod(sizes.shape) == 1:
-        return bool(1 / limit <= sizes.item() <= limit)
-    if type(sizes) is np.ndarray:
-        return bool(1 / limit <= sizes.min() and sizes.max() <= limit)
-    least, greatest = (sizes.detach() if sizes.requires_grad else sizes).aminmax()
-    return bool(1 / limit <= least.item() and greatest.item() <= limit)
+def is_readable(tensor: Any) -> bool:
+    """Says whether a plain tensor's values can be read without a wait."""
+    return bool(tensor.is_cpu and (bridge := bridges.find(tensor)) and bridge.has_values(tensor))

@@ -22,7 +22,6 @@ _BY_SINGULAR_VALUES = "nuc", 2, -2
 _OF_MATRICES = *_BY_SINGULAR_VALUES, "fro", 1, -1, math.inf, -math.inf
 # Beyond this many entries the checks cost little, and a quick try that failed would cost more.
 _MOST_ENTRIES = 1 << 14
-_LIMITS = {4: p_norms.limit_of(dtypes.float32, 2), 8: p_norms.limit_of(dtypes.float64, 2)}
 
 
 @public(None)
@@ -179,8 +178,7 @@ def _of_ndarray(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
     if x.ndim == (2 if function == "matrix_norm" else 1) and dim in ((-2, -1), 0, -1):
         dim = None  # which sums in the order that `p_norms` does
     norms = direct.call_numpy(np.linalg.norm, x, None, dim, keepdim)
-    limit = _LIMITS[x.itemsize]
-    return norms if norms is not None and direct.is_within(norms, limit) else None
+    return norms if norms is not None and p_norms.needs_no_scale(norms) else None
 
 
 def _of_tensor(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
@@ -200,10 +198,10 @@ def _of_tensor(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
     # torch's second derivative of a complex 2-norm fails at an entry of zero.
     if ord not in (None, "fro", 2) or (x.requires_grad and x.is_complex()):
         return None
-    if not (limit := direct.limit_of_sizes(x)):
+    if not direct.is_readable(x):
         return None
     norms = direct.call(function, x, ord, dim, keepdim)
-    return norms if norms is not None and direct.is_within(norms, limit) else None
+    return norms if norms is not None and p_norms.needs_no_scale(norms) else None
 
 
 @with_shortcuts

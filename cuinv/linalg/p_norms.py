@@ -4,9 +4,11 @@ A norm keeps the axes that it reduces, with length 1.
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
-from cuinv.dtypes import DType
+import numpy as np
+
 from cuinv.linalg.call import Call
 
 Axes = tuple[int, ...]
@@ -29,10 +31,10 @@ def norm(call: Call, x: Any, p: float, axes: Axes, for_infinity: float = math.in
         if p == 2:  # a magnitude has no second derivative at zero, though this norm has
             return norm(call, bridge.view_as_real(x), p, (*axes, x.ndim), for_infinity)[..., 0]
         x = abs(x)
-    limit = limit_of(call.dtype, p)
+    limit = _limit(call.dtype.is_double, p)
     if bridge.has_values(x) and bridge.device(x).kind == "cpu":
         result = bridge.vector_norm(x, p, axes)
-        if _is_within(xp, x, result, axes, limit):
+        if needs_no_scale(result, p) or _only_zeros_are_outside(xp, x, result, axes, limit):
             return result
     leading = bridge.vector_norm(bridge.detach(x), math.inf if p > 0 else -math.inf, axes)
     is_outside = (leading > limit) | ((leading < 1 / limit) & (leading > 0))
@@ -42,21 +44,31 @@ def norm(call: Call, x: Any, p: float, axes: Axes, for_infinity: float = math.in
     return bridge.vector_norm(x / unit, p, axes) * unit
 
 
-def limit_of(dtype: DType, p: float) -> float:
+def needs_no_scale(norms: Any, p: float = 2) -> bool:
+    """Says whether every p-norm is safe from overflow and underflow. NaN and zero are not."""
+    limit = _limit(norms.itemsize == 8, p)
+    if math.prod(norms.shape) == 1:
+        return bool(1 / limit <= norms.item() <= limit)
+    if isinstance(norms, np.ndarray):
+        return bool(1 / limit <= norms.min() and norms.max() <= limit)
+    least, greatest = (norms.detach() if norms.requires_grad else norms).aminmax()
+    return bool(1 / limit <= least.item() and greatest.item() <= limit)
+
+
+@lru_cache
+def _limit(is_double: bool, p: float) -> float:
     """Returns a limit such that magnitudes from 1 / limit to limit need no rescaling.
 
     It allows for the gradient, which raises the entries to the power p - 1.
     """
-    return math.pow(2, _REACHES[dtype.is_double] / max(p, 1 - p, 1))
+    return math.pow(2, _REACHES[is_double] / max(p, 1 - p, 1))
 
 
-def _is_within(xp: Any, x: Any, norms: Any, axes: Axes, limit: float) -> bool:
-    """Says whether every norm is from 1 / limit to limit, or is that of a vector of zeros."""
+def _only_zeros_are_outside(xp: Any, x: Any, norms: Any, axes: Axes, limit: float) -> bool:
+    """Says whether each norm that is beyond the limits belongs to a vector of zeros."""
     if math.prod(norms.shape) == 1:
-        return bool(1 / limit <= norms.item() <= limit or not x.any())
+        return not x.any()
     if not norms.max().item() <= limit:
         return False
-    if norms.min().item() >= 1 / limit:
-        return True
     vectors = xp.moveaxis(x, axes, tuple(range(-len(axes), 0)))
     return not vectors[(norms < 1 / limit).reshape(vectors.shape[: -len(axes)])].any()

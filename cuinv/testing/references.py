@@ -80,11 +80,16 @@ def lu_solve(lu: Array, pivots: Array, b: Array, left: bool = True, adjoint: boo
     return solve(a.conj().mT if adjoint else a, b, left)
 
 
-def pinv(a: Array, hermitian: bool = False) -> Array:
-    """Refines NumPy's result from each side, since LAPACK's SVD can be dozens of roundings out."""
-    x, ah = np.linalg.pinv(a, _RTOL, hermitian), a.conj().mT
-    x = x + x @ x.conj().mT @ (ah - ah @ a @ x)
-    return np.asarray(x + (ah - x @ a @ ah) @ x.conj().mT @ x)
+def pinv(a: Array, hermitian: bool = False, rtol: float = _RTOL) -> Array:
+    """Refines NumPy's result from each side, since LAPACK's SVD can be dozens of roundings out.
+
+    The steps square the condition number, so they are taken only where that is small.
+    """
+    rough, ah = np.linalg.pinv(a, rtol, hermitian), a.conj().mT
+    x = rough + rough @ rough.conj().mT @ (ah - ah @ a @ rough)
+    x = x + (ah - x @ a @ ah) @ x.conj().mT @ x
+    sizes = [abs(y).max((-2, -1), keepdims=True, initial=0) for y in (a, rough)]
+    return np.where((sizes[0] * sizes[1] < 10) & np.isfinite(x), x, rough)
 
 
 def hermitian(a: Array) -> Array:
@@ -115,20 +120,21 @@ def householder_product(a: Array, tau: Array) -> Array:
     return np.asarray(product)
 
 
-def matrix_rank(a: Array, hermitian: bool = False, atol: float = _RTOL) -> Array:
+def matrix_rank(a: Array, hermitian: bool = False, atol: float = 0, rtol: float = _RTOL) -> Array:
     values = abs(np.linalg.eigvalsh(a)) if hermitian else np.linalg.svdvals(a)
-    return np.asarray((values > atol).sum(-1, np.int64))
+    cutoff = np.maximum(atol, rtol * values.max(-1, keepdims=True, initial=0))
+    return np.asarray((values > cutoff).sum(-1, np.int64))
 
 
-def lstsq(a: Array, b: Array, driver: str = "gelsy") -> tuple[Array, ...]:
+def lstsq(a: Array, b: Array, driver: str = "gelsy", rtol: float = _RTOL) -> tuple[Array, ...]:
     """Follows torch's lstsq, but gives residuals whatever the rank."""
     sides = b[..., None] if b.ndim < a.ndim else b
-    x, none = pinv(a) @ sides, np.empty(0)
+    x, none = pinv(a, rtol=rtol) @ sides, np.empty(0)
     has_residuals = driver != "gelsy" and a.shape[-2] > a.shape[-1]
     return (
         x[..., 0] if b.ndim < a.ndim else x,
         (abs(a @ x - sides) ** 2).sum(-2) if has_residuals else none,
-        np.empty(0, np.int64) if driver == "gels" else matrix_rank(a),
+        np.empty(0, np.int64) if driver == "gels" else matrix_rank(a, rtol=rtol),
         np.linalg.svdvals(a) if driver in ("gelsd", "gelss") else none,
     )
 

@@ -75,10 +75,12 @@ class Case:
             return lambda *operands, **more: function([*operands], **self.options, **more)
         return partial(function, **self.options)
 
-    def expected(self, operands: Sequence[Array]) -> tuple[Any, ...]:
+    def expected(self, operands: Sequence[Array], **more: Any) -> tuple[Any, ...]:
         wide = map(measures.widen, operands)
         info = [np.zeros(operands[0].shape[:-2], np.int32)] * self.name.endswith("_ex")
-        return (*as_tuple(self.bound(self.reference)(*wide)), *info) if self.reference else ()
+        if not self.reference:
+            return ()
+        return *as_tuple(self.bound(self.reference)(*wide, **more)), *info
 
     def judge(self, operands: Sequence[Array], results: Sequence[Array], n: int) -> float:
         """Returns the worst error as a fraction of that allowed.
