@@ -114,6 +114,17 @@ def test_a_failure_raises_as_ever(library):
             cuinv.inv(library.put(a))
 
 
+@pytest.mark.parametrize("name", ["inv", "cholesky", "lu_factor", "solve", "spd_inv"])
+@pytest.mark.parametrize("count", [1, 100_003])
+def test_a_replay_that_stores_no_info_still_finds_a_failure(name, count):
+    a, b = system(0, batch=(count,))
+    cold = FUNCTIONS[name](a, b)
+    np.testing.assert_equal(warm(FUNCTIONS[name], a, b), cold)
+    a[-1] = 0
+    with pytest.raises(cuinv.LinAlgError, match=f"index {count - 1}" if count > 1 else None):
+        FUNCTIONS[name](a, b)
+
+
 def test_one_array_in_two_places_is_told_apart(library):
     a, b = map(library.put, system(0, sides=(3,)))
     cold = contents(library, cuinv.solve(a, b))

@@ -84,8 +84,11 @@ def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "
         kept, returned = {place: values[place] for place in needed}, [*needed]
 
     device, allocations = bridge.device(values[0]), list[Any]()
+    unread = _unread_infos(bridge, trace)
     for place, array in list(enumerate(values))[given:]:
-        if place not in kept and device.kind == "cpu" and array.nbytes <= SMALL_BYTES:
+        if place not in kept and place in unread:
+            allocations.append((False, reader, 0))
+        elif place not in kept and device.kind == "cpu" and array.nbytes <= SMALL_BYTES:
             allocations.append((False, reader, array.nbytes))
         elif place not in kept and (scratch := bridge.scratch_allocator(array)):
             allocations.append((*scratch, 0))
@@ -98,8 +101,8 @@ def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "
 
 def _launch(bridge: "Bridge", step: Step, trace: Trace) -> Any:
     """Returns the step as a Replay takes it, or None. Its new arrays join the trace's values."""
-    (op, request, operands, results), values = step, trace.values
-    plan = dispatch.find_plan(bridge, op, [*map(bridge.describe, operands)], request)
+    (_, request, operands, results), values = step, trace.values
+    plan = _plan(bridge, step)
     places = [trace.places.get(bridge.address(array), -1) for array in operands]
     if not plan.launch or plan.distinct != plan.batch or -1 in places:
         return None
@@ -113,6 +116,25 @@ def _launch(bridge: "Bridge", step: Step, trace: Trace) -> Any:
             return None
     launch = _with_scalars(plan.launch, tuple(request.scalars))
     return launch, places, request.scalars, request.check_errors
+
+
+def _plan(bridge: "Bridge", step: Step) -> dispatch.Plan:
+    return dispatch.find_plan(bridge, step.op, [*map(bridge.describe, step.operands)], step.request)
+
+
+def _unread_infos(bridge: "Bridge", trace: Trace) -> set[int]:
+    """Returns the places of the infos that no step reads, and that a CPU kernel need not store.
+
+    A launch says whether any item failed, and Python then makes the call again to find out which.
+    """
+    read = {bridge.address(array) for step in trace.steps for array in step.operands}
+    infos = set()
+    for step in trace.steps:
+        plan = _plan(bridge, step)
+        is_ours = plan.device.kind == "cpu" and plan.method and plan.method.backend == "kernel"
+        if step.op.failure and is_ours:
+            infos.add(bridge.address(step.results[-1]))
+    return {trace.places[address] for address in infos - read}
 
 
 def _guard_of_out(bridge: "Bridge", given: list[Any], written: list[int]) -> Callable[..., bool]:

@@ -27,7 +27,7 @@ struct Matrices {
 
 // Where a kernel writes one of its results. The memory is aligned to the size of an element.
 struct Result {
-  void* data;
+  void* data;  // may be null for an info that the caller does not want
   Format format;
   const Matrices* layout = nullptr;  // null for a dense result. Its `data` is not used
 };

@@ -265,9 +265,7 @@ template <class Real>
 class Writer {
  public:
   NOINLINE Writer(Result result, Index length, Index capacity)
-      : result_(result),
-        length_(length),
-        staged_(result.data ? round_up(capacity * length, Width<Real>) : 0) {}
+      : result_(result), length_(length), staged_(round_up(capacity * length, Width<Real>)) {}
 
   Real* place(Chunk chunk) const { return is_in_place(chunk) ? output<Real>(chunk) : staged_; }
 
@@ -294,7 +292,8 @@ class Writer {
   }
 
   bool is_in_place(Chunk chunk) const {
-    return chunk.count == chunk.padded && !is_half(result_.format) && !result_.layout;
+    return result_.data && chunk.count == chunk.padded && !is_half(result_.format) &&
+           !result_.layout;
   }
   template <class Stored>
   Stored* output(Chunk chunk) const {

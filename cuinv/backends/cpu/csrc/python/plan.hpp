@@ -131,7 +131,7 @@ class Plan {
     if (ignores_gil) return kernel_(job, 0, count_);
 
     const auto pages = [&](size_t i, Index first, Index last) {
-      const Index bytes = outputs_[i].second;
+      const Index bytes = results[i].data ? outputs_[i].second : 0;
       return Pages(addresses[operands_.size() + i] + first * bytes, (last - first) * bytes);
     };
     bool is_fresh = false;

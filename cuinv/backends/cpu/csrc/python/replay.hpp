@@ -41,8 +41,9 @@ class Replay {
  public:
   using Places = std::vector<size_t>;
   using Returned = std::vector<std::optional<size_t>>;  // an empty place gives None
-  // A function that allocates an array, and how to find its address; or else the bytes of host
-  // memory for an array that only the launches see. Readers live for ever.
+  // A function that allocates an array, and how to find its address. Or else False, and the bytes
+  // of host memory for an array that only the launches see; with no bytes, its address is null.
+  // Readers live for ever.
   using Allocation = std::tuple<nb::object, const Reader*, size_t>;
   // A Launch of tasks.py, the places of its arrays, its scalars, and whether a failure must raise.
   using Step = std::tuple<nb::callable, Places, std::vector<double>, bool>;
@@ -83,9 +84,13 @@ class Replay {
                                                               : nullptr);
     auto unused = reinterpret_cast<std::uintptr_t>(scratch.get());
     for (const auto& [allocate, reader, bytes] : allocations_) {
-      const nb::object array = bytes ? nb::none() : call(allocate);
-      values.add(array, bytes ? unused : reader->address(array));
-      unused += aligned(bytes);
+      if (allocate.ptr() == Py_False) {
+        values.add(nb::none(), bytes ? unused : 0);
+        unused += aligned(bytes);
+      } else {
+        const nb::object array = call(allocate);
+        values.add(array, reader->address(array));
+      }
     }
     for (size_t i = 0; i < steps_.size(); i++) {
       const auto& [launch, places, scalars, checks] = steps_[i];
