@@ -28,6 +28,7 @@ class Arrays(ABC):
     namespace: Any  # the library's module, for the functions that all libraries spell alike
     # Whether a library route can use the library's own product and `linalg.solve_triangular`.
     has_batched_blas: ClassVar[bool] = False
+    has_thread_pool: ClassVar[bool] = False  # whether a Context may lend CPU threads
 
     @abstractmethod
     def dtype(self, array: Any) -> DType: ...

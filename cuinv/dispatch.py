@@ -119,7 +119,8 @@ def _make_plan(arrays: Arrays, op: Op, views: Sequence[View], request: Request) 
     launch = None
     if not method.compose:
         backend = selection.load(device.kind, method.backend)
-        launch = backend.plan(_task(op, views, request, distinct, outputs))
+        task = _task(op, views, request, distinct, outputs)
+        launch = backend.plan(task._replace(has_thread_pool=arrays.has_thread_pool))
     return Plan(device, batch, distinct, outputs, method, launch)
 
 

@@ -22,6 +22,7 @@ class Task(NamedTuple):
     results: tuple[View, ...]
     check: bool  # whether to find out, even at the price of a wait, if any item failed
     options: int = 0
+    has_thread_pool: bool = False  # whether the array library may lend its own CPU threads
 
     @property
     def n(self) -> int:

@@ -191,7 +191,7 @@ def _as_task(step: Step) -> Task:
         return View(0, view.shape + (1,) * missing, strides, view.dtype, view.device)
 
     operands, results = (tuple(map(as_matrices, views)) for views in step[1:3])
-    return Task(step.op, operands, results, True, step.options)
+    return Task(step.op, operands, results, True, step.options, TORCH.has_thread_pool)
 
 
 def _dispatch(step: Step, arrays: Sequence[Tensor]) -> None:

@@ -10,9 +10,11 @@ from cuinv.views import Shape, View
 
 instruction_set = instruction_sets()[0]
 
-# Factoring costs about itemsize * n^2 * (n + 16) units. A core does some 40,000 in a microsecond. A
-# thread takes tens of microseconds to start, so each must get a few hundred microseconds of work.
-_WORK_PER_THREAD = 10_000_000
+# Factoring costs about itemsize * n^2 * (n + 16) units. A core does 40,000 to 160,000 of them in a
+# microsecond. A new thread takes about 100 microseconds to start, so each must get a few hundred
+# microseconds of work. The threads of a library's pool start sooner.
+_WORK_PER_NEW_THREAD = 25_000_000
+_WORK_PER_POOLED_THREAD = 10_000_000
 _WORK_PER_SLICE = 8_000_000
 # A lone thread has no load to balance, so long slices save it start-ups of the kernel. But Ctrl-C
 # is noticed only between slices.
@@ -48,8 +50,11 @@ def plan(task: Task) -> Launch:
     # Threads may share one system's right-hand sides. Each then factors the matrix again, which
     # must be the smaller part of its work.
     most_shares = max(1, sides // max(_SIDES_PER_SHARE, op.factorisations * n)) if is_a_solve else 1
-    worthwhile = min(batch * most_shares, work // _WORK_PER_THREAD)
-    if worthwhile < 2:
+    pooled, new = (
+        max(1, min(batch * most_shares, work // least))
+        for least in (_WORK_PER_POOLED_THREAD, _WORK_PER_NEW_THREAD)
+    )
+    if (pooled if task.has_thread_pool else new) == 1:
         return native
 
     def launch(addresses: list[int], context: Context) -> bool:
@@ -58,7 +63,7 @@ def plan(task: Task) -> Launch:
         # Borrow OpenMP's team only whole. For a smaller team, it would end and restart threads.
         if context.openmp and openmp.is_safe and count == context.max_threads:
             return native.run(addresses, context.scalars, count, context.openmp, shares)
-        return native.run(addresses, context.scalars, min(count, worthwhile), 0, shares)
+        return native.run(addresses, context.scalars, min(count, new), 0, shares)
 
     return launch
 

@@ -32,6 +32,7 @@ class Tensors(Arrays):
     error_type = TensorLinAlgError
     namespace = torch
     has_batched_blas = True
+    has_thread_pool = True
 
     def dtype(self, array: Tensor) -> DType:
         return FROM_TORCH[array.dtype]
