@@ -42,7 +42,7 @@ def sample(shape, dtype, scale=1.0):
 @pytest.mark.parametrize("function", [cuinv.vector_norm, cuinv.matrix_norm, cuinv.norm])
 @pytest.mark.parametrize("scale", [1, 0, 2.0**100, 2.0**-100, np.nan])
 def test_norms(function, scale):
-    for shape, dim, keepdim in itertools.product(SHAPES, DIMS, [False, True, "yes"]):
+    for shape, dim, keepdim in itertools.product([*SHAPES, (700, 3)], DIMS, [False, True, "yes"]):
         assert_agrees(function, sample(shape, "float32", scale), dim=dim, keepdim=keepdim)
 
 

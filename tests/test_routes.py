@@ -21,7 +21,7 @@ from support.libraries import CuPy
 
 LIMIT = routes.largest_n(INV, "cpu", "kernel", dtypes.float64)
 NOT_LINEAR_ALGEBRA = "backend", "explain", "get_num_threads", "patch_torch", "set_num_threads"
-PASSED_ON = r"norm$|^ldl_|^(eig|eigvals|cross|diagonal|vander|vecdot)$"
+PASSED_ON = r"^ldl_|^(eig|eigvals|cross|diagonal|vander|vecdot)$"
 FUNCTIONS = [
     name
     for name in cuinv.__all__
@@ -49,7 +49,9 @@ def test_explain_answers_for_every_function_with_a_name_that_can_be_forced(libra
             cuinv.explain(a, name)
         return
     route = cuinv.explain(a, name)
-    assert route.backend == ("library" if re.search(PASSED_ON, name) else "kernel")
+    on_gpu = isinstance(library, CuPy) or getattr(library, "device", None) == "cuda"
+    is_passed_on = re.search(PASSED_ON, name) or (name.endswith("norm") and on_gpu)
+    assert route.backend == ("library" if is_passed_on else "kernel")
     with cuinv.backend(route.backend):
         assert cuinv.explain(a, name).backend == route.backend
 

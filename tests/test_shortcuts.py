@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import cuinv
 from cuinv import dispatch
@@ -87,6 +88,16 @@ def test_a_warm_call_gives_the_bits_of_a_cold_one(library, name):
     assert contents(library, function(*second)) == cold != before
     assert contents(library, earlier) == before
     assert checked_in_python(function, *second) == (name in COMPOSED)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("norm", [cuinv.norm, cuinv.vector_norm, cuinv.matrix_norm])
+def test_a_two_norm_is_replayed_on_the_cpu(wrap, norm):
+    first, second = (wrap(system(seed)[0]) for seed in (0, 1))
+    cold = norm(second)
+    warm(norm, first)
+    assert not checked_in_python(norm, second)
+    np.testing.assert_array_equal(norm(second), cold, strict=True)
 
 
 @pytest.mark.parametrize("batch", [(), (1,), (2, 4)])

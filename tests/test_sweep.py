@@ -112,7 +112,7 @@ def test_another_function_is_checked_and_timed(no_gpu, monkeypatch, tmp_path, op
     monkeypatch.setattr(sweep, "DTYPES", ("float16",))
     assert main(["bench", "--full", "--op", op, "--json", "a.json"]) == 0
     report = json.loads((tmp_path / "a.json").read_text())
-    routes = ["library"] if op in ("eig", "norm") else ["kernel", "lapack"]
+    routes = {"eig": ["library"], "norm": ["kernel"]}.get(op, ["kernel", "lapack"])
     assert (report["op"], list(report["cells"][0]["routes"])) == (op, routes)
 
 

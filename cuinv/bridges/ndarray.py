@@ -72,8 +72,11 @@ class NdarrayBridge(Bridge):
             return (abs(x) if p else x != 0).sum(axes, x.real.dtype, keepdims=True)
         if p == 2 and len(axes) == x.ndim:  # `linalg.norm` makes no array of the squares
             return xp.linalg.norm(x, keepdims=True)
-        squares = p == 2 and x.dtype.kind != "c"
-        return (x * x if squares else abs(x) ** p).sum(axes, keepdims=True) ** (1 / p)
+        powers = x * x if p == 2 and x.dtype.kind != "c" else abs(x) ** p
+        *outer, inner = sorted(axes)
+        if outer and inner > outer[-1] + 1:  # one sum over distant axes can be 20 times slower
+            powers, axes = powers.sum(tuple(outer), keepdims=True), (inner,)
+        return powers.sum(axes, keepdims=True) ** (1 / p)
 
     def library_dtype(self, dtype: DType) -> np.dtype[Any]:
         return dtypes.to_numpy(dtype)

@@ -107,12 +107,16 @@ def _measure(cell: Report, kind: str, op: str) -> Report:
     problem = Problem(workloads.operands(op, **cell), kind == "cuda", op)
     budget = GPU_BUDGET if problem.on_gpu else _BUDGET
     matrices = problem.operands[FIRST[op].matrices]
+    if FIRST[op].is_passed_on:  # one item decides the route, and a norm would span the whole batch
+        matrices = matrices[:1]
     chosen = cuinv.explain(contenders.to_device(matrices, problem.on_gpu), op).backend
     row: Report = {**cell, "chosen": chosen, "routes": {}, "peers": {}, "wrong": {}, "not_run": {}}
 
     forms = [*info.forms_of_routes(kind)]
-    if chosen == "library":  # a passed-on function ignores any other forced route
-        forms = [(chosen, nullcontext()), *([] if FIRST[op].is_passed_on else forms)]
+    if FIRST[op].is_passed_on:  # it has no other route to force
+        forms = [(route, form) for route, form in forms if route.startswith(chosen)]
+    if chosen == "library":
+        forms = [(chosen, nullcontext()), *forms]
     for route, form in forms:
         try:
             with cuinv.backend(cast(Name, route.partition("-")[0])), form:

@@ -52,7 +52,9 @@ def explain(A: Operand[Any], op: str = "inv") -> Route:
     if exact or main is None or (when and not when(array)):
         return Route(LIBRARY, "the array library's arithmetic")
     shape, strides = tuple(array.shape), bridge.strides(array)
-    if ranks or when:
+    if when and not ranks and len(shape) < 2:  # a vector
+        shape, strides = (1, math.prod(shape)), (0, 0)
+    elif ranks or when:
         (arguments.require_square if is_square else arguments.require_matrices)(label, array)
     else:  # it takes no batch, and reads all of A as one matrix
         n = math.isqrt(math.prod(shape))

@@ -290,6 +290,7 @@ CASES = [
     *[_of_entries("matrix_norm", "separated", ref.norm, {"ord": p}) for p in (2, "nuc")],
     _of_entries("matrix_norm", "general", ref.norm, excess=_WIDE),
     _of_entries("matrix_norm", "general", ref.norm, {"ord": np.inf}, excess=_TALL),
+    _of_entries("norm", "general", ref.norm, {"dim": (-2, -1)}),
     _of_entries("norm", "general", ref.norm, {"ord": 1, "dim": (-1, -2), "keepdim": True}),
     *[_of_vectors("vector_norm", "general", ref.norm, {"ord": p, "dim": -1}) for p in (2, 0.5)],
     _of_vectors("matmul", "general sides", lambda a, b: a @ b, square=True),

@@ -9,6 +9,7 @@ import torch
 from torch.func import grad, hessian, vmap
 
 import cuinv
+from cuinv.backends.cpu import simd
 from support.matrices import gaussian
 
 ORDERS = [None, "fro", "nuc", 0, 1, -1, 2, -2, 3, 0.5, inf, -inf]
@@ -65,6 +66,46 @@ def test_a_tiny_vector_is_not_taken_for_zeros(wrap, tiny):
     a = wrap([[3.0, 4], [0, tiny]])
     assert cuinv.vector_norm(a, dim=-1).tolist() == [5, tiny]
     assert cuinv.vector_norm(a.T, dim=0).tolist() == [5, tiny]
+
+
+@pytest.mark.parametrize("instruction_set", simd.instruction_sets())
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_the_kernel_is_right_at_any_length_and_scale(monkeypatch, launches, instruction_set, dtype):
+    monkeypatch.setattr(simd, "instruction_set", instruction_set)
+    limits = np.finfo(dtype)
+    scales = np.array([1, 2.0 ** (limits.maxexp - 12), limits.tiny * 2.0**12, 0, 1, 1])
+    for length in *range(1, 70), 511, 1025, 1 << 17:
+        a = np.round(16 * gaussian((6, length), dtype)) / 16
+        expected = np.linalg.norm(a.astype(complex), axis=1) * scales
+        a = (a * scales[:, None]).astype(dtype)
+        a[4, -1], a[5, 0], a[5, -1], expected[4:] = -inf, inf, nan, (inf, nan)
+        found = cuinv.vector_norm(a, dim=-1)
+        np.testing.assert_allclose(found, expected, 4 * limits.eps)
+        np.testing.assert_array_equal(found, [cuinv.vector_norm(x) for x in a])
+    assert {launch.task.op.name for launch in launches} == {"frobenius"}
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("shape", [(2, 3, 4), (20, 30, 4), (60, 70, 4)], ids=str)
+def test_any_axes_of_any_layout_when_warm(wrap, dtype, shape):
+    for dim, order in itertools.product([None, 0, 1, -1, (0, 2), (2, 1), (0, 1, 2)], "CF"):
+        for a in gaussian((4, *shape), dtype):
+            found = cuinv.vector_norm(wrap(np.array(a, order=order)), dim=dim, keepdim=True)
+            expected = np.sqrt(np.sum(abs(a) ** 2, dim, keepdims=True))
+            np.testing.assert_allclose(np.asarray(found), expected, 1e-13, strict=True)
+
+
+@pytest.mark.parametrize("name", ["norm", "vector_norm", "matrix_norm"])
+@pytest.mark.parametrize("backend", ["kernel", "lapack"])
+def test_explain_says_whether_the_kernel_runs(launches, name, backend):
+    small, large = np.ones((3, 3)), np.ones((600, 600))
+    arrays = [small, large, large[:60, :60], large[:60], torch.ones(3, 3, requires_grad=True)]
+    for a in arrays + [np.ones(3), np.ones(())] * (name != "matrix_norm"):
+        launches.clear()
+        with cuinv.backend(backend):
+            getattr(cuinv, name)(a)
+            assert cuinv.explain(a, name).backend == ("kernel" if launches else "library")
 
 
 def test_derivatives_at_zeros(device):

@@ -94,6 +94,8 @@ def calls(a, b):
     yield (lambda a: run("spd_inv", a)), a
     yield (lambda a: run("cholesky_inverse", a)), a
     yield (lambda a: cuinv.cond(a, -np.inf)), a
+    yield cuinv.matrix_norm, b
+    yield (lambda b: cuinv.vector_norm(b, dim=-1)), b
     yield cuinv.lu, b
     yield (lambda b: cuinv.lu(b.mT, pivot=False)), b
     yield from decompositions(a, b)
