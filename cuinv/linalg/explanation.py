@@ -23,7 +23,7 @@ def explain(A: Operand[Any], op: str = "inv") -> Route:
 
     Some arguments change the route. `matrix_power` with a negative power takes the route of `inv`,
     and so does `cond` in a norm that needs no singular values. A matrix norm that needs singular
-    values takes the route of `svdvals`.
+    values takes the route of `svdvals`. The route of any other norm depends on `ord` and `dim`.
 
     Args:
         A: The array that would be the function's first operand.
@@ -45,9 +45,8 @@ def explain(A: Operand[Any], op: str = "inv") -> Route:
     if op not in FUNCTIONS:
         known = ", ".join(map(repr, sorted(FUNCTIONS)))
         raise ValueError(f"cuinv.explain: op must be one of {known}, got {op!r}")
-    label, (main, ranks, is_square, when) = "cuinv.explain: A", FUNCTIONS[op]
-    may_pass_on = main is None or when is not None
-    exact = integers.accept(label, A) if may_pass_on else None
+    label, (main, ranks, is_square, when, keeps_integers) = "cuinv.explain: A", FUNCTIONS[op]
+    exact = integers.accept(label, A) if main is None or keeps_integers else None
     bridge, array = exact or bridges.accept(label, A)
     if exact or main is None or (when and not when(array)):
         return Route(LIBRARY, "the array library's arithmetic")

@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from cuinv import bridges, dtypes
+from cuinv import dtypes
 from cuinv.bridges.shortcuts import with_shortcuts
 from cuinv.errors import ArgumentError, DTypeError, ShapeError
 from cuinv.linalg import arguments, axes, direct, p_norms
@@ -26,12 +26,7 @@ _OF_MATRICES = *_BY_SINGULAR_VALUES, "fro", 1, -1, math.inf, -math.inf
 _MOST_ENTRIES = 1 << 14
 
 
-def _takes_kernel(x: Any, dim: object = None) -> bool:
-    bridge = bridges.find(x)
-    return bool(bridge and p_norms.takes_kernel(bridge, x, dim))
-
-
-@public(FROBENIUS, when=_takes_kernel)
+@public(FROBENIUS, when=p_norms.takes_kernel)
 def vector_norm(
     input: Operand[Array],
     ord: float = 2,
@@ -77,7 +72,7 @@ def vector_norm(
         return call.finish(_of_vectors(call, _in_dtype(call, dtype), ord, dim, keepdim), out)
 
 
-@public(FROBENIUS, when=partial(_takes_kernel, dim=(-2, -1)), input=MATRICES)
+@public(FROBENIUS, when=partial(p_norms.takes_kernel, dim=(-2, -1)), input=MATRICES)
 def matrix_norm(
     input: Operand[Array],
     ord: float | Literal["fro", "nuc"] = "fro",
@@ -122,7 +117,7 @@ def matrix_norm(
         return call.finish(_of_matrices(call, _in_dtype(call, dtype), ord, dim, keepdim), out)
 
 
-@public(FROBENIUS, when=_takes_kernel)
+@public(FROBENIUS, when=p_norms.takes_kernel)
 def norm(
     input: Operand[Array],
     ord: float | Literal["fro", "nuc"] | None = None,
@@ -169,7 +164,7 @@ def _of_plain(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
     """Returns the library's own norms, or None if the call needs checks, rescaling or a kernel."""
     if type(ord) not in (int, float, str, type(None)):
         return None
-    if direct.are_ndarrays(x) and x.size <= _MOST_ENTRIES and not p_norms.suits_kernel(x, dim):
+    if direct.are_ndarrays(x) and 0 < x.size <= _MOST_ENTRIES:
         return _of_ndarray(function, x, ord, dim, keepdim)
     return _of_tensor(function, x, ord, dim, keepdim) if direct.is_plain(x) and x.numel() else None
 
@@ -180,7 +175,7 @@ def _of_ndarray(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
         is_default = ord == "fro" and type(dim) is tuple and [*map(type, dim)] == [int, int]
     else:
         is_default = ord == (None if function == "norm" else 2) and type(dim) in (int, type(None))
-    if not (is_default and type(keepdim) is bool):
+    if not (is_default and type(keepdim) is bool) or p_norms.takes_kernel(x, dim):
         return None
     norms = direct.call_numpy(np.linalg.norm, x, None, dim, keepdim)
     return norms if norms is not None and p_norms.needs_no_scale(norms) else None
@@ -203,7 +198,7 @@ def _of_tensor(function: str, x: Any, ord: Any, dim: Any, keepdim: Any) -> Any:
     # torch's second derivative of a complex 2-norm fails at an entry of zero.
     if ord not in (None, "fro", 2) or (x.requires_grad and x.is_complex()):
         return None
-    if not direct.is_readable(x) or (not x.requires_grad and p_norms.suits_kernel(x, dim)):
+    if not direct.is_readable(x) or p_norms.takes_kernel(x, dim):
         return None
     norms = direct.call(function, x, ord, dim, keepdim)
     return norms if norms is not None and p_norms.needs_no_scale(norms) else None

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cuinv import bridges
 from cuinv.backends import selection
 from cuinv.bridges.base import Bridge
 from cuinv.linalg.call import Call
@@ -19,28 +20,60 @@ Axes = tuple[int, ...]
 # A sum of powers between 2^-reach and 2^reach has lost nothing to overflow or underflow. The key is
 # whether the precision is double.
 _REACHES = {False: 80, True: 900}
-# The kernel must first copy a vector whose entries lie apart, which pays only in a small array.
-_MOST_TO_GATHER = 1 << 11
+# The kernel must first copy a vector whose entries lie apart, which pays only for a short one.
+_LONGEST_TO_GATHER = 64
 # The kernel gives a vector to one thread, where the libraries share a long one among several.
 _LONGEST_FOR_KERNEL = 1 << 17
 
 
 def norm(call: Call, x: Any, p: float, axes: Axes, for_infinity: float = math.inf) -> Any:
-    """Returns the p-norms, rescaling the vectors that could overflow or underflow.
+    """Returns the p-norms. `for_infinity` is the 2-norm of a vector that holds infinity."""
+    if p in (0, 1, math.inf, -math.inf) or 0 in x.shape:
+        return call.bridge.vector_norm(x, p, axes)
+    if p == 2 and takes_kernel(x, axes):
+        batch = tuple(x.shape[: -len(axes)])
+        matrices = x if len(axes) == 2 else x.reshape(*[n for n in batch if n > 1], 1, -1)
+        (norms,) = call.run(FROBENIUS, matrices, scalars=(for_infinity,))
+        return norms.reshape(batch + (1,) * len(axes))
+    if not call.bridge.dtype(x).is_complex:
+        return _by_library(call, x, p, axes, for_infinity)
+    if p == 2:  # a magnitude has no second derivative at zero, though this norm has
+        parts = call.bridge.view_as_real(x)
+        return _by_library(call, parts, p, (*axes, x.ndim), for_infinity)[..., 0]
+    return _by_library(call, abs(x), p, axes, for_infinity)
 
-    Where reading a result costs no wait, the plain norm is tried first. `for_infinity` is the
-    2-norm of a vector that holds infinity, and may be NaN.
+
+def takes_kernel(x: Any, dim: object = None) -> bool:
+    """Says whether the kernel will find the 2-norms along `dim`, which may be unchecked."""
+    bridge = bridges.find(x)
+    if bridge is None or bridge.is_tracked(x) or bridge.device(x).kind != "cpu":
+        return False
+    return _suits_kernel(bridge, x, dim) and bridge.can_fuse(
+        FROBENIUS, [x if x.ndim > 1 else x[None, None]], selection.forced.value
+    )
+
+
+def _suits_kernel(bridge: Bridge, x: Any, dim: object) -> bool:
+    """Says whether the kernel is the faster way. The number of vectors plays no part in that."""
+    named = dim if isinstance(dim, tuple | list) else () if dim is None else (dim,)
+    axes = {axis % max(x.ndim, 1) for axis in named if type(axis) is int}
+    first = min(axes, default=0)
+    if axes and first + len(axes) < x.ndim:
+        return False
+    length = math.prod(x.shape[first:])
+    if x.flags.c_contiguous if isinstance(x, np.ndarray) else x.is_contiguous():
+        return length <= _LONGEST_FOR_KERNEL
+    # If neighbouring vectors are interleaved, the library's SIMD runs across them.
+    strides = bridge.strides(x)
+    return length <= _LONGEST_TO_GATHER and abs(strides[0]) >= abs(strides[first])
+
+
+def _by_library(call: Call, x: Any, p: float, axes: Axes, for_infinity: float) -> Any:
+    """Returns the norms of real vectors, rescaling those that could overflow or underflow.
+
+    Where reading a result costs no wait, the plain norm is tried first.
     """
     xp, bridge = call.xp, call.bridge
-    if p in (0, 1, math.inf, -math.inf) or 0 in x.shape:
-        return bridge.vector_norm(x, p, axes)
-    if p == 2 and takes_kernel(bridge, x, axes):
-        (norms,) = call.run(FROBENIUS, _as_matrices(xp, x, axes), scalars=(for_infinity,))
-        return norms.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
-    if bridge.dtype(x).is_complex:
-        if p == 2:  # a magnitude has no second derivative at zero, though this norm has
-            return norm(call, bridge.view_as_real(x), p, (*axes, x.ndim), for_infinity)[..., 0]
-        x = abs(x)
     limit = _limit(call.dtype.is_double, p)
     if bridge.has_values(x) and bridge.device(x).kind == "cpu":
         result = bridge.vector_norm(x, p, axes)
@@ -52,30 +85,6 @@ def norm(call: Call, x: Any, p: float, axes: Axes, for_infinity: float = math.in
     unit = xp.where(is_outside, leading / xp.clip(leading, limit**-0.5, limit**0.5), 1)
     unit = xp.where(unit < math.inf, unit, 1) if for_infinity == math.inf else unit
     return bridge.vector_norm(x / unit, p, axes) * unit
-
-
-def takes_kernel(bridge: Bridge, x: Any, dim: object) -> bool:
-    """Says whether the kernel will find the 2-norms along `dim`."""
-    if bridge.is_tracked(x) or bridge.device(x).kind != "cpu" or not suits_kernel(x, dim):
-        return False
-    return bridge.can_fuse(FROBENIUS, [x[None, None]], selection.forced.value)
-
-
-def suits_kernel(x: Any, dim: object) -> bool:
-    """Says whether the kernel is the faster way to 2-norms along `dim`, which may be unchecked."""
-    if math.prod(x.shape) <= _MOST_TO_GATHER:
-        return True
-    named = dim if isinstance(dim, tuple | list) else () if dim is None else (dim,)
-    axes = {axis % x.ndim for axis in named if type(axis) is int} or range(x.ndim)
-    is_dense = x.flags.c_contiguous if isinstance(x, np.ndarray) else x.is_contiguous()
-    are_last = min(axes) + len(axes) == x.ndim
-    return is_dense and are_last and math.prod(x.shape[min(axes) :]) <= _LONGEST_FOR_KERNEL
-
-
-def _as_matrices(xp: Any, x: Any, axes: Axes) -> Any:
-    """Makes a matrix of each vector. That takes no copy, unless it has over two strided axes."""
-    x = xp.moveaxis(x, tuple(sorted(axes)), tuple(range(-len(axes), 0)))
-    return x if len(axes) == 2 else x.reshape(*x.shape[: -len(axes)], 1, -1)
 
 
 def needs_no_scale(norms: Any, p: float = 2) -> bool:

@@ -46,7 +46,7 @@ def _is_small(a: Any) -> bool:
     return bool(a.ndim > 1 and _suits(a, a.shape[-1], a.shape[-1]))
 
 
-@public(MATMUL, when=_is_small, input=MATRICES, other=MATRICES)
+@public(MATMUL, when=_is_small, keeps_integers=True, input=MATRICES, other=MATRICES)
 def matmul(input: Operand[Array], other: Operand[Array], *, out: Array | None = None) -> Array:
     """Compute the matrix product `input @ other`.
 
@@ -78,7 +78,7 @@ def matmul(input: Operand[Array], other: Operand[Array], *, out: Array | None = 
         return call.finish(_product(call, a, b, last=True), out)
 
 
-@public(MATMUL, when=_is_small)
+@public(MATMUL, when=_is_small, keeps_integers=True)
 def multi_dot(tensors: Sequence[Operand[Array]], *, out: Array | None = None) -> Array:
     """Multiply a chain of matrices, in the order that takes the fewest multiplications.
 

@@ -24,6 +24,7 @@ class Declared(NamedTuple):
     is_square: bool  # whether the first operand must be square
     # Says whether the op serves a given first operand. None means that it always does.
     when: Callable[[Any], bool] | None
+    keeps_integers: bool  # whether the array library computes with integers as they are
 
 
 FUNCTIONS: dict[str, Declared] = {}
@@ -33,7 +34,11 @@ shortcuts.depend_on(half.setting)
 
 
 def public(
-    op: Op | None, square: bool = False, when: Callable[[Any], bool] | None = None, **ranks: int
+    op: Op | None,
+    square: bool = False,
+    when: Callable[[Any], bool] | None = None,
+    keeps_integers: bool = False,
+    **ranks: int,
 ) -> Callable[[F], F]:
     """Declares a public function.
 
@@ -42,9 +47,8 @@ def public(
     """
 
     def decorate(function: F) -> F:
-        FUNCTIONS[function.__name__] = Declared(
-            op, ranks, square or bool(op and op.is_square), when
-        )
+        is_square = square or bool(op and op.is_square)
+        FUNCTIONS[function.__name__] = Declared(op, ranks, is_square, when, keeps_integers)
         slow = stand_in(_for_dask_and_cupy, function) if ranks else function
         if "dim" in function.__annotations__:
             slow = stand_in(_with_numpys_keywords, slow)

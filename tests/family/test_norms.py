@@ -100,12 +100,29 @@ def test_any_axes_of_any_layout_when_warm(wrap, dtype, shape):
 @pytest.mark.parametrize("backend", ["kernel", "lapack"])
 def test_explain_says_whether_the_kernel_runs(launches, name, backend):
     small, large = np.ones((3, 3)), np.ones((600, 600))
-    arrays = [small, large, large[:60, :60], large[:60], torch.ones(3, 3, requires_grad=True)]
-    for a in arrays + [np.ones(3), np.ones(())] * (name != "matrix_norm"):
+    arrays = [small, small.astype(int), large, large[:8, :8], large[:60, :60], large[:60]]
+    arrays += [torch.nn.Parameter(torch.ones(3, 3)), np.ones((9, 3, 3), complex, order="F")]
+    arrays += [np.ones(3), np.ones(())] * (name != "matrix_norm")
+    for a, has_gradients in itertools.product(arrays, [True, False]):
         launches.clear()
-        with cuinv.backend(backend):
+        with cuinv.backend(backend), torch.set_grad_enabled(has_gradients):
             getattr(cuinv, name)(a)
             assert cuinv.explain(a, name).backend == ("kernel" if launches else "library")
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("norm", [cuinv.matrix_norm, lambda a: cuinv.vector_norm(a, dim=-1)])
+def test_the_length_of_a_strided_batch_changes_no_bits(wrap, norm):
+    poses = wrap(gaussian((3000, 4, 4), "float32"))
+    for a in poses[:, :3, :3], poses.mT, poses[::2]:
+        np.testing.assert_array_equal(norm(a)[:50], norm(a[:50]))
+        np.testing.assert_array_equal(norm(a)[:50], [norm(matrix) for matrix in a[:50]])
+
+
+@pytest.mark.parametrize("ndim", [62, 63, 64])
+@pytest.mark.parametrize("dim", [None, -1, (-2, -1)])
+def test_as_many_axes_as_numpy_allows(ndim, dim):
+    assert cuinv.vector_norm(np.array([3.0, 4.0], ndmin=ndim), dim=dim).item() == 5
 
 
 def test_derivatives_at_zeros(device):
