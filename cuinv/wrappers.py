@@ -1,10 +1,11 @@
 """Makes a wrapper pass for the function, method or torch module that it wraps."""
 
 import functools
-import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar, cast, get_origin
+
+from cuinv.imported import class_in, modules
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,13 +42,11 @@ def is_ufunc(f: object) -> bool:
 
 
 def is_compiling() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_compiling()
+    return modules.torch is not None and modules.torch.compiler.is_compiling()
 
 
 def is_module(f: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(f, torch.nn.Module)
+    return isinstance(f, class_in(modules.torch, "nn", "Module"))
 
 
 def _twin(module: Any, call: Callable[..., Any]) -> Any:

@@ -39,6 +39,7 @@ LAYERS = [
     "arrays",
     "settings views",
     "dtypes errors options wrappers",
+    "imported",
 ]
 
 

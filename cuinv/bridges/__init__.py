@@ -1,6 +1,5 @@
 """One bridge per array library. None imports its library before an array of it has been seen."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from cuinv.bridges import array_likes, foreign
 from cuinv.bridges.base import Bridge, type_name
 from cuinv.bridges.numpy import NUMPY
 from cuinv.errors import DTypeError
+from cuinv.imported import class_in, modules
 
 __all__ = ["NUMPY", "accept", "find", "is_array_like", "without_autocast"]
 
@@ -19,11 +19,11 @@ def find(value: object) -> Bridge | None:
     if isinstance(value, np.ndarray):
         return NUMPY
     # These are plain import statements, because torch.compile can trace those.
-    if _is_instance(value, "torch", "Tensor"):
+    if isinstance(value, class_in(modules.torch, "Tensor")):
         import cuinv.bridges.torch
 
         return cuinv.bridges.torch.TORCH
-    if _is_instance(value, "cupy", "ndarray"):
+    if isinstance(value, class_in(modules.cupy, "ndarray")):
         import cuinv.bridges.cupy
 
         return cuinv.bridges.cupy.CUPY
@@ -34,7 +34,7 @@ def accept(label: str, argument: object, indices: bool = False) -> tuple[Bridge,
     """Returns the bridge for an argument, and the argument as an array that the bridge can run."""
     if bridge := find(argument) or (isinstance(argument, NUMPY.input_types) and NUMPY):
         return bridge, (bridge.accept_indices if indices else bridge.accept)(label, argument)
-    if _is_instance(argument, "dask.array", "Array"):
+    if isinstance(argument, class_in(modules.dask, "array", "Array")):
         raise DTypeError(
             f"{label} must be in memory, got a Dask array: only the functions of batches of "
             "matrices can be lazy"
@@ -58,17 +58,16 @@ def is_array_like(value: object) -> bool:
         hasattr(type(value), "__array__")
         and find(value) is None
         and not isinstance(value, NUMPY.input_types)
-        and not (foreign.has_protocols(value) or _is_instance(value, "dask.array", "Array"))
+        and not (
+            foreign.has_protocols(value)
+            or isinstance(value, class_in(modules.dask, "array", "Array"))
+        )
     )
 
 
 def without_autocast(function: Callable[[], Any]) -> Any:
-    if sys.modules.get("torch") is None:
+    if modules.torch is None:
         return function()
     import cuinv.bridges.torch
 
     return cuinv.bridges.torch.without_autocast(function)
-
-
-def _is_instance(value: object, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))

@@ -4,7 +4,6 @@ They may be immutable, so NumPy or CuPy borrows their memory and allocates the r
 then handed to the other library.
 """
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from cuinv.bridges import dlpack
 from cuinv.bridges.base import type_name
 from cuinv.errors import BackendError, DTypeError
+from cuinv.imported import class_in, modules
 
 
 def has_protocols(value: object) -> bool:
@@ -20,7 +20,7 @@ def has_protocols(value: object) -> bool:
 
 
 def refuse_tracer(label: str, value: object) -> None:
-    if isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ())):
+    if isinstance(value, class_in(modules.jax, "core", "Tracer")):
         raise DTypeError(
             f"{label} is being traced by JAX, and cuinv does not support jax.jit, jax.grad, "
             "jax.vmap or JAX's other transforms: call it outside them, or through "

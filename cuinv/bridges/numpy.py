@@ -1,6 +1,5 @@
 """NumPy arrays, and lists."""
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -105,7 +104,7 @@ def _check_plain(label: str, value: object) -> None:
         for item in value:
             if not isinstance(item, int | float):
                 _check_plain(label, item)
-    elif "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+    elif hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):  # np.ma loads lazily
         raise DTypeError(f"{label} must not be masked, got a MaskedArray: use .filled() first")
     elif hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         raise DTypeError(

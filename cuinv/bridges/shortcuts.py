@@ -7,7 +7,6 @@ that has a shortcut must change no array in place but `out`, and look at values 
 unless it calls `forgo`.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from cuinv import dispatch
 from cuinv.bridges import replays
 from cuinv.bridges.replays import Step, Trace, native
+from cuinv.imported import modules
 from cuinv.ops.declaration import Op, Request
 from cuinv.settings import Override, ThreadSetting
 from cuinv.wrappers import F, stand_in
@@ -32,10 +32,10 @@ _served: dict[type, tuple["Bridge", "Reader"]] = {}
 
 def with_shortcuts(function: F, slow: Callable[..., Any] | None = None) -> F:
     """Wraps the function so that warm calls are replayed. Other calls go to `slow`, if given."""
-    slow, modules = slow or function, sys.modules
+    slow = slow or function
 
     def wrapper(*args: Any, **options: Any) -> Any:
-        torch = modules.get("torch")
+        torch = modules.torch
         if torch is None or not torch.compiler.is_dynamo_compiling():
             result = _find_and_replay(slow, args, options)
             if result is not None:

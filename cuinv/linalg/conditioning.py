@@ -2,13 +2,13 @@
 
 import math
 import numbers
-import sys
 from typing import Any, Literal, cast
 
 from cuinv import options
 from cuinv.bridges import shortcuts
 from cuinv.dtypes import DType
 from cuinv.errors import ArgumentError, DTypeError
+from cuinv.imported import modules
 from cuinv.linalg import arguments, axes, direct, out_rules, p_norms
 from cuinv.linalg.call import Call
 from cuinv.linalg.hints import Array, Operand
@@ -87,7 +87,7 @@ def cond(
 
 def _unguarded(x: Any, p: Any) -> Any:
     """Serves a plain tensor that needs a gradient, unless a matrix needs a mask or a scale."""
-    torch = sys.modules["torch"]
+    torch = modules.torch
     is_tracked = x.requires_grad and torch.is_grad_enabled()
     if not (is_tracked and x.numel() and direct.is_readable(x)):
         return None

@@ -4,7 +4,6 @@
 library refuses. The public function then does all the work, and words the error.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from cuinv import bridges
 from cuinv.bridges.numpy import NUMPY
+from cuinv.imported import modules
 from cuinv.wrappers import is_compiling
 
 _PLAIN_DTYPES = frozenset(map(np.dtype, ["float32", "float64", "complex64", "complex128"]))
@@ -29,7 +29,7 @@ def are_ndarrays(*operands: Any) -> bool:
 
 def is_plain(*operands: Any) -> bool:
     """Says whether all operands are dense tensors that the precision policy does not affect."""
-    if (torch := sys.modules.get("torch")) is None or torch.compiler.is_compiling():
+    if (torch := modules.torch) is None or torch.compiler.is_compiling():
         return False
     for x in operands:
         if type(x) is not torch.Tensor and type(x) is not torch.nn.Parameter:
@@ -46,7 +46,7 @@ def is_plain(*operands: Any) -> bool:
 def call(name: str, *args: Any, **options: Any) -> Any:
     """Calls `torch.linalg` on plain operands. The result is row-major, unless it is a view."""
     try:
-        result = getattr(sys.modules["torch"].linalg, name)(*args, **options)
+        result = getattr(modules.torch.linalg, name)(*args, **options)
     except (RuntimeError, TypeError, IndexError, ValueError):
         return None
     return result if name == "diagonal" else result.contiguous()

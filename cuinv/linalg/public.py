@@ -3,13 +3,13 @@
 This module imports neither Dask nor CuPy until it meets one of their arrays.
 """
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from cuinv.backends import selection
 from cuinv.bridges import shortcuts
+from cuinv.imported import class_in, modules
 from cuinv.ops.declaration import Op
 from cuinv.precision import half
 from cuinv.wrappers import F, stand_in
@@ -71,9 +71,9 @@ def _with_numpys_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _for_dask_and_cupy(function: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **options: Any) -> Any:
-        if "dask.array" in sys.modules or "cupy" in sys.modules:
-            lazy = getattr(sys.modules.get("dask.array"), "Array", ())
-            on_gpu, array = getattr(sys.modules.get("cupy"), "ndarray", ()), None
+        if modules.dask is not None or modules.cupy is not None:
+            lazy = class_in(modules.dask, "array", "Array")
+            on_gpu, array = class_in(modules.cupy, "ndarray"), None
             for value in (*args, *options.values()):
                 if isinstance(value, lazy):
                     from cuinv.linalg import chunks

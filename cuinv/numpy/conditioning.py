@@ -1,10 +1,10 @@
 """Condition numbers, ranks and pseudo-inverses, with NumPy's cutoffs."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
+from cuinv.imported import modules
 from cuinv.linalg import conditioning
 from cuinv.numpy.decompositions import singular_values
 from cuinv.numpy.failures import DOUBTFUL, NO_SVD, check_all, check_finite, check_growth
@@ -66,4 +66,4 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = _NOT_
 
 def _beside(array: Any, tolerance: Any) -> Any:
     """Converts the tolerance to an array of the library that `array` belongs to."""
-    return (sys.modules["cupy"] if is_on_gpu(array) else np).asarray(tolerance)
+    return (modules.cupy if is_on_gpu(array) else np).asarray(tolerance)

@@ -1,11 +1,11 @@
 """Accepts the arrays that cuinv serves better than NumPy, in the precision that NumPy would use."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
 from cuinv.backends import selection
+from cuinv.imported import class_in, modules
 
 # NumPy's results for these are plain arrays. Any other type may want its own.
 PLAIN = frozenset({np.ndarray, np.memmap, list, tuple})
@@ -28,7 +28,7 @@ class Declined(ValueError):
 
 
 def is_on_gpu(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return isinstance(value, class_in(modules.cupy, "ndarray"))
 
 
 def as_array(a: Any) -> Any:

@@ -6,7 +6,6 @@ final.
 """
 
 import functools
-import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, cast
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from cuinv.bridges.replays import native
+from cuinv.imported import modules
 from cuinv.numpy.operands import PLAIN, is_on_gpu
 from cuinv.wrappers import F
 
@@ -30,7 +30,7 @@ def faster(ours: F) -> F:
     def wrapper(*args: Any, **options: Any) -> Any:
         kind = type(args[0]) if args else None
         if kind is not np.ndarray:
-            if "cupy" in sys.modules and (array := _find_gpu_array(args, options)) is not None:
+            if modules.cupy is not None and (array := _find_gpu_array(args, options)) is not None:
                 return _on_gpu(array, ours, numpys, args, options)
             if kind is list or kind is tuple:  # Converted here, it is read only once.
                 args = (np.asarray(args[0]),) + args[1:]  # noqa: RUF005, since unpacking is slower
@@ -52,7 +52,7 @@ def for_cupy(ours: F) -> F:
     numpys = getattr(np.linalg, ours.__name__)
 
     def wrapper(*args: Any, **options: Any) -> Any:
-        is_plain = "cupy" not in sys.modules or (args and type(args[0]) is np.ndarray)
+        is_plain = modules.cupy is None or (args and type(args[0]) is np.ndarray)
         if is_plain or (array := _find_gpu_array(args, options)) is None:
             return numpys(*args, **options)
         return _on_gpu(array, ours, numpys, args, options)

@@ -140,6 +140,27 @@ def test_the_first_call_can_be_a_compiled_one(python):
     assert python(script) == "0.25\n"
 
 
+def test_tracing_wakes_no_lazy_module(python):
+    """CuPy has such modules, and torch.compile fails if a walk through `sys.modules` wakes one."""
+    script = """
+        import sys, types, torch, cuinv
+
+        class Lazy(types.ModuleType):
+            def __getattribute__(self, name):
+                sys.modules[f"woken_{len(sys.modules)}"] = sys
+                return super().__getattribute__(name)
+
+        def f(a):
+            return cuinv.inv(a) * cuinv.norm(a) * cuinv.cond(a, 1)
+
+        torch.compile(torch.neg, backend="eager")(torch.eye(1))
+        sys.modules["lazy"] = Lazy("lazy")
+        import dask.array
+        print(torch.compile(f, backend="eager", fullgraph=True)(4 * torch.eye(1)).item())
+    """
+    assert python(script) == "1.0\n"
+
+
 class Inverter(torch.nn.Module):
     def forward(self, a):
         return cuinv.inv(a)
