@@ -19,6 +19,22 @@ INLINE void store_permutations(LU<Matrix>& a, int* order, Real* to) {
   }
 }
 
+// The same for small matrices, where all lanes together follow each row through the exchanges.
+template <class Matrix, class Real>
+INLINE void store_small_permutations(LU<Matrix>& a, Real* to) {
+  constexpr int Parts = Matrix::Z::Parts, Group = Matrix::Group;
+  const int m = a.rows, length = m * m * Parts;
+  for (int e = 0; e < Group * length; e += Group) {
+    store(to + e, Vector<Real>{});
+    prefetch_far(to + e, Group * length);
+  }
+  for (int i = 0; i < m; i++, to += m * Parts) {
+    auto j = typename Matrix::Mask{} + i;
+    for (int k = 0; k < a.n; k++) j = j == k ? a.pivot_rows[k] : j == a.pivot_rows[k] ? k : j;
+    for (int lane = 0; lane < Group; lane++) to[lane * length + j[lane] * Parts] = 1;
+  }
+}
+
 // If `pivots` are given, the matrices are already packed factors, and are only unpacked.
 Index unpack_lu(const Job& job, const Matrices& pivots, Result permutations, const Result* factors,
                 Index first, Index last) {
@@ -37,7 +53,10 @@ Index unpack_lu(const Job& job, const Matrices& pivots, Result permutations, con
           } else {
             factor_lu(a, a.pivot_rows, permutations.data);
           }
-          if (permutations.data) store_permutations(a, order, p);
+          if (permutations.data) {
+            Matrix::Group > 1 && m <= 16 ? store_small_permutations(a, p)
+                                         : store_permutations(a, order, p);
+          }
           const auto packed = a.view();
           lower.fill([=](int i, int v) {
             const auto j = Matrix::columns_of(v);
