@@ -45,7 +45,8 @@ struct LaneGroup {
 template <class Z, int N, class Real>
 INLINE void prefetch_share(const Real* in, const Real* out, int k) {
   constexpr int Share = Z::Lanes * N * Z::Parts, Bytes = N * Share * sizeof(Real);
-  constexpr int Ahead = Bytes > PrefetchBytes ? Bytes : 2 * PrefetchBytes;
+  constexpr int ForSmall = (VectorBytes == 64 ? 1 : 2) * PrefetchBytes;  // best on Zen 4 and Zen 3
+  constexpr int Ahead = Bytes > PrefetchBytes ? Bytes : ForSmall;
   prefetch_run(in + k * Share, Share, Ahead);
   prefetch_run(out + k * Share, Share, Ahead);
 }

@@ -83,10 +83,11 @@ class UnrolledInverter {
 };
 
 // A step is one long chain of latencies, so two groups take turns at it. They wait in memory,
-// which costs more than it saves for the largest matrices. Measured on Zen 3 with AVX2: up to 1.3
-// times as fast. Other instruction sets have not been measured, and so take no turns.
+// which costs more than it saves for the largest matrices. It is up to 1.3 times as fast, measured
+// on Zen 3 with AVX2 and on Zen 4 with AVX-512. Other instruction sets have not been measured.
+constexpr int MostRealsInTurn = VectorBytes == 64 ? 8 : VectorBytes == 32 ? 18 : 0;
 template <class Z, int N>
-constexpr int GroupsInTurn = VectorBytes == 32 && N * N * Z::Parts <= 18 ? 2 : 1;
+constexpr int GroupsInTurn = N * N * Z::Parts <= MostRealsInTurn ? 2 : 1;
 
 // Inverts `count` groups, which are at most GroupsInTurn. group(g, norms) gives each LaneGroup.
 template <class Z, int N>
