@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/buffer.hpp"
+#include "core/prefetch.hpp"
 #include "core/transpose.hpp"
 #include "core/views.hpp"
 
@@ -90,10 +91,15 @@ class RowMajor {
     const int height = rows, whole = columns / W, rest = columns % W;
     const auto a = view();
     if (by_columns) {
+      // Hardware does not prefetch short columns that lie far apart, as in interleaved systems.
+      const int length = height * Z::Parts;
+      const bool is_sparse = length * sizeof(Real) <= 64 && pitch * Index{sizeof(Real)} > 128;
       return for_each_vector_of_runs(from, pitch, columns, [=](int v, auto runs) INLINE_LAMBDA {
-        if (is_short_run(pitch) && pitch == height * Z::Parts && v < whole)
+        if (is_short_run(pitch) && pitch == length && v < whole)
           return short_runs_to_lanes(runs(0), down(a, v), pitch);
-        runs_to_lanes<0>(runs, down(a, v), height * Z::Parts);
+        for (int lane = 0; is_sparse && lane < W; lane++)
+          prefetch_far(runs(lane), 64 * pitch), prefetch_far(runs(lane), 64 * pitch + length - 1);
+        runs_to_lanes<0>(runs, down(a, v), length);
       });
     }
     for (int i = 0; whole && i < height; i++) {
