@@ -53,8 +53,8 @@ def backend(name: Name) -> Override[str | None]:
       `lstsq` and `matrix_exp`, have only the routes `"kernel"` and `"library"`. Under `"kernel"`,
       a matrix that is too large for the kernel takes `"library"`, with no error. Every other name
       selects `"library"`.
-    - The 2-norm of a vector and the Frobenius norm have the same two routes, and follow the same
-      rule: `"kernel"` applies only to a call that the kernel would take anyway.
+    - The 2-norm of a vector and the Frobenius norm also have only these two routes. `"kernel"`
+      leaves cuinv's own choice as it is, and every other name selects `"library"`.
     - `eig`, `eigvals`, `matmul` and the LDL functions ignore the forced route.
 
     Args:

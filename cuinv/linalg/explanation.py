@@ -23,7 +23,8 @@ def explain(A: Operand[Any], op: str = "inv") -> Route:
 
     Some arguments change the route. `matrix_power` with a negative power takes the route of `inv`,
     and so does `cond` in a norm that needs no singular values. A matrix norm that needs singular
-    values takes the route of `svdvals`. The route of any other norm depends on `ord` and `dim`.
+    values takes the route of `svdvals`. Any other norm takes `"library"`, unless it is a 2-norm or
+    a Frobenius norm over the last axes.
 
     Args:
         A: The array that would be the function's first operand.

@@ -3,7 +3,6 @@
 import math
 import numbers
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -24,6 +23,11 @@ _BY_SINGULAR_VALUES = "nuc", 2, -2
 _OF_MATRICES = *_BY_SINGULAR_VALUES, "fro", 1, -1, math.inf, -math.inf
 # Beyond this many entries the checks cost little, and a quick try that failed would cost more.
 _MOST_ENTRIES = 1 << 14
+
+
+def _matrices_take_kernel(x: Any) -> bool:
+    """A vector counts too, so that `explain` goes on to refuse it."""
+    return x.ndim < 2 or p_norms.takes_kernel(x, (-2, -1))
 
 
 @public(FROBENIUS, when=p_norms.takes_kernel)
@@ -72,7 +76,7 @@ def vector_norm(
         return call.finish(_of_vectors(call, _in_dtype(call, dtype), ord, dim, keepdim), out)
 
 
-@public(FROBENIUS, when=partial(p_norms.takes_kernel, dim=(-2, -1)), input=MATRICES)
+@public(FROBENIUS, when=_matrices_take_kernel, input=MATRICES)
 def matrix_norm(
     input: Operand[Array],
     ord: float | Literal["fro", "nuc"] = "fro",

@@ -30,7 +30,7 @@ def norm(call: Call, x: Any, p: float, axes: Axes, for_infinity: float = math.in
     """Returns the p-norms. `for_infinity` is the 2-norm of a vector that holds infinity."""
     if p in (0, 1, math.inf, -math.inf) or 0 in x.shape:
         return call.bridge.vector_norm(x, p, axes)
-    if p == 2 and takes_kernel(x, axes):
+    if p == 2 and takes_kernel(call.operands[0], axes):  # a cast may have changed the layout
         batch = tuple(x.shape[: -len(axes)])
         matrices = x if len(axes) == 2 else x.reshape(*[n for n in batch if n > 1], 1, -1)
         (norms,) = call.run(FROBENIUS, matrices, scalars=(for_infinity,))
@@ -54,9 +54,9 @@ def takes_kernel(x: Any, dim: object = None) -> bool:
 
 
 def _suits_kernel(bridge: Bridge, x: Any, dim: object) -> bool:
-    """Says whether the kernel is the faster way. The number of vectors plays no part in that."""
+    """Says whether the kernel is the faster way, judging by the vectors' length and layout."""
     named = dim if isinstance(dim, tuple | list) else () if dim is None else (dim,)
-    axes = {axis % max(x.ndim, 1) for axis in named if type(axis) is int}
+    axes = {axis % max(x.ndim, 1) for axis in named if isinstance(axis, int | np.integer)}
     first = min(axes, default=0)
     if axes and first + len(axes) < x.ndim:
         return False
@@ -64,8 +64,9 @@ def _suits_kernel(bridge: Bridge, x: Any, dim: object) -> bool:
     if x.flags.c_contiguous if isinstance(x, np.ndarray) else x.is_contiguous():
         return length <= _LONGEST_FOR_KERNEL
     # If neighbouring vectors are interleaved, the library's SIMD runs across them.
-    strides = bridge.strides(x)
-    return length <= _LONGEST_TO_GATHER and abs(strides[0]) >= abs(strides[first])
+    pairs = zip(bridge.strides(x), x.shape, strict=True)
+    steps = [abs(stride) if size > 1 else math.inf for stride, size in pairs]
+    return length <= _LONGEST_TO_GATHER and min(steps[first:]) == min(steps)
 
 
 def _by_library(call: Call, x: Any, p: float, axes: Axes, for_infinity: float) -> Any:

@@ -102,6 +102,7 @@ def test_explain_says_whether_the_kernel_runs(launches, name, backend):
     small, large = np.ones((3, 3)), np.ones((600, 600))
     arrays = [small, small.astype(int), large, large[:8, :8], large[:60, :60], large[:60]]
     arrays += [torch.nn.Parameter(torch.ones(3, 3)), np.ones((9, 3, 3), complex, order="F")]
+    arrays += [np.ones((18, 18), np.float16)[::2, ::2], torch.ones(3, 3).half().expand(5, 3, 3)]
     arrays += [np.ones(3), np.ones(())] * (name != "matrix_norm")
     for a, has_gradients in itertools.product(arrays, [True, False]):
         launches.clear()
@@ -117,6 +118,18 @@ def test_the_length_of_a_strided_batch_changes_no_bits(wrap, norm):
     for a in poses[:, :3, :3], poses.mT, poses[::2]:
         np.testing.assert_array_equal(norm(a)[:50], norm(a[:50]))
         np.testing.assert_array_equal(norm(a)[:50], [norm(matrix) for matrix in a[:50]])
+        np.testing.assert_array_equal(norm(a)[:50], [norm(matrix[None])[0] for matrix in a[:50]])
+
+
+def test_a_numpy_integer_names_an_axis_for_the_kernel(launches):
+    cuinv.vector_norm(torch.ones(10_000, 30), dim=np.int64(-1))
+    assert [launch.task.op.name for launch in launches] == ["frobenius"]
+
+
+@pytest.mark.parametrize("vector", [np.ones(200)[::2], torch.ones(3, requires_grad=True)])
+def test_explain_refuses_a_vector_as_matrix_norm_does(vector):
+    with pytest.raises(cuinv.ShapeError):
+        cuinv.explain(vector, "matrix_norm")
 
 
 @pytest.mark.parametrize("ndim", [62, 63, 64])
