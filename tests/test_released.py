@@ -5,6 +5,7 @@ Each folder in tests/released was written by that release's own code: see write.
 
 import json
 import pickle
+import re
 
 import pytest
 import torch
@@ -34,6 +35,8 @@ def test_the_first_release_is_recorded():
 def test_a_function_takes_the_same_arguments(name, old):
     """It may gain optional ones, after the old positional ones."""
     new = write.parameters(write.public()[name])
+    # No caller can use the name of a positional-only parameter, and NumPy changes some.
+    new, old = ([re.sub(r"\w+(?= POSITIONAL_ONLY)", "_", p) for p in both] for both in (new, old))
     positional = [p for p in old if "KEYWORD_ONLY" not in p]
     assert new[: len(positional)] == positional
     assert set(old) <= set(new)
