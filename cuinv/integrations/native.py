@@ -24,6 +24,9 @@ from cuinv.views import View
 
 Kernels = Mapping[str, Callable[..., Any]]  # by dispatch key
 
+# Only the extension is faster than torch at this operation, so it has no Python kernel.
+INFO_CHECK = "_linalg_check_errors"
+
 _HALF = [dtype.name for dtype in dtypes.FLOATING.values() if dtype.is_half]
 _COMPLEX = [dtype.name for dtype in dtypes.FLOATING.values() if dtype.is_complex]
 _AUTOGRAD = "AutogradFunctionality", "AutogradOther", "AutogradNestedTensor"
@@ -135,8 +138,10 @@ def _entry(name: str, key: str) -> int:
             own = symbol("cpu", name)
         except AttributeError:
             own = symbol("compositeexplicitautograd", name)
-        cell = TALLY.first_cell(name)
-        return native.Override(_libtorch(), signature, (own, *to_python), cell).make_entry()
+        common = _libtorch(), signature, (own, *to_python)
+        if name == INFO_CHECK:
+            return native.InfoCheck(*common).make_entry()
+        return native.Override(*common, TALLY.first_cell(name)).make_entry()
     skipped, concerning, derivatives = _GATE_OF_LOGDET if name == "logdet" else _GATES[key]
     onward = symbol("_ops", name, "call") if skipped else symbol(key.lower(), name)
     test = support.key_bits(skipped), [*map(_code, concerning)], derivatives

@@ -59,6 +59,8 @@ def _registered() -> Iterator[None]:
         for name, by_key in overrides.kernels().items()
     }
     with ExitStack() as stack:
+        for name in *kernels, native.INFO_CHECK:
+            stack.callback(support.forget_dispatch, getattr(torch.ops.aten, name).default)
         library = torch.library.Library("aten", "IMPL")
         stack.callback(support.unregister, library)
         impl = partial(library.impl, with_keyset=True)
@@ -74,6 +76,8 @@ def _registered() -> Iterator[None]:
                         in_front.impl(name, entries[key], key)
                     else:
                         impl(name, kernel, key)
+            for key, entry in native.entries(native.INFO_CHECK, ["CPU"]).items():
+                in_front.impl(native.INFO_CHECK, entry, key)
         yield
 
 

@@ -195,6 +195,53 @@ def test_a_warm_call_that_fails_raises(patch):
     assert patch.calls == {"cholesky_inverse": 1}
 
 
+def test_a_clean_info_is_checked_without_torchs_operations(monkeypatch):
+    def operations():
+        with torch.profiler.profile() as profile:
+            aten._linalg_check_errors(info, "linalg.inv", is_matrix=False)
+        return {event.name for event in profile.events()} - {"aten::_linalg_check_errors"}
+
+    info = torch.zeros(2, 3, dtype=torch.int32)
+    end_a_patch(monkeypatch, among_threads=False)
+    assert operations()
+    with cuinv.patch_torch():
+        assert not operations()
+
+
+def test_the_check_of_info_raises_what_torchs_raises(monkeypatch):
+    def outcome(info):
+        try:
+            return aten._linalg_check_errors(info, "linalg.inv", is_matrix=info.ndim == 0)
+        except RuntimeError as error:
+            return type(error), str(error)
+
+    one_hot = torch.eye(37, dtype=torch.int32)
+    infos = [*one_hot, -one_hot[5], one_hot, one_hot[0, 0], one_hot[0, 1], one_hot[0, 1:]]
+    infos += [one_hot[:0], one_hot[1:, 0], one_hot[-1].long(), torch.zeros(3), one_hot[0, ::2]]
+    end_a_patch(monkeypatch, among_threads=False)
+    expected = [*map(outcome, infos)]
+    assert expected.count(None) == 3
+    with cuinv.patch_torch():
+        assert [*map(outcome, infos)] == expected
+
+
+def test_the_compilers_dispatcher_survives_the_patch(python):
+    script = """
+        import torch, cuinv
+        from torch._dispatch.python import enable_python_dispatcher
+
+        def results(a=4 * torch.eye(1)):
+            with enable_python_dispatcher():
+                found = a.cholesky_solve(a), torch.linalg.lstsq(a, a)[0], torch.linalg.cholesky(a)
+            return [x.item() for x in found]
+
+        with cuinv.patch_torch():
+            print(results())
+        print(results())
+    """
+    assert python(script) == "[0.25, 1.0, 2.0]\n" * 2
+
+
 def test_pythons_exceptions_keep_their_type(patch):
     def refuse(saved):
         raise LookupError("mine")

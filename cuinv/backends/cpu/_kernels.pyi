@@ -120,6 +120,11 @@ class Gate(AtenKernel):
         /,
     ) -> None: ...
 
+class InfoCheck(AtenKernel):
+    def __init__(
+        self, torch: Libtorch, signature: tuple[str, int], exits: tuple[int, int, int], /
+    ) -> None: ...
+
 class Override(AtenKernel):
     def __init__(
         self,

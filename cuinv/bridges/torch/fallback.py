@@ -58,6 +58,10 @@ def unregister(library: torch.library.Library) -> None:
     """Does nothing, since torch has no public way. Registrations end when the library is freed."""
 
 
+def forget_dispatch(op: Any) -> None:
+    """Does nothing, since torch has no public way."""
+
+
 def compiler_caches_tagged(tag: str) -> Any:
     config: Any = torch.compiler.config
     return config.patch(cache_key_tag=config.cache_key_tag + tag)

@@ -204,6 +204,14 @@ def unregister(library: torch.library.Library) -> None:
     library._destroy()
 
 
+def forget_dispatch(op: Any) -> None:
+    """Makes the compiler's dispatcher look for the op's kernels again.
+
+    It remembers which key served the op, and crashes if that key has lost its kernel.
+    """
+    op._dispatch_cache.clear()
+
+
 @contextmanager
 def compiler_caches_tagged(tag: str) -> Iterator[None]:
     """Adds the tag to the compiler's cache keys in every thread, unlike the public setting."""

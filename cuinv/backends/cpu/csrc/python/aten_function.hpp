@@ -102,6 +102,7 @@ class AtenFunction {
 #ifdef __GLIBCXX__  // the mangled names ask for this library's types
     using Text = std::string_view;
     using std::optional;
+    if (is("Tsb", 0)) return &AtenFunction::call<0, Word, Text, Word>;
     if (is("Ts", 1)) return &AtenFunction::call<1, Word, Text>;
     if (is("TS", 1)) return &AtenFunction::call<1, Word, optional<Text>>;
     if (is("Ts", 2) || is("Tsb", 2)) return &AtenFunction::call<2, Word, Text, Word>;
@@ -114,14 +115,22 @@ class AtenFunction {
 
   template <size_t Count, class... Parameters>
   void call(const Arguments& arguments, Word* results) const {
-    using Results = decltype(std::tuple_cat(std::array<Tensor, Count>()));
-    const Results found = [&]<size_t... I>(std::index_sequence<I...>) {
-      const auto keyed = reinterpret_cast<Results (*)(Word, Parameters...)>(address_);
-      const auto plain = reinterpret_cast<Results (*)(Parameters...)>(address_);
-      return keys_ ? keyed(keys_, arguments.as<Parameters>(I)...)
-                   : plain(arguments.as<Parameters>(I)...);
-    }(std::index_sequence_for<Parameters...>());
-    std::apply([&](const auto&... tensors) { ((*results++ = adopt(tensors)), ...); }, found);
+    constexpr std::index_sequence_for<Parameters...> places;
+    if constexpr (Count == 0) {
+      invoke<void, Parameters...>(arguments, places);
+    } else {
+      using Results = decltype(std::tuple_cat(std::array<Tensor, Count>()));
+      const Results found = invoke<Results, Parameters...>(arguments, places);
+      std::apply([&](const auto&... tensors) { ((*results++ = adopt(tensors)), ...); }, found);
+    }
+  }
+
+  template <class Results, class... Parameters, size_t... I>
+  Results invoke(const Arguments& arguments, std::index_sequence<I...>) const {
+    const auto keyed = reinterpret_cast<Results (*)(Word, Parameters...)>(address_);
+    const auto plain = reinterpret_cast<Results (*)(Parameters...)>(address_);
+    return keys_ ? keyed(keys_, arguments.as<Parameters>(I)...)
+                 : plain(arguments.as<Parameters>(I)...);
   }
 
   Word adopt(const Tensor& tensor) const {

@@ -27,10 +27,13 @@ struct Libtorch {
     bind(rank, "aoti_torch_get_dim");
     bind(shape, "aoti_torch_get_sizes");
     bind(strides, "aoti_torch_get_strides");
+    bind(count, "aoti_torch_get_numel");
+    bind(is_contiguous, "aoti_torch_is_contiguous");
     bind(address, "torch_get_const_data_ptr");
     bind(is_defined, "aoti_torch_is_defined");
     bind(is_grad_enabled, "aoti_torch_grad_mode_is_enabled");
     bind(cpu, "aoti_torch_device_type_cpu");
+    bind(int32, "aoti_torch_dtype_int32");
     bind(empty, "aoti_torch_empty_strided");
     bind(undefined, "aoti_torch_new_uninitialized_tensor");
     bind(release, "aoti_torch_delete_tensor_object");
@@ -62,19 +65,22 @@ struct Libtorch {
 
   std::string_view text(Word handle) const {
     const char* first = "";
-    size_t count = 0;
-    characters(handle, &first), length(handle, &count);
-    return {first, count};
+    size_t size = 0;
+    characters(handle, &first), length(handle, &size);
+    return {first, size};
   }
 
   Status (*dtype)(Word, std::int32_t*);
   Status (*rank)(Word, std::int64_t*);
   Status (*shape)(Word, const std::int64_t**);
   Status (*strides)(Word, const std::int64_t**);
+  Status (*count)(Word, std::int64_t*);
+  Status (*is_contiguous)(Word, bool*);
   Status (*address)(Word, std::uintptr_t*);
   Status (*is_defined)(Word, bool*);
   bool (*is_grad_enabled)();
   std::int32_t (*cpu)();
+  std::int32_t (*int32)();
   Status (*empty)(std::int64_t rank, const std::int64_t* shape, const std::int64_t* strides,
                   std::int32_t dtype, std::int32_t device_type, std::int32_t device_index, Word*);
   Status (*undefined)(Word*);

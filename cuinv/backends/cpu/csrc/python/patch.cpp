@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "python/info_check.hpp"
 #include "python/override.hpp"
 
 void cuinv_bind_patch(nb::module_& module) {
@@ -22,6 +23,8 @@ void cuinv_bind_patch(nb::module_& module) {
       .def(nb::init<const Libtorch&, const Signature&, Exits, Word, std::vector<std::int32_t>,
                     bool>(),
            nb::keep_alive<1, 2>());
+  nb::class_<InfoCheck, AtenKernel>(module, "InfoCheck")
+      .def(nb::init<const Libtorch&, const Signature&, Exits>(), nb::keep_alive<1, 2>());
   nb::class_<Override, AtenKernel>(module, "Override")
       .def(nb::init<const Libtorch&, const Signature&, Exits, size_t>(), nb::keep_alive<1, 2>())
       .def_static("count_in", &Override::count_in)
