@@ -4,6 +4,8 @@ On the CPU an Override repeats the recipes that Python has made, or calls torch'
 the other dispatch keys a Gate passes on the calls that do not concern the patch. Either reaches
 Python through the dispatcher, at a spare key. Without the extension, or for an operation whose
 symbols this torch lacks, the Python kernels serve alone.
+
+An InfoCheck speeds up torch's check of `info`. It needs no Python kernel behind it.
 """
 
 import atexit
@@ -24,7 +26,6 @@ from cuinv.views import View
 
 Kernels = Mapping[str, Callable[..., Any]]  # by dispatch key
 
-# Only the extension is faster than torch at this operation, so it has no Python kernel.
 INFO_CHECK = "_linalg_check_errors"
 
 _HALF = [dtype.name for dtype in dtypes.FLOATING.values() if dtype.is_half]
@@ -84,7 +85,7 @@ def entries(name: str, keys: Iterable[str]) -> dict[str, int]:
 
 def set_dormant(is_dormant: bool) -> None:
     if native:
-        native.Override.set_dormant(is_dormant)
+        native.AtenKernel.set_dormant(is_dormant)
 
 
 def learn(recipe: Recipe | None) -> None:

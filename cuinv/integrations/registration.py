@@ -9,7 +9,7 @@ Adding a kernel frees nothing. Each entry of the table changes only once, from t
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
@@ -59,8 +59,7 @@ def _registered() -> Iterator[None]:
         for name, by_key in overrides.kernels().items()
     }
     with ExitStack() as stack:
-        for name in *kernels, native.INFO_CHECK:
-            stack.callback(support.forget_dispatch, getattr(torch.ops.aten, name).default)
+        stack.callback(_forget_dispatch, kernels)  # this runs last, when the kernels are gone
         library = torch.library.Library("aten", "IMPL")
         stack.callback(support.unregister, library)
         impl = partial(library.impl, with_keyset=True)
@@ -78,7 +77,17 @@ def _registered() -> Iterator[None]:
                         impl(name, kernel, key)
             for key, entry in native.entries(native.INFO_CHECK, ["CPU"]).items():
                 in_front.impl(native.INFO_CHECK, entry, key)
+        _forget_dispatch(kernels)
         yield
+
+
+def _forget_dispatch(names: Iterable[str]) -> None:
+    """Torch's Python dispatcher remembers which key served an op.
+
+    It would skip a kernel that was added since, and crash on one that was removed.
+    """
+    for name in *names, native.INFO_CHECK:
+        support.forget_dispatch(getattr(torch.ops.aten, name).default)
 
 
 def _switched(name: str, key: str, ours: Kernel) -> Kernel:

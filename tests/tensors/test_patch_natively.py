@@ -197,15 +197,17 @@ def test_a_warm_call_that_fails_raises(patch):
 
 def test_a_clean_info_is_checked_without_torchs_operations(monkeypatch):
     def operations():
-        with torch.profiler.profile() as profile:
+        with torch.autograd.profiler.profile() as profile:
             aten._linalg_check_errors(info, "linalg.inv", is_matrix=False)
-        return {event.name for event in profile.events()} - {"aten::_linalg_check_errors"}
+        return {event.name for event in profile.function_events} - {"aten::_linalg_check_errors"}
 
     info = torch.zeros(2, 3, dtype=torch.int32)
     end_a_patch(monkeypatch, among_threads=False)
     assert operations()
     with cuinv.patch_torch():
         assert not operations()
+    end_a_patch(monkeypatch, among_threads=True)
+    assert operations()
 
 
 def test_the_check_of_info_raises_what_torchs_raises(monkeypatch):
@@ -225,21 +227,27 @@ def test_the_check_of_info_raises_what_torchs_raises(monkeypatch):
         assert [*map(outcome, infos)] == expected
 
 
-def test_the_compilers_dispatcher_survives_the_patch(python):
-    script = """
-        import torch, cuinv
+@pytest.mark.parametrize("has_private_api", [True, False])
+def test_the_python_dispatcher_sees_the_patch_come_and_go(python, has_private_api):
+    script = f"""
+        import sys, torch
         from torch._dispatch.python import enable_python_dispatcher
+        if not {has_private_api}:
+            sys.modules["cuinv.bridges.torch.internals"] = None
+        import cuinv
 
-        def results(a=4 * torch.eye(1)):
+        def results(dtype):
+            a = 4 * torch.eye(1, dtype=dtype)
             with enable_python_dispatcher():
                 found = a.cholesky_solve(a), torch.linalg.lstsq(a, a)[0], torch.linalg.cholesky(a)
             return [x.item() for x in found]
 
+        print(results(torch.float32))
         with cuinv.patch_torch():
-            print(results())
-        print(results())
+            print(results(torch.bfloat16))
+        print(results(torch.float32))
     """
-    assert python(script) == "[0.25, 1.0, 2.0]\n" * 2
+    assert python(script) == "[0.25, 1.0, 2.0]\n" * 3
 
 
 def test_pythons_exceptions_keep_their_type(patch):

@@ -59,7 +59,8 @@ def unregister(library: torch.library.Library) -> None:
 
 
 def forget_dispatch(op: Any) -> None:
-    """Does nothing, since torch has no public way."""
+    """Torch has no public way, and doing nothing could crash. So this tries the private one."""
+    getattr(op, "_dispatch_cache", {}).clear()
 
 
 def compiler_caches_tagged(tag: str) -> Any:

@@ -205,10 +205,7 @@ def unregister(library: torch.library.Library) -> None:
 
 
 def forget_dispatch(op: Any) -> None:
-    """Makes the compiler's dispatcher look for the op's kernels again.
-
-    It remembers which key served the op, and crashes if that key has lost its kernel.
-    """
+    """Makes torch's Python dispatcher, which its compiler uses, find the op's kernels again."""
     op._dispatch_cache.clear()
 
 

@@ -1,9 +1,10 @@
-// Kernels for torch's dispatcher, which stand in front of the Python kernels of patch_torch. They
-// run without the GIL. See integrations/native.py.
+// The kernels that patch_torch gives torch's dispatcher. They run without the GIL. See
+// integrations/native.py.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -38,9 +39,13 @@ class AtenKernel {
     return reinterpret_cast<std::uintptr_t>(entries[count_++]);
   }
 
+  // A dormant kernel takes no call for itself, and counts none.
+  static void set_dormant(bool is_dormant) { is_dormant_ = is_dormant; }
+
  protected:
   virtual void run(const Arguments& arguments, Word* results) const = 0;
 
+  static inline std::atomic<bool> is_dormant_ = false;
   const Libtorch& torch_;
   const std::string kinds_;
   const size_t tensors_;

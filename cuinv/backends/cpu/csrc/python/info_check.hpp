@@ -1,5 +1,6 @@
 // Replaces the check of `info` that ends torch.linalg.cholesky and its like. Torch's own check runs
-// several operations, which take as long as factoring a small matrix.
+// several operations, which take as long as factoring a small matrix. Torch still raises the
+// errors.
 #pragma once
 
 #include <functional>
@@ -15,10 +16,10 @@ class InfoCheck : public AtenKernel {
 
  private:
   void run(const Arguments& arguments, Word* results) const override {
-    if (!is_all_zero(arguments[0])) leave_to_torch(arguments, results);  // which words the error
+    if (is_dormant_ || !is_all_zero(arguments[0])) leave_to_torch(arguments, results);
   }
 
-  // Returns false for a tensor that torch's check would refuse, or that has no memory.
+  // The answer is also false for a tensor that torch's check would refuse, or that has no memory.
   bool is_all_zero(Word info) const {
     std::int32_t dtype;
     std::int64_t count;

@@ -4,7 +4,6 @@
 
 #include <pthread.h>
 
-#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -74,9 +73,6 @@ class Override : public AtenKernel {
   // The memory must last for ever.
   static void count_in(std::uintptr_t tally) { tally_ = reinterpret_cast<std::uint64_t*>(tally); }
 
-  // A dormant Override passes every call to torch, and counts none.
-  static void set_dormant(bool is_dormant) { is_dormant_ = is_dormant; }
-
   // Keeps the recipe for later calls like the one that this thread has left to Python. A null
   // recipe sends those calls to torch.
   static void keep(const Recipe* recipe) {
@@ -143,7 +139,6 @@ class Override : public AtenKernel {
 
   static void count(size_t cell) { __atomic_fetch_add(tally_ + cell, 1, __ATOMIC_RELAXED); }
 
-  static inline std::atomic<bool> is_dormant_ = false;
   static inline std::uint64_t* tally_ = nullptr;
   static inline thread_local const Key* unknown_ = nullptr;
   const size_t index_;

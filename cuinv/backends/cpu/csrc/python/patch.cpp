@@ -15,10 +15,12 @@ void cuinv_bind_patch(nb::module_& module) {
       .def(nb::init<size_t, std::vector<Recipe::Output>, const std::vector<size_t>&,
                     std::vector<Recipe::Step>, std::optional<Recipe::Watch>>());
 
-  nb::class_<AtenKernel>(module, "AtenKernel").def("make_entry", [](nb::handle kernel) {
-    kernel.inc_ref();  // another thread may be inside it even while Python exits
-    return nb::cast<AtenKernel&>(kernel).make_entry();
-  });
+  nb::class_<AtenKernel>(module, "AtenKernel")
+      .def_static("set_dormant", &AtenKernel::set_dormant)
+      .def("make_entry", [](nb::handle kernel) {
+        kernel.inc_ref();  // another thread may be inside it even while Python exits
+        return nb::cast<AtenKernel&>(kernel).make_entry();
+      });
   nb::class_<Gate, AtenKernel>(module, "Gate")
       .def(nb::init<const Libtorch&, const Signature&, Exits, Word, std::vector<std::int32_t>,
                     bool>(),
@@ -28,7 +30,6 @@ void cuinv_bind_patch(nb::module_& module) {
   nb::class_<Override, AtenKernel>(module, "Override")
       .def(nb::init<const Libtorch&, const Signature&, Exits, size_t>(), nb::keep_alive<1, 2>())
       .def_static("count_in", &Override::count_in)
-      .def_static("set_dormant", &Override::set_dormant)
       .def_static("keep", &Override::keep, nb::arg().none())
       .def_static("forget", [] { Cookbook::instance().clear(); });
 }
