@@ -24,6 +24,7 @@ _REACHES = {False: 80, True: 900}
 _LONGEST_TO_GATHER = 64
 # The kernel gives a vector to one thread, where the libraries share a long one among several.
 _LONGEST_FOR_KERNEL = 1 << 17
+_MOST_AXES = 64  # that an array can have
 
 
 def norm(call: Call, x: Any, p: float, axes: Axes, for_infinity: float = math.inf) -> Any:
@@ -37,7 +38,8 @@ def norm(call: Call, x: Any, p: float, axes: Axes, for_infinity: float = math.in
         return norms.reshape(batch + (1,) * len(axes))
     if not call.bridge.dtype(x).is_complex:
         return _by_library(call, x, p, axes, for_infinity)
-    if p == 2:  # a magnitude has no second derivative at zero, though this norm has
+    # A magnitude has no second derivative at zero, though the 2-norm has. The parts need an axis.
+    if p == 2 and x.ndim < _MOST_AXES:
         parts = call.bridge.view_as_real(x)
         return _by_library(call, parts, p, (*axes, x.ndim), for_infinity)[..., 0]
     return _by_library(call, abs(x), p, axes, for_infinity)

@@ -195,3 +195,10 @@ def test_cond_and_its_gradient_are_right_beside_any_other_matrix(p, dtype):
             torch.testing.assert_close(other, (expected, slope), rtol=1e-4, atol=1e-4)
         else:
             assert found[1].isnan() if x.isnan().any() else found[1] == inf
+
+
+@pytest.mark.parametrize("scale", [0, 1, 1e200])
+@pytest.mark.parametrize("dim", [0, (0, 1)])
+def test_a_complex_array_with_every_axis_that_numpy_allows(scale, dim):
+    x = scale * np.array([3, 4j]).reshape(2, *[1] * 63).repeat(2, -1)
+    np.testing.assert_allclose(cuinv.norm(x, dim=dim).ravel(), [5 * scale] * 2)
