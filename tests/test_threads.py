@@ -98,19 +98,28 @@ def test_any_number_of_threads_gives_the_same_bits(shape):
             cuinv.inv(a)
 
 
-@pytest.mark.parametrize(
-    "name", ["solve", "solve_slogdet", "lu_solve", "solve_triangular", "cholesky_solve"]
-)
-@pytest.mark.parametrize(("batch", "n", "dtype"), [(1, 40, "float16"), (3, 4, "complex128")])
-def test_threads_share_the_sides_of_a_wide_system(name, batch, n, dtype, monkeypatch):
-    shares, case = [], FIRST[name]
+@pytest.fixture
+def shares(monkeypatch):
+    counts = []
 
     class Plan(simd.Plan):
         def run(self, *given):
-            shares.append(given[-1])
+            counts.append(given[-1])
             return super().run(*given)
 
     monkeypatch.setattr(simd, "Plan", Plan)
+    return counts
+
+
+every_solve = pytest.mark.parametrize(
+    "name", ["solve", "solve_slogdet", "lu_solve", "solve_triangular", "cholesky_solve"]
+)
+
+
+@every_solve
+@pytest.mark.parametrize(("batch", "n", "dtype"), [(1, 40, "float16"), (3, 4, "complex128")])
+def test_threads_share_the_sides_of_a_wide_system(name, batch, n, dtype, shares):
+    case = FIRST[name]
     operands = case.operands((batch,), n, dtype, width=20_011)
     cuinv.set_num_threads(1)
     expected = case.call(cuinv, operands)
@@ -119,6 +128,30 @@ def test_threads_share_the_sides_of_a_wide_system(name, batch, n, dtype, monkeyp
         for got, wanted in zip(case.call(cuinv, operands), expected, strict=True):
             assert_same_bits(got, wanted)
     assert shares == [1, 2, 8]
+
+
+@every_solve
+@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize(("batch", "n", "dtype"), [(33, 5, "float16"), (5, 3, "complex128")])
+def test_interleaved_systems_are_solved_in_passes(name, count, batch, n, dtype, shares):
+    case = FIRST[name]
+    operands = case.operands((batch,), n, dtype, width=20_011)
+    cuinv.set_num_threads(count)
+    expected = case.call(cuinv, operands)
+    interleaved = [
+        x.transpose(2, 0, 1).copy().transpose(1, 2, 0) if x.shape[-1] > n else x for x in operands
+    ]
+    for got, wanted in zip(case.call(cuinv, interleaved), expected, strict=True):
+        assert_same_bits(got, wanted)
+    assert shares[0] < shares[1] == 20_011 // simd._INTERLEAVED_SIDES_PER_SHARE
+
+
+def test_passes_report_a_singular_system_once_and_may_overwrite_their_sides():
+    a, b = np.stack([np.zeros((3, 3)), 2 * np.eye(3)]), np.ones((99_999, 2, 3)).transpose(1, 2, 0)
+    with pytest.raises(cuinv.LinAlgError, match="1 of 2 "):
+        cuinv.solve(a, b)
+    cuinv.solve(a + 2 * np.eye(3), b, out=b)
+    assert (b == [[[0.5]], [[0.25]]]).all()
 
 
 def test_threads_that_share_a_singular_system_report_it_once():

@@ -25,6 +25,8 @@ _BYTES_PER_SLICE = 1 << 20
 _WORK_UNDER_THE_GIL = 200_000
 _MOST_LANES = 32
 _SIDES_PER_SHARE = 128
+# This many short columns, and the cache lines that they share, stay in the L2 cache.
+_INTERLEAVED_SIDES_PER_SHARE, _SHORT_COLUMN_BYTES = 2048, 256
 
 
 def start() -> str:
@@ -50,6 +52,7 @@ def plan(task: Task) -> Launch:
     # Threads may share one system's right-hand sides. Each then factors the matrix again, which
     # must be the smaller part of its work.
     most_shares = max(1, sides // max(_SIDES_PER_SHARE, op.factorisations * n)) if is_a_solve else 1
+    least_shares = _shares_for_the_cache(task.operands[-1]) if most_shares > 1 else 1
     pooled, new = (
         max(1, min(batch * most_shares, work // least))
         for least in (_WORK_PER_POOLED_THREAD, _WORK_PER_NEW_THREAD)
@@ -60,12 +63,25 @@ def plan(task: Task) -> Launch:
     def launch(addresses: list[int], context: Context) -> bool:
         count = threads.allowed(context.max_threads)
         shares = min(most_shares, count // math.gcd(batch, count)) if batch < 4 * count else 1
+        shares = max(shares, least_shares)
         # Borrow OpenMP's team only whole. For a smaller team, it would end and restart threads.
         if context.openmp and openmp.is_safe and count == context.max_threads:
             return native.run(addresses, context.scalars, count, context.openmp, shares)
         return native.run(addresses, context.scalars, min(count, new), 0, shares)
 
     return launch
+
+
+def _shares_for_the_cache(sides: View) -> int:
+    """Returns in how many passes to solve the batch, each of which takes a share of the columns.
+
+    torch's MultivariateNormal interleaves the right-hand sides of its systems. Solving one whole
+    system after another would fetch each cache line several times.
+    """
+    _, (*_, count, n, columns), (*_, step, _, pitch), dtype, _ = sides.merge_batch_axes()
+    if count > 1 and abs(step) < abs(pitch) and n * dtype.itemsize <= _SHORT_COLUMN_BYTES:
+        return max(1, columns // _INTERLEAVED_SIDES_PER_SHARE)
+    return 1
 
 
 def _layout(view: View) -> tuple[str, bool, Shape, Shape]:

@@ -134,8 +134,9 @@ class Plan {
       const Index bytes = results[i].data ? outputs_[i].second : 0;
       return Pages(addresses[operands_.size() + i] + first * bytes, (last - first) * bytes);
     };
+    // The thread that begins an item maps its pages, unless others write them at the same time.
     bool is_fresh = false;
-    for (size_t i = 0; shares == 1 && i < outputs_.size(); i++) {
+    for (size_t i = 0; (shares == 1 || count_ >= threads) && i < outputs_.size(); i++) {
       if (const Pages all = pages(i, 0, count_); all.are_fresh(LeastResultToMap)) {
         all.prefer_huge();
         is_fresh = true;
@@ -148,14 +149,16 @@ class Plan {
     return interruption.without_gil([&] {
       const auto [alone, shared] = slices_;
       const Index slice = shares > 1 ? 1 : threads == 1 ? alone : shared;
-      const auto work = [&](Index first, Index last) {
+      // Every item gets its first share done before any gets its second.
+      const auto work = [&](Index begin, Index end) {
         interruption.check();
-        for (size_t i = 0; is_fresh && i < outputs_.size(); i++) {
+        const Index share = begin / count_, first = begin % count_, last = first + end - begin;
+        for (size_t i = 0; is_fresh && share == 0 && i < outputs_.size(); i++) {
           if (const Pages own = pages(i, first, last); own.are_fresh(LeastSliceToMap)) own.map();
         }
         Job own = job;
-        own.share = first % shares, own.shares = shares;
-        return kernel_(own, first / shares, first / shares + last - first);
+        own.share = share, own.shares = shares;
+        return kernel_(own, first, last);
       };
       return parallel_sum(count_ * shares, slice, threads, reinterpret_cast<OpenMP*>(openmp), work);
     });
