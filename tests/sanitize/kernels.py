@@ -165,5 +165,7 @@ def main():
         with ThreadPoolExecutor(3) as pool:  # each of these calls starts threads of its own
             large = (3, "float16", 40_000), (16, "complex64", 500), (40, "float64", 40)
             list(pool.map(lambda job: work(*job, 2, np.copy), large))
+        interleaved = gaussian((30_001, 5, 3), "float64").transpose(1, 2, 0)
+        cuinv.solve(gaussian((5, 3, 3), "float64"), interleaved)  # threads take it in passes
         interrupt()
         assert planned == KERNELS, f"{name} never ran {sorted(KERNELS - planned)}"
