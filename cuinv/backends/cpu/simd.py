@@ -25,8 +25,10 @@ _BYTES_PER_SLICE = 1 << 20
 _WORK_UNDER_THE_GIL = 200_000
 _MOST_LANES = 32
 _SIDES_PER_SHARE = 128
-# This many short columns, and the cache lines that they share, stay in the L2 cache.
-_INTERLEAVED_SIDES_PER_SHARE, _SHORT_COLUMN_BYTES = 2048, 256
+# The cache lines of about this many short columns stay in the L2 cache.
+_INTERLEAVED_SIDES_PER_SHARE = 2048
+# A longer column has most of its cache lines to itself.
+_SHORT_COLUMN_BYTES = 256
 
 
 def start() -> str:
@@ -76,7 +78,8 @@ def _shares_for_the_cache(sides: View) -> int:
     """Returns in how many passes to solve the batch, each of which takes a share of the columns.
 
     torch's MultivariateNormal interleaves the right-hand sides of its systems. Solving one whole
-    system after another would fetch each cache line several times.
+    system after another would fetch each cache line several times. So it would if the right-hand
+    sides were broadcast.
     """
     _, (*_, count, n, columns), (*_, step, _, pitch), dtype, _ = sides.merge_batch_axes()
     if count > 1 and abs(step) < abs(pitch) and n * dtype.itemsize <= _SHORT_COLUMN_BYTES:

@@ -57,8 +57,8 @@ struct Job {
   // may be null, and it may throw.
   void (*checkpoint)(void* argument);
   void* checkpoint_argument;
-  // Threads may share a wide system. Each does a part of the right-hand sides, and the first
-  // stores the other results.
+  // A wide system's right-hand sides may be divided into shares, for threads or for the cache. The
+  // first share also stores the other results.
   int share = 0, shares = 1;
 };
 

@@ -149,7 +149,7 @@ class Plan {
     return interruption.without_gil([&] {
       const auto [alone, shared] = slices_;
       const Index slice = shares > 1 ? 1 : threads == 1 ? alone : shared;
-      // Every item gets its first share done before any gets its second.
+      // Threads take every item's first share before any item's second.
       const auto work = [&](Index begin, Index end) {
         interruption.check();
         const Index share = begin / count_, first = begin % count_, last = first + end - begin;
