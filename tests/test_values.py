@@ -124,6 +124,19 @@ def test_the_same_bits_alone_and_in_a_batch(own_kernel, n, dtype):
         assert_same_bits(own_kernel.inv(a[i].copy()), whole[i])
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex64", "complex128"])
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_groups_that_take_turns_keep_their_own_results_and_failures(own_kernel, n, dtype):
+    a = gaussian((83, n, n), dtype)
+    for count in range(3, 84, 8):
+        bad = a[:count].copy()
+        bad[-2] = 0
+        x, info = own_kernel.inv_ex(bad)
+        assert np.flatnonzero(info).tolist() == [count - 2]
+        assert_same_bits(x[-1], own_kernel.inv(a[count - 1].copy()))
+        assert_same_bits(x[:-2], own_kernel.inv(a[: count - 2].copy()))
+
+
 def test_a_batch_far_longer_than_65535(own_kernel):
     a = well_conditioned((262144,), 2)
     assert_inverse(own_kernel.inv(a), a)

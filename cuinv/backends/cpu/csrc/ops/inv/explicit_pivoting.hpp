@@ -16,7 +16,7 @@ INLINE bool invert_with_explicit_pivoting(LaneGroup<Z> group) {
 
   UNROLL_BY(1)
   for (int k = 0; k < N; k++) {
-    prefetch_share<Z, N>(group.in, group.out, k);
+    prefetch_share<Z, N>(group.in, k), prefetch_share<Z, N>(group.out, k);
     Z largest = a(k, k), pivot_row[N];
     Mask partner = Mask{} + k;
     UNROLL

@@ -34,7 +34,7 @@ INLINE bool invert_with_implicit_pivoting(LaneGroup<Z> group) {
   }
 
   for (int k = 0; k < N; k++) {
-    prefetch_share<Z, N>(group.in, group.out, k);
+    prefetch_share<Z, N>(group.in, k), prefetch_share<Z, N>(group.out, k);
     const Mask chosen = search.tag_of(best);
     pivot_rows[k] = search.row_of(best);
     const Z* rows[Z::Lanes];

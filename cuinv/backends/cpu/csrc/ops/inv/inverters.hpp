@@ -18,16 +18,18 @@ constexpr int LargestInverseInLanes = LargestUnrolled ? 16 : 8;
 template <class Z, int N>
 bool invert_lanes(const typename Z::Real* in, typename Z::Real* out, Status* status, Index count,
                   Norms<Z>* norms) {
+  constexpr bool IsUnrolled = N <= 4;
+  constexpr int Groups = IsUnrolled ? GroupsInTurn<Z, N> : 1;
   bool all_well = true;
-  for (Index first = 0; first < count; first += GroupsInTurn<Z, N> * Z::Lanes) {
+  for (Index first = 0; first < count; first += Groups * Z::Lanes) {
     const auto group = [=](int g, Norms<Z>* norms) INLINE_LAMBDA {
       const Index i = first + g * Z::Lanes, offset = i * N * N * Z::Parts;
       return LaneGroup<Z>{in + offset, out + offset, status + i, norms, i};
     };
-    if constexpr (N <= 4) {
-      const int groups = smaller((count - first) / Z::Lanes, GroupsInTurn<Z, N>);
+    if constexpr (IsUnrolled) {
+      const int groups = smaller((count - first) / Z::Lanes, Groups);
       // A test for the norms would cost these several per cent, so they have a copy without it.
-      constexpr bool HasPlainCopy = N <= 2 || GroupsInTurn<Z, N> == 1;
+      constexpr bool HasPlainCopy = N <= 2 || Groups == 1;
       all_well &= HasPlainCopy && !norms ? invert_unrolled<Z, N>(group, groups, nullptr)
                                          : invert_unrolled<Z, N>(group, groups, norms);
     } else if constexpr (N <= Z::Lanes + 4) {

@@ -43,12 +43,11 @@ struct LaneGroup {
 
 // Prefetches step k's share of a later group. All at once, the requests would stall the arithmetic.
 template <class Z, int N, class Real>
-INLINE void prefetch_share(const Real* in, const Real* out, int k) {
+INLINE void prefetch_share(const Real* group, int k) {
   constexpr int Share = Z::Lanes * N * Z::Parts, Bytes = N * Share * sizeof(Real);
   constexpr int ForSmall = (VectorBytes == 64 ? 1 : 2) * PrefetchBytes;  // best on Zen 4 and Zen 3
   constexpr int Ahead = Bytes > PrefetchBytes ? Bytes : ForSmall;
-  prefetch_run(in + k * Share, Share, Ahead);
-  prefetch_run(out + k * Share, Share, Ahead);
+  prefetch_run(group + k * Share, Share, Ahead);
 }
 
 // Reports on the lanes that are `doubtful`, or whose pivots or results, the latter summed in

@@ -5,38 +5,46 @@
 
 namespace cuinv::CUINV_ISA {
 
-// Call `step` for each k from 0 to N - 1, and then `finish`.
+// Call `read`, then `choose_pivot` and `eliminate` for each k from 0 to N - 1, and then `finish`.
 template <class Z, int N>
 class UnrolledInverter {
   using Mask = typename Z::Mask;
 
  public:
-  // It works a column at a time, which needs the fewest registers.
-  INLINE void step(LaneGroup<Z> group, int k) {
-    if (k == 0) group.template read<N>(a_);
-    prefetch_share<Z, N>(group.in, group.out, k);
-    Z column[N], m[N];
-    Mask exchanged[N];
+  INLINE void read(LaneGroup<Z> group) { group.template read<N>(a_); }
+
+  // Replaces column k by the multipliers.
+  INLINE void choose_pivot(int k) {
+    Z column[N];
     take_column(k, column);
+    Mask largest = column[k].magnitude();
     UNROLL
     for (int i = k + 1; i < N; i++) {
-      exchanged[i] = exchanged_[k][i] = column[i].magnitude() > column[k].magnitude();
-      swap_where(exchanged[i], column[k], column[i]);
+      const Mask size = column[i].magnitude();
+      exchanged_[k][i] = size > largest;
+      largest = maximum(size, largest);
+      swap_where(exchanged_[k][i], column[k], column[i]);
     }
     const Pivot<Z> pivot(pivots_[k] = column[k]);
     scales_[k] = pivot.reciprocal;
     UNROLL
     for (int i = 0; i < N; i++) {
       // Rows above hold no more pivots, so they need no exact quotient.
-      m[i] = i > k ? pivot.multiplier(column[i]) : column[i] * -pivot.reciprocal;
-      a_[i * N + k] = i == k ? Z::one() : m[i];
+      const Z m = i > k ? pivot.multiplier(column[i]) : column[i] * -pivot.reciprocal;
+      a_[i * N + k] = i == k ? Z::one() : m;
     }
+  }
+
+  // It works a column at a time, which needs the fewest registers.
+  INLINE void eliminate(int k) {
+    Z column[N], m[N];
+    take_column(k, m);
     UNROLL
     for (int later = 1; later < N; later++) {  // the next step waits for the first of these
       const int j = (k + later) % N;
       take_column(j, column);
       UNROLL
-      for (int i = k + 1; i < N; i++) swap_where(exchanged[i], column[k], column[i]);
+      for (int i = k + 1; i < N; i++) swap_where(exchanged_[k][i], column[k], column[i]);
       UNROLL
       for (int i = 0; i < N; i++) {
         if (i > k && j > k) {
@@ -85,9 +93,16 @@ class UnrolledInverter {
 // A step is one long chain of latencies, so two groups take turns at it. They wait in memory,
 // which costs more than it saves for the largest matrices. It is up to 1.3 times as fast, measured
 // on Zen 3 with AVX2 and on Zen 4 with AVX-512. Other instruction sets have not been measured.
-constexpr int MostRealsInTurn = VectorBytes == 64 ? 8 : VectorBytes == 32 ? 18 : 0;
+constexpr int MostRealsInTurn = VectorBytes == 64 ? 8 : VectorBytes == 32 ? 16 : 0;
+// A complex step has too many instructions for the processor to reach the next group's turn. So
+// four groups choose their pivots before any of them eliminates. That gains another 10 to 20% on
+// Zen 3, the only processor on which it was measured.
+template <class Z>
+constexpr bool SplitsSteps = Z::IsComplex && VectorBytes == 32;
 template <class Z, int N>
-constexpr int GroupsInTurn = N * N * Z::Parts <= MostRealsInTurn ? 2 : 1;
+constexpr int GroupsInTurn = SplitsSteps<Z>                        ? 4
+                             : N * N * Z::Parts <= MostRealsInTurn ? 2
+                                                                   : 1;
 
 // Inverts `count` groups, which are at most GroupsInTurn. group(g, norms) gives each LaneGroup.
 template <class Z, int N>
@@ -95,16 +110,37 @@ INLINE bool invert_unrolled(auto group, int count, Norms<Z>* norms) {
   constexpr bool IsAlone = GroupsInTurn<Z, N> == 1;  // then it can stay in registers
   UnrolledInverter<Z, N> inverters[GroupsInTurn<Z, N>];
   const auto for_each = [&](auto f) INLINE_LAMBDA {
-    if (IsAlone) return f(inverters[0], group(0, norms));
+    if (IsAlone) return f(0);
     UNROLL_BY(1)
-    for (int g = 0; g < count; g++) f(inverters[g], group(g, norms));
+    for (int g = 0; g < count; g++) f(g);
   };
-  for_each_constant<N>([&](int k) INLINE_LAMBDA {
-    for_each([&](auto& inverter, LaneGroup<Z> own) INLINE_LAMBDA { inverter.step(own, k); });
-  });
+  if constexpr (SplitsSteps<Z>) {
+    const LaneGroup<Z> first = group(0, norms);
+    for_each([&](int g) INLINE_LAMBDA { inverters[g].read(group(g, norms)); });
+    // Main memory keeps up only if the prefetches are evenly spread, and in the order of addresses.
+    for_each_constant<N>([&](int k) INLINE_LAMBDA {
+      for_each([&](int g) INLINE_LAMBDA {
+        prefetch_share<Z, N>(first.in, k * count + g);
+        inverters[g].choose_pivot(k);
+      });
+      for_each([&](int g) INLINE_LAMBDA {
+        prefetch_share<Z, N>(first.out, k * count + g);
+        inverters[g].eliminate(k);
+      });
+    });
+  } else {
+    for_each_constant<N>([&](int k) INLINE_LAMBDA {
+      for_each([&](int g) INLINE_LAMBDA {
+        const LaneGroup<Z> own = group(g, norms);
+        if (k == 0) inverters[g].read(own);
+        prefetch_share<Z, N>(own.in, k), prefetch_share<Z, N>(own.out, k);
+        inverters[g].choose_pivot(k);
+        inverters[g].eliminate(k);
+      });
+    });
+  }
   bool all_well = true;
-  for_each([&](auto& inverter, LaneGroup<Z> own)
-               INLINE_LAMBDA { all_well &= inverter.finish(own); });
+  for_each([&](int g) INLINE_LAMBDA { all_well &= inverters[g].finish(group(g, norms)); });
   return all_well;
 }
 
