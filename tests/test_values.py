@@ -127,14 +127,16 @@ def test_the_same_bits_alone_and_in_a_batch(own_kernel, n, dtype):
 @pytest.mark.parametrize("dtype", ["float64", "complex64", "complex128"])
 @pytest.mark.parametrize("n", [2, 3, 4])
 def test_groups_that_take_turns_keep_their_own_results_and_failures(own_kernel, n, dtype):
-    a = gaussian((83, n, n), dtype)
-    for count in range(3, 84, 8):
-        bad = a[:count].copy()
-        bad[-2] = 0
+    a = gaussian((51, n, n), dtype)  # with AVX2, the last turn is short of groups and of lanes
+    whole = own_kernel.inv(a)
+    assert_same_bits(whole[-1], own_kernel.inv(a[-1].copy()))
+    for i in range(0, len(a), 3):
+        bad = a.copy()
+        bad[i] = 0
         x, info = own_kernel.inv_ex(bad)
-        assert np.flatnonzero(info).tolist() == [count - 2]
-        assert_same_bits(x[-1], own_kernel.inv(a[count - 1].copy()))
-        assert_same_bits(x[:-2], own_kernel.inv(a[: count - 2].copy()))
+        assert np.flatnonzero(info).tolist() == [i]
+        assert np.isnan(x[i]).all()
+        assert_same_bits(np.delete(x, i, 0), np.delete(whole, i, 0))
 
 
 def test_a_batch_far_longer_than_65535(own_kernel):

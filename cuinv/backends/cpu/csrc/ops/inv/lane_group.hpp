@@ -41,13 +41,14 @@ struct LaneGroup {
   }
 };
 
-// Prefetches step k's share of a later group. All at once, the requests would stall the arithmetic.
+// Prefetches one step's share of a later group. All at once, the requests would stall the
+// arithmetic. A group has N shares, and they are counted from `first` on, through any later groups.
 template <class Z, int N, class Real>
-INLINE void prefetch_share(const Real* group, int k) {
+INLINE void prefetch_share(const Real* first, int share) {
   constexpr int Share = Z::Lanes * N * Z::Parts, Bytes = N * Share * sizeof(Real);
   constexpr int ForSmall = (VectorBytes == 64 ? 1 : 2) * PrefetchBytes;  // best on Zen 4 and Zen 3
   constexpr int Ahead = Bytes > PrefetchBytes ? Bytes : ForSmall;
-  prefetch_run(group + k * Share, Share, Ahead);
+  prefetch_run(first + share * Share, Share, Ahead);
 }
 
 // Reports on the lanes that are `doubtful`, or whose pivots or results, the latter summed in

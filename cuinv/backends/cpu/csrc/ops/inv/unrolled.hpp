@@ -13,7 +13,7 @@ class UnrolledInverter {
  public:
   INLINE void read(LaneGroup<Z> group) { group.template read<N>(a_); }
 
-  // Replaces column k by the multipliers.
+  // Records the pivot and its exchanges, and replaces column k by the multipliers.
   INLINE void choose_pivot(int k) {
     Z column[N];
     take_column(k, column);
@@ -90,19 +90,20 @@ class UnrolledInverter {
   Mask exchanged_[N][N];
 };
 
-// A step is one long chain of latencies, so two groups take turns at it. They wait in memory,
-// which costs more than it saves for the largest matrices. It is up to 1.3 times as fast, measured
-// on Zen 3 with AVX2 and on Zen 4 with AVX-512. Other instruction sets have not been measured.
-constexpr int MostRealsInTurn = VectorBytes == 64 ? 8 : VectorBytes == 32 ? 16 : 0;
-// A complex step has too many instructions for the processor to reach the next group's turn. So
-// four groups choose their pivots before any of them eliminates. That gains another 10 to 20% on
-// Zen 3, the only processor on which it was measured.
+// A step is one long chain of latencies, so two groups take turns at it, and wait in memory. That
+// is up to 1.3 times as fast, measured on Zen 3 with AVX2 and on Zen 4 with AVX-512. On Zen 4, only
+// the smallest matrices gain. Other instruction sets have not been measured.
+template <class Z, int N>
+constexpr bool TakesTurns = VectorBytes == 32 || (VectorBytes == 64 && N * N * Z::Parts <= 8);
+
+// A step on complex numbers has too many instructions for the processor to reach the next group's
+// turn. So four groups choose their pivots before any of them eliminates. That is 10 to 20% faster
+// in the cache on Zen 3, the only processor on which it was measured.
 template <class Z>
 constexpr bool SplitsSteps = Z::IsComplex && VectorBytes == 32;
+
 template <class Z, int N>
-constexpr int GroupsInTurn = SplitsSteps<Z>                        ? 4
-                             : N * N * Z::Parts <= MostRealsInTurn ? 2
-                                                                   : 1;
+constexpr int GroupsInTurn = SplitsSteps<Z> ? 4 : 1 + TakesTurns<Z, N>;
 
 // Inverts `count` groups, which are at most GroupsInTurn. group(g, norms) gives each LaneGroup.
 template <class Z, int N>
