@@ -52,7 +52,10 @@ def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "
     With `uses_all`, an argument that no launch takes is assumed to have been read for its value.
     """
     values, places, given = trace.values, trace.places, len(trace.values)
-    launches = [_launch(bridge, step, trace) for step in trace.steps]
+    plans = [_plan(bridge, step) for step in trace.steps]
+    launches = [
+        _launch(bridge, step, plan, trace) for step, plan in zip(trace.steps, plans, strict=True)
+    ]
     if None in launches or len(values) + len(trace.returned) > native.Replay.capacity:
         return None
     launched = {place for launch in launches for place in launch[1]}
@@ -84,7 +87,7 @@ def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "
         kept, returned = {place: values[place] for place in needed}, [*needed]
 
     device, allocations = bridge.device(values[0]), list[Any]()
-    unread = _unread_infos(bridge, trace)
+    unread = _unread_infos(bridge, plans, trace)
     for place, array in list(enumerate(values))[given:]:
         if place not in kept and place in unread:
             allocations.append((False, reader, 0))
@@ -99,20 +102,19 @@ def build(bridge: "Bridge", reader: "Reader", trace: Trace, uses_all: bool) -> "
     return native.Replay(given, allocations, launches, returned, context, guard, finish)
 
 
-def _launch(bridge: "Bridge", step: Step, trace: Trace) -> Any:
+def _launch(bridge: "Bridge", step: Step, plan: dispatch.Plan, trace: Trace) -> Any:
     """Returns the step as a Replay takes it, or None. Its new arrays join the trace's values."""
     (_, request, operands, results), values = step, trace.values
-    plan = _plan(bridge, step)
     places = [trace.places.get(bridge.address(array), -1) for array in operands]
     if not plan.launch or plan.distinct != plan.batch or -1 in places:
         return None
     for array in results:
         places.append(trace.places.setdefault(bridge.address(array), len(values)))
         if places[-1] == len(values):
-            values.append(array)
-        if array is not values[places[-1]] or 0 in array.shape:
+            values.append(array)  # the step allocated it, so it is dense
+        elif not bridge.describe(array).is_dense:  # an `out`, which was filled through a copy
             return None
-        if not bridge.describe(array).is_dense:  # an `out`, which was filled through a copy
+        if array is not values[places[-1]] or 0 in array.shape:
             return None
     launch = _with_scalars(plan.launch, tuple(request.scalars))
     return launch, places, request.scalars, request.check_errors
@@ -122,15 +124,14 @@ def _plan(bridge: "Bridge", step: Step) -> dispatch.Plan:
     return dispatch.find_plan(bridge, step.op, [*map(bridge.describe, step.operands)], step.request)
 
 
-def _unread_infos(bridge: "Bridge", trace: Trace) -> set[int]:
+def _unread_infos(bridge: "Bridge", plans: Sequence[dispatch.Plan], trace: Trace) -> set[int]:
     """Returns the places of the infos that no step reads, and that a CPU kernel need not store.
 
     A launch says whether any item failed, and Python then makes the call again to find out which.
     """
     read = {bridge.address(array) for step in trace.steps for array in step.operands}
     infos = set()
-    for step in trace.steps:
-        plan = _plan(bridge, step)
+    for step, plan in zip(trace.steps, plans, strict=True):
         is_ours = plan.device.kind == "cpu" and plan.method and plan.method.backend == "kernel"
         if step.op.failure and is_ours:
             infos.add(bridge.address(step.results[-1]))
@@ -154,6 +155,8 @@ def _guard_of_out(bridge: "Bridge", given: list[Any], written: list[int]) -> Cal
 
 def _is_reshaped(bridge: "Bridge", array: Any, source: Any) -> bool:
     """Says whether `array` is only a reshape of `source`, a dense array at the same address."""
+    if array is source:
+        return True
     same_size = math.prod(array.shape) == math.prod(source.shape)
     return same_size and array.dtype == source.dtype and bridge.describe(array).is_dense
 

@@ -96,7 +96,9 @@ def learn(recipe: Recipe | None) -> None:
         return
     # Other launches are long enough for threads, and only Python knows how many are allowed.
     elif (plans := recipe.launches) is not None and all(type(x) is native.Plan for x in plans):
-        outputs = [(*in_elements(view), _code(view.dtype.name)) for view in recipe.outputs]
+        outputs = [
+            (*in_elements(view), support.dtype_code(view.dtype.name)) for view in recipe.outputs
+        ]
         workspaces = [math.prod(view.shape) * view.dtype.itemsize for view in recipe.workspaces]
         checked = recipe.check and recipe.check.place
         steps = [
@@ -145,7 +147,7 @@ def _entry(name: str, key: str) -> int:
         return native.Override(*common, TALLY.first_cell(name)).make_entry()
     skipped, concerning, derivatives = _GATE_OF_LOGDET if name == "logdet" else _GATES[key]
     onward = symbol("_ops", name, "call") if skipped else symbol(key.lower(), name)
-    test = support.key_bits(skipped), [*map(_code, concerning)], derivatives
+    test = support.key_bits(skipped), [*map(support.dtype_code, concerning)], derivatives
     return native.Gate(_libtorch(), signature, (onward, *to_python), *test).make_entry()
 
 
@@ -180,8 +182,3 @@ def _libtorch() -> Any:
     TALLY.share(native.Override.count_in)
     dispatch.forgetters.append(native.Override.forget)
     return library
-
-
-@cache
-def _code(dtype: str) -> int:
-    return int(support.libtorch()[f"aoti_torch_dtype_{dtype}"]())

@@ -82,15 +82,25 @@ def serve_shortcuts(bridge: Bridge, is_recording: Callable[[], bool]) -> None:
 def allocator(like: Tensor) -> Callable[[], Tensor] | None:
     """Returns a native allocator of dense CPU tensors, or None if torch lacks the functions."""
     try:
-        library = libtorch()
-        functions = [
-            ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _TO_ALLOCATE
-        ]
-        dtype = library[f"aoti_torch_dtype_{str(like.dtype).removeprefix('torch.')}"]()
-        device_type = library.aoti_torch_device_type_cpu()
+        functions, cpu = _allocation_api()
+        dtype = dtype_code(str(like.dtype).removeprefix("torch."))
     except (AttributeError, OSError):
         return None
-    return replays.native.TensorAllocator(functions, tuple(like.shape), dtype, device_type)
+    return replays.native.TensorAllocator(functions, tuple(like.shape), dtype, cpu)
+
+
+@cache
+def _allocation_api() -> tuple[list[int], int]:
+    """Returns the addresses of the functions that allocate, and torch's code for the CPU."""
+    library = libtorch()
+    functions = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _TO_ALLOCATE]
+    return functions, library.aoti_torch_device_type_cpu()
+
+
+@cache
+def dtype_code(name: str) -> int:
+    """Returns the number by which torch's C ABI knows the dtype."""
+    return int(libtorch()[f"aoti_torch_dtype_{name}"]())
 
 
 @cache
