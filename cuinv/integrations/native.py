@@ -165,20 +165,16 @@ def _aten_function(kinds: str, *path: str) -> int:
         "S": f"{optional}I{text}E",
     }
     scopes = "".join(f"{len(part)}{part}" for part in path)
-    return _address(
+    return support.symbol_address(
         f"_ZN2at{scopes}E{keys}RKNS_6TensorE{''.join(map(types.__getitem__, kinds[1:]))}"
     )
 
 
-def _address(symbol: str) -> int:
-    return ctypes.cast(support.libtorch()[symbol], ctypes.c_void_p).value or 0
-
-
 @cache
 def _libtorch() -> Any:
-    library = native.Libtorch(_address)
+    library = native.Libtorch(support.symbol_address)
     for name in "library_init_impl", "library_impl", "delete_library_object":
-        _address(f"aoti_torch_{name}")
+        support.symbol_address(f"aoti_torch_{name}")
     TALLY.share(native.Override.count_in)
     dispatch.forgetters.append(native.Override.forget)
     return library

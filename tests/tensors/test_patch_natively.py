@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import cuinv
 from cuinv.backends.cpu import threads
+from cuinv.bridges.torch.versions import support
 from cuinv.integrations import limits, native
 from cuinv.integrations.tally import TALLY
 from support.aten import (
@@ -425,7 +426,7 @@ def without_a_symbol(monkeypatch):
     end_a_patch(monkeypatch, among_threads=False)  # so that the next patch registers anew
     entry = native._entry
     monkeypatch.setattr(
-        native, "_entry", lambda name, key: entry(name, key) + native._address("no")
+        native, "_entry", lambda name, key: entry(name, key) + support.symbol_address("no")
     )
 
 
@@ -471,8 +472,8 @@ def test_on_a_torch_whose_receiver_deletes_a_boxed_argument(python):
     """Before 2.13 the ABI had no function for that."""
     script = """
         import torch, cuinv
-        from cuinv.integrations import native
-        find, asked = native._address, []
+        from cuinv.bridges.torch.versions import support
+        find, asked = support.symbol_address, []
 
         def without_it(symbol):
             if symbol == "torch_delete_stable_ivalue":
@@ -480,7 +481,7 @@ def test_on_a_torch_whose_receiver_deletes_a_boxed_argument(python):
                 raise AttributeError(symbol)
             return find(symbol)
 
-        native._address = without_it
+        support.symbol_address = without_it
         with cuinv.patch_torch():
             for _ in range(3):
                 x = torch.linalg.lstsq(2 * torch.eye(2), torch.ones(2, 1), 1e-3, driver="gelsd")[0]

@@ -11,6 +11,7 @@ from torch.autograd import grad, gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import cuinv
+from cuinv.bridges.torch.versions import support
 from cuinv.integrations import limits, native
 from cuinv.integrations.tally import TALLY
 from support.aten import as_tuple, assert_same, aten, end_a_patch, frames_of_cuinv
@@ -437,7 +438,9 @@ def test_python_alone_takes_large_batches(monkeypatch, name, call):
     end_a_patch(monkeypatch, among_threads=False)  # so that the next patch registers anew
     entry = native._entry
     monkeypatch.setattr(
-        native, "_entry", lambda own, key: native._address("no") if own == name else entry(own, key)
+        native,
+        "_entry",
+        lambda own, key: support.symbol_address("no") if own == name else entry(own, key),
     )
     a = matrices(limits.FEWEST["cpu"], 4, 3)
     expected = call(a)

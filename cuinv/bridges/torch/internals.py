@@ -92,9 +92,12 @@ def allocator(like: Tensor) -> Callable[[], Tensor] | None:
 @cache
 def _allocation_api() -> tuple[list[int], int]:
     """Returns the addresses of the functions that allocate, and torch's code for the CPU."""
-    library = libtorch()
-    functions = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _TO_ALLOCATE]
-    return functions, library.aoti_torch_device_type_cpu()
+    return [*map(symbol_address, _TO_ALLOCATE)], libtorch().aoti_torch_device_type_cpu()
+
+
+def symbol_address(symbol: str) -> int:
+    """Returns the address of one of torch's functions, or raises AttributeError."""
+    return ctypes.cast(libtorch()[symbol], ctypes.c_void_p).value or 0
 
 
 @cache
