@@ -121,6 +121,17 @@ def test_an_inverse_that_needs_a_second_try(cpu_route):
     assert_inverts_as_well(structured.general(20, "float64"), invert, by_getri)
 
 
+@pytest.mark.parametrize(("n", "dtype"), [(3, "float32"), (9, "complex64"), (33, "float64")])
+def test_a_second_try_keeps_the_pivots_of_graded_columns(route, n, dtype):
+    """LAPACK is indifferent to the scale of columns. Scaling the rows first would not be."""
+    plain = structured.near_permutations(6, n, dtype)
+    units = structured.graded_units(n, dtype, 0.6, axis=1)
+    overflowing = 0.9 * float(np.finfo(dtype).max) * np.array([[1, 1], [-1, 1]])
+    a = np.array([scipy.linalg.block_diag(matrix * units, overflowing) for matrix in plain], dtype)
+    error = route.inv(a)[:, :n, :n] * units.T - np.linalg.inv(plain.astype(widest(dtype)))
+    assert (norm(error) < 8 * epsilon(dtype)).all()
+
+
 def test_the_comparison_rejects_an_inverse_that_is_good_on_one_side():
     def refined_on_the_left(a):
         noise = epsilon(a.dtype) * gaussian(a.shape)

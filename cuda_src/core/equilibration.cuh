@@ -2,8 +2,11 @@
 // range of its type.
 //
 // With exponents r for the rows and c for the columns, entry (i, j) is divided by 2^(r[i] + c[j]),
-// and so entry (i, j) of the scaled matrix's inverse by 2^(c[i] + r[j]). The rows' exponents are
-// found first.
+// and so entry (i, j) of the scaled matrix's inverse by 2^(c[i] + r[j]).
+//
+// The imbalance is the sum of the rows' own exponents minus that of the columns'. The rows are
+// scaled first if it is negative, and otherwise the columns. cuinv/ops/equilibration.py says why.
+// In either order, c can be found last, from r.
 #pragma once
 
 #include "core/warp.cuh"
@@ -72,10 +75,12 @@ class DiagonalRoots {
 
   DEVICE void include(int root) { least_ = min(least_, root), greatest_ = max(greatest_, root); }
 
-  // The lanes that share the matrix differ only in these Bits.
+  // Tests the roots' spread, and the balance of the matrix. The lanes that share it differ only in
+  // these Bits.
   template <unsigned Bits>
-  DEVICE bool are_spread() const {
-    return largest_of_lanes<Bits>(greatest_) + largest_of_lanes<Bits>(-least_) > NarrowSpread;
+  DEVICE bool may_suit(int n, int imbalance) const {
+    const int spread = largest_of_lanes<Bits>(greatest_) + largest_of_lanes<Bits>(-least_);
+    return (spread > NarrowSpread) & (imbalance <= n);
   }
 
  private:
@@ -100,10 +105,45 @@ struct QuickScaling {
 
   template <int Columns>
   static DEVICE int of_row(const T* row) {
-    Real largest = 0;
-    UNROLL
-    for (int j = 0; j < Columns; j++) largest = fmax(largest, largest_part(row[j]));
+    const Real largest = largest_of<Columns>([&](int j) { return row[j]; });
     return largest == 0 ? ZeroRow : exponent_of_normal(largest);
+  }
+
+  // Returns a column's own exponent, or 0 if it has no normal entry. `later` gathers the largest
+  // entry of each row once the columns are scaled. The lanes that share the column differ only in
+  // these Bits.
+  template <unsigned Bits, int Rows, class Entry>
+  static DEVICE int include_column(Real (&later)[Rows], Entry entry) {
+    const int exponent = largest_of_lanes<Bits>(exponent_of_normal(largest_of<Rows>(entry)));
+    // A factor beyond the range is wrong, but its column is then out of reach too.
+    const Real factor = power_of_two(Real{}, -exponent);
+    UNROLL
+    for (int i = 0; i < Rows; i++) later[i] = fmax(later[i], largest_part(entry(i)) * factor);
+    return exponent > ZeroRow + 1 ? exponent : 0;
+  }
+
+  // Finds the exponents of a lane's whole rows, of which the first `count` exist, and returns the
+  // imbalance. The lanes that share the matrix differ only in these Bits.
+  template <unsigned Bits, int Rows, int N>
+  static DEVICE int of_rows(const T (&a)[Rows][N], int count, int (&exponents)[Rows]) {
+    Real later[Rows] = {};
+    int imbalance = 0;
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
+      exponents[i] = of_row<N>(a[i]);
+      if (i < count) imbalance += exponents[i];
+    }
+    imbalance = sum_of_lanes<Bits>(imbalance);
+    UNROLL
+    for (int j = 0; j < N; j++)
+      imbalance -= include_column<Bits>(later, [&](int i) { return a[i][j]; });
+    UNROLL
+    for (int i = 0; i < Rows; i++) {
+      exponents[i] = i >= count       ? NoRow
+                     : imbalance >= 0 ? exponent_of_normal(later[i])
+                                      : exponents[i];
+    }
+    return imbalance;
   }
 
   // Scales a column, and returns its exponent. The lanes that share it differ only in these Bits.
@@ -117,6 +157,15 @@ struct QuickScaling {
   }
 
   static DEVICE T scale(T x, int exponent) { return times(x, power_of_two(Real{}, -exponent)); }
+
+ private:
+  template <int Count, class Entry>
+  static DEVICE Real largest_of(Entry entry) {
+    Real largest = 0;
+    UNROLL
+    for (int e = 0; e < Count; e++) largest = fmax(largest, largest_part(entry(e)));
+    return largest;
+  }
 };
 
 }  // namespace cuinv

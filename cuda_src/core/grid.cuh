@@ -84,7 +84,7 @@ struct Grid {
 
   template <class Real>
   static DEVICE Real sum_across(Real x) {
-    return combine_lanes<Across - 1>(x, [](Real a, Real b) { return a + b; });
+    return sum_of_lanes<Across - 1>(x);
   }
 
   // These two return NaN if any x is NaN.

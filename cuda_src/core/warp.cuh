@@ -54,6 +54,11 @@ DEVICE Real largest_of_lanes(Real x) {
   return combine_lanes<Bits>(x, [](Real a, Real b) { return larger(a, b); });
 }
 
+template <unsigned Bits, class T>
+DEVICE T sum_of_lanes(T x) {
+  return combine_lanes<Bits>(x, [](T a, T b) { return a + b; });
+}
+
 // Returns the least k < n for which holds(k), or else n. The lanes take every 32nd k each.
 template <class Predicate>
 DEVICE int first_where(int n, Predicate holds) {

@@ -54,7 +54,7 @@ struct Condition {
       Real sum = 0;
       UNROLL
       for (int i = 0; i < Rows; i++) sum = add_modulus(entry(i, j), sum);
-      largest = larger(largest, combine_lanes<Bits>(sum, [](Real a, Real b) { return a + b; }));
+      largest = larger(largest, sum_of_lanes<Bits>(sum));
     }
     return largest;
   }

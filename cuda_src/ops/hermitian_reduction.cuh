@@ -88,9 +88,7 @@ class HermitianReduction {
   DEVICE T& w(int i) { return memory_(Length - 2 * (N - i) + 1); }
   static DEVICE bool is_read(int i, int k) { return i + Panel - 1 > k; }
 
-  static DEVICE Real sum_of_team(Real x) {
-    return combine_lanes<Lanes - 1>(x, [](Real a, Real b) { return a + b; });
-  }
+  static DEVICE Real sum_of_team(Real x) { return sum_of_lanes<Lanes - 1>(x); }
 
   // Calls f(r, j) for each of a lane's rows, and each j > k, which may index registers. It takes or
   // skips a Group of columns together.

@@ -89,18 +89,22 @@ class BlockInverse {
   // Returns whether the scaling was within reach.
   DEVICE bool equilibrate(Registers& a) {
     using Scaling = QuickScaling<T>;
-    ROLLED
-    for (int i = threadIdx.x; i < N; i += Block::Threads) row_exponents_[i] = Scaling::ZeroRow;
-    Block::sync();
+    RealOf<T> later[Block::Rows] = {};
+    int of_columns = 0;
     UNROLL
     for (int i = 0; i < Block::Rows; i++) {
       UNROLL
       for (int c = 0; c < Block::Columns; c++) a[i][c] = within_edge(a, i, c);
-      const int r = largest_of_lanes<Across>(Scaling::template of_row<Block::Columns>(a[i]));
-      if (Block::row(i) < N && !(lane_id() & Across)) atomicMax(row_exponents_ + Block::row(i), r);
     }
-    Block::sync();
-    prefer_roots([&] {
+    UNROLL
+    for (int c = 0; c < Block::Columns; c++) {
+      of_columns += Scaling::template include_column<Down>(later, [&](int i) { return a[i][c]; });
+    }
+    of_columns = sum_of_warps(sum_of_lanes<Across>(of_columns));
+    share_rows([&](int i) { return Scaling::template of_row<Block::Columns>(a[i]); });
+    const int imbalance = sum_of(row_exponents_) - of_columns;
+    if (imbalance >= 0) share_rows([&](int i) { return exponent_of_normal(later[i]); });
+    prefer_roots(imbalance, [&] {
       // Beyond the edge, the entries are zero, and any root will do.
       int roots[Block::Rows];
       UNROLL
@@ -133,17 +137,42 @@ class BlockInverse {
     return first == N;
   }
 
+  // Makes each row's exponent the largest that any thread gives it. mine(i) is for Block::row(i).
+  template <class Mine>
+  DEVICE void share_rows(Mine mine) {
+    Block::sync();
+    ROLLED
+    for (int i = threadIdx.x; i < N; i += Block::Threads) {
+      row_exponents_[i] = QuickScaling<T>::ZeroRow;
+    }
+    Block::sync();
+    UNROLL
+    for (int i = 0; i < Block::Rows; i++) {
+      const int r = largest_of_lanes<Across>(mine(i));
+      if (Block::row(i) < N && !(lane_id() & Across)) atomicMax(row_exponents_ + Block::row(i), r);
+    }
+    Block::sync();
+  }
+
+  // Every warp finds the whole sum.
+  static DEVICE int sum_of(const int (&exponents)[N]) {
+    int sum = 0;
+    ROLLED
+    for (int i = lane_id(); i < N; i += WarpSize) sum += exponents[i];
+    return sum_of_lanes<WarpSize - 1>(sum);
+  }
+
   // The roots of the diagonal wait here until the columns' exponents are found.
   DEVICE int& root(int i) { return column_exponents_[i]; }
 
   // Gives the rows the roots for their exponents, if those suit the matrix. bound_mine() says
   // whether they bound this thread's share of the entries.
   template <class Test>
-  DEVICE void prefer_roots(Test bound_mine) {
+  DEVICE void prefer_roots(int imbalance, Test bound_mine) {
     Roots all;
     ROLLED
     for (int i = lane_id(); i < N; i += WarpSize) all.include(root(i));
-    if (all.template are_spread<WarpSize - 1>() &&
+    if (all.template may_suit<WarpSize - 1>(N, imbalance) &&
         largest_of_warps(__any_sync(AllLanes, !bound_mine()) ? 1 : 0) == 0) {
       ROLLED
       for (int i = threadIdx.x; i < N; i += Block::Threads) {
@@ -212,13 +241,24 @@ class BlockInverse {
     return largest_of_warps(largest_of_lanes<Across>(largest));
   }
 
-  DEVICE RealOf<T> largest_of_warps(RealOf<T> largest) {
-    if (lane_id() == 0) norms_[Block::warp()] = largest;
+  // A sum of exponents is small enough to be exact as a real number.
+  DEVICE RealOf<T> sum_of_warps(RealOf<T> x) {
+    return combine_warps(x, [](auto a, auto b) { return a + b; });
+  }
+
+  DEVICE RealOf<T> largest_of_warps(RealOf<T> x) {
+    return combine_warps(x, [](auto a, auto b) { return larger(a, b); });
+  }
+
+  template <class Combine>
+  DEVICE RealOf<T> combine_warps(RealOf<T> x, Combine combine) {
+    if (lane_id() == 0) of_warps_[Block::warp()] = x;
     Block::sync();
+    x = of_warps_[0];
     UNROLL
-    for (int warp = 0; warp < Block::Warps; warp++) largest = larger(largest, norms_[warp]);
+    for (int warp = 1; warp < Block::Warps; warp++) x = combine(x, of_warps_[warp]);
     Block::sync();
-    return largest;
+    return x;
   }
 
   static DEVICE int fail(Out* result, int info) {
@@ -232,16 +272,17 @@ class BlockInverse {
   // Finds the exponents, and returns whether the matrix is finite.
   template <class Entry>
   DEVICE bool measure(Entry entry) {
-    ROLLED
-    for (int i = Block::warp(); i < N; i += Block::Warps) {
-      const int exponent =
-          line_exponent(N, 0, [&](int j) { return entry(i, j); }, [](int) { return 0; });
-      if (lane_id() == 0) row_exponents_[i] = exponent;
-      if (Condition::Equilibrates && lane_id() == 0) root(i) = Roots::of(entry(i, i));
-    }
+    const auto transposed = [&](int j, int i) { return entry(i, j); };
+    measure_rows(entry, row_exponents_, nullptr);
+    measure_rows(transposed, column_exponents_, nullptr);
+    const int imbalance = sum_of(row_exponents_) - sum_of(column_exponents_);
     Block::sync();
+    if (imbalance >= 0) measure_rows(entry, row_exponents_, column_exponents_);
     if constexpr (Condition::Equilibrates) {
-      prefer_roots([&] {
+      ROLLED
+      for (int i = threadIdx.x; i < N; i += Block::Threads) root(i) = Roots::of(entry(i, i));
+      Block::sync();
+      prefer_roots(imbalance, [&] {
         bool suit = true;
         ROLLED
         for (int e = threadIdx.x; e < N * N; e += Block::Threads) {
@@ -250,20 +291,27 @@ class BlockInverse {
         return suit;
       });
     }
+    measure_rows(transposed, column_exponents_, row_exponents_);
+    return column_exponents_[0] != NotFinite;
+  }
+
+  // Finds the rows' exponents, after any `earlier` scaling of the columns.
+  template <class Entry>
+  static DEVICE void measure_rows(Entry entry, int* exponents, const int* earlier) {
     ROLLED
-    for (int j = Block::warp(); j < N; j += Block::Warps) {
+    for (int i = Block::warp(); i < N; i += Block::Warps) {
       const int exponent = line_exponent(
-          N, 0, [&](int i) { return entry(i, j); }, [&](int i) { return row_exponents_[i]; });
-      if (lane_id() == 0) column_exponents_[j] = exponent;
+          N, 0, [&](int j) { return entry(i, j); },
+          [&](int j) { return earlier ? earlier[j] : 0; });
+      if (lane_id() == 0) exponents[i] = exponent;
     }
     Block::sync();
-    return column_exponents_[0] != NotFinite;
   }
 
   BlockElimination<T, Block> steps_;
   Strip<T, Block> strip_;
   int row_exponents_[N], column_exponents_[N];
-  RealOf<T> norms_[Block::Warps], totals_[ceil_div(N, WarpSize)][WarpSize];
+  RealOf<T> of_warps_[Block::Warps], totals_[ceil_div(N, WarpSize)][WarpSize];
   bool all_fit_;
 };
 

@@ -70,16 +70,26 @@ class EquilibratedRetry {
     return __all_sync(AllLanes, finite);
   }
 
-  // Brings the largest entry of every row, and then of every column, close to 1. Unlike
+  // Brings the largest entry of every row and of every column close to 1. Unlike
   // equilibration.cuh, it gives each line one lane, and so needs no memory for the exponents.
   template <class Condition>
   DEVICE void equilibrate() {
     const auto raise = [](int& exponent, T x, int offset) {
       if (!is_zero(x)) exponent = max(exponent, ilogb(largest_part(x)) - offset);
     };
+    int of_row = NoExponent, of_column = NoExponent;
     ROLLED
-    for (int j = 0; j < N && active_; j++) raise(row_exponent_, at(lane_, j), 0);
-    if constexpr (Condition::Equilibrates) prefer_roots();
+    for (int k = 0; k < N && active_; k++) {
+      raise(of_row, at(lane_, k), 0), raise(of_column, at(k, lane_), 0);
+    }
+    const int imbalance = sum_of_lanes<WarpSize - 1>(of_row - of_column);
+    const int earlier = imbalance >= 0 ? of_column : 0;
+    ROLLED
+    for (int j = 0; j < N; j++) {
+      const int column_exponent = shuffle(earlier, j);
+      if (active_) raise(row_exponent_, at(lane_, j), column_exponent);
+    }
+    if constexpr (Condition::Equilibrates) prefer_roots(imbalance);
     ROLLED
     for (int i = 0; i < N; i++) {
       const int row_exponent = shuffle(row_exponent_, i);
@@ -95,12 +105,12 @@ class EquilibratedRetry {
   }
 
   // Gives the rows the roots of the diagonal for their exponents, if those suit the matrix.
-  DEVICE void prefer_roots() {
+  DEVICE void prefer_roots(int imbalance) {
     using Roots = DiagonalRoots<T>;
     const int i = min(lane_, N - 1), root = Roots::of(at(i, i));
     Roots all;
     all.include(root);
-    bool suit = all.template are_spread<WarpSize - 1>();
+    bool suit = all.template may_suit<WarpSize - 1>(N, imbalance);
     ROLLED
     for (int j = 0; j < N; j++) suit &= Roots::bound(at(i, j), root, shuffle(root, j));
     if (__all_sync(AllLanes, suit)) row_exponent_ = root;

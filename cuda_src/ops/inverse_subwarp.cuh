@@ -29,7 +29,8 @@ struct StepRecord<T, N, WarpSize, Equilibrates> {};  // a thread with a whole ma
 
 // Gives the rows the roots of the diagonal for their exponents, if those suit the matrix.
 template <int Lanes, int Rows, int N, class T>
-DEVICE void prefer_roots_by_subwarp(const T (&a)[Rows][N], int (&row_exponents)[Rows]) {
+DEVICE void prefer_roots_by_subwarp(const T (&a)[Rows][N], int imbalance,
+                                    int (&row_exponents)[Rows]) {
   using Roots = DiagonalRoots<T>;
   const unsigned top = lane_id() % Lanes * Rows;
   Roots all;
@@ -42,7 +43,7 @@ DEVICE void prefer_roots_by_subwarp(const T (&a)[Rows][N], int (&row_exponents)[
     roots[i] = top + i < N ? Roots::of(diagonal) : QuickScaling<T>::NoRow;
     if (top + i < N) all.include(roots[i]);
   }
-  bool suit = all.template are_spread<Lanes - 1>();
+  bool suit = all.template may_suit<Lanes - 1>(N, imbalance);
   if (!__any_sync(AllLanes, suit)) return;
   UNROLL
   for (int j = 0; j < N; j++) {
@@ -79,9 +80,10 @@ DEVICE Status invert_by_subwarp(RowsOf<T, Design>& rows, Steps& steps, Condition
     for (int i = 0; i < Rows; i++) {
       UNROLL
       for (int j = 0; j < N; j++) a[i][j] = with_ridge(condition, i, j);
-      row_exponents[i] = exists(i) ? Scaling::template of_row<N>(a[i]) : Scaling::NoRow;
     }
-    prefer_roots_by_subwarp<Lanes>(a, row_exponents);
+    const int count = Lanes * Rows == N ? Rows : N - static_cast<int>(top);
+    const int imbalance = Scaling::template of_rows<Lanes - 1>(a, count, row_exponents);
+    prefer_roots_by_subwarp<Lanes>(a, imbalance, row_exponents);
     UNROLL
     for (int i = 0; i < Rows; i++) {
       in_reach &= Scaling::reaches_row(row_exponents[i]);

@@ -30,13 +30,13 @@ DEVICE void eliminate_row(T* row, const T* pivot_row, Pivot<T> pivot, int k, boo
 
 // Gives the rows the roots of the diagonal for their exponents, if those suit the matrix.
 template <int N, class T>
-DEVICE void prefer_roots_by_thread(const T (&a)[N][N], int (&row_exponents)[N]) {
+DEVICE void prefer_roots_by_thread(const T (&a)[N][N], int imbalance, int (&row_exponents)[N]) {
   using Roots = DiagonalRoots<T>;
   Roots all;
   int roots[N];
   UNROLL
   for (int i = 0; i < N; i++) all.include(roots[i] = Roots::of(a[i][i]));
-  bool suit = all.template are_spread<0>();
+  bool suit = all.template may_suit<0>(N, imbalance);
   UNROLL
   for (int j = 0; j < N; j++) {
     suit &= Roots::bound_column(roots, roots[j], [&](int i) { return a[i][j]; });
@@ -60,9 +60,8 @@ DEVICE Status invert_by_thread(RowsOf<T, Design>& rows, Condition& condition, De
     UNROLL
     for (int i = 0; i < N; i++) entry(i, i) = condition.add_ridge(entry(i, i), true);
     if constexpr (Condition::Equilibrates) {
-      UNROLL
-      for (int i = 0; i < N; i++) row_exponents[i] = Scaling::template of_row<N>(a[i]);
-      prefer_roots_by_thread(a, row_exponents);
+      const int imbalance = Scaling::template of_rows<0>(a, N, row_exponents);
+      prefer_roots_by_thread(a, imbalance, row_exponents);
       UNROLL
       for (int i = 0; i < N; i++) {
         top_exponent = max(top_exponent, row_exponents[i]);

@@ -159,9 +159,7 @@ class JacobiSvd {
         gamma = multiply_add(conjugate(a), b, gamma);
       });
     }
-    const auto total = [](Real x) {
-      return combine_lanes<Split - 1>(x, [](Real a, Real b) { return a + b; });
-    };
+    const auto total = [](Real x) { return sum_of_lanes<Split - 1>(x); };
     alpha = total(alpha);
     beta = total(beta);
     gamma = map_parts(gamma, total);

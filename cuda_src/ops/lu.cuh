@@ -89,9 +89,8 @@ struct LU : RowsOf<T, Design> {
     int total = 0;
     UNROLL
     for (int r = 0; r < Rows; r++) total += exponents[r];
-    return {
-        select(is_finite(), product_.mantissa, not_a_number<T>()),
-        product_.exponent - combine_lanes<Lanes - 1>(total, [](int a, int b) { return a + b; })};
+    return {select(is_finite(), product_.mantissa, not_a_number<T>()),
+            product_.exponent - sum_of_lanes<Lanes - 1>(total)};
   }
 
  private:

@@ -43,8 +43,8 @@ def safe_inv(
         ridge: A real number to add to each diagonal entry, in the working precision.
         fill: What to return in place of an inverse that is not trusted. It is either a number for
             every entry, or `"identity"`.
-        equilibrate: Whether to scale the rows, and then the columns, by powers of two first. The
-            choice of units, such as millimetres in a pose, then does not count against a matrix.
+        equilibrate: Whether to scale the rows and the columns by powers of two first. The choice
+            of units, such as millimetres in a pose, then does not count against a matrix.
             `ok` and `rcond` describe the scaled matrix, but the inverse is still that of
             `A + ridge * I`.
 

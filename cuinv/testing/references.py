@@ -54,7 +54,11 @@ def _equilibrated(a: Array) -> Array:
     roots = np.diagonal(own, 0, -2, -1)[..., None] // 2
     by_roots = np.ptp(roots, (-2, -1), keepdims=True) > 2
     by_roots &= (own <= roots + roots.mT + 1).all((-2, -1), keepdims=True)
-    a = a * 2.0 ** -np.where(by_roots, roots, own.max(-1, keepdims=True))
+    rows, columns = own.max(-1, keepdims=True), own.max(-2, keepdims=True)
+    imbalance = (rows - columns.mT).mean(-2, keepdims=True)
+    by_roots &= imbalance <= 1
+    rows = (own - columns * (imbalance >= 0)).max(-1, keepdims=True)
+    a = a * 2.0 ** -np.where(by_roots, roots, rows)
     return np.asarray(a * 2.0 ** -exponents(a).max(-2, keepdims=True))
 
 

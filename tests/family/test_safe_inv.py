@@ -11,6 +11,7 @@ from torch.autograd import grad, gradcheck
 
 import cuinv
 import gpusim
+from support import structured
 from support.matrices import (
     DTYPES,
     FULL,
@@ -39,7 +40,10 @@ def scales_of(a):
     own = powers(torch.stack([a.real, (a * 1j).real]).detach().abs().amax(0))
     roots = powers(own.diagonal(0, -2, -1)[..., None].sqrt())
     spread, excess = (x.amax((-2, -1), True) for x in (roots / roots.mT, own / roots / roots.mT))
-    rows = torch.where((spread > 4) & (excess <= 2), roots, own.amax(-1, True))
+    rows, columns = own.amax(-1, True), own.amax(-2, True)
+    imbalance = (rows.log2() - columns.mT.log2()).round().mean(-2, True)
+    rows = torch.where(imbalance >= 0, (own / columns).amax(-1, True), rows)
+    rows = torch.where((spread > 4) & (excess <= 2) & (imbalance <= 1), roots, rows)
     return rows * (own / rows).amax(-2, True)
 
 
@@ -233,6 +237,37 @@ def test_equilibration_over_the_whole_range(method_site, n, dtype):
         )
 
 
+@every_design
+@pytest.mark.parametrize("axis", [0, 1], ids=["rows", "columns"])
+@pytest.mark.parametrize("share", [0.2, 0.7])
+def test_units_on_one_side_cost_no_digit(method_site, n, dtype, axis, share):
+    """Scaling the other side first would mislead the pivoting. A GPU needs two tries for 0.7."""
+    plain = structured.near_permutations(36 if n < 10 else 3, n, dtype)
+    units = structured.graded_units(n, dtype, share, axis)
+    x, ok, rcond = method_site.safe_inv((plain * units).astype(dtype), equilibrate=True)
+    assert ok.all()
+    assert (rcond > exact_rcond(plain) / 4).all()
+    assert (
+        norm(x * units.T - np.linalg.inv(plain.astype(widest(dtype)))) < 8 * epsilon(dtype)
+    ).all()
+
+
+@every_design
+@pytest.mark.parametrize("share", [0, 0.6])
+def test_graded_columns_do_not_pass_for_a_covariance(method_site, n, dtype, share):
+    """The roots of this diagonal bound the entries, but would move the first pivot."""
+    tiny = epsilon(dtype) ** 0.5
+    plain = np.eye(n)
+    plain[1:, 0], plain[0, 1:] = 1.3 * tiny, 0.7 / n
+    units = np.r_[tiny**-2, np.ones(n - 1)] * 2.0 ** (share * np.finfo(dtype).maxexp // 1)
+    a = (plain * units).astype(dtype)
+    x, _, rcond = method_site.safe_inv(a, equilibrate=True)
+    exact, theirs = np.linalg.inv(a / units), torch.tensor(a).inverse().numpy()
+    error, peer = (norm(y * units[:, None] - exact) for y in (x, theirs))
+    assert error < 8 * max(peer, epsilon(dtype))
+    assert rcond > exact_rcond(plain) / 2
+
+
 def covariances(n, dtype, reach):
     """Makes dense and banded correlations, and standard deviations of up to 2^reach, either way."""
     x = gaussian((4 if n > 9 else 36, n, 2 * n), widest(dtype))
@@ -276,12 +311,13 @@ def test_the_ridge_is_equilibrated_too(method_site, n, dtype):
 
 
 @every_design
-def test_the_units_of_rows_change_no_digit(kernel_site, n, dtype):
-    a = in_mixed_units((3,), n, dtype, 3)
-    units = np.float32(2.0 ** np.random.default_rng(0).integers(-20, 20, (3, n, 1)))
+@pytest.mark.parametrize("axis", [0, 1], ids=["rows", "columns"])
+def test_the_units_of_the_side_that_goes_first_change_no_bit(kernel_site, n, dtype, axis):
+    units = structured.graded_units(n, dtype, 0.15, axis).astype(np.finfo(dtype).dtype)
+    a = in_mixed_units((3,), n, dtype, 2) * units
     x, _, rcond = kernel_site.safe_inv(a, equilibrate=True)
     found = kernel_site.safe_inv(a * units, equilibrate=True)
-    assert_same_bits(found[0] * units.mT, x)
+    assert_same_bits(found[0] * units.T, x)
     assert_same_bits(found[2], rcond)
 
 
@@ -444,7 +480,8 @@ def test_derivatives_in_mixed_units_are_torchs(tensor_site, dtype, reach):
     units = units.to(tensor_site.library.device, plain.real.dtype)
     with tensor_site.forcing():
         found = derivatives(equilibrating, plain.to(units.device) * units, units)
-    expected = derivatives(reference, plain.to(getattr(torch, widest(dtype))), torch.ones(3, 1))
+    units = units.cpu().double()
+    expected = derivatives(reference, plain.to(getattr(torch, widest(dtype))) * units, units)
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours.cpu() - theirs).abs().max() <= 100 * epsilon(dtype) * theirs.abs().max()
 

@@ -1,7 +1,8 @@
-"""Ill-conditioned matrices of the kinds that statistics makes.
+"""Matrices with a structure that exposes an unstable method.
 
-Their elimination cancels almost everything within a few steps, which exposes any rounding that is
-not the same for all rows. Matrices with random singular vectors and a smooth spectrum hide it.
+Most are ill-conditioned, of the kinds that statistics makes. Their elimination cancels almost
+everything within a few steps, which exposes any rounding that is not the same for all rows.
+Matrices with random singular vectors and a smooth spectrum hide it.
 """
 
 import numpy as np
@@ -46,3 +47,19 @@ def general(n, dtype):
     found["unsymmetric"] = unsymmetric.astype(dtype)
     found["shuffled kernel"] = found["Gaussian kernel"][:, np.random.default_rng(n).permutation(n)]
     return found
+
+
+def near_permutations(count, n, dtype):
+    """Perfectly conditioned, but any pivot outside the permutation loses digits."""
+    rng = np.random.default_rng(n)
+    orders = rng.permuted(np.tile(np.arange(n), (count, 1)), axis=1)
+    sizes = epsilon(dtype) ** rng.random((count, n, n))
+    return (np.eye(n)[orders] + gaussian(sizes.shape, widest(dtype)) * sizes / (3 * n)).astype(
+        dtype
+    )
+
+
+def graded_units(n, dtype, share, axis):
+    """Falling powers of two for the rows (axis 0) or the columns. They use a share of the range."""
+    reach = share * np.finfo(dtype).maxexp
+    return np.expand_dims(2 ** np.linspace(reach, -reach, n).round(), 1 - axis)

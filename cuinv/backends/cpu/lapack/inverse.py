@@ -54,10 +54,8 @@ def _invert(a: Array) -> tuple[Array, Array]:
 
 def _equilibrated_retry(a: Array) -> tuple[Array, Array]:
     """Inverts again, after powers of two bring each row's and column's largest entry near 1."""
-    exponents, nonzero, lowest = arrays.exponents_of(a) - 1, a != 0, -(1 << 20)
-    rows = exponents.max(axis=2, keepdims=True, where=nonzero, initial=lowest)
-    columns = (exponents - rows).max(axis=1, keepdims=True, where=nonzero, initial=lowest)
-    a = arrays.scale(a, -rows - columns)
+    exponents = _equilibrating_exponents(a)
+    a = arrays.scale(a, exponents)
     lu, pivots = factors.factor(a)
     # A solve with the transpose keeps XA - I small, as getri does, and takes any pivot.
     identities = np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
@@ -67,8 +65,21 @@ def _equilibrated_retry(a: Array) -> tuple[Array, Array]:
     # Growth that stops just short of overflow leaves no answer either. Rounding decides which of
     # the two occurs.
     arrays.fill_nan(transposes, ~sound[:, -1] | _has_large_residual(a, transposes.mT))
-    x = arrays.scale(transposes, -rows - columns).mT
+    x = arrays.scale(transposes, exponents).mT
     return x, arrays.first_true(sound & (arrays.diagonals(lu) == 0))
+
+
+def _equilibrating_exponents(a: Array) -> Array:
+    """Returns each entry's exponent. cuinv/ops/equilibration.py explains which side goes first."""
+
+    def of_lines(exponents: Array, axis: int) -> Array:
+        return np.asarray(exponents.max(axis, keepdims=True, where=a != 0, initial=-(1 << 20)))
+
+    own = arrays.exponents_of(a) - 1
+    rows, columns = of_lines(own, 2), of_lines(own, 1)
+    imbalance = (rows - columns.mT).sum(axis=1, keepdims=True)
+    rows = np.where(imbalance >= 0, of_lines(own - columns, 2), rows)
+    return np.asarray(-rows - of_lines(own - rows, 1))
 
 
 def _has_large_residual(a: Array, x: Array) -> Array:

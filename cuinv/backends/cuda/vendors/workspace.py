@@ -228,7 +228,7 @@ class Workspace:
         n, invalid = a.core[0], self.zeros("invalid")
         rows, columns = self.integers("row exponents", n), self.integers("column exponents", n)
         kernel, threads = instance("equilibrate", a.view.dtype), self.count * n * WARP
-        for lines, earlier, target in (a, 0, rows), (a.transposed(), rows, columns):
+        for lines, earlier, target in (a.transposed(), 0, columns), (a, columns, rows):
             arguments = lines.pack(), self.count, n, earlier, target, invalid
             self._launch(_STAGING, kernel, threads, *arguments)
         return Scaling(rows, columns), invalid

@@ -17,15 +17,20 @@ Status equilibrated_retry(const Real* in, Real* out, int n) {
   const auto for_each_real = [n](auto f) {
     for (int e = 0; e < n * n * Parts; e++) f(e, e / Parts / n, e / Parts % n);
   };
-  Buffer<int> exponents(2 * n);
-  int *rows = exponents, *columns = exponents + n;
-  for (int i = 0; i < 2 * n; i++) exponents[i] = NoExponent;
-  for_each_real([&](int e, int i, int) {
-    if (in[e] != 0) rows[i] = maximum(rows[i], ilogb(double{in[e]}));
-  });
-  for_each_real([&](int e, int i, int j) {
-    if (in[e] != 0) columns[j] = maximum(columns[j], ilogb(double{in[e]}) - rows[i]);
-  });
+  // Finds the exponent of each row or of each column, after any `earlier` scaling of the others.
+  const auto measure = [&](int* lines, bool of_rows, const int* earlier) {
+    for (int i = 0; i < n; i++) lines[i] = NoExponent;
+    for_each_real([&](int e, int i, int j) {
+      if (in[e] == 0) return;
+      int& line = lines[of_rows ? i : j];
+      line = maximum(line, ilogb(double{in[e]}) - (earlier ? earlier[of_rows ? j : i] : 0));
+    });
+  };
+  Buffer<int> rows(n), columns(n);
+  measure(rows, true, nullptr), measure(columns, false, nullptr);
+  Index imbalance = 0;  // it decides which side is scaled first, as in Equilibration
+  for (int i = 0; i < n; i++) imbalance += rows[i] - columns[i];
+  imbalance >= 0 ? measure(rows, true, columns) : measure(columns, false, rows);
 
   Buffer<Real> scaled(n * n * Parts);
   for_each_real(

@@ -2,8 +2,8 @@
 //
 // With r and c the exponents of the rows and columns, entry (i, j) is divided by 2^(r[i] + c[j]),
 // and so entry (i, j) of the scaled matrix's inverse by 2^(c[i] + r[j]). They bring the largest
-// part in each row, and then in each column, into [1, 2), as on every other route. The rows of a
-// covariance take the roots of its diagonal instead, for the reason in cuinv/ops/equilibration.py.
+// part in each row and in each column into [1, 2), as on every other route.
+// cuinv/ops/equilibration.py explains which side is scaled first, and why a covariance differs.
 #pragma once
 
 #include <cstring>
@@ -33,11 +33,10 @@ INLINE Mask ilogb_of(Mask size) {
 template <class Z>
 INLINE Z times_power_of_two(Z z, typename Z::Mask exponent) {
   using Mask = typename Z::Mask;
-  using Limits = std::numeric_limits<typename Z::Real>;
-  constexpr int Bias = Limits::max_exponent - 1;
+  constexpr int Bias = Product<Z>::Bias;
   do {
     const Mask step = maximum(minimum(exponent, Mask{} + Bias), Mask{} + 1 - Bias);
-    z = z.times((typename Z::Reals)((step + Bias) << (Limits::digits - 1)));
+    z = z.times(Product<Z>::power_of_two(step));
     exponent -= step;
   } while (any(exponent != 0));
   return z;
@@ -62,34 +61,32 @@ class Equilibration {
         matrices_(capacity * n * n * Z::Parts),
         inverses_(capacity * n * n * Z::Parts),
         rows_(capacity * n),
-        columns_(capacity * n) {}
+        columns_(capacity * n),
+        entries_(Index{n} * n * Group),
+        later_rows_(n) {}
 
   // Adds the ridge, and returns the scaled matrices.
   const Real* scale(const Real* in, Index count) {
     in = with_ridge<Z>(in, n_, count, ridge_, inverses_);  // that buffer is still free
-    Mask top_row{}, top_column{};
+    Mask top_row{}, top_column{}, bottom{};
     for_each_group(in, matrices_, count, [&](auto rows, auto columns, auto get, auto put) {
       const int n = n_;
-      const Mask is_symmetric = find_roots(columns, get);
+      const Mask imbalance = measure(rows, columns, get);
+      const Mask is_symmetric = find_roots(columns, get) & (imbalance <= n);
       for (int i = 0; i < n; i++) {
-        Mask size{};
-        for_each_vector([&](int j) { size = maximum(size, largest_part(get(i, j))); });
-        const Mask own = or_zero(ilogb_of<Real>(InLanes ? size : maximum_of_lanes(size)));
+        const Mask own = imbalance >= 0 ? later_rows_[i] : down(rows, i);
         const Mask exponent = is_symmetric ? down(columns, i) : own;
-        std::memcpy(rows + i * Group, &exponent, Group * sizeof(Exponent));
-        top_row = maximum(top_row, exponent);
+        set(rows, i, exponent);
+        top_row = maximum(top_row, exponent), bottom = minimum(bottom, exponent);
       }
       for_each_vector([&](int j) {
         Mask exponent = Mask{} + NoExponent;
-        for (int i = 0; i < n; i++) {
-          exponent = maximum(exponent, ilogb_of<Real>(largest_part(get(i, j))) - down(rows, i));
-        }
+        for (int i = 0; i < n; i++) exponent = maximum(exponent, of_entry(i, j) - down(rows, i));
         store(columns + j * Group, exponent = or_zero(exponent));
-        top_column = maximum(top_column, exponent);
-        for (int i = 0; i < n; i++) {
-          put(i, j, times_power_of_two(get(i, j), -down(rows, i) - exponent));
-        }
+        top_column = maximum(top_column, exponent), bottom = minimum(bottom, exponent);
       });
+      is_moderate_ = !any(maximum(maximum(top_row, top_column), -bottom) >= Bias / 2);
+      divide(rows, columns, get, put);
     });
     top_ = maximum_of_lanes(top_row)[0] + maximum_of_lanes(top_column)[0];
     return matrices_;
@@ -102,14 +99,7 @@ class Equilibration {
   bool unscale(Real* out, Index count) {
     typename Z::Reals poison{};
     for_each_group(inverses_, out, count, [&](auto rows, auto columns, auto get, auto put) {
-      for (int i = 0; i < n_; i++) {
-        const Mask exponent = down(columns, i);
-        for_each_vector([&](int j) {
-          const Z x = times_power_of_two(get(i, j), -exponent - load<Exponent>(rows + j * Group));
-          x.poison(poison);
-          put(i, j, x);
-        });
-      }
+      divide(columns, rows, get, [&](int i, int j, Z x) { x.poison(poison), put(i, j, x); });
     });
     return !any(poison != poison);
   }
@@ -119,6 +109,40 @@ class Equilibration {
 
  private:
   static constexpr int Bias = Product<Z>::Bias, NarrowSpread = 2;
+
+  // Stores the exponents of the entries, the rows and the columns, and the later rows. Returns the
+  // sum of the rows' exponents minus that of the columns'.
+  INLINE Mask measure(Exponent* rows, Exponent* columns, auto get) {
+    const int n = n_;
+    for_each_vector([&](int j) {
+      Mask largest = Mask{} + NoExponent;
+      for (int i = 0; i < n; i++) {
+        const Mask exponent = ilogb_of<Real>(largest_part(get(i, j)));
+        store(entries_ + (i * n + j) * Group, exponent);
+        largest = maximum(largest, exponent);
+      }
+      store(columns + j * Group, or_zero(largest));
+    });
+    const auto of_row = [](Mask largest) {
+      return or_zero(InLanes ? largest : maximum_of_lanes(largest));
+    };
+    Mask imbalance{};
+    for (int i = 0; i < n; i++) {
+      Mask first = Mask{} + NoExponent, later = first;
+      for_each_vector([&](int j) {
+        first = maximum(first, of_entry(i, j));
+        later = maximum(later, of_entry(i, j) - load<Exponent>(columns + j * Group));
+      });
+      set(rows, i, first = of_row(first));
+      later_rows_[i] = of_row(later);
+      imbalance += first - down(columns, i);
+    }
+    return imbalance;
+  }
+
+  INLINE Mask of_entry(int i, int j) const {
+    return load<Exponent>(entries_ + (i * n_ + j) * Group);
+  }
 
   // Stores the exponents of the roots of the diagonal. Returns where they should scale the rows:
   // where they are widely spread, and bound all the entries.
@@ -132,7 +156,7 @@ class Equilibration {
       const Mask own = InLanes ? field(get(i, j)) : broadcast(field(get(i, j))[i - j]);
       const Mask root =
           own == 0 ? Mask{} + NoExponent : Product<Z>::shift_right(own + 1, 1) - (Bias + 1) / 2;
-      std::memcpy(roots + i * Group, &root, Group * sizeof(Exponent));
+      set(roots, i, root);
       least = minimum(least, root), greatest = maximum(greatest, root);
     }
     const Mask is_wide = greatest - least > NarrowSpread;
@@ -146,12 +170,33 @@ class Equilibration {
     return InLanes || !any(exceeds) ? is_wide & ~exceeds : Mask{};
   }
 
+  // Copies a group, dividing entry (i, j) by 2^(of_rows[i] + of_columns[j]).
+  INLINE void divide(const Exponent* of_rows, const Exponent* of_columns, auto get, auto put) {
+    const auto copy = [&](auto scale) INLINE_LAMBDA {
+      for (int i = 0, n = n_; i < n; i++) {
+        const Mask exponent = -down(of_rows, i);
+        for_each_vector([&](int j) {
+          put(i, j, scale(get(i, j), exponent - load<Exponent>(of_columns + j * Group)));
+        });
+      }
+    };
+    if (is_moderate_) [[likely]] {
+      copy([](Z z, Mask exponent) { return z.times(Product<Z>::power_of_two(exponent)); });
+    } else {
+      copy([](Z z, Mask exponent) { return times_power_of_two(z, exponent); });
+    }
+  }
+
   // A line of zeros is left as it is.
   static INLINE Mask or_zero(Mask exponent) { return exponent & (exponent > NoExponent / 2); }
 
   // Returns the exponents for a vector in row i.
   static INLINE Mask down(const Exponent* exponents, int i) {
     return InLanes ? load<Exponent>(exponents + i * Group) : broadcast(exponents[i]);
+  }
+
+  static INLINE void set(Exponent* exponents, int i, Mask exponent) {
+    std::memcpy(exponents + i * Group, &exponent, Group * sizeof(Exponent));
   }
 
   // Calls f with the first column of each vector of a row.
@@ -186,7 +231,10 @@ class Equilibration {
   Lanes<Z, int, int> lanes_;
   Buffer<Real> matrices_, inverses_;
   Buffer<Exponent> rows_, columns_;
+  SmallBuffer<Exponent> entries_;  // the exponent of each entry of a group
+  SmallBuffer<Mask> later_rows_;   // the rows' exponents if the columns are scaled first
   int top_ = 0;
+  bool is_moderate_ = true;  // whether every scale factor of the chunk so far is a normal number
 };
 
 }  // namespace cuinv::CUINV_ISA
