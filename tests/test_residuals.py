@@ -132,6 +132,15 @@ def test_a_second_try_keeps_the_pivots_of_graded_columns(route, n, dtype):
     assert (norm(error) < 8 * epsilon(dtype)).all()
 
 
+@pytest.mark.parametrize("axis", [0, 1], ids=["rows", "columns"])
+def test_sparse_matrices_with_extreme_units_on_one_side(route, axis):
+    """Scaling the other side first would take the inverse out of range."""
+    plain = np.array([[0, 1, 1], [1, 0, 1], [1, 1, 0]])
+    units = np.expand_dims(2.0 ** np.array([-90, 90, -90]), 1 - axis)
+    x = route.inv(np.float32(plain * units))
+    assert norm(x * units.T - np.linalg.inv(plain)) < 8 * epsilon("float32")
+
+
 def test_the_comparison_rejects_an_inverse_that_is_good_on_one_side():
     def refined_on_the_left(a):
         noise = epsilon(a.dtype) * gaussian(a.shape)

@@ -16,10 +16,10 @@ namespace cuinv {
 // This is the exponent of a row that holds NaN or infinity, and of every column of its matrix.
 constexpr int NotFinite = 1 << 20;
 
-// Returns the exponent that brings the largest of entry(e) / 2^earlier(e), for e < n, to within a
-// factor of 2^band of 1. The whole warp takes part.
+// Returns the exponent of the largest entry(e) / 2^earlier(e), for e < n. The whole warp takes
+// part.
 template <class Entry, class Earlier>
-DEVICE int line_exponent(int n, int band, Entry entry, Earlier earlier) {
+DEVICE int line_exponent(int n, Entry entry, Earlier earlier) {
   constexpr int Bias = 1 << 16;  // leaves 0 for a line of zeros
   unsigned largest = 0;
   ROLLED
@@ -32,8 +32,15 @@ DEVICE int line_exponent(int n, int band, Entry entry, Earlier earlier) {
     }
   }
   largest = group_max(largest);
-  const int exponent = largest ? largest - Bias : 0;
-  return exponent == NotFinite ? NotFinite : exponent - max(-band, min(exponent, band));
+  return largest ? largest - Bias : 0;
+}
+
+// Returns the sum of n exponents. The whole warp takes part.
+DEVICE int sum_of(int n, const int* exponents) {
+  int sum = 0;
+  ROLLED
+  for (int k = lane_id(); k < n; k += WarpSize) sum += exponents[k];
+  return sum_of_lanes<WarpSize - 1>(sum);
 }
 
 // Returns the largest exponent of entry(i) / 2^row_exponents[i], from the entries' bits.
@@ -87,7 +94,7 @@ class DiagonalRoots {
   int least_ = Bias, greatest_ = -Bias;
 };
 
-// QuickScaling finds the exponents of line_exponent, with a band of 0, for a matrix in registers.
+// QuickScaling finds the exponents of line_exponent for a matrix in registers.
 // It reads them from the entries' bits, and applies them by one product. That is exact for
 // exponents within Reach. Other matrices take a second try.
 template <class T>

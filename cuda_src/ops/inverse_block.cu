@@ -102,7 +102,7 @@ class BlockInverse {
     }
     of_columns = sum_of_warps(sum_of_lanes<Across>(of_columns));
     share_rows([&](int i) { return Scaling::template of_row<Block::Columns>(a[i]); });
-    const int imbalance = sum_of(row_exponents_) - of_columns;
+    const int imbalance = sum_of(N, row_exponents_) - of_columns;
     if (imbalance >= 0) share_rows([&](int i) { return exponent_of_normal(later[i]); });
     prefer_roots(imbalance, [&] {
       // Beyond the edge, the entries are zero, and any root will do.
@@ -152,14 +152,6 @@ class BlockInverse {
       if (Block::row(i) < N && !(lane_id() & Across)) atomicMax(row_exponents_ + Block::row(i), r);
     }
     Block::sync();
-  }
-
-  // Every warp finds the whole sum.
-  static DEVICE int sum_of(const int (&exponents)[N]) {
-    int sum = 0;
-    ROLLED
-    for (int i = lane_id(); i < N; i += WarpSize) sum += exponents[i];
-    return sum_of_lanes<WarpSize - 1>(sum);
   }
 
   // The roots of the diagonal wait here until the columns' exponents are found.
@@ -275,7 +267,7 @@ class BlockInverse {
     const auto transposed = [&](int j, int i) { return entry(i, j); };
     measure_rows(entry, row_exponents_, nullptr);
     measure_rows(transposed, column_exponents_, nullptr);
-    const int imbalance = sum_of(row_exponents_) - sum_of(column_exponents_);
+    const int imbalance = sum_of(N, row_exponents_) - sum_of(N, column_exponents_);
     Block::sync();
     if (imbalance >= 0) measure_rows(entry, row_exponents_, column_exponents_);
     if constexpr (Condition::Equilibrates) {
@@ -301,8 +293,7 @@ class BlockInverse {
     ROLLED
     for (int i = Block::warp(); i < N; i += Block::Warps) {
       const int exponent = line_exponent(
-          N, 0, [&](int j) { return entry(i, j); },
-          [&](int j) { return earlier ? earlier[j] : 0; });
+          N, [&](int j) { return entry(i, j); }, [&](int j) { return earlier ? earlier[j] : 0; });
       if (lane_id() == 0) exponents[i] = exponent;
     }
     Block::sync();

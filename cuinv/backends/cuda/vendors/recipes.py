@@ -103,9 +103,10 @@ class _Job:
     def inv(self) -> None:
         space, (source,), (result, info) = self.space, self.operands, self.results
         lu = self.a if result.dtype.is_half else space.part(result).transposed()
-        scaling, invalid = space.equilibrate(space.part(source))
+        pivots = space.integers("raw pivots", self.task.n, WORD)
+        scaling, invalid = space.equilibrate(space.part(source), scratch=pivots)
         space.move(space.part(source), lu, Move.STANDS_IN, scaling, invalid)
-        x = self.routines.invert(space, lu, space.integers("raw pivots", self.task.n, WORD))
+        x = self.routines.invert(space, lu, pivots)
         space.find_info(lu, Rule.ZERO_BEFORE_OVERFLOW, info, invalid=invalid)
         scaling = Scaling(rows=scaling.columns, columns=scaling.rows)
         if result.dtype.is_half:

@@ -223,14 +223,16 @@ class Workspace:
         arguments = target.pack(), n, height, factors.address(), reported, self.part(info).address()
         self._on_bands(_INFO, kernel, ceil_div(n, height), arguments)
 
-    def equilibrate(self, a: Part) -> tuple[Scaling, int]:
-        """Returns how to scale the matrices for the inverse, and flags for the invalid ones."""
+    def equilibrate(self, a: Part, scratch: int) -> tuple[Scaling, int]:
+        """Returns how to scale the matrices for the inverse, and flags for the invalid ones.
+
+        `scratch` is the address of room for two ints for each row.
+        """
         n, invalid = a.core[0], self.zeros("invalid")
         rows, columns = self.integers("row exponents", n), self.integers("column exponents", n)
-        kernel, threads = instance("equilibrate", a.view.dtype), self.count * n * WARP
-        for lines, earlier, target in (a.transposed(), 0, columns), (a, columns, rows):
-            arguments = lines.pack(), self.count, n, earlier, target, invalid
-            self._launch(_STAGING, kernel, threads, *arguments)
+        for name, arrays in ("measure_lines", [invalid]), ("equilibrate", [rows, columns]):
+            kernel, threads = instance(name, a.view.dtype), self.count * 2 * n * WARP
+            self._launch(_STAGING, kernel, threads, a.pack(), self.count, n, scratch, *arrays)
         return Scaling(rows, columns), invalid
 
     def move(
