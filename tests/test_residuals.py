@@ -141,6 +141,14 @@ def test_sparse_matrices_with_extreme_units_on_one_side(route, axis):
     assert norm(x * units.T - np.linalg.inv(plain)) < 8 * epsilon("float32")
 
 
+def test_a_covariance_of_extreme_units_keeps_its_digits(route):
+    """The LAPACK route equilibrates it, since its pivots are far apart."""
+    noise = structured.near_permutations(6, 20, "float64")
+    correlations, units = noise @ noise.mT, structured.graded_units(20, "float32", 0.3, axis=0)
+    x = route.inv(np.float32(correlations * units * units.T))
+    assert (norm(x * units * units.T - np.linalg.inv(correlations)) < 8 * epsilon("float32")).all()
+
+
 def test_the_comparison_rejects_an_inverse_that_is_good_on_one_side():
     def refined_on_the_left(a):
         noise = epsilon(a.dtype) * gaussian(a.shape)

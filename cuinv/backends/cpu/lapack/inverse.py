@@ -9,6 +9,7 @@ from cuinv.backends.cpu.lapack.arrays import Array, all_finite
 from cuinv.backends.tasks import Task
 
 _OUT_OF_RANGE = -1
+_NO_EXPONENT = -(1 << 20)  # zero's exponent, which is below any other and safe to add
 _LARGEST_RESIDUAL = 30  # in units of n eps |X| |A|, much as in LAPACK's own tests
 
 
@@ -70,15 +71,18 @@ def _equilibrated_retry(a: Array) -> tuple[Array, Array]:
 
 
 def _equilibrating_exponents(a: Array) -> Array:
-    """Returns each entry's exponent. cuinv/ops/equilibration.py explains which side goes first."""
+    """Returns each entry's exponent. cuinv/ops/equilibration.py explains the rules."""
 
     def of_lines(exponents: Array, axis: int) -> Array:
-        return np.asarray(exponents.max(axis, keepdims=True, where=a != 0, initial=-(1 << 20)))
+        return np.asarray(exponents.max(axis, keepdims=True, where=a != 0, initial=_NO_EXPONENT))
 
-    own = arrays.exponents_of(a) - 1
+    own = np.where(a != 0, arrays.exponents_of(a) - 1, _NO_EXPONENT)
     rows, columns = of_lines(own, 2), of_lines(own, 1)
     imbalance = (rows - columns.mT).sum(axis=1, keepdims=True)
     rows = np.where(imbalance >= 0, of_lines(own - columns, 2), rows)
+    roots = arrays.diagonals(own)[..., None] // 2
+    is_bounded = (own <= roots + roots.mT + 1).all(axis=(1, 2), keepdims=True)
+    rows = np.where(is_bounded & (imbalance <= a.shape[-1]), roots, rows)
     return np.asarray(-rows - of_lines(own - rows, 1))
 
 
