@@ -42,6 +42,16 @@ struct RowRange {
     low = min(low, exponent);
   }
 
+  // Returns the term of row and column k in a sum that is positive if the columns are graded. Rows
+  // are then scaled only after an overflow, for the reason in the CPU's guarded_lu.hpp.
+  template <class Entry>
+  static DEVICE int imbalance(int n, int k, Entry entry) {
+    RowRange row, column;
+    ROLLED
+    for (int e = 0; e < n; e++) row.include(entry(k, e)), column.include(entry(e, k));
+    return column.high - column.low > Spread ? -16 * None : row.high - column.high;
+  }
+
   // Returns the exponent by which to scale the row. `top` is the exponent of the matrix's largest
   // pivot, or None after an overflow. Scaling down can lose small entries, so it is done only after
   // an overflow, and only as far as the row's entries stay normal.

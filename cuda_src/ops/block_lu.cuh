@@ -84,6 +84,7 @@ class BlockLU {
       const Real far_apart = power_of_two(greatest, RowRange<T>::Spread);
       const auto is_tiny = [&](int k) { return sum_of_parts(pivots[k]) * far_apart < greatest; };
       if (is_finite() && first_where(N, is_tiny) == N) return;
+      if (is_finite() && is_below(greatest, infinity()) && has_graded_columns(source)) return;
       measure(source, is_below(greatest, infinity()) ? ilogb(greatest) : RowRange<T>::None);
     }
   }
@@ -208,6 +209,15 @@ class BlockLU {
     ROLLED
     for (int k = lane_id(); k < N; k += WarpSize) largest = fmax(largest, size_of(pivots[k]));
     return largest_size(largest);
+  }
+
+  // Every warp finds the whole answer.
+  template <class In>
+  static DEVICE bool has_graded_columns(Source<In> source) {
+    int imbalance = 0;
+    ROLLED
+    for (int k = lane_id(); k < N; k += WarpSize) imbalance += RowRange<T>::imbalance(N, k, source);
+    return sum_of_lanes<WarpSize - 1>(imbalance) > 0;
   }
 
   template <class In>

@@ -197,6 +197,11 @@ struct LU : RowsOf<T, Design> {
   // This is rare, so it goes by elements, straight from global memory.
   template <class In>
   DEVICE void load_scaled(Source<In> matrix, int top) {
+    int imbalance = 0;
+    ROLLED
+    for (int k = Design::rank(); k < N; k += Lanes)
+      imbalance += RowRange<T>::imbalance(N, k, matrix);
+    const bool is_wanted = (sum_of_lanes<Lanes - 1>(imbalance) <= 0) | (top == RowRange<T>::None);
     UNROLL
     for (int r = 0; r < Rows; r++) {
       RowRange<T> range;
@@ -206,7 +211,7 @@ struct LU : RowsOf<T, Design> {
         for (int j = 1; j < N; j++) a[r][j - 1] = a[r][j];
         range.include(a[r][N - 1] = matrix(Design::row_or_last(r), column));
       }
-      exponents[r] = is_scaled && Design::exists(r) ? range.scaling_exponent(top) : 0;
+      exponents[r] = is_scaled && is_wanted && Design::exists(r) ? range.scaling_exponent(top) : 0;
       UNROLL
       for (int j = 0; j < N; j++) a[r][j] = times(a[r][j], power_of_two(Real{}, exponents[r]));
     }

@@ -71,6 +71,16 @@ def test_lines_so_far_apart_that_a_multiplier_underflows(
         assert_close(array_site.solve(a, a.sum(1)), ones[0])
 
 
+@SINGLES
+@pytest.mark.parametrize("n", [3, 20, 40])
+def test_a_sparse_row_of_graded_columns_is_not_scaled(method_site, n, dtype):
+    """The pivots are far apart. But scaling the second row would make its 1e-6 a pivot."""
+    plain, units = np.eye(n), np.ones(n)
+    plain[:3, :3], units[:3] = [[1, 0, 0], [0, 1e-6, 1], [1, 1, 0.3]], [1e20, 1e-12, 1e-20]
+    x = method_site.solve((plain * units).astype(dtype), np.ones(n, dtype))
+    np.testing.assert_allclose(x * units, np.linalg.solve(plain, np.ones(n)), rtol=2e-6)
+
+
 def test_a_scaled_matrix_serves_its_transpose(array_site, embed):
     a = embed([[1e25, 1e25], [1e-25, 2e-25]])
     x = array_site.solve(a, np.eye(len(a), dtype="float32"), left=False)

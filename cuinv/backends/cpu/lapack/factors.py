@@ -54,14 +54,21 @@ def factor_in_range(a: Array) -> Factors:
 
 def _row_exponents(a: Array, greatest: Array) -> Array:
     least, spread, ceiling = _RANGES[a.real.itemsize]
-    exponents, normal = arrays.exponents_of(a) - 1, np.finfo(a.dtype).minexp
-    high = exponents.max(axis=2, where=a != 0, initial=-(1 << 12))
-    low = exponents.min(axis=2, where=a != 0, initial=1 << 12)
-    overflowed = ~np.isfinite(greatest)
+    (high, low), (top, bottom) = _range_of_rows(a), _range_of_rows(a.mT)
+    normal, overflowed = np.finfo(a.dtype).minexp, ~np.isfinite(greatest)
+    has_graded_columns = ((high - top).sum(axis=1) > 0) & (top - bottom <= spread).all(axis=1)
     floor = np.maximum(least, np.where(overflowed, ceiling, np.frexp(greatest)[1] - 1) - spread)
     down = np.minimum(0, np.maximum(ceiling - high, normal - low))
     up = (floor - high).clip(0, -normal) * a.any(axis=2)
+    up *= overflowed | ~has_graded_columns[:, None]
     return np.asarray(np.where(overflowed & (high > ceiling), down, up))
+
+
+def _range_of_rows(a: Array) -> tuple[Array, Array]:
+    """Returns the highest and the lowest exponent of each row's nonzero entries."""
+    exponents = arrays.exponents_of(a) - 1
+    high = exponents.max(axis=2, where=a != 0, initial=-(1 << 12))
+    return high, exponents.min(axis=2, where=a != 0, initial=1 << 12)
 
 
 def row_order(task: Task, pivots: Array) -> tuple[Array, ...]:

@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#include <climits>
-
 #include "ops/factors/factors.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -57,10 +55,14 @@ class GuardedLU {
   // pivot is NaN after an overflow.
   NOINLINE bool scale(const Real* matrices, Mask suspect, Reals greatest) {
     const int length = n_ * Z::Parts;
+    for (int lane = 0; lane < Matrix::Group; lane++) {
+      if (!suspect[lane] || !__builtin_isfinite(greatest[lane])) continue;
+      if (has_graded_columns(matrices + Index{lane} * n_ * length)) suspect[lane] = 0;
+    }
     for (int row = 0; row < Matrix::Group * n_; row++) {
       const int lane = row / n_;
       const int exponent =
-          suspect[lane] ? row_exponent(matrices + row * length, length, greatest[lane]) : 0;
+          suspect[lane] ? row_exponent(matrices + row * length, greatest[lane]) : 0;
       if (lane == 0) exponents_[row] = Mask{} + exponent;
       exponents_[row % n_][lane] = exponent;
       is_scaled |= exponent != 0;
@@ -70,18 +72,41 @@ class GuardedLU {
     return is_scaled;
   }
 
+  // The highest and the lowest exponent of a line's nonzero entries, which are `step` reals apart.
+  struct Range {
+    static constexpr int None = 1 << 16;
+    int high = -None, low = None;  // high is None for a line that is not finite
+
+    Range(const Real* line, int n, Index step) {
+      for (int e = 0; e < n * Z::Parts; e++) {
+        const double x = line[e / Z::Parts * step + e % Z::Parts];
+        if (x == 0) continue;
+        const int exponent = __builtin_isfinite(x) ? ilogb(x) : None;
+        high = maximum(high, exponent), low = minimum(low, exponent);
+      }
+    }
+  };
+
+  // Graded columns spread the pivots too, but harm no multiplier. A sparse row then only looks
+  // small, and would win a poor pivot if it were scaled. Such a matrix has an imbalance above zero,
+  // as in ops/inv/equilibration.hpp, and no column whose own entries are far apart.
+  bool has_graded_columns(const Real* a) const {
+    const int length = n_ * Z::Parts;
+    Index imbalance = 0;
+    for (int k = 0; k < n_; k++) {
+      const Range row(a + k * length, n_, Z::Parts), column(a + k * Z::Parts, n_, length);
+      if (column.high - column.low > Spread) return false;
+      imbalance += row.high - column.high;
+    }
+    return imbalance > 0;
+  }
+
   // Scaling down can lose small entries, so it is done only after an overflow, and only as far as
   // keeps the row's entries normal.
-  static int row_exponent(const Real* row, int length, double greatest) {
+  int row_exponent(const Real* row, double greatest) const {
     constexpr int Normal = std::numeric_limits<Real>::min_exponent - 1;
-    int high = INT_MIN, low = INT_MAX;
-    for (int e = 0; e < length; e++) {
-      if (!__builtin_isfinite(row[e])) return 0;
-      if (row[e] == 0) continue;
-      high = maximum(high, ilogb(double{row[e]}));
-      low = minimum(low, ilogb(double{row[e]}));
-    }
-    if (high == INT_MIN) return 0;
+    const auto [high, low] = Range(row, n_, Z::Parts);
+    if (high == Range::None || high == -Range::None) return 0;
     const bool overflowed = !__builtin_isfinite(greatest);
     if (overflowed && high > Ceiling) return minimum(0, maximum(Ceiling - high, Normal - low));
     const int floor = maximum(Floor, (overflowed ? Ceiling : ilogb(greatest)) - Spread);
