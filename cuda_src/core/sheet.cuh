@@ -81,6 +81,17 @@ struct DealtRows : Dealt<M, Lanes> {
     update([&](int i, int j, T) { return from(i, j); });
   }
 
+  DEVICE void take_diagonal(T (&diagonal)[Own::Rows]) const {
+    UNROLL
+    for (int r = 0; r < Own::Rows; r++) {
+      diagonal[r] = T{};
+      UNROLL
+      for (int j = r * Lanes; j < (r + 1) * Lanes && j < N; j++) {
+        diagonal[r] = select(Own::row(r) == j, a[r][j], diagonal[r]);
+      }
+    }
+  }
+
   // Transposes a square matrix, in blocks of Lanes x Lanes. Each step trades the lowest bit of a
   // column's number for a bit of the lane's, and moves it to the top. One loop therefore serves all
   // the steps.

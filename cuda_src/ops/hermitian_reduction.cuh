@@ -1,8 +1,9 @@
 // This reduces a Hermitian A to A = Q T Q^H. T is real and tridiagonal, and Q is a product of
-// reflections. An entry next to T's diagonal is called a link.
+// reflections and exchanges. An entry next to T's diagonal is called a link.
 #pragma once
 
 #include "core/sheet.cuh"
+#include "ops/symmetric_pivots.cuh"
 #include "ops/tridiagonal.cuh"
 
 namespace cuinv {
@@ -36,11 +37,17 @@ class HermitianReduction {
   DEVICE explicit HermitianReduction(Memory& memory) : memory_(memory) {}
 
   DEVICE Tridiagonal<Real, N> reduce(Matrix& a) {
-    T column[Own::Rows];
-    Real diagonal[Own::Rows] = {}, links[Own::Rows] = {};  // a link joins a row to the row before
-    UNROLL
-    for (int r = 0; r < Own::Rows; r++) column[r] = a.a[r][0];
-    _Pragma("unroll Steps") for (int k = 0; k < Count; k++) {
+    T column[Own::Rows] = {};
+    Real links[Own::Rows] = {};  // a link joins a row to the row before
+    pivots_.begin(a);
+    // The first exchange has no reflection. It shares the loop so that it is compiled only once.
+    _Pragma("unroll Steps") for (int k = -1; k < Count; k++) {
+      pivots_.choose(a, column, k + 1);
+      if (k < 0) {
+        UNROLL
+        for (int r = 0; r < Own::Rows; r++) column[r] = a.a[r][0];
+        continue;
+      }
       Real link;
       const T tau = choose_reflection(k, column, link);
       Own::for_each_row([&](int r, int i) {
@@ -51,16 +58,14 @@ class HermitianReduction {
       reflect(a, k, tau, column);
     }
     Own::for_each_row([&](int r, int i) {
-      UNROLL
-      for (int j = r * Lanes; j < (r + 1) * Lanes && j < N; j++) {
-        diagonal[r] = select(i == j, real_part(a.a[r][j]), diagonal[r]);
-      }
       if (!IsComplex<T> && i == N - 1) links[r] = real_part(column[r]);
     });
+    T diagonal[Own::Rows];
+    a.take_diagonal(diagonal);
     Tridiagonal<Real, N> t;
     UNROLL
     for (int i = 0; i < N; i++) {
-      t.d[i] = Own::entry(diagonal, i);
+      t.d[i] = real_part(Own::entry(diagonal, i));
       t.e[i] = i + 1 < N ? Own::entry(links, i + 1) : 0;
     }
     return t;
@@ -79,7 +84,9 @@ class HermitianReduction {
       Own::sync();  // v is then read again, and not held in as many registers as x
       for_each_after<1>(k,
                         [&](int r, int j) { x[r][j] = multiply_add(kept(j), along[r], x[r][j]); });
+      pivots_.undo(x, k + 1);
     }
+    pivots_.undo(x, 0);
   }
 
  private:
@@ -155,6 +162,7 @@ class HermitianReduction {
   }
 
   Memory& memory_;
+  SymmetricPivots<T, N, Lanes> pivots_;
   int start_ = 0;  // the present kept reflection starts k entries after this place
   T taus_[Own::Rows] = {};
 };

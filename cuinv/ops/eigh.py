@@ -67,7 +67,12 @@ def _from_values(m: Algebra, v: Array, gw: Array) -> Array:
 def _by_library(m: Algebra, request: Request, a: Array, vectors: bool = True) -> Values:
     linalg, a = m.xp.linalg, m.arrays.as_dtype(a, m.arrays.dtype(a).working)
     a = m.hermitian_from_lower(m.adjoint(a) if request.options & UPPER else a)
-    routine = linalg.eigh if vectors else lambda a: [linalg.eigvalsh(a)]
+    # The triangle sets the end at which LAPACK begins, and so which graded matrices keep digits.
+    uplo = "U" if request.options & UPPER else "L"
+
+    def routine(a: Array) -> Values:
+        return tuple(linalg.eigh(a, uplo)) if vectors else [linalg.eigvalsh(a, uplo)]
+
     (w, *rest), scale = spectral.guarded(m, routine, a)
     turned = [spectral.by_the_sign_rule(m, v)[0] for v in rest]
     return w / scale[..., 0], *[spectral.unless_invalid(v, scale) for v in turned]

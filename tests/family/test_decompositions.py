@@ -11,7 +11,7 @@ import torch
 import cuinv
 from cuinv.arrays import as_tuple
 from support.hard_matrices import LARGEST_RATIO, adjoint, all_families, one_norm
-from support.matrices import SINGLE_AND_DOUBLE, assert_same_bits, epsilon, gaussian
+from support.matrices import SINGLE_AND_DOUBLE, assert_same_bits, epsilon, gaussian, widest
 from support.sites import CPU_KERNELS
 
 on_kernels = pytest.mark.parametrize("site", CPU_KERNELS, indirect=True)
@@ -268,6 +268,58 @@ def test_covariances_in_mixed_units_keep_their_small_eigenvalues(kernel_site):
     np.testing.assert_allclose(kernel_site.eigvalsh(a), np.linalg.eigvalsh(a.astype(float)), 2e-3)
 
 
+def graded_blocks(n, dtype, width):
+    """Block-diagonal covariances in shuffled units."""
+    x = gaussian((20, n, 3 * n), widest(dtype))
+    units = np.random.default_rng(n).permuted(np.tile(np.logspace(-1.5, 1.5, n), (20, 1)), axis=1)
+    blocks = np.arange(n) // width
+    x *= units[..., None]
+    return (x @ adjoint(x) * (blocks[:, None] == blocks)).astype(dtype)
+
+
+# Each size of team on a GPU, and each way to exchange on the CPU.
+GRADED = [(3, "float32"), (4, "complex128"), (8, "float32"), (11, "complex64"), (32, "float64")]
+
+
+@pytest.mark.parametrize(("n", "dtype"), GRADED)
+@pytest.mark.parametrize("width", [3, 32], ids=["blocks", "dense"])
+def test_the_order_of_the_units_costs_no_small_eigenvalue(kernel_site, n, dtype, width):
+    """The peer is LAPACK with each block's units in falling order, which suits it best."""
+    a = graded_blocks(n, dtype, width)
+    blocks = np.broadcast_to(np.arange(n) // width, a.shape[:2])
+    orders = np.lexsort((-a.diagonal(0, 1, 2).real, blocks))
+    falling = np.array([m[np.ix_(order, order)] for m, order in zip(a, orders, strict=True)])
+    pivots = abs(np.linalg.cholesky(a.astype(complex)).diagonal(0, 1, 2)) ** 2
+
+    def error(w):  # in the determinant, which Cholesky's method finds accurately in any units
+        return np.quantile(abs((w / pivots).prod(axis=1) - 1), 0.8)
+
+    w, v = kernel_site.eigh(a)
+    assert error(w) < 10 * error(torch.linalg.eigvalsh(torch.tensor(falling)).numpy())
+    assert_within_rounding(one_norm(a @ v - v * w[:, None]), a, one_norm(a))
+    assert_orthonormal(v, a)
+    assert_same_bits(kernel_site.eigvalsh(a, "U"), w)
+
+
+@pytest.mark.parametrize(("n", "dtype"), GRADED)
+def test_the_pivots_of_a_neighbour_change_no_bit(kernel_site, n, dtype):
+    a = graded_blocks(n, dtype, n)
+    a[::2] = gaussian((10, n, n), dtype)
+    together = kernel_site.eigh(a)
+    for part in slice(None, None, 2), slice(1, 2):
+        for x, y in zip(kernel_site.eigh(a[part]), together, strict=True):
+            assert_same_bits(x, y[part])
+
+
+@pytest.mark.parametrize("site", ["numpy-lapack", "cpu-lapack"], indirect=True)
+def test_the_library_begins_at_the_end_that_the_triangle_sets(site):
+    """With the upper triangle, torch keeps the small eigenvalues if the large entries come last."""
+    units = np.logspace(-6, 6, 4)
+    a = (0.9 * np.eye(4) + 0.1) * units * units[:, None]
+    expected = np.linalg.eigvalsh(a[::-1, ::-1])
+    np.testing.assert_allclose(site.eigvalsh(a, "U"), expected, rtol=1e-12)
+
+
 @on_kernels
 @pytest.mark.parametrize("n", [8, 16, 33])
 def test_a_pseudo_inverse_is_good_on_both_sides(site, n):
@@ -308,10 +360,10 @@ def test_least_squares_at_any_scale(site, scale, rank):
 @pytest.mark.parametrize("library", [np, torch])
 @pytest.mark.parametrize("ever_converges", [True, False])
 def test_a_library_that_does_not_converge(monkeypatch, library, ever_converges):
-    def eigh(a, own=library.linalg.eigh):
+    def eigh(a, uplo, own=library.linalg.eigh):
         if (a[..., 0, 0] == 1.75).any() and not (ever_converges and a.dtype == library.float64):
             raise library.linalg.LinAlgError("no convergence")
-        return own(a)
+        return own(a, uplo)
 
     a = np.tile(np.float32([[1.5, 0], [0, 2]]), (2, 3, 1, 1))
     a[1, 1, 0, 0] = 1.75

@@ -3,6 +3,7 @@
 
 #include "ops/spectral/iteration.hpp"
 #include "ops/spectral/reflections.hpp"
+#include "ops/spectral/symmetric_pivots.hpp"
 #include "ops/spectral/tridiagonal.hpp"
 
 namespace cuinv::CUINV_ISA {
@@ -56,6 +57,7 @@ class Eigh {
         from_upper_(job.options & Upper),
         row_(1, n),
         h_(n - 1, n, 1, n),
+        pivots_(n),
         core_(n, width) {}
 
   auto& values() { return core_.values; }
@@ -66,7 +68,9 @@ class Eigh {
     a.read(dense);
     make_hermitian(a, from_upper_, spare);
     scaling = normalize(a);
+    pivots_.begin(a);
     for (int c = 0; c < n; c++) {
+      if (pivots_.is_on && c + 2 < n) pivots_.choose(a, c + 1);
       core_.d[c] = Core::narrow(a(c, c).part[0]);
       if (c + 1 < n) core_.e[c] = Core::narrow(h_.make(c, a.entries()));
       if (c + 2 < n) reflect_both_sides(h_, c, a, row_);  // the last only turns a phase
@@ -75,13 +79,21 @@ class Eigh {
 
   INLINE void conclude() {
     invalid = scaling.not_finite | core_.failed;
-    if (core_.has_vectors) core_.expand(vectors, core_.left), h_.multiply(vectors, n);
+    if (!core_.has_vectors) return;
+    core_.expand(vectors, core_.left);
+    if (!pivots_.is_on) return h_.multiply(vectors, n);
+    for (int c = n - 2; c >= 0; c--) {
+      h_.reflect(c, false, vectors, 0, n);
+      if (c + 2 < n) pivots_.undo(vectors, c + 1);
+    }
+    pivots_.undo(vectors, 0);
   }
 
  private:
   const bool from_upper_;
   Matrix row_;
   Reflections<Z, InLanes> h_;
+  SymmetricPivots<Matrix> pivots_;
   Core core_;
 };
 
