@@ -12,8 +12,8 @@ class SymmetricPivots {
   using Own = Dealt<N, Lanes>;
   using Matrix = DealtRows<T, N, N, Lanes>;
   using Vector = T[Own::Rows];
-  // A matrix is graded if its diagonal spans a factor of 2^Spread, and its rows half as many
-  // octaves. An exchange must gain a factor of 2^Gain.
+  // A matrix is graded if its diagonal spans a factor of 2^Spread, and the largest entries of its
+  // rows span a factor of 2^(Spread / 2). An exchange must gain a factor of 2^Gain.
   static constexpr unsigned Spread = 6, Gain = 2;
   static constexpr unsigned Octave = sizeof(RealOf<T>) == 4 ? 1 << 23 : 1 << 20;  // in a magnitude
   static_assert(N <= 32 && Own::Rows <= 8, "A pivot key and distances_ have room for no more");
@@ -34,12 +34,15 @@ class SymmetricPivots {
   }
 
   // Exchanges row and column k with later ones. `column` is column k - 1, and decides unless it is
-  // zero. Then a new block begins, and the diagonal decides.
+  // zero. Then a new block begins, and the diagonal decides. A row that is a block by itself stays
+  // where it is.
   DEVICE void choose(Matrix& a, Vector& column, int k) {
     if (k >= N - 1 || !__any_sync(AllLanes, is_graded_)) return;
     bool is_linked = false;
     Own::for_each_row([&](int r, int i) { is_linked |= (i >= k) & !is_zero(column[r]); });
     is_linked = group_max<Lanes>(is_linked);
+    bool may_move = is_linked;
+    if (__any_sync(AllLanes, !is_linked)) may_move |= has_later_entry(a, k);
     Vector entries;
     a.take_diagonal(entries);
     unsigned best = 0, sizes[Own::Rows] = {};
@@ -50,7 +53,7 @@ class SymmetricPivots {
     });
     const int largest = row_of(group_max<Lanes>(best));
     const bool gains = Own::entry(sizes, largest) > Own::entry(sizes, k) + Gain * Octave;
-    const int p = is_graded_ & gains ? largest : k;
+    const int p = is_graded_ & may_move & gains ? largest : k;
     if (!__any_sync(AllLanes, p != k)) return;
 
     if (k % Lanes == lane_id() % Lanes) distances_ |= (p - k + 0ull) << k / Lanes * 8;
@@ -68,6 +71,18 @@ class SymmetricPivots {
   }
 
  private:
+  // Tests whether column k has a nonzero entry below the diagonal.
+  static DEVICE bool has_later_entry(const Matrix& a, int k) {
+    bool found = false;
+    Own::for_each_row([&](int r, int i) {
+      T x = a.a[r][0];
+      UNROLL
+      for (int j = 1; j < N; j++) x = select(j == k, a.a[r][j], x);
+      found |= (i > k) & !is_zero(x);
+    });
+    return group_max<Lanes>(found);
+  }
+
   // Tests whether the sizes that the rows give span a factor of over 2^exponent.
   template <class Size>
   static DEVICE bool is_spread(unsigned exponent, Size size_of) {

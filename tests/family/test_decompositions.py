@@ -311,6 +311,16 @@ def test_the_pivots_of_a_neighbour_change_no_bit(kernel_site, n, dtype):
             assert_same_bits(x, y[part])
 
 
+@on_kernels
+@pytest.mark.parametrize("n", [7, 16])
+def test_a_diagonal_matrix_needs_no_pivots(site, n):
+    """The vectors of equal values come in the same order at any grading."""
+    diagonal = np.resize([3e3, -0.7, 0, -0.7, 1e-3], n)
+    assert_same_bits(
+        site.eigh(np.diag(diagonal))[1], site.eigh(np.diag(np.resize([5.0, 2, 3, 2, 4], n)))[1]
+    )
+
+
 @pytest.mark.parametrize("site", ["numpy-lapack", "cpu-lapack"], indirect=True)
 def test_the_library_begins_at_the_end_that_the_triangle_sets(site):
     """With the upper triangle, torch keeps the small eigenvalues if the large entries come last."""

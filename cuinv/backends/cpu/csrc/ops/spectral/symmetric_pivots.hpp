@@ -14,8 +14,8 @@ class SymmetricPivots {
   using Z = typename Matrix::Z;
   using Mask = typename Z::Mask;
   static constexpr bool InLanes = Matrix::Group > 1;
-  // A matrix is graded if its diagonal spans a factor of 2^Spread, and its rows half as many
-  // octaves. An exchange must gain a factor of 2^Gain.
+  // A matrix is graded if its diagonal spans a factor of 2^Spread, and the largest entries of its
+  // rows span a factor of 2^(Spread / 2). An exchange must gain a factor of 2^Gain.
   static constexpr int Spread = 6, Gain = 2;
   static constexpr int LargestMasked = 8;  // larger matrices are exchanged a lane at a time
 
@@ -33,7 +33,7 @@ class SymmetricPivots {
   }
 
   // Exchanges row and column k with later ones. Column k - 1 decides, unless it is zero. Then a new
-  // block begins, and the diagonal decides.
+  // block begins, and the diagonal decides. A row that is a block by itself stays where it is.
   NOINLINE void choose(Matrix& a, int k) {
     Mask partner = Mask{} + k, is_new = is_graded_;
     const auto search = [&](Mask wanted, auto entry) INLINE_LAMBDA {
@@ -46,7 +46,10 @@ class SymmetricPivots {
       return largest;
     };
     if (k > 0) is_new &= search(is_graded_, [&](int i) { return a(i, k - 1); }) == 0;
-    if (any(is_new)) search(is_new, [&](int i) { return a(i, i); });
+    if (any(is_new)) {
+      is_new &= search(Mask{}, [&](int i) { return i > k ? a(i, k) : Z{}; }) != 0;
+      search(is_new, [&](int i) { return a(i, i); });
+    }
     partners_[k] = partner;
     if (!any(partner != k)) return;
     if constexpr (InLanes) {
