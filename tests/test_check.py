@@ -82,8 +82,8 @@ def failures(monkeypatch, capsys):
         (
             "cublas",
             "vendors/staging.cu",
-            "NotFinite) invalid[item] = 1",
-            "NotFinite) invalid[item] = 0",
+            "NotFinite) invalid[line.item] = 1",
+            "NotFinite) invalid[line.item] = 0",
             "not finite",
         ),
     ],

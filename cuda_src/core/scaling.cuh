@@ -33,6 +33,8 @@ struct RowRange {
                        Ceiling = Single ? 88 : 980;
   static constexpr int Normal = Single ? -126 : -1022, None = 1 << 16;
 
+  static DEVICE bool is_normal(RealOf<T> size) { return size >= power_of_two(size, Normal); }
+
   int high = -None, low = None;  // high is None for a row that is not finite
 
   DEVICE void include(T x) {
@@ -42,14 +44,11 @@ struct RowRange {
     low = min(low, exponent);
   }
 
-  // Returns the term of row and column k in a sum that is positive if the columns are graded. Rows
-  // are then scaled only after an overflow, for the reason in the CPU's guarded_lu.hpp.
-  template <class Entry>
-  static DEVICE int imbalance(int n, int k, Entry entry) {
-    RowRange row, column;
-    ROLLED
-    for (int e = 0; e < n; e++) row.include(entry(k, e)), column.include(entry(e, k));
-    return column.high - column.low > Spread ? -16 * None : row.high - column.high;
+  // Returns the term of this row and the column of the same number, in a sum that is positive if
+  // the columns are graded. A column whose own entries are far apart outweighs all the other terms.
+  // The CPU's guarded_lu.hpp says why.
+  DEVICE int imbalance(RowRange column) const {
+    return column.high - column.low > Spread ? -16 * None : high - column.high;
   }
 
   // Returns the exponent by which to scale the row. `top` is the exponent of the matrix's largest

@@ -84,7 +84,11 @@ class BlockLU {
       const Real far_apart = power_of_two(greatest, RowRange<T>::Spread);
       const auto is_tiny = [&](int k) { return sum_of_parts(pivots[k]) * far_apart < greatest; };
       if (is_finite() && first_where(N, is_tiny) == N) return;
-      if (is_finite() && is_below(greatest, infinity()) && has_graded_columns(source)) return;
+      const auto is_extreme = [&](int k) {
+        const Real size = sum_of_parts(pivots[k]);
+        return !RowRange<T>::is_normal(size) || !is_below(size, infinity());
+      };
+      if (first_where(N, is_extreme) == N && has_graded_columns(source)) return;
       measure(source, is_below(greatest, infinity()) ? ilogb(greatest) : RowRange<T>::None);
     }
   }
@@ -216,7 +220,12 @@ class BlockLU {
   static DEVICE bool has_graded_columns(Source<In> source) {
     int imbalance = 0;
     ROLLED
-    for (int k = lane_id(); k < N; k += WarpSize) imbalance += RowRange<T>::imbalance(N, k, source);
+    for (int k = lane_id(); k < N; k += WarpSize) {
+      RowRange<T> row, column;
+      ROLLED
+      for (int e = 0; e < N; e++) row.include(source(k, e)), column.include(source(e, k));
+      imbalance += row.imbalance(column);
+    }
     return sum_of_lanes<WarpSize - 1>(imbalance) > 0;
   }
 

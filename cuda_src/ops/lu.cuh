@@ -198,20 +198,26 @@ struct LU : RowsOf<T, Design> {
   template <class In>
   DEVICE void load_scaled(Source<In> matrix, int top) {
     int imbalance = 0;
-    ROLLED
-    for (int k = Design::rank(); k < N; k += Lanes)
-      imbalance += RowRange<T>::imbalance(N, k, matrix);
-    const bool is_wanted = (sum_of_lanes<Lanes - 1>(imbalance) <= 0) | (top == RowRange<T>::None);
     UNROLL
     for (int r = 0; r < Rows; r++) {
-      RowRange<T> range;
+      RowRange<T> row, column;
+      const int k = Design::row_or_last(r);
       ROLLED
-      for (int column = 0; column < N; column++) {
+      for (int e = 0; e < N; e++) {
         UNROLL
         for (int j = 1; j < N; j++) a[r][j - 1] = a[r][j];
-        range.include(a[r][N - 1] = matrix(Design::row_or_last(r), column));
+        row.include(a[r][N - 1] = matrix(k, e));
+        column.include(matrix(e, k));
       }
-      exponents[r] = is_scaled && is_wanted && Design::exists(r) ? range.scaling_exponent(top) : 0;
+      exponents[r] = is_scaled && Design::exists(r) ? row.scaling_exponent(top) : 0;
+      imbalance += Design::exists(r) ? row.imbalance(column) : 0;
+    }
+    const bool in_range =
+        (top != RowRange<T>::None) & RowRange<T>::is_normal(magnitude_of<Real>(least_));
+    const bool is_needless = (sum_of_lanes<Lanes - 1>(imbalance) > 0) & in_range;
+    UNROLL
+    for (int r = 0; r < Rows; r++) {
+      exponents[r] = is_needless ? 0 : exponents[r];
       UNROLL
       for (int j = 0; j < N; j++) a[r][j] = times(a[r][j], power_of_two(Real{}, exponents[r]));
     }

@@ -6,7 +6,7 @@ import pytest
 import cuinv
 from support.libraries import CuPy
 from support.matrices import gaussian
-from support.sites import assert_close
+from support.sites import VENDORS, assert_close
 
 M = np.array([[2.0, 1], [1, 2]])
 SINGLES = pytest.mark.parametrize("dtype", ["float32", "complex64"])
@@ -71,14 +71,28 @@ def test_lines_so_far_apart_that_a_multiplier_underflows(
         assert_close(array_site.solve(a, a.sum(1)), ones[0])
 
 
+def assert_solves_graded_columns(site, n, dtype, first_units):
+    """Scaling the second row would make its 1e-6 a pivot."""
+    plain, units = np.eye(n), np.full(n, first_units[0])
+    plain[:3, :3], units[:3] = [[1, 0, 0], [0, 1e-6, 1], [1, 1, 0.3]], first_units
+    x = site.solve((plain * units).astype(dtype), np.ones(n, dtype))
+    np.testing.assert_allclose(x * units, np.linalg.solve(plain, np.ones(n)), rtol=2e-6)
+
+
 @SINGLES
 @pytest.mark.parametrize("n", [3, 20, 40])
-def test_a_sparse_row_of_graded_columns_is_not_scaled(method_site, n, dtype):
-    """The pivots are far apart. But scaling the second row would make its 1e-6 a pivot."""
-    plain, units = np.eye(n), np.ones(n)
-    plain[:3, :3], units[:3] = [[1, 0, 0], [0, 1e-6, 1], [1, 1, 0.3]], [1e20, 1e-12, 1e-20]
-    x = method_site.solve((plain * units).astype(dtype), np.ones(n, dtype))
-    np.testing.assert_allclose(x * units, np.linalg.solve(plain, np.ones(n)), rtol=2e-6)
+def test_columns_that_spread_the_pivots_need_no_scaling(array_site, n, dtype):
+    if array_site.backend in VENDORS:  # they scale beforehand wherever an entry might underflow
+        assert_solves_graded_columns(array_site, n, dtype, [1e-15, 1e-15, 1e-22])
+    else:
+        assert_solves_graded_columns(array_site, n, dtype, [1e20, 1e-12, 1e-20])
+
+
+@pytest.mark.parametrize("corner", [1e-20, 1e-30])
+def test_a_pivot_that_underflows_is_rescued_beside_graded_columns(array_site, embed, corner):
+    a = embed([[1e-25, 0], [1e-5, corner]])
+    x = np.resize(np.float32([1, 1e-5 / corner]), len(a))
+    np.testing.assert_allclose(array_site.solve(a, a @ x), x, rtol=1e-6)
 
 
 def test_a_scaled_matrix_serves_its_transpose(array_site, embed):

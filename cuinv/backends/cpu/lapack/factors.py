@@ -46,13 +46,15 @@ def factor_in_range(a: Array) -> Factors:
     sizes, far_apart = arrays.sizes(diagonals(lu)), 2.0 ** _RANGES[a.real.itemsize].spread
     suspect = ~arrays.all_finite(sizes) | (sizes.min(axis=1) * far_apart < sizes.max(axis=1))
     if suspect.any():
-        scaling[suspect] = _row_exponents(a[suspect], sizes[suspect].max(axis=1, keepdims=True))
+        scaling[suspect] = _row_exponents(a[suspect], sizes[suspect])
     if (again := scaling.any(axis=1)).any():
         lu[again], pivots[again] = factor(arrays.scale(a[again], scaling[again][..., None]))
     return Factors(lu, pivots, scaling, arrays.all_finite(diagonals(lu)))
 
 
-def _row_exponents(a: Array, greatest: Array) -> Array:
+def _row_exponents(a: Array, pivots: Array) -> Array:
+    """Returns how to scale each row, given the sizes of the first try's pivots."""
+    greatest = pivots.max(axis=1, keepdims=True)
     least, spread, ceiling = _RANGES[a.real.itemsize]
     (high, low), (top, bottom) = _range_of_rows(a), _range_of_rows(a.mT)
     normal, overflowed = np.finfo(a.dtype).minexp, ~np.isfinite(greatest)
@@ -60,7 +62,8 @@ def _row_exponents(a: Array, greatest: Array) -> Array:
     floor = np.maximum(least, np.where(overflowed, ceiling, np.frexp(greatest)[1] - 1) - spread)
     down = np.minimum(0, np.maximum(ceiling - high, normal - low))
     up = (floor - high).clip(0, -normal) * a.any(axis=2)
-    up *= overflowed | ~has_graded_columns[:, None]
+    in_range = (np.isfinite(pivots) & (pivots >= 2.0**normal)).all(axis=1)
+    up[in_range & has_graded_columns] = 0
     return np.asarray(np.where(overflowed & (high > ceiling), down, up))
 
 

@@ -45,7 +45,7 @@ class GuardedLU {
         greatest = maximum(greatest, (Reals)a(k, k).magnitude());
       }
       const Mask suspect = (poison != poison) | (least * FarApart < greatest);
-      if (is_scaled || !any(suspect) || !scale(batch, suspect, greatest + poison)) [[likely]]
+      if (is_scaled || !any(suspect) || !scale(batch, suspect, least, greatest + poison)) [[likely]]
         return poison != poison;
     }
   }
@@ -53,11 +53,13 @@ class GuardedLU {
  private:
   // Scales the rows of the suspect matrices, and returns whether any row changed. The greatest
   // pivot is NaN after an overflow.
-  NOINLINE bool scale(const Real* matrices, Mask suspect, Reals greatest) {
+  NOINLINE bool scale(const Real* matrices, Mask suspect, Reals least, Reals greatest) {
     const int length = n_ * Z::Parts;
     for (int lane = 0; lane < Matrix::Group; lane++) {
-      if (!suspect[lane] || !__builtin_isfinite(greatest[lane])) continue;
-      if (has_graded_columns(matrices + Index{lane} * n_ * length)) suspect[lane] = 0;
+      const bool in_range =
+          least[lane] >= std::numeric_limits<Real>::min() && __builtin_isfinite(greatest[lane]);
+      if (suspect[lane] && in_range && has_graded_columns(matrices + Index{lane} * n_ * length))
+        suspect[lane] = 0;
     }
     for (int row = 0; row < Matrix::Group * n_; row++) {
       const int lane = row / n_;
